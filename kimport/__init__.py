@@ -1,0 +1,1 @@
+"""Open a Keras model of any era without Keras or TensorFlow."""

@@ -1,0 +1,79 @@
+"""What every reader returns: a raw config, named arrays, and who wrote them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Writer:
+    """The Keras that wrote a file, as far as the file says."""
+
+    version: str | None = None
+    backend: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    """An array that is read on demand, while its file is open."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class LayerLists:
+    """Legacy HDF5: each top-level layer's name and arrays, in the file's order.
+
+    `numbered` marks the `layer_N/param_N` files of Keras 0.3 and early 1.0, whose names say nothing.
+    """
+
+    layers: list[tuple[str, list[StoredArray]]]
+    top_level: list[StoredArray] = field(default_factory=list)
+    numbered: bool = False
+
+
+@dataclass(eq=False)
+class ObjectTree:
+    """`.weights.h5`: an object's `vars` in numeric order, and its children by attribute name."""
+
+    variables: list[StoredArray] = field(default_factory=list)
+    children: dict[str, "ObjectTree"] = field(default_factory=dict)
+    assets: dict[str, bytes] = field(default_factory=dict)  # by file name, such as vocabulary.txt
+    name: str | None = None  # the layer's name, where the file records it
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """A node of a TensorFlow checkpoint's object graph. Nodes are shared, and edges may form cycles."""
+
+    values: dict[str, StoredArray] = field(default_factory=dict)  # by attribute, such as VARIABLE_VALUE
+    children: dict[str, "Checkpoint"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NamedArrays:
+    """TensorFlow.js: arrays by their full names."""
+
+    arrays: dict[str, StoredArray]
+
+
+Weights = LayerLists | ObjectTree | Checkpoint | NamedArrays
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model as it was saved. `config` is None for weights alone, `weights` for an architecture alone."""
+
+    format: str  # for people: "HDF5", "JSON + HDF5 weights", ".keras archive", "SavedModel" ...
+    config: dict[str, Any] | None  # plain JSON data; tagged tuples and shapes are already lists
+    weights: Weights | None
+    writer: Writer  # of the config
+    weights_writer: Writer  # of the weights; the two can differ
+    digest: Callable[[], str]  # SHA-256 of the source, computed on demand while the file is open
+    training_config: dict[str, Any] | None = None

@@ -1,0 +1,39 @@
+"""Bounds on what a file may ask for. They lie well above real models; docs/security.md lists them."""
+
+from dataclasses import dataclass, fields
+
+from kimport.errors import InputError, InvalidFileError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Pass `limits=Limits(layers=...)` to `load`, or `--limit layers=...` to a command."""
+
+    weight_bytes: int = 64 << 30  # all arrays of a model together
+    expansion: int = 1_000  # bytes declared for each byte stored
+    config_bytes: int = 256 << 20
+    config_depth: int = 200  # brackets in JSON or YAML
+    members: int = 1_000_000  # arrays, groups or archive members
+    layers: int = 100_000  # layer calls, with nested models counted each time they are called
+    nesting: int = 32  # models inside models
+    operations: int = 2_000_000  # what all layers lower to
+    activation_values: int = 1 << 33  # values in one tensor, for one example
+    lambda_steps: int = 100_000  # bytecode instructions interpreted for one Lambda
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int) or value < 1:
+                raise InputError(f"the limit {field.name} must be a positive integer, not {value!r}")
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        """Refuse `amount` of `what` if it is past the named limit."""
+        allowed = getattr(self, limit)
+        if amount > allowed:
+            raise InvalidFileError(
+                f"{what}: {amount:,} is past the limit of {allowed:,}. If you trust the file, raise it "
+                f"with --limit {limit}=N or limits=kimport.Limits({limit}=N)."
+            )
+
+
+DEFAULT_LIMITS = Limits()
