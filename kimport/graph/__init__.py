@@ -1,0 +1,52 @@
+"""The operation graph that layers lower to and back ends read. Plain data and NumPy."""
+
+from kimport.graph import ops
+from kimport.graph.builder import Axes, Builder, resolve_axes, resolve_axis
+from kimport.graph.values import (
+    DTYPES,
+    FLOATS,
+    INTEGERS,
+    Array,
+    Carried,
+    Dim,
+    Extent,
+    Frame,
+    Graph,
+    Node,
+    Operand,
+    Params,
+    Scope,
+    Shape,
+    ShapeError,
+    Tensor,
+    TensorType,
+    describe_scope,
+    scope_path,
+)
+
+__all__ = [
+    "DTYPES",
+    "FLOATS",
+    "INTEGERS",
+    "Array",
+    "Axes",
+    "Builder",
+    "Carried",
+    "Dim",
+    "Extent",
+    "Frame",
+    "Graph",
+    "Node",
+    "Operand",
+    "Params",
+    "Scope",
+    "Shape",
+    "ShapeError",
+    "Tensor",
+    "TensorType",
+    "describe_scope",
+    "ops",
+    "resolve_axes",
+    "resolve_axis",
+    "scope_path",
+]

@@ -1,0 +1,82 @@
+"""The operations, a file a family. One with an `expand` method is optional for a back end."""
+
+from kimport.graph.ops.base import Labels, Op
+from kimport.graph.ops.elementwise import Activation, Cast, Clip, Dropout, Elementwise, Pointwise, PRelu
+from kimport.graph.ops.linear import Einsum, Embedding, Linear, MatMul
+from kimport.graph.ops.normalization import BatchNorm, GroupNorm, LayerNorm
+from kimport.graph.ops.recurrence import Recurrent, RecurrentOperands, Scan
+from kimport.graph.ops.reduction import ArgExtreme, CumSum, Reduce, Softmax, TopK
+from kimport.graph.ops.shaping import (
+    BroadcastTo,
+    Concat,
+    ExpandDims,
+    Flip,
+    Gather,
+    Pad,
+    Pads,
+    Range,
+    Repeat,
+    Reshape,
+    Size,
+    Slice,
+    Squeeze,
+    TakeAlong,
+    Transpose,
+)
+from kimport.graph.ops.sources import Constant, Foreign, Host, Input, Random, State, Weight
+from kimport.graph.ops.spatial import Conv, ConvTranspose, Padding, Pool, Resize, Spatial
+
+__all__ = [
+    "Activation",
+    "ArgExtreme",
+    "BatchNorm",
+    "BroadcastTo",
+    "Cast",
+    "Clip",
+    "Concat",
+    "Constant",
+    "Conv",
+    "ConvTranspose",
+    "CumSum",
+    "Dropout",
+    "Einsum",
+    "Elementwise",
+    "Embedding",
+    "ExpandDims",
+    "Flip",
+    "Foreign",
+    "Gather",
+    "GroupNorm",
+    "Host",
+    "Input",
+    "Labels",
+    "LayerNorm",
+    "Linear",
+    "MatMul",
+    "Op",
+    "PRelu",
+    "Pad",
+    "Padding",
+    "Pads",
+    "Pointwise",
+    "Pool",
+    "Random",
+    "Range",
+    "Recurrent",
+    "RecurrentOperands",
+    "Reduce",
+    "Repeat",
+    "Reshape",
+    "Resize",
+    "Scan",
+    "Size",
+    "Slice",
+    "Softmax",
+    "Spatial",
+    "Squeeze",
+    "State",
+    "TakeAlong",
+    "TopK",
+    "Transpose",
+    "Weight",
+]

@@ -1,0 +1,93 @@
+"""Put every spatial operation in one layout, with as few transposes as that allows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kimport.graph import ops
+from kimport.graph.passes.rewrite import Rewriter
+from kimport.graph.values import Graph, Node, Tensor
+
+Order = tuple[int, ...]
+
+
+def with_layout(graph: Graph, *, channels_last: bool) -> Graph:
+    """The same function of the same inputs, with `channels_last` as given on all spatial operations."""
+    return _TransposeCleaner().run(_LayoutRewriter(channels_last).run(graph))
+
+
+def _inverse(order: Order) -> Order:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _unwrap(x: Tensor) -> tuple[Tensor, Order]:
+    """The tensor that x is a transpose of, and that transpose's order."""
+    if isinstance(x.node.op, ops.Transpose):
+        return x.node.operands[0], x.node.op.order
+    return x, tuple(range(x.rank))
+
+
+class _LayoutRewriter(Rewriter):
+    """Sinks each transpose below the operations that can work in any order, until it meets its inverse."""
+
+    def __init__(self, channels_last: bool) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        op = node.op
+        if isinstance(op, ops.Transpose):
+            return self._transpose(inputs[0], op.order)
+        if isinstance(op, ops.Spatial) and op.channels_last != self.channels_last:
+            rank = inputs[0].rank
+            to_last = (0, *range(2, rank), 1)
+            there = to_last if self.channels_last else _inverse(to_last)
+            y = self.builder.apply(
+                replace(op, channels_last=self.channels_last), self._transpose(inputs[0], there), *inputs[1:]
+            )
+            return self._transpose(y, _inverse(there))
+        moved = next((x for x in inputs if x is not None and isinstance(x.node.op, ops.Transpose)), None)
+        if moved is not None and (sunk := self._sink(op, inputs, _unwrap(moved)[1])) is not None:
+            return sunk
+        return super().rewrite(node, inputs)
+
+    def _sink(self, op: ops.Op, inputs: list[Any], order: Order) -> Tensor | None:
+        ranks = {x.rank for x in inputs if x is not None}
+        if not ranks <= {0, len(order)} or (permuted := op.permuted(order)) is None:
+            return None
+        operands = [self._transpose(x, _inverse(order)) if x is not None and x.rank else x for x in inputs]
+        y = self.builder.apply(permuted, *operands)
+        if isinstance(permuted, ops.Reduce | ops.Squeeze) and y.rank < len(order):
+            kept = [axis for axis in order if axis not in permuted.axes]
+            order = tuple(sorted(kept).index(axis) for axis in kept)
+        return self._transpose(y, order) if y.rank else y
+
+    def _transpose(self, x: Tensor, order: Order) -> Tensor:
+        source, earlier = _unwrap(x)
+        return self.builder.transpose(source, [earlier[axis] for axis in order])
+
+
+class _TransposeCleaner(Rewriter):
+    """Shares equal transposes, and replaces one that only moves axes of size 1, as that needs no copy."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: dict[tuple[Tensor, Order], Tensor] = {}
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        if not isinstance(node.op, ops.Transpose):
+            return super().rewrite(node, inputs)
+        key = (inputs[0], node.op.order)
+        if key not in self.made:
+            self.made[key] = self._transpose(*key)
+        return self.made[key]
+
+    def _transpose(self, x: Tensor, order: Order) -> Tensor:
+        wide = [axis for axis in order if x.shape[axis] != 1]
+        if wide != sorted(wide):
+            return self.builder.transpose(x, order)
+        source, units = x, [axis for axis in range(x.rank) if axis not in wide]
+        if isinstance(x.node.op, ops.ExpandDims) and list(x.node.op.axes) == units:
+            source, units = x.node.operands[0], []
+        return self.builder.along(self.builder.squeeze(source, units), map(order.index, wide), x.rank)

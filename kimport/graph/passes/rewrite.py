@@ -1,0 +1,102 @@
+"""Copy a graph node by node, changing some nodes on the way."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kimport.errors import InputError
+from kimport.graph import ops
+from kimport.graph.builder import Builder
+from kimport.graph.values import Carried, Graph, Node, Params, ShapeError, Tensor, TensorType, describe_scope
+
+Result = Tensor | Sequence[Tensor] | None
+Rule = Callable[[Builder, Node, list[Any]], Result]
+
+
+class Rewriter:
+    """Replays a graph, loop bodies too. Subclasses override `rewrite`; shapes and constants follow."""
+
+    def __init__(self) -> None:
+        self.builder = Builder()
+        self.copies: dict[Tensor, Tensor] = {}
+
+    def run(self, graph: Graph, types: Sequence[TensorType] | None = None) -> Graph:
+        """`types` replaces those of the graph's inputs, then states."""
+        for x, kind in zip(graph.arguments, types or [x.type for x in graph.arguments], strict=True):
+            source = x.node.op
+            assert isinstance(source, ops.Input | ops.State)
+            with self.builder.within(x.node.scope):
+                self.copies[x] = self.builder.apply(type(source)(source.name, kind))
+        results = self.replay(graph.nodes, graph.results)
+        for state, after in zip(graph.states, results[len(graph.outputs) :], strict=True):
+            self.builder.states.append(Carried(self.copies[state.before], after))
+        inputs = [self.copies[x] for x in graph.inputs]
+        return self.builder.finish(inputs, results[: len(graph.outputs)], graph.output_names)
+
+    def replay(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Tensor]:
+        for node in nodes:
+            with self.builder.within(node.scope):
+                try:
+                    made = self.rewrite(node, [x if x is None else self.copies[x] for x in node.inputs])
+                except ShapeError as error:
+                    raise InputError(f"{describe_scope(node.scope)} {error}") from error
+            self.copies.update(zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=True))
+        return [self.copies[y] for y in results]
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        """What stands for the node's outputs, given what stands for its inputs. By default, a copy."""
+        op = node.op
+        if not isinstance(op, ops.Scan):
+            return self.builder.emit(op, *inputs)
+        looped = op.carries + op.sequences
+
+        def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
+            self.copies.update(zip(op.body.inputs, [*carries, *steps, *inputs[looped:]], strict=True))
+            return self.replay(op.body.nodes, op.body.outputs)
+
+        return self.builder.scan(body, inputs[: op.carries], inputs[op.carries : looped], reverse=op.reverse)
+
+
+class _RuleRewriter(Rewriter):
+    def __init__(self, rule: Rule) -> None:
+        super().__init__()
+        self.rule = rule
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        made = self.rule(self.builder, node, inputs)
+        return super().rewrite(node, inputs) if made is None else made
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Apply `rule(builder, old node, new inputs)` to each node; where it returns None, the node stays."""
+    return _RuleRewriter(rule).run(graph)
+
+
+def specialize(graph: Graph, types: Sequence[TensorType]) -> Graph:
+    """The graph for these inputs and states. With all their sizes known, so is every size operand."""
+    return Rewriter().run(graph, types)
+
+
+def expand(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
+    """Compose each node that is not native from simpler ones, until only native nodes and primitives are left."""
+
+    def is_composed(node: Node) -> bool:
+        return type(node.op).expand is not ops.Op.expand and not is_native(node)
+
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Result:
+        return node.op.expand(builder, *inputs) if is_composed(node) else None
+
+    while any(map(is_composed, graph.walk())):
+        graph = rewrite(graph, rule)
+    return graph
+
+
+def inline_weights(graph: Graph, params: Params) -> Graph:
+    """Turn weights into constants, which folds the operations that depend on nothing else."""
+
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Result:
+        op = node.op
+        return (
+            builder.constant(params[op.path][op.name], op.type.dtype) if isinstance(op, ops.Weight) else None
+        )
+
+    return rewrite(graph, rule)

@@ -1,0 +1,238 @@
+"""The operation graph as plain data: tensors, the nodes that make them, and whole graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+from numpy.typing import NDArray
+
+from kimport.errors import InvalidFileError, format_shape
+
+if TYPE_CHECKING:
+    from kimport.graph.builder import Builder
+    from kimport.graph.ops.base import Op
+
+Array = NDArray[Any]
+Dim = int | None
+Shape = tuple[Dim, ...]
+Params = dict[str, dict[str, Array]]  # {layer path: {weight name: array}}
+
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+DTYPES = ("bool", *INTEGERS, *FLOATS, "string")
+
+
+class ShapeError(InvalidFileError):
+    """Tensors do not fit an operation. At run time the caller's arrays are to blame, not the file."""
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: str  # one of DTYPES
+
+    @classmethod
+    def of(cls, array: Array) -> TensorType:
+        return cls(array.shape, "string" if array.dtype.kind in "OSUT" else array.dtype.name)
+
+
+class Frame(NamedTuple):
+    """One call of one layer. An empty name marks a layer that shares the path of its wrapper."""
+
+    name: str
+    kind: str  # the Keras class
+    call: int  # unique in a graph, so that two calls of a shared layer differ
+    is_model: bool = False
+
+
+Scope = tuple[Frame, ...]
+
+
+def scope_path(scope: Scope) -> str:
+    return "/".join(frame.name for frame in scope if frame.name)
+
+
+def describe_scope(scope: Scope) -> str:
+    """Name the innermost layer for a message: `layer 'encoder/conv_1' (Conv2D)`."""
+    named = [frame for frame in scope if frame.name]
+    return f"layer {scope_path(scope)!r} ({named[-1].kind})" if named else "the model"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    op: Op
+    inputs: tuple[Tensor | None, ...]  # None leaves out an optional operand
+    types: tuple[TensorType, ...]
+    scope: Scope
+    builder: Builder
+    value: Array | None = None  # set for constants
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(Tensor(self, index) for index in range(len(self.types)))
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [x for x in self.inputs if x is not None]
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} in {describe_scope(self.scope)}>"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Tensor:
+    """One output of a node. `==` asks whether two are the same output, whatever their masks."""
+
+    node: Node
+    index: int = 0
+    mask: Tensor | None = field(default=None, compare=False)  # Keras's mask; only layers look at it
+
+    __array_ufunc__ = None  # makes `array * tensor` come here
+
+    @property
+    def type(self) -> TensorType:
+        return self.node.types[self.index]
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def value(self) -> Array | None:
+        return self.node.value
+
+    @property
+    def static(self) -> int | None:
+        """A size operand's value, if it is known."""
+        return None if self.value is None else int(self.value)
+
+    def with_mask(self, mask: Tensor | None) -> Tensor:
+        return self if mask is self.mask else replace(self, mask=mask)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} tensor {format_shape(self.shape)}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor's value is not known while the graph is built")
+
+    def __neg__(self) -> Tensor:
+        return self.node.builder.math("negative", self)
+
+    def __invert__(self) -> Tensor:
+        return self.node.builder.math("logical_not", self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("add", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("add", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("multiply", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("multiply", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("divide", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("divide", other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("floor_divide", other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("mod", self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("mod", other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("power", self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("power", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("logical_and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("logical_or", self, other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("less", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("greater", self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return self.node.builder.math("greater_equal", self, other)
+
+
+Operand = Tensor | float | np.generic | Array
+Extent = int | Tensor  # a size along one axis: a scalar int64 tensor where it is not known yet
+
+
+class Carried(NamedTuple):
+    """State that a graph takes and returns. A fresh one is zeros, with 1 for each unknown size."""
+
+    before: Tensor  # made by a State node
+    after: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in running order. They leave out whatever makes `inputs` and each state's `before`."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    nodes: tuple[Node, ...]
+    states: tuple[Carried, ...] = ()
+    output_names: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> tuple[Tensor, ...]:
+        return (*self.inputs, *(state.before for state in self.states))
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return (*self.outputs, *(state.after for state in self.states))
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those in loop bodies too."""
+        for node in self.nodes:
+            yield node
+            if body := node.op.subgraph:
+                yield from body.walk()
+
+    def consumers(self) -> dict[Tensor, list[Node]]:
+        """The nodes that read each tensor, once for each time that they do."""
+        readers: dict[Tensor, list[Node]] = {}
+        for node in self.nodes:
+            for x in node.operands:
+                readers.setdefault(x, []).append(node)
+        return readers
