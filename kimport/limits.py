@@ -11,7 +11,8 @@ class Limits:
 
     weight_bytes: int = 64 << 30  # all arrays of a model together
     expansion: int = 1_000  # bytes declared for each byte stored
-    config_bytes: int = 256 << 20
+    config_bytes: int = 128 << 20  # one config, index or vocabulary
+    config_values: int = 8_000_000  # commas and opening brackets in JSON, values in YAML
     config_depth: int = 200  # brackets in JSON or YAML
     members: int = 1_000_000  # arrays, groups or archive members
     layers: int = 100_000  # layer calls, with nested models counted each time they are called

@@ -54,6 +54,7 @@ class Checkpoint:
 
     values: dict[str, StoredArray] = field(default_factory=dict)  # by attribute, such as VARIABLE_VALUE
     children: dict[str, "Checkpoint"] = field(default_factory=dict)
+    name: str | None = None  # the layer's name, where a SavedModel records it
 
 
 @dataclass(frozen=True)

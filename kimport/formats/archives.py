@@ -1,0 +1,197 @@
+"""Zip, tar and compressed files. Nothing is extracted by name: members are read where they lie, or
+unpacked into a temporary file that has no name."""
+
+import bz2
+import gzip
+import lzma
+import struct
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import IO, cast
+
+from kimport.errors import InvalidFileError
+from kimport.formats.blobs import CHUNK_BYTES, Blob, stream_blob, window
+from kimport.formats.folders import ArchiveFolder, Folder, path_parts
+from kimport.formats.reading import Reading, damage_reported, damaged, truncated
+from kimport.formats.signatures import Kind, kind_of
+
+DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], object]] = {
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+}
+_ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+_ZIP_ENCRYPTED = 1
+
+
+def decompress(blob: Blob, reading: Reading) -> Blob:
+    name = f"{blob.name} (unpacked)"
+    with damage_reported(blob.name), blob.open() as packed:
+        with cast(IO[bytes], DECOMPRESSORS[kind_of(blob.head)](packed)) as stream:
+            head = _read_chunk(stream, blob.name)
+            # Only a container can hold weights; anything else has to fit the limit of a config.
+            limit = "config_bytes" if kind_of(head[:4096]) in (None, "json", "yaml") else "weight_bytes"
+            copy = _temporary_file(reading)
+            chunk = head
+            while chunk:
+                copy.write(chunk)
+                reading.check_expansion(f"the start of {blob.name}", copy.tell(), packed.tell())
+                reading.limits.check(limit, copy.tell(), f"the size of {name} in bytes")
+                _count_unpacked(len(chunk), blob.name, reading)
+                chunk = _read_chunk(stream, blob.name)
+        return stream_blob(name, copy)
+
+
+def _read_chunk(stream: IO[bytes], name: str) -> bytes:
+    try:
+        return stream.read(CHUNK_BYTES)
+    except EOFError as error:
+        raise truncated(name, "its compressed data stops short") from error
+
+
+def _temporary_file(reading: Reading) -> IO[bytes]:
+    return reading.open_files.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES))
+
+
+def _count_unpacked(size: int, name: str, reading: Reading) -> None:
+    reading.totals["unpacked"] += size
+    reading.check_expansion(name, reading.totals["unpacked"], reading.source_bytes)
+
+
+def _add_member(root: ArchiveFolder, path: str, blob: Blob, reading: Reading) -> None:
+    parts = path_parts(path, root.name)
+    reading.limits.check("config_depth", len(parts), f"the depth of folders in {root.name}")
+    # macOS adds a shadow of every file to the archives that it makes.
+    if parts and "__MACOSX" not in parts and not parts[-1].startswith("._"):
+        root.add(parts, blob)
+
+
+def open_zip(blob: Blob, reading: Reading) -> Folder:
+    root = ArchiveFolder(blob.name)
+    with damage_reported(blob.name):
+        stream = reading.open_files.enter_context(blob.open())
+        _check_zip_directory(blob, stream, reading)
+        archive = reading.open_files.enter_context(zipfile.ZipFile(stream))
+    members = archive.infolist()
+    total = sum(member.file_size for member in members)
+    reading.check_expansion(f"the archive {blob.name}", total, blob.size)
+    for member in members:
+        name = f"{blob.name}/{member.filename}"
+        reading.check_expansion(name, member.file_size, min(member.compress_size, blob.size))
+        if member.filename.endswith(("/", "\\")):
+            path_parts(member.filename, blob.name)
+        else:
+            _add_member(
+                root, member.filename, _ZipMember(name, archive, member, stream, reading).blob, reading
+            )
+    return root
+
+
+def _check_zip_directory(blob: Blob, stream: IO[bytes], reading: Reading) -> None:
+    """Count the members from the end records, before zipfile builds an object for each."""
+    stream.seek(max(blob.size - (1 << 17), 0))
+    tail = stream.read()
+    end = tail.rfind(b"PK\x05\x06")
+    if end < 0 or len(tail) - end < 22:
+        raise truncated(blob.name, "the zip archive lacks the directory at its end")
+    count, size = struct.unpack_from("<HI", tail, end + 10)
+    if end >= 76 and tail.startswith(b"PK\x06\x06", end - 76):
+        count, size = struct.unpack_from("<QQ", tail, end - 76 + 32)
+    reading.count_members(count, blob.name)
+    reading.limits.check("config_bytes", size, f"the size of the directory of {blob.name} in bytes")
+
+
+class _ZipMember:
+    def __init__(
+        self,
+        name: str,
+        archive: zipfile.ZipFile,
+        member: zipfile.ZipInfo,
+        stream: IO[bytes],
+        reading: Reading,
+    ) -> None:
+        self._name = name
+        self._archive = archive
+        self._member = member
+        self._stream = stream
+        self._reading = reading
+        self._place: tuple[IO[bytes], int] | None = None
+        self._verified = False
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(self._name, self._member.file_size, self._open, self._open_in_order, self._verify)
+
+    def _open_in_order(self) -> IO[bytes]:
+        if self._member.flag_bits & _ZIP_ENCRYPTED:
+            raise InvalidFileError(f"{self._name} is encrypted. Unpack the archive with its password first.")
+        # zipfile puts no bound on what one read of another method expands to.
+        if self._member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InvalidFileError(f"{self._name} is compressed in an unusual way. Unpack the archive first.")
+        return self._archive.open(self._member)
+
+    def _open(self) -> IO[bytes]:
+        if self._place is None:
+            with damage_reported(self._name), self._open_in_order() as contents:
+                stored = self._member.compress_type == zipfile.ZIP_STORED
+                self._place = self._locate() if stored else self._unpack(contents)
+        return window(*self._place, self._member.file_size)
+
+    def _locate(self) -> tuple[IO[bytes], int]:
+        self._stream.seek(self._member.header_offset)
+        lengths = _ZIP_LOCAL_HEADER.unpack(self._stream.read(_ZIP_LOCAL_HEADER.size))
+        if self._member.file_size != self._member.compress_size:
+            raise damaged(self._name, "the archive gives it two different sizes")
+        return self._stream, self._stream.tell() + sum(lengths)
+
+    def _unpack(self, contents: IO[bytes]) -> tuple[IO[bytes], int]:
+        self._reading.limits.check(
+            "weight_bytes", self._member.file_size, f"the size of {self._name} in bytes"
+        )
+        _count_unpacked(self._member.file_size, self._name, self._reading)
+        copy = _temporary_file(self._reading)
+        while chunk := _read_chunk(contents, self._name):
+            copy.write(chunk)
+        self._verified = True  # by zipfile, on reaching the end
+        return copy, 0
+
+    def _verify(self) -> None:
+        """Checked when the data is first needed, so that `inspect` need not read all of it."""
+        if self._verified:
+            return
+        checksum = 0
+        with damage_reported(self._name), self._open() as stream:
+            while not self._verified and (chunk := stream.read(CHUNK_BYTES)):
+                checksum = zlib.crc32(chunk, checksum)
+        if not self._verified and checksum != self._member.CRC:
+            raise damaged(self._name, "it fails its CRC checksum")
+        self._verified = True
+
+
+def open_tar(blob: Blob, reading: Reading) -> Folder:
+    root = ArchiveFolder(blob.name)
+    with damage_reported(blob.name):
+        stream = reading.open_files.enter_context(blob.open())
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            for member in archive:
+                reading.count_members(1, blob.name)
+                path_parts(member.name, blob.name)
+                if member.issym() or member.islnk():
+                    path_parts(member.linkname, f"the link {member.name} in {blob.name}")
+                elif member.isfile():
+                    _add_member(root, member.name, _tar_member(blob, member, stream), reading)
+    return root
+
+
+def _tar_member(archive: Blob, member: tarfile.TarInfo, stream: IO[bytes]) -> Blob:
+    name = f"{archive.name}/{member.name}"
+    if member.issparse():
+        raise InvalidFileError(
+            f"{name} is a sparse member, which declares more than it stores. Unpack it first."
+        )
+    if not 0 <= member.size <= archive.size - member.offset_data:
+        raise truncated(archive.name, f"it ends inside {member.name}")
+    return Blob(name, member.size, lambda: window(stream, member.offset_data, member.size))

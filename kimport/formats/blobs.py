@@ -1,0 +1,114 @@
+"""A file's bytes, wherever they lie: on disk, in an open file or inside an archive."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
+
+from kimport.errors import InputError
+from kimport.formats.reading import damage_reported, truncated
+from kimport.limits import Limits
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+HEAD_BYTES = 4096
+CHUNK_BYTES = 1 << 20
+
+
+class Window(io.RawIOBase):
+    """A range of another stream, with a position of its own. Closing it leaves that stream open."""
+
+    def __init__(self, stream: IO[bytes], start: int, size: int) -> None:
+        self._stream = cast(io.BufferedIOBase, stream)
+        self._start = start
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = (0, self._position, self._size)[whence] + offset
+        if position < 0:
+            raise OSError("an offset lies before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        view = memoryview(buffer).cast("B")[: max(self._size - self._position, 0)]
+        if not view:
+            return 0
+        self._stream.seek(self._start + self._position)
+        count = self._stream.readinto(view)
+        self._position += count
+        return count
+
+
+def window(stream: IO[bytes], start: int, size: int) -> IO[bytes]:
+    return io.BufferedReader(Window(stream, start, size))
+
+
+@dataclass(frozen=True)
+class Blob:
+    name: str  # for messages
+    size: int
+    open: Callable[[], IO[bytes]]  # a new, seekable stream
+    peek: Callable[[], IO[bytes]] | None = None  # a cheaper way to the first bytes
+    verify: Callable[[], None] = lambda: None  # checks the container's checksum, if it has one
+
+    @cached_property
+    def head(self) -> bytes:
+        with damage_reported(self.name), (self.peek or self.open)() as stream:
+            return stream.read(HEAD_BYTES)
+
+    def read(self, limits: Limits) -> bytes:
+        """The whole of a config, an index or a vocabulary."""
+        limits.check("config_bytes", self.size, f"the size of {self.name} in bytes")
+        self.verify()
+        with damage_reported(self.name), self.open() as stream:
+            return stream.read(self.size)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.verify()
+        with damage_reported(self.name), self.open() as stream:
+            stream.seek(offset)
+            if cast(io.BufferedIOBase, stream).readinto(buffer) != len(buffer):
+                raise truncated(self.name, f"it ends before byte {offset + len(buffer):,}")
+
+
+def disk_blob(path: Path) -> Blob:
+    def open_file() -> IO[bytes]:
+        try:
+            return path.open("rb")
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+    return Blob(str(path), path.stat().st_size, open_file)
+
+
+def stream_blob(name: str, stream: IO[bytes]) -> Blob:
+    stream.seek(0, os.SEEK_END)
+    size = stream.tell()
+    return Blob(name, size, lambda: window(stream, 0, size))
+
+
+def digest_of(*blobs: Blob) -> Callable[[], str]:
+    """The SHA-256 of the files, one after the other."""
+
+    def digest() -> str:
+        total = hashlib.sha256()
+        for blob in blobs:
+            with damage_reported(blob.name), blob.open() as stream:
+                while chunk := stream.read(CHUNK_BYTES):
+                    total.update(chunk)
+        return total.hexdigest()
+
+    return digest

@@ -1,0 +1,136 @@
+"""The format of Keras 2.12 and later: `.keras` archives and folders, `.weights.h5`, sharded weights."""
+
+from collections import defaultdict
+from typing import Any
+
+from kimport.errors import InvalidFileError
+from kimport.formats.blobs import Blob, digest_of
+from kimport.formats.folders import Folder
+from kimport.formats.hdf5 import Hdf5File
+from kimport.formats.json_config import as_architecture, parse_json, training_config_of, writer_of
+from kimport.formats.model_file import ModelFile, ObjectTree, StoredArray, Writer
+from kimport.formats.reading import Reading, damaged
+from kimport.formats.signatures import check_arrived
+
+CONFIG = "config.json"
+_METADATA = "metadata.json"
+_WEIGHTS = "model.weights.h5"
+_SHARD_INDEX = "model.weights.json"
+_PICKLED_WEIGHTS = "model.weights.npz"
+
+
+def is_keras_folder(folder: Folder) -> bool:
+    return CONFIG in folder.files and bool(folder.files & {_METADATA, _WEIGHTS, _SHARD_INDEX})
+
+
+def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
+    if _PICKLED_WEIGHTS in folder.files and _WEIGHTS not in folder.files:
+        raise InvalidFileError(
+            f"{folder.name} keeps its weights as a pickle in {_PICKLED_WEIGHTS}, which kimport never opens. "
+            "If you trust it, load it in Keras and save it with the default weights format."
+        )
+    source = folder.file(CONFIG)
+    config = as_architecture(_read_json(source, reading), source.name)
+    metadata = _read_json(folder.file(_METADATA), reading) if _METADATA in folder.files else None
+    writer = writer_of(metadata if isinstance(metadata, dict) else config)
+    if _SHARD_INDEX in folder.files and _WEIGHTS not in folder.files:
+        index = folder.file(_SHARD_INDEX)
+        shards = _shards(_read_json(index, reading), index, folder)
+    else:
+        shards = [folder.file(_WEIGHTS)]
+    tree = _read_shards(shards, reading)
+    assets = _add_assets(tree, folder.folder("assets"), reading) if "assets" in folder.folders else []
+    digest = digest_of(source, *shards, *assets)
+    return ModelFile(".keras archive", config, tree, writer, writer, digest, training_config_of(config))
+
+
+def read_sharded_weights(index: dict[str, Any], source: Blob, folder: Folder, reading: Reading) -> ModelFile:
+    shards = _shards(index, source, folder)
+    tree = _read_shards(shards, reading)
+    return ModelFile("sharded .weights.h5", None, tree, Writer(), Writer(), digest_of(source, *shards))
+
+
+def _read_json(blob: Blob, reading: Reading) -> Any:
+    check_arrived(blob)
+    return parse_json(blob.read(reading.limits), blob.name, reading.limits)
+
+
+def _shards(index: Any, source: Blob, folder: Folder) -> list[Blob]:
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict):
+        raise damaged(source.name, "it has no weight_map")
+    names = [
+        name for entry in weight_map.values() for name in (entry if isinstance(entry, list) else [entry])
+    ]
+    if not all(isinstance(name, str) for name in names):
+        raise damaged(source.name, "its weight_map holds something other than file names")
+    return [folder.file(name) for name in sorted(set(names))]
+
+
+def _read_shards(shards: list[Blob], reading: Reading) -> ObjectTree:
+    for shard in shards:
+        check_arrived(shard)
+    return read_object_tree([Hdf5File(shard, reading) for shard in shards])
+
+
+def _parts(path: str) -> list[str]:
+    return path.replace("\\", "/").split("/")  # Keras 2.15 on Windows joins names with backslashes
+
+
+def has_object_tree(file: Hdf5File) -> bool:
+    return any(_parts(path)[-1] == "vars" for path in file.paths)
+
+
+def read_object_tree(files: list[Hdf5File]) -> ObjectTree:
+    """One object's variables may be spread over several shards."""
+    root = ObjectTree()
+    variables: dict[ObjectTree, dict[str, StoredArray]] = defaultdict(dict)
+    for file in files:
+        for path in file.paths:
+            *parents, last = parts = _parts(path)
+            if parents and parents[-1] == "vars":
+                owned = variables[_descend(root, parents[:-1])]
+                if last in owned:
+                    raise damaged(file.name, f"{path!r} is stored twice")
+                owned[last] = file.array(path, "/".join(parts))
+            elif last == "vars":
+                owner = _descend(root, parents)
+                owner.name = owner.name or file.text(path, "name")
+    for owner, owned in variables.items():
+        owner.variables = _in_order(owned, owner, files[0].name)
+    return root
+
+
+def _descend(tree: ObjectTree, names: list[str]) -> ObjectTree:
+    for name in names:
+        if name not in tree.children:
+            tree.children[name] = ObjectTree()
+        tree = tree.children[name]
+    return tree
+
+
+def _in_order(variables: dict[str, StoredArray], owner: ObjectTree, file_name: str) -> list[StoredArray]:
+    """By number. A custom layer may store further arrays under names, which follow."""
+    numbers = [str(index) for index in range(sum(key.isdigit() for key in variables))]
+    for number in numbers:
+        if number not in variables:
+            group = next(iter(variables.values())).name.rpartition("/")[0]
+            raise damaged(
+                file_name, f"the weight '{group}/{number}' of layer {owner.name or group!r} is missing"
+            )
+    return [variables[key] for key in numbers + sorted(variables.keys() - set(numbers))]
+
+
+def _add_assets(tree: ObjectTree, folder: Folder, reading: Reading, depth: int = 1) -> list[Blob]:
+    reading.limits.check("config_depth", depth, f"the depth of folders at {folder.name}")
+    reading.count_members(len(folder.files) + len(folder.folders), folder.name)
+    blobs = []
+    for name in sorted(folder.files):
+        if not name.startswith("."):
+            blobs.append(folder.file(name))
+            reading.totals["assets"] += blobs[-1].size
+            reading.limits.check("config_bytes", reading.totals["assets"], "the size of all assets in bytes")
+            tree.assets[name] = blobs[-1].read(reading.limits)
+    for name in sorted(folder.folders):
+        blobs += _add_assets(_descend(tree, _parts(name)), folder.folder(name), reading, depth + 1)
+    return blobs
