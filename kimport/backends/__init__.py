@@ -1,0 +1,1 @@
+"""Back ends: each turns the operation graph into something that runs."""

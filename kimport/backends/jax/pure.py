@@ -1,0 +1,65 @@
+"""A graph as a pure function of its weights and arguments, with no rewrite for speed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from kimport.backends.jax.operations import is_native
+from kimport.backends.jax.tracing import exact_types, trace
+from kimport.errors import InputError, format_shape
+from kimport.graph import Graph, Tensor, TensorType, ops, passes
+
+Weights = Mapping[str, Mapping[str, ArrayLike]]
+_Function = Callable[[list[ArrayLike], jax.Array | None], list[jax.Array]]
+
+# Kept so that a second eager call does not compile again.
+_FUNCTIONS: WeakKeyDictionary[Graph, dict[tuple[TensorType, ...], tuple[list[ops.Weight], _Function]]]
+_FUNCTIONS = WeakKeyDictionary()
+
+
+def apply(
+    graph: Graph, params: Weights, arguments: Sequence[ArrayLike], key: jax.Array | None = None
+) -> list[jax.Array]:
+    """`graph.results` for `graph.arguments`. Works under `jax.jit`, `jax.grad` and `jax.vmap`."""
+    pairs = zip(graph.arguments, arguments, strict=True)
+    types = tuple(TensorType(jnp.shape(array), x.dtype) for x, array in pairs)
+    functions = _FUNCTIONS.setdefault(graph, {})
+    if types not in functions:
+        static = passes.expand(
+            passes.with_layout(passes.specialize(graph, types), channels_last=True), is_native
+        )
+        weights = {node.outputs[0]: node.op for node in static.nodes if isinstance(node.op, ops.Weight)}
+        functions[types] = [*weights.values()], jax.jit(partial(_call, static, [*weights, *static.arguments]))
+    wanted, function = functions[types]
+    arrays = [*(_look_up(params, weight) for weight in wanted), *arguments]
+    if not jax.enable_x64.value and any(isinstance(x, jax.core.Tracer) for x in arrays):
+        if any(weight.type.dtype == "float64" for weight in wanted):
+            raise InputError(
+                "jax.jit, jax.grad and jax.vmap round a float64 model's numbers to float32 while 64-bit types "
+                "are off. Call them inside `with jax.enable_x64(True):`, or load with dtype='float32'."
+            )
+        # A tracer can hide a 64-bit NumPy array behind a 32-bit type; a copy made out here is what it says.
+        arrays = [jnp.copy(x) if isinstance(x, jax.core.Tracer) else x for x in arrays]
+    with exact_types():
+        return function(arrays, key)
+
+
+def _call(
+    graph: Graph, sources: Sequence[Tensor], arrays: Sequence[ArrayLike], key: jax.Array | None
+) -> list[jax.Array]:
+    return trace(graph, {x: jnp.asarray(a, x.dtype) for x, a in zip(sources, arrays, strict=True)}, key)
+
+
+def _look_up(params: Weights, weight: ops.Weight) -> ArrayLike:
+    where = f"params[{weight.path!r}][{weight.name!r}]"
+    array = params.get(weight.path, {}).get(weight.name)
+    if array is None:
+        raise InputError(f"{where} is missing. Start from model.params.")
+    if jnp.shape(array) != weight.type.shape:
+        expected, given = format_shape(weight.type.shape), format_shape(jnp.shape(array))
+        raise InputError(f"{where} must have the shape {expected}, but has {given}")
+    return array

@@ -1,0 +1,86 @@
+"""Trace a graph whose sizes are all known, and whose operations are all native, with JAX."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from kimport.backends.jax.operations import LOWERINGS
+from kimport.errors import InputError, UnsupportedError, printable
+from kimport.graph import Graph, Node, Tensor, describe_scope, ops, scope_path
+
+Value = Any  # a JAX array or tracer, or a NumPy array for a constant
+_SAMPLERS = {"normal": jax.random.normal, "uniform": jax.random.uniform}
+
+
+@contextmanager
+def exact_types() -> Iterator[None]:
+    """Let the graph's 64-bit types through, in this thread and for this long."""
+    with jax.enable_x64(True):
+        yield
+
+
+def trace(graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None) -> list[jax.Array]:
+    """The graph's results. `known` holds its arguments and weights, and whatever else need not be computed."""
+    values = dict(known)
+    for position, node in enumerate(graph.nodes):
+        if node.outputs[0] in values:
+            continue
+        if isinstance(node.op, ops.Constant):
+            values[node.outputs[0]] = node.op.value
+            continue
+        operands = [x if x is None else values[x] for x in node.inputs]
+        own_key = jax.random.fold_in(key, position) if key is not None and draws(node) else None
+        with jax.named_scope(printable(scope_path(node.scope)) or "model"):
+            made = _lower(node, operands, own_key)
+            for y, value in zip(node.outputs, made if isinstance(made, Sequence) else [made], strict=True):
+                assert value.shape == y.shape, f"{node} made {value.shape}, not {y.shape}"
+                values[y] = value if value.dtype == y.dtype else value.astype(y.dtype)
+    return [jnp.asarray(values[y]) for y in graph.results]
+
+
+def draws(node: Node) -> bool:
+    """Whether a node needs a random key."""
+    body = node.op.subgraph
+    return isinstance(node.op, ops.Random) or (body is not None and any(map(draws, body.nodes)))
+
+
+def _lower(node: Node, operands: list[Value], key: jax.Array | None) -> jax.Array | Sequence[jax.Array]:
+    op = node.op
+    if lowering := LOWERINGS.get(type(op)):
+        return lowering(op, *operands)
+    if isinstance(op, ops.Scan):
+        return _scan(op, operands, key)
+    if isinstance(op, ops.Foreign):
+        return _call_foreign(node, op, operands)
+    if not isinstance(op, ops.Random):
+        raise UnsupportedError(
+            f"{describe_scope(node.scope)} needs {type(op).__name__}, which JAX cannot run"
+        )
+    if key is None:
+        raise InputError(f"{describe_scope(node.scope)} draws random numbers: pass key=jax.random.key(0)")
+    return _SAMPLERS[op.distribution](key, [int(size) for size in operands], jnp.dtype(op.dtype))
+
+
+def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None) -> list[jax.Array]:
+    looped = op.carries + op.sequences
+    sequences = [jnp.moveaxis(x, 1, 0) for x in operands[op.carries : looped]]
+    keys = None if key is None else jax.random.split(key, len(sequences[0]))
+
+    def step(carries: list[Value], now: tuple[list[Value], Value]) -> tuple[list[Value], list[Value]]:
+        given = [*carries, *now[0], *operands[looped:]]
+        results = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
+        return results[: op.carries], results[op.carries :]
+
+    last, stacked = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
+    return [*last, *(jnp.moveaxis(y, 0, 1) for y in stacked)]
+
+
+def _call_foreign(node: Node, op: ops.Foreign, operands: list[Value]) -> list[jax.Array]:
+    """The user's function sees 64-bit defaults only where it deals in such types."""
+    wide = any(x.dtype.endswith("64") for x in (*node.operands, *node.outputs))
+    with jax.enable_x64(wide), jax.default_matmul_precision("highest"):
+        return [jnp.asarray(y) for y in op.function(*(jnp.asarray(x) for x in operands))]
