@@ -104,28 +104,32 @@ def scan_cell(
     gate: Function,
     reset_after: bool,
     reverse: bool,
+    dropout: Tensor | None = None,
 ) -> list[Tensor]:
-    """What Recurrent computes, for any activations. The input is projected once, before the loop."""
+    """What Recurrent computes, for any activations. `dropout` scales the state that enters the products."""
     x, kernel, weights, bias, mask, hidden, memory = operands
     recurrent_bias = None
     if bias is not None and bias.rank == 2:
         bias, recurrent_bias = graph.gather(bias, 0, 0), graph.gather(bias, 1, 0)
 
+    def recur(h: Tensor, matrix: Tensor, offset: Tensor | None = None) -> Tensor:
+        return graph.linear(h if dropout is None else h * dropout, matrix, offset)
+
     def simple(given: Tensor, h: Tensor) -> list[Tensor]:
-        return [activate(given + graph.linear(h, weights))]
+        return [activate(given + recur(h, weights))]
 
     def lstm(given: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        return lstm_update(graph.split(given + graph.linear(h, weights), 4, -1), c, activate, gate)
+        return lstm_update(graph.split(given + recur(h, weights), 4, -1), c, activate, gate)
 
     def gru(given: Tensor, h: Tensor) -> list[Tensor]:
         update, reset, candidate = graph.split(given, 3, -1)
         if reset_after:
-            to_update, to_reset, to_candidate = graph.split(graph.linear(h, weights, recurrent_bias), 3, -1)
+            to_update, to_reset, to_candidate = graph.split(recur(h, weights, recurrent_bias), 3, -1)
             to_candidate = gate(reset + to_reset) * to_candidate
         else:
             edge = 2 * graph.size(h, 1)
-            to_update, to_reset = graph.split(graph.linear(h, graph.slice(weights, 1, None, edge)), 2, -1)
-            to_candidate = graph.linear(gate(reset + to_reset) * h, graph.slice(weights, 1, edge))
+            to_update, to_reset = graph.split(recur(h, graph.slice(weights, 1, None, edge)), 2, -1)
+            to_candidate = recur(gate(reset + to_reset) * h, graph.slice(weights, 1, edge))
         kept = gate(update + to_update)
         return [kept * h + (1 - kept) * activate(candidate + to_candidate)]
 

@@ -1,0 +1,125 @@
+"""What a layer is: one typed record that declares its weights while it lowers itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from kimport.errors import UnsupportedError
+from kimport.graph import Tensor
+
+if TYPE_CHECKING:
+    from kimport.layers.lowering import Lowering
+
+Positive = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=0)]
+DataFormat = Literal["channels_last", "channels_first"]
+Path = tuple[str, ...]  # layer names from the model down, the empty ones too
+
+
+class Penalty(Struct, frozen=True):
+    """A regularizer. `unknown` names one that is neither L1 nor L2."""
+
+    l1: float = 0.0
+    l2: float = 0.0
+    unknown: str = ""
+
+
+class Layer(Struct, frozen=True, kw_only=True):
+    """Fields are plain data or other layers. The stored format holds them, under the class's name.
+
+    Name a field as Keras 2 names its config key, and the dialects fill it in.
+    """
+
+    name: str = ""  # empty for a layer that shares its wrapper's path
+    keras_class: str = ""
+    trainable: bool = True
+    drops_mask: bool = False  # set where an era loses the mask that `masks` would pass on
+    penalties: dict[str, Penalty] = {}  # by what they weigh: "kernel", "bias", "activity" ...
+
+    # Each Keras class that this record reads, with the fields that the class's name implies.
+    keras_classes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # Config keys with another name as a field, or with None if they cannot change a prediction.
+    keras_keys: ClassVar[Mapping[str, str | None]] = {}
+    # Outputs get no mask, the first input's mask, or the masks that `lower` gives them.
+    masks: ClassVar[Literal["drop", "keep", "own"]] = "drop"
+    # Whether numeric inputs arrive in the model's float type.
+    casts_inputs: ClassVar[bool] = True
+    # Whether `mask=` and `training=` in a call are ordinary arguments of `lower`.
+    takes_raw_call: ClassVar[bool] = False
+    is_model: ClassVar[bool] = False
+
+    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
+        """Add the layer's operations. Takes the call's arguments; returns a tensor, a list or a dict.
+
+        Declare weights in the order in which Keras creates them. Masks are on the tensors.
+        """
+        raise UnsupportedError("it cannot be called as a layer")
+
+    def problem(self) -> str | None:
+        """Why this layer cannot run on any input. Asked where the layers before it failed to lower."""
+        return None
+
+    @property
+    def kind(self) -> str:
+        return self.keras_class or type(self).__name__
+
+    def sublayers(self) -> Iterator[tuple[str, Layer]]:
+        """The layers held directly, each with its field, which is named as Keras's attribute is."""
+        for field in self.__struct_fields__:
+            value = getattr(self, field)
+            if isinstance(value, Layer):
+                yield field, value
+            elif _holds_layers(value):
+                yield from ((field, item) for item in value)
+
+
+class Unsupported(Layer, frozen=True):
+    """Stands for a layer that cannot run, so that the rest of the model can still be read."""
+
+    reason: str
+
+    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Tensor:
+        raise UnsupportedError(self.reason)
+
+    def problem(self) -> str:
+        return self.reason
+
+
+def _holds_layers(value: object) -> bool:
+    return isinstance(value, tuple) and bool(value) and isinstance(value[0], Layer)
+
+
+def walk(layer: Layer, path: Path = ()) -> Iterator[tuple[Path, Layer]]:
+    """The layer and all that it holds, parents first. The layer's own name is not in the paths."""
+    yield path, layer
+    for _, child in layer.sublayers():
+        yield from walk(child, (*path, child.name))
+
+
+def transform(layer: Layer, change: Callable[[Path, Layer], Layer], path: Path = ()) -> Layer:
+    """A copy with `change` applied to each layer, children first."""
+    changed: dict[str, Any] = {}
+    for field in layer.__struct_fields__:
+        value = getattr(layer, field)
+        if isinstance(value, Layer):
+            changed[field] = transform(value, change, (*path, value.name))
+        elif _holds_layers(value):
+            changed[field] = tuple(transform(item, change, (*path, item.name)) for item in value)
+    return change(path, replace(layer, **changed) if changed else layer)
+
+
+def join_path(path: Path) -> str:
+    """The path as users write it, and as `params` has it."""
+    return "/".join(name for name in path if name)
+
+
+def layer_classes(root: type[Layer] = Layer) -> Iterator[type[Layer]]:
+    """kimport's own layer classes that have been imported: the closed table that names resolve through."""
+    for child in root.__subclasses__():
+        if child.__module__.startswith("kimport."):
+            yield child
+        yield from layer_classes(child)

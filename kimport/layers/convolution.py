@@ -1,0 +1,132 @@
+"""Convolutions, each written once for one to three spatial axes."""
+
+from kimport.graph import Dim, ShapeError, Tensor, ops
+from kimport.layers.activations import ActivationField, activate
+from kimport.layers.base import Count, DataFormat, Layer, Positive
+from kimport.layers.lowering import Lowering
+from kimport.layers.windows import ConvPadding, Window, channel_axis, conv_padding, per_axis, spatial_axes
+
+
+class Convolution(Layer, frozen=True, kw_only=True):
+    """What all convolutions share. Their rank is the input's."""
+
+    kernel_size: Window
+    strides: Window = 1
+    padding: ConvPadding = "valid"
+    data_format: DataFormat = "channels_last"
+    dilation_rate: Window = 1
+    activation: ActivationField = "linear"
+    use_bias: bool = True
+
+    keras_keys = {"rank": None}
+
+    def window(self, x: Tensor) -> tuple[int, ...]:
+        return per_axis(self.kernel_size, x.rank - 2)
+
+    def spans(self, x: Tensor) -> list[int]:
+        dilations = per_axis(self.dilation_rate, x.rank - 2)
+        return [(size - 1) * dilation + 1 for size, dilation in zip(self.window(x), dilations, strict=True)]
+
+    def channels(self, x: Tensor) -> int:
+        channels = x.shape[channel_axis(x.rank, self.data_format)]
+        if channels is None:
+            raise ShapeError("needs to know how many channels its input has")
+        return channels
+
+    def sliding(self, x: Tensor, groups: int = 1) -> ops.Conv:
+        strides, dilations = per_axis(self.strides, x.rank - 2), per_axis(self.dilation_rate, x.rank - 2)
+        padding = conv_padding(self.padding, self.spans(x))
+        return ops.Conv(
+            strides, dilations, padding, groups, channels_last=self.data_format == "channels_last"
+        )
+
+    def unstrided(self, x: Tensor, padding: ops.Padding) -> ops.Conv:
+        ones = (1,) * (x.rank - 2)
+        return ops.Conv(ones, ones, padding, channels_last=self.data_format == "channels_last")
+
+
+def kernel(graph: Lowering, name: str, window: tuple[int, ...], inner: Dim, outer: Dim) -> Tensor:
+    """Declare a kernel that Keras stores as (*window, inner, outer), and `params` as (outer, inner, *window)."""
+    return graph.weight(name, (*window, inner, outer), "glorot", layout="kernel")
+
+
+class Conv(Convolution, frozen=True):
+    filters: Positive
+    groups: Positive = 1
+
+    keras_classes = {
+        f"{stem}{rank}D": {} for stem in ("Conv", "Convolution", "AtrousConvolution") for rank in (1, 2, 3)
+    }
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        if self.channels(x) % self.groups or self.filters % self.groups:
+            raise ShapeError(
+                f"cannot make {self.groups} groups of {self.channels(x)} channels and {self.filters} filters"
+            )
+        weights = kernel(graph, "kernel", self.window(x), self.channels(x) // self.groups, self.filters)
+        y = graph.apply(self.sliding(x, self.groups), x, weights, graph.bias([self.filters], self.use_bias))
+        return activate(graph, self.activation, y)
+
+
+class DepthwiseConv(Convolution, frozen=True):
+    depth_multiplier: Positive = 1
+
+    keras_classes = {"DepthwiseConv1D": {}, "DepthwiseConv2D": {}}
+    keras_keys = {"rank": None, "groups": None, "filters": None}
+
+    def depthwise_kernel(self, graph: Lowering, x: Tensor) -> Tensor:
+        shape = (*self.window(x), self.channels(x), self.depth_multiplier)
+        return graph.weight("depthwise_kernel", shape, "glorot", layout="depthwise")
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        weights = self.depthwise_kernel(graph, x)
+        y = graph.apply(
+            self.sliding(x, self.channels(x)), x, weights, graph.bias(weights.shape[:1], self.use_bias)
+        )
+        return activate(graph, self.activation, y)
+
+
+class SeparableConv(DepthwiseConv, frozen=True, kw_only=True):
+    filters: Positive
+
+    keras_classes = {"SeparableConv1D": {}, "SeparableConv2D": {}, "SeparableConvolution2D": {}}
+    keras_keys = {"rank": None, "groups": None}
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        rank = x.rank - 2
+        y = graph.apply(self.sliding(x, self.channels(x)), x, self.depthwise_kernel(graph, x), None)
+        pointwise = kernel(graph, "pointwise_kernel", (1,) * rank, self.channels(y), self.filters)
+        y = graph.apply(
+            self.unstrided(y, ((0, 0),) * rank), y, pointwise, graph.bias([self.filters], self.use_bias)
+        )
+        return activate(graph, self.activation, y)
+
+
+class ConvTranspose(Convolution, frozen=True):
+    filters: Positive
+    output_padding: Count | tuple[Count, ...] | None = None
+    output_size: tuple[Positive, ...] | None = None  # Keras 1 states it
+
+    keras_classes = {**{f"Conv{rank}DTranspose": {} for rank in (1, 2, 3)}, "Deconvolution2D": {}}
+    keras_keys = {"rank": None, "groups": None}
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        weights = kernel(graph, "kernel", self.window(x), self.filters, self.channels(x))
+        forward = self.sliding(x)
+        crops = tuple(self._crop(x, axis, stride) for axis, stride in enumerate(forward.strides))
+        op = ops.ConvTranspose(forward.strides, forward.dilations, crops, channels_last=forward.channels_last)
+        y = graph.apply(op, x, weights, graph.bias([self.filters], self.use_bias))
+        return activate(graph, self.activation, y)
+
+    def _crop(self, x: Tensor, axis: int, stride: int) -> tuple[int, int]:
+        span = self.spans(x)[axis]
+        margin = {"valid": 0, "same": span // 2, "half": span // 2, "full": span - 1}[self.padding]
+        size = x.shape[spatial_axes(x.rank, self.data_format)[axis]]
+        if self.output_size is not None and size is not None:
+            total = (size - 1) * stride + span - self.output_size[axis]
+        elif self.output_padding is not None:
+            total = 2 * margin - per_axis(self.output_padding, x.rank - 2)[axis]
+        else:
+            total = {"valid": min(span - stride, 0), "full": 2 * margin}.get(self.padding, span - stride)
+        before = max(total, 0) // 2 if self.padding == "same" else margin
+        return before, total - before

@@ -1,0 +1,159 @@
+"""The builder that layers see: it adds weights, calls of other layers, masks and assumptions."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape
+from kimport.graph import Builder, Dim, Frame, Scope, ShapeError, Tensor, TensorType, describe_scope, ops
+from kimport.layers.base import Layer, Path, join_path
+from kimport.layers.failures import MALFORMED, LayerFailures, in_layer
+from kimport.layers.nests import leaves, map_leaves, refill
+from kimport.layers.weights import Initial, WeightLayout, WeightSpec
+from kimport.limits import DEFAULT_LIMITS, Limits
+
+
+class Assumption(NamedTuple):
+    text: str
+    changes_numbers: bool = False  # then it is also a warning
+
+
+class LoweredCall(NamedTuple):
+    scope: Scope
+    layer: Layer
+    inputs: list[Tensor]
+    outputs: Any  # a tensor, a list or a dict, with masks
+
+
+class Lowering(Builder):
+    limits: Limits
+
+    def __init__(self, float_dtype: str = "float32", limits: Limits = DEFAULT_LIMITS) -> None:
+        super().__init__(float_dtype, limits)
+        self.training = False  # True inside a call that was saved with training=True
+        self.weights: dict[Path, dict[str, WeightSpec]] = {}
+        self.calls: list[LoweredCall] = []
+        self.assumptions: list[Assumption] = []
+        self._weight_tensors: dict[tuple[Path, str], Tensor] = {}
+        self._call_numbers = itertools.count()
+
+    @property
+    def path(self) -> Path:
+        return tuple(frame.name for frame in self.scope)
+
+    def assume(self, text: str, *, changes_numbers: bool = False) -> None:
+        self.assumptions.append(Assumption(f"{describe_scope(self.scope)}: {text}", changes_numbers))
+
+    def weight(
+        self,
+        name: str,
+        keras_shape: Sequence[Dim],
+        initial: Initial = "zeros",
+        *,
+        layout: WeightLayout = "plain",
+        trainable: bool = True,
+        dtype: str | None = None,
+    ) -> Tensor:
+        """Declare a weight by the shape that Keras stores. The tensor has the shape that `params` holds.
+
+        A name such as "query/kernel" says that Keras keeps the weight in a sublayer.
+        """
+        sizes = tuple(size for size in keras_shape if size is not None and size >= 0)
+        if len(sizes) != len(keras_shape):
+            raise ShapeError(
+                f"needs known sizes for its {name}, but the input leaves it {tuple(keras_shape)}"
+            )
+        self.limits.check("weight_bytes", 4 * math.prod(sizes), f"bytes in its {name}")
+        spec = WeightSpec(name, sizes, layout, trainable, initial, dtype)
+        known = self.weights.setdefault(self.path, {}).setdefault(name, spec)
+        if known != spec:
+            raise ShapeError(f"is shared, and needs its {name} both as {known.keras_shape} and as {sizes}")
+        key = (self.path, name)
+        if key not in self._weight_tensors:
+            kind = TensorType(spec.shape, dtype or self.float_dtype)
+            self._weight_tensors[key] = self.apply(ops.Weight(join_path(self.path), name, kind, trainable))
+        return self._weight_tensors[key]
+
+    def bias(self, keras_shape: Sequence[Dim], wanted: bool, name: str = "bias") -> Tensor | None:
+        return self.weight(name, keras_shape) if wanted else None
+
+    def to_float(self, x: Tensor) -> Tensor:
+        return x if x.dtype == "string" else self.cast(x, self.float_dtype).with_mask(x.mask)
+
+    @contextmanager
+    def enter(self, layer: Layer) -> Iterator[None]:
+        """Work as `layer`: its path is on the weights and nodes made inside, and its name on errors."""
+        frame = Frame(layer.name, layer.kind, next(self._call_numbers), layer.is_model)
+        self.limits.check("layers", frame.call, "layer calls")
+        with self.within((*self.scope, frame)):
+            try:
+                yield
+            except (KimportError, *MALFORMED) as error:
+                raise LayerFailures([in_layer(describe_scope(self.scope), error)]) from error
+
+    def call(self, layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
+        """Lower one call of a layer, with Keras's rules for `mask=`, `training=` and masks."""
+        training = self.training
+        with self.enter(layer):
+            if not layer.takes_raw_call:
+                args, kwargs, wanted = _resolve_keywords(self, args, kwargs)
+                self.training = training if wanted is None else wanted
+            inputs = leaves([args, kwargs], Tensor)
+            if layer.casts_inputs:
+                args = map_leaves(args, Tensor, self.to_float)
+            try:
+                _check_call(layer, args, kwargs)
+                outputs = _with_masks(layer, inputs, self.lower(layer, args, kwargs))
+            finally:
+                self.training = training
+            self.calls.append(LoweredCall(self.scope, layer, inputs, outputs))
+        return outputs
+
+    def lower(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The step of `call` that a subclass may wrap."""
+        return layer.lower(self, *args, **kwargs)
+
+
+def _resolve_keywords(
+    graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any], bool | None]:
+    kwargs = {key: value for key, value in kwargs.items() if value is not None}
+    training = kwargs.pop("training", None)
+    if isinstance(training, Tensor):
+        raise UnsupportedError("its `training` argument is a tensor")
+    if (mask := kwargs.pop("mask", None)) is not None:
+        masks = itertools.chain(mask if isinstance(mask, list | tuple) else [mask], itertools.repeat(None))
+        masked = (
+            x if given is None else x.with_mask(graph.cast(given, "bool"))
+            for x, given in zip(leaves(args, Tensor), masks, strict=False)
+        )
+        args = refill(args, Tensor, masked)
+    return args, kwargs, None if training is None else bool(training)
+
+
+def _check_call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if not kwargs and len(args) == 1:
+        return
+    try:
+        inspect.signature(layer.lower).bind(None, *args, **kwargs)
+    except TypeError as error:
+        raise UnsupportedError(f"kimport does not know this way to call it: {error}") from None
+
+
+def _with_masks(layer: Layer, inputs: list[Tensor], outputs: Any) -> Any:
+    if layer.masks == "own" and not layer.drops_mask:
+        return outputs
+    mask = inputs[0].mask if inputs and layer.masks == "keep" and not layer.drops_mask else None
+    return map_leaves(outputs, Tensor, lambda y: y.with_mask(mask))
+
+
+def require_rank(x: Tensor, *ranks: int) -> None:
+    if not isinstance(x, Tensor):
+        raise InvalidFileError("it takes one input, but is given several")
+    if x.rank not in ranks:
+        raise ShapeError(
+            f"needs an input of rank {' or '.join(map(str, ranks))}, but has {format_shape(x.shape)}"
+        )

@@ -1,0 +1,133 @@
+"""Layers that combine several inputs."""
+
+import functools
+import operator
+import string
+from collections.abc import Sequence
+from typing import Literal
+
+from kimport.graph import Builder, ShapeError, Tensor, resolve_axis
+from kimport.layers.base import Layer
+from kimport.layers.lowering import Lowering
+
+MaskRule = Literal["all", "any"]  # in how many inputs a step must be valid to stay so
+
+
+class Merge(Layer, frozen=True):
+    """Combine inputs value by value."""
+
+    function: Literal["add", "subtract", "multiply", "average", "maximum", "minimum"]
+    mask_rule: MaskRule = "all"  # "any" also drops the mask where one input has none
+    skips_masked: bool = False  # whether a masked operand is left out of the result
+
+    keras_classes = {
+        name: {"function": name.lower()}
+        for name in ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
+    }
+    masks = "own"
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+        if self.function == "subtract" and len(inputs) != 2:
+            raise ShapeError(f"takes 2 inputs, not {len(inputs)}")
+        rank = max(x.rank for x in inputs)
+        aligned = [
+            x if x.rank in (0, rank) else graph.expand_dims(x, range(1, 1 + rank - x.rank)) for x in inputs
+        ]
+        masks = [x.mask for x in inputs if x.mask is not None]
+        if self.mask_rule == "any" and len(masks) < len(inputs):
+            masks = []
+        mask = (
+            functools.reduce(operator.and_ if self.mask_rule == "all" else operator.or_, masks)
+            if masks
+            else None
+        )
+        return self._combine(graph, aligned, mask).with_mask(mask)
+
+    def _combine(self, graph: Lowering, inputs: list[Tensor], mask: Tensor | None) -> Tensor:
+        if self.skips_masked and self.function in ("maximum", "minimum"):
+            return functools.reduce(functools.partial(self._valid_extreme, graph), inputs)
+        skips = self.skips_masked and self.function == "multiply"
+        inputs = [_or_else(graph, x, 1) for x in inputs] if skips else inputs
+        function = "add" if self.function == "average" else self.function
+        y = functools.reduce(functools.partial(graph.math, function), inputs)
+        if self.function == "average":
+            return y / len(inputs)
+        return _or_else(graph, y.with_mask(mask), 0) if skips else y
+
+    def _valid_extreme(self, graph: Lowering, so_far: Tensor, x: Tensor) -> Tensor:
+        candidate = _or_else(graph, x, so_far)
+        y = graph.math(self.function, _or_else(graph, so_far, candidate), candidate)
+        return y if so_far.mask is None or x.mask is None else y.with_mask(so_far.mask | x.mask)
+
+
+def _or_else(graph: Builder, x: Tensor, other: Tensor | float) -> Tensor:
+    return x if x.mask is None else graph.where(graph.expand_dims(x.mask, -1), x, other)
+
+
+class Concatenate(Layer, frozen=True):
+    axis: int = -1
+    mask_rule: MaskRule = "all"
+
+    keras_classes = {"Concatenate": {}}
+    masks = "own"
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+        y = graph.concat(inputs, self.axis)
+        if all(x.mask is None for x in inputs):
+            return y
+        masks = [graph.reduce(self.mask_rule, self._full_mask(graph, x), -1, keepdims=True) for x in inputs]
+        return y.with_mask(graph.reduce(self.mask_rule, graph.concat(masks, self.axis), -1))
+
+    def _full_mask(self, graph: Lowering, x: Tensor) -> Tensor:
+        if x.mask is None:
+            return graph.full([*graph.sizes(x)[:-1], 1], True, "bool")
+        return graph.extend(x.mask, x.rank)
+
+
+def batch_dot(graph: Builder, x: Tensor, y: Tensor, axes: int | Sequence[int]) -> Tensor:
+    """Contract one axis of x with one of y, row by row; all other axes stay. Two matrices give a column."""
+    first, second = (axes, axes) if isinstance(axes, int) else axes
+    first, second = resolve_axis(first, x.rank), resolve_axis(second, y.rank)
+    if 0 in (first, second):
+        raise ShapeError("cannot take a dot product over the batch axis")
+    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: y.rank])
+    right[0], right[second] = left[0], left[first]
+    result = [letter for letter in [*left, *right[1:]] if letter != left[first]]
+    product = graph.einsum(f"{''.join(left)},{''.join(right)}->{''.join(result)}", x, y)
+    return graph.extend(product, 2)
+
+
+def l2_normalize(
+    graph: Builder, x: Tensor, axes: int | Sequence[int], squared_floor: float = 1e-12
+) -> Tensor:
+    squared = graph.reduce("sum", x * x, axes, keepdims=True)
+    return x / graph.math("sqrt", graph.math("maximum", squared, squared_floor))
+
+
+class Dot(Layer, frozen=True):
+    axes: int | tuple[int, int] = -1
+    normalize: bool = False
+    squared_floor: float = 1e-12  # under the root of each norm
+
+    keras_classes = {"Dot": {}}
+
+    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+        axes = (self.axes, self.axes) if isinstance(self.axes, int) else self.axes
+        x, y = (
+            l2_normalize(graph, given, axis, self.squared_floor) if self.normalize else given
+            for given, axis in zip(inputs, axes, strict=True)
+        )
+        return batch_dot(graph, x, y, axes)
+
+
+class Cosine(Layer, frozen=True):
+    """Keras 1's Merge in `cos` mode."""
+
+    axes: int | tuple[int, int] = -1
+
+    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+        x, y = inputs
+        norms = graph.math("sqrt", batch_dot(graph, x, x, self.axes) * batch_dot(graph, y, y, self.axes))
+        return graph.expand_dims(batch_dot(graph, x, y, self.axes) / graph.math("maximum", norms, 1e-7), 1)

@@ -1,0 +1,108 @@
+"""The layer graph: layers, and calls of them in running order. It is a layer too, so models nest."""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.graph import DTYPES, Frame, Tensor, describe_scope
+from kimport.layers.base import Count, Layer, walk
+from kimport.layers.failures import LayerFailures
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves, map_leaves
+
+
+class Ref(Struct, frozen=True):
+    """One output of one call in a network; outputs count as `nests.leaves` lists them."""
+
+    call: int
+    output: int = 0
+
+
+class Call(Struct, frozen=True):
+    """Arguments are plain data (also slices, `...` and arrays) with a Ref for each tensor."""
+
+    layer: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = {}
+
+
+class Input(Layer, frozen=True):
+    """Called with no arguments. `shape` is as the file declares it, the batch included."""
+
+    shape: tuple[Count | None, ...]
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise UnsupportedError(f"inputs of dtype {self.dtype} are not supported")
+
+
+class Network(Layer, frozen=True):
+    layers: tuple[Layer, ...]
+    calls: tuple[Call, ...]
+    inputs: Any  # a Ref to a call of an Input, or a list or dict of them
+    outputs: Any  # likewise, to any calls
+
+    masks = "own"
+    casts_inputs = False
+    is_model: ClassVar[bool] = True
+
+    @property
+    def input_layers(self) -> list[Input]:
+        known = {layer.name: layer for layer in self.layers if isinstance(layer, Input)}
+        return [known[self.calls[ref.call].layer] for ref in leaves(self.inputs, Ref)]
+
+    def lower(self, graph: Lowering, *args: Any) -> Any:
+        given, slots = leaves(args, Tensor), leaves(self.inputs, Ref)
+        if len(given) != len(slots):
+            raise InvalidFileError(f"it has {len(slots)} inputs, but is called with {len(given)}")
+        if len(args) == 1 and isinstance(args[0], dict) and not isinstance(self.inputs, dict):
+            given = [args[0].get(layer.name, x) for layer, x in zip(self.input_layers, given, strict=True)]
+        results = {
+            ref.call: [_conform(graph, x, layer)]
+            for ref, x, layer in zip(slots, given, self.input_layers, strict=True)
+        }
+        self._lower_calls(graph, results)
+        return map_leaves(self.outputs, Ref, lambda ref: self._output(results, ref))
+
+    def _lower_calls(self, graph: Lowering, results: dict[int, list[Tensor]]) -> None:
+        """Lower all that can be lowered, so that one error can name every layer that fails."""
+        layers = {layer.name: layer for layer in self.layers}
+        failures = LayerFailures([])
+        for index, call in enumerate(self.calls):
+            layer = layers[call.layer]
+            if index in results:
+                continue
+            if any(ref.call not in results for ref in leaves([call.args, call.kwargs], Ref)):
+                failures.errors += _problems(graph, layer)
+                continue
+            args, kwargs = map_leaves([call.args, call.kwargs], Ref, lambda ref: self._output(results, ref))
+            try:
+                results[index] = leaves(graph.call(layer, *args, **kwargs), Tensor)
+            except LayerFailures as failed:
+                failures.errors += failed.errors
+        if failures.errors:
+            raise failures
+
+    def _output(self, results: dict[int, list[Tensor]], ref: Ref) -> Tensor:
+        made = results[ref.call]
+        if not 0 <= ref.output < len(made):
+            name = self.calls[ref.call].layer
+            raise InvalidFileError(f"output {ref.output} of layer {name!r} is used, but it has {len(made)}")
+        return made[ref.output]
+
+
+def _conform(graph: Lowering, x: Tensor, layer: Input) -> Tensor:
+    """A nested model that declares integers gets them, as in Keras. Floats are never narrowed."""
+    wants_integers = "int" in layer.dtype and "float" in x.dtype
+    return graph.cast(x, layer.dtype).with_mask(x.mask) if wants_integers else x
+
+
+def _problems(graph: Lowering, layer: Layer) -> list[UnsupportedError]:
+    found = []
+    for path, inner in walk(layer, (layer.name,)):
+        if reason := inner.problem():
+            scope = (*graph.scope, *(Frame(name, inner.kind, 0) for name in path))
+            found.append(UnsupportedError(f"{describe_scope(scope)}: {reason}"))
+    return found

@@ -1,0 +1,94 @@
+"""Batch and layer normalization."""
+
+from typing import Literal
+
+from kimport.graph import Tensor, ops, resolve_axes
+from kimport.graph.ops.normalization import scale_and_shift
+from kimport.layers.base import Layer
+from kimport.layers.lowering import Lowering
+
+
+class BatchNormalization(Layer, frozen=True):
+    axis: int | tuple[int, ...] = -1
+    epsilon: float = 1e-3
+    momentum: float = 0.99
+    center: bool = True
+    scale: bool = True
+    mode: Literal[0, 1, 2] = 0  # Keras 1's: stored statistics, each example's own, or the batch's
+    divides_by_deviation: bool = False  # early Keras 1 stores a deviation, and adds epsilon to that
+    trains_when_frozen: bool = False  # whether training=True outranks trainable=False
+
+    keras_classes = {
+        name: {}
+        for name in (
+            "BatchNormalization",
+            "BatchNormalizationV1",
+            "BatchNormalizationV2",
+            "SyncBatchNormalization",
+        )
+    }
+    keras_keys = dict.fromkeys(
+        ["synchronized", "fused", "renorm", "renorm_clipping", "renorm_momentum", "virtual_batch_size"]
+    )
+    masks = "keep"
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        axes = resolve_axes(self.axis, x.rank)
+        shape = [
+            size if axis in axes else 1 for axis, size in enumerate(x.shape) if axis in axes or len(axes) > 1
+        ]
+        gamma = graph.weight("gamma", shape, "ones") if self.scale else None
+        beta = graph.weight("beta", shape) if self.center else None
+        mean = graph.weight("moving_mean", shape, trainable=False)
+        variance = graph.weight("moving_variance", shape, "ones", trainable=False)
+        if self.mode == 1:
+            return scale_and_shift(self._by_own_statistics(graph, x, (-1,)), gamma, beta)
+
+        def spread(weight: Tensor | None) -> Tensor | None:
+            return weight if weight is None or len(axes) > 1 else graph.along(weight, axes, x.rank)
+
+        if self.mode == 2 or (graph.training and (self.trainable or self.trains_when_frozen)):
+            others = tuple(axis for axis in range(x.rank) if axis not in axes)
+            return scale_and_shift(self._by_own_statistics(graph, x, others), spread(gamma), spread(beta))
+        if len(axes) > 1:
+            return scale_and_shift((x - mean) / graph.math("sqrt", variance + self.epsilon), gamma, beta)
+        epsilon = self.epsilon
+        if self.divides_by_deviation:
+            variance, epsilon = (variance + epsilon) * (variance + epsilon), 0.0
+        (axis,) = axes
+        place = 1 if axis == 1 and x.rank > 2 else x.rank - 1
+        op = ops.BatchNorm(epsilon, self.momentum, channels_last=place == x.rank - 1)
+        y = graph.apply(op, graph.move_axis(x, axis, place), mean, variance, gamma, beta)
+        return graph.move_axis(y, place, axis)
+
+    def _by_own_statistics(self, graph: Lowering, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        if self.mode != 1 and not self.divides_by_deviation:
+            return graph.standardize(x, axes, self.epsilon)
+        centred = x - graph.reduce("mean", x, axes, keepdims=True)
+        variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+        return centred / (graph.math("sqrt", variance + self.epsilon) + self.epsilon)
+
+
+class LayerNormalization(Layer, frozen=True):
+    axis: int | tuple[int, ...] = -1
+    epsilon: float = 1e-3
+    center: bool = True
+    scale: bool = True
+    rms_scaling: bool = False  # divides by the deviation about the mean, yet does not subtract the mean
+
+    keras_classes = {"LayerNormalization": {}}
+    masks = "keep"
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        axes = resolve_axes(self.axis, x.rank)
+        shape = [x.shape[axis] for axis in axes]
+        gamma = graph.weight("gamma", shape, "ones") if self.scale or self.rms_scaling else None
+        beta = graph.weight("beta", shape) if self.center and not self.rms_scaling else None
+        if not self.rms_scaling and axes == tuple(range(axes[0], x.rank)):
+            return graph.apply(ops.LayerNorm(axes[0], self.epsilon), x, gamma, beta)
+        gamma, beta = (w if w is None else graph.along(w, axes, x.rank) for w in (gamma, beta))
+        if not self.rms_scaling:
+            return scale_and_shift(graph.standardize(x, axes, self.epsilon), gamma, beta)
+        centred = x - graph.reduce("mean", x, axes, keepdims=True)
+        variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+        return scale_and_shift(x / graph.math("sqrt", variance + self.epsilon), gamma, None)

@@ -1,0 +1,115 @@
+"""Make a layer from untrusted fields, and write layers as JSON data and read them back."""
+
+import base64
+import functools
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.graph import DTYPES
+from kimport.layers.base import Layer, Penalty, layer_classes
+from kimport.layers.network import Call, Ref
+
+_PLAIN_RECORDS: dict[str, type[msgspec.Struct]] = {"Call": Call, "Penalty": Penalty, "Ref": Ref}
+
+
+@functools.cache
+def field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(kind)}
+
+
+def build(kind: type[Layer], fields: Mapping[str, Any]) -> Layer:
+    """A layer whose fields have been checked against their types."""
+    types = field_types(kind)
+    checked = {name: _check(name, value, types[name]) for name, value in fields.items()}
+    try:
+        return kind(**checked)
+    except TypeError as error:
+        raise InvalidFileError(f"its config is incomplete: {error}") from None
+
+
+def _check(name: str, value: Any, annotation: Any) -> Any:
+    items = value if isinstance(value, tuple) and value else [value]
+    if all(isinstance(item, _layer_types(annotation)) for item in items):
+        return value
+    try:
+        return msgspec.convert(value, annotation, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidFileError(f"its {name} cannot be {str(value)[:80]}: {error}") from None
+
+
+@functools.cache
+def _layer_types(annotation: Any) -> tuple[type, ...]:
+    if isinstance(annotation, type) and issubclass(annotation, Layer):
+        return (annotation,)
+    return tuple(kind for part in typing.get_args(annotation) for kind in _layer_types(part))
+
+
+def encode(value: Any) -> Any:
+    """JSON data for a layer or a field. Every JSON object in it has one key, which names its type."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    match value:
+        case float() if not math.isfinite(value):
+            return {"float": repr(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case list():
+            return [encode(item) for item in value]
+        case tuple():
+            return {"tuple": [encode(item) for item in value]}
+        case dict():
+            return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        case slice():
+            return {"slice": encode([value.start, value.stop, value.step])}
+        case bytes():
+            return {"bytes": base64.b64encode(value).decode()}
+        case np.ndarray() if value.dtype.name in DTYPES:
+            return {"array": [value.dtype.name, list(value.shape), encode(value.ravel().tolist())]}
+        case msgspec.Struct() if _records().get(type(value).__name__) is type(value):
+            return {
+                type(value).__name__: {name: encode(getattr(value, name)) for name in value.__struct_fields__}
+            }
+    if value is Ellipsis:
+        return {"ellipsis": None}
+    raise UnsupportedError(
+        f"the model holds your own code ({getattr(value, '__name__', type(value).__name__)}), and a stored file "
+        "holds data only. Keep loading the Keras file with custom_objects=, or export the model."
+    )
+
+
+def decode(data: Any) -> Any:
+    """The inverse of `encode`. Data of another form raises one of `failures.MALFORMED` or a KimportError."""
+    if isinstance(data, list):
+        return [decode(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    ((tag, body),) = data.items()
+    if tag in _DECODERS:
+        return _DECODERS[tag](decode(body))
+    kind = _records().get(tag)
+    if kind is None or not body.keys() <= field_types(kind).keys():
+        raise UnsupportedError(f"it holds a form of {tag} that this kimport does not know. Upgrade kimport.")
+    fields = {name: decode(item) for name, item in body.items()}
+    return build(kind, fields) if issubclass(kind, Layer) else msgspec.convert(fields, kind)
+
+
+_DECODERS: dict[str, typing.Callable[[Any], Any]] = {
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "slice": lambda ends: slice(*ends),
+    "bytes": base64.b64decode,
+    "array": lambda parts: np.array(parts[2], DTYPES[DTYPES.index(parts[0])]).reshape(parts[1]),
+    "ellipsis": lambda _: Ellipsis,
+}
+
+
+@functools.cache
+def _records() -> dict[str, type[msgspec.Struct]]:
+    return {**{kind.__name__: kind for kind in layer_classes()}, **_PLAIN_RECORDS}

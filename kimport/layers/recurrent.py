@@ -1,0 +1,136 @@
+"""Layers that run a cell over time, in one direction or both."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from kimport.errors import UnsupportedError
+from kimport.graph import Carried, ShapeError, Tensor, ops
+from kimport.layers.base import Layer, join_path
+from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, States
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves
+
+
+class RNN(Layer, frozen=True):
+    cell: Cell
+    return_sequences: bool = False
+    return_state: bool = False
+    go_backwards: bool = False
+    stateful: bool = False
+    time_major: bool = False
+    # At a masked step: the last valid output (zeros before the first), the hidden state, or zeros.
+    masked_output: Literal["previous", "state", "zeros"] = "previous"
+    prefers_carried_state: bool = False  # whether a carried state that is not zero outranks `initial_state`
+
+    keras_keys = {"unroll": None}
+    masks = "own"
+
+    def lower(
+        self, graph: Lowering, inputs: Any, initial_state: Any = None, *, in_input_order: bool = False
+    ) -> Tensor | list[Tensor]:
+        """Keras leaves a `go_backwards` sequence reversed; Bidirectional asks for it `in_input_order`."""
+        x, *initial = leaves(inputs, Tensor)
+        initial = [graph.to_float(state) for state in initial or leaves(initial_state, Tensor)]
+        mask, carried = x.mask, []
+        x = self._swap_time(graph, x).with_mask(mask if mask is None else self._swap_time(graph, mask))
+        count = self.cell.state_count
+        if len(initial) not in (0, count):
+            raise ShapeError(f"has {count} states, but is given {len(initial)}")
+        if self.stateful:
+            carried = self._carried_states(graph, x)
+            initial = self._starting_states(graph, x, carried, initial)
+        with graph.enter(self.cell):
+            states: States = initial or [None] * count
+            sequence, *last = self.cell.run(graph, x, states, self.go_backwards)
+        graph.states += map(Carried, carried, last)
+        y = self._output(graph, sequence, last[0], x.mask, started=bool(initial))
+        if self.return_sequences:
+            y = graph.flip(y, 1) if self.go_backwards and not in_input_order else y
+            y = self._swap_time(graph, y).with_mask(mask)
+        return [y, *last] if self.return_state else y
+
+    def _swap_time(self, graph: Lowering, x: Tensor) -> Tensor:
+        return graph.move_axis(x, 0, 1) if self.time_major else x
+
+    def _carried_states(self, graph: Lowering, x: Tensor) -> list[Tensor]:
+        shapes = self.cell.state_shapes((x.shape[0], *x.shape[2:]))
+        if any(
+            state.before.node.scope[:-1] == graph.scope[:-1] and state.before.node.scope[-1].name == self.name
+            for state in graph.states
+        ):
+            raise UnsupportedError("it is stateful and called more than once")
+        return [
+            graph.state(f"{join_path(graph.path)}/state_{i}", shape, x.dtype)
+            for i, shape in enumerate(shapes)
+        ]
+
+    def _starting_states(
+        self, graph: Lowering, x: Tensor, carried: list[Tensor], given: list[Tensor]
+    ) -> list[Tensor]:
+        if not given:
+            return [
+                graph.broadcast_to(state, [graph.size(x, 0), *graph.sizes(state)[1:]]) for state in carried
+            ]
+        if not self.prefers_carried_state:
+            return given
+        used = functools.reduce(
+            operator.or_, (graph.reduce("any", state, range(state.rank)) for state in carried)
+        )
+        return [graph.where(used, state, other) for state, other in zip(carried, given, strict=True)]
+
+    def _output(
+        self, graph: Lowering, sequence: Tensor, state: Tensor, mask: Tensor | None, started: bool
+    ) -> Tensor:
+        end = 0 if self.go_backwards else -1
+        y = sequence
+        if not self.return_sequences:
+            y = state if isinstance(self.cell, DenseCell | ConvLSTMCell) else graph.gather(sequence, end, 1)
+        if (
+            mask is None
+            or self.masked_output == "state"
+            or (self.masked_output == "previous" and not started)
+        ):
+            return y
+        if self.masked_output == "previous":
+            ordered = graph.flip(mask, 1) if self.go_backwards else mask
+            begun = graph.apply(ops.CumSum(1), graph.cast(ordered, "int32")) > 0
+            mask = graph.flip(begun, 1) if self.go_backwards else begun
+        shown = mask if self.return_sequences else graph.gather(mask, end, 1)
+        return graph.where(graph.extend(shown, y.rank), y, 0)
+
+
+class Bidirectional(Layer, frozen=True):
+    forward_layer: RNN
+    backward_layer: RNN
+    merge_mode: Literal["concat", "sum", "mul", "ave"] | None = "concat"
+
+    masks = "own"
+
+    def lower(self, graph: Lowering, inputs: Any, initial_state: Any = None) -> Tensor | list[Tensor]:
+        x, *initial = leaves(inputs, Tensor)
+        initial = initial or leaves(initial_state, Tensor)
+        half, is_reversed = len(initial) // 2, self.backward_layer.go_backwards
+        forward, *forward_states = leaves(graph.call(self.forward_layer, x, initial[:half]), Tensor)
+        backward, *backward_states = leaves(
+            graph.call(self.backward_layer, x, initial[half:], in_input_order=True), Tensor
+        )
+        has_time = self.forward_layer.return_sequences
+        if has_time and not is_reversed:  # Keras mirrors the second half whichever way it ran
+            backward = graph.flip(backward, 0 if self.forward_layer.time_major else 1)
+        merged = [y.with_mask(x.mask if has_time else None) for y in self._merge(graph, forward, backward)]
+        outputs = [*merged, *forward_states, *backward_states]
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _merge(self, graph: Lowering, forward: Tensor, backward: Tensor) -> Sequence[Tensor]:
+        match self.merge_mode:
+            case "concat":
+                return [graph.concat([forward, backward], -1)]
+            case "sum":
+                return [forward + backward]
+            case "ave":
+                return [(forward + backward) / 2]
+            case "mul":
+                return [forward * backward]
+        return [forward, backward]

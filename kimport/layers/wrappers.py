@@ -1,0 +1,42 @@
+"""Layers that apply another layer."""
+
+from typing import Any
+
+from kimport.graph import Tensor
+from kimport.layers.base import Layer
+from kimport.layers.core import Dense
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves, map_leaves
+
+
+class TimeDistributed(Layer, frozen=True):
+    layer: Layer
+    gives_mask: bool = True  # whether the wrapped layer sees the mask
+    takes_mask: bool = True  # whether a mask that it makes comes out
+
+    keras_classes = {"TimeDistributed": {}}
+    masks = "own"
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, inputs: Any) -> Any:
+        first = leaves(inputs, Tensor)[0]
+        if isinstance(self.layer, Dense):  # it acts on the last axis anyway
+            return graph.call(self.layer, inputs)
+        batch, steps = graph.size(first, 0), graph.size(first, 1)
+
+        def fold(x: Tensor) -> Tensor:
+            folded = graph.reshape(x, [batch * steps, *graph.sizes(x)[2:]])
+            return folded if x.mask is None or not self.gives_mask else folded.with_mask(fold(x.mask))
+
+        def unfold(y: Tensor) -> Tensor:
+            return graph.reshape(y, [batch, steps, *graph.sizes(y)[1:]])
+
+        def finish(y: Tensor) -> Tensor:
+            if y.mask is not None and self.takes_mask:
+                return unfold(y).with_mask(unfold(y.mask))
+            mask = first.mask
+            return unfold(y).with_mask(
+                mask if mask is None else graph.reduce("any", mask, range(2, mask.rank))
+            )
+
+        return map_leaves(graph.call(self.layer, map_leaves(inputs, Tensor, fold)), Tensor, finish)
