@@ -1,6 +1,8 @@
 """The format of Keras 2.12 and later: `.keras` archives and folders, `.weights.h5`, sharded weights."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from kimport.errors import InvalidFileError
@@ -12,15 +14,32 @@ from kimport.formats.model_file import ModelFile, ObjectTree, StoredArray, Write
 from kimport.formats.reading import Reading, damaged
 from kimport.formats.signatures import check_arrived
 
-CONFIG = "config.json"
+_CONFIG = "config.json"
 _METADATA = "metadata.json"
 _WEIGHTS = "model.weights.h5"
 _SHARD_INDEX = "model.weights.json"
 _PICKLED_WEIGHTS = "model.weights.npz"
+_SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
+FILES = (_CONFIG, _METADATA, _WEIGHTS, _SHARD_INDEX)
 
 
 def is_keras_folder(folder: Folder) -> bool:
-    return CONFIG in folder.files and bool(folder.files & {_METADATA, _WEIGHTS, _SHARD_INDEX})
+    if _CONFIG not in folder.files:
+        return False
+    return bool(folder.files & {_WEIGHTS, _SHARD_INDEX, _PICKLED_WEIGHTS}) or folder.files == {
+        _CONFIG,
+        _METADATA,
+    }
+
+
+def is_whole(folder: Folder) -> bool:
+    """Whether it is an unpacked archive beyond doubt, and not just an architecture beside weights."""
+    return _METADATA in folder.files and is_keras_folder(folder)
+
+
+def is_shard(name: str, folder: Folder) -> bool:
+    match = _SHARD.fullmatch(name)
+    return match is not None and f"{match[1]}.weights.json" in folder.files
 
 
 def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
@@ -29,7 +48,7 @@ def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
             f"{folder.name} keeps its weights as a pickle in {_PICKLED_WEIGHTS}, which kimport never opens. "
             "If you trust it, load it in Keras and save it with the default weights format."
         )
-    source = folder.file(CONFIG)
+    source = folder.file(_CONFIG)
     config = as_architecture(_read_json(source, reading), source.name)
     metadata = _read_json(folder.file(_METADATA), reading) if _METADATA in folder.files else None
     writer = writer_of(metadata if isinstance(metadata, dict) else config)
@@ -83,21 +102,27 @@ def has_object_tree(file: Hdf5File) -> bool:
 
 def read_object_tree(files: list[Hdf5File]) -> ObjectTree:
     """One object's variables may be spread over several shards."""
+    paths = [(file, path, _parts(path)) for file in files for path in file.paths]
+    arrays = [file.array(path, "/".join(parts)) for file, path, parts in paths if parts[-2:-1] == ["vars"]]
+    names = [(parts[:-1], file.text(path, "name")) for file, path, parts in paths if parts[-1] == "vars"]
+    return object_tree_of(arrays, files[0].name if files else "the index of shards", names)
+
+
+def object_tree_of(
+    arrays: list[StoredArray], file_name: str, names: Iterable[tuple[list[str], str | None]] = ()
+) -> ObjectTree:
+    """From arrays named like `layers/dense/vars/0`, and the names of the objects at some paths."""
     root = ObjectTree()
+    for path, name in names:
+        owner = _descend(root, path)
+        owner.name = owner.name or name
     variables: dict[ObjectTree, dict[str, StoredArray]] = defaultdict(dict)
-    for file in files:
-        for path in file.paths:
-            *parents, last = parts = _parts(path)
-            if parents and parents[-1] == "vars":
-                owned = variables[_descend(root, parents[:-1])]
-                if last in owned:
-                    raise damaged(file.name, f"{path!r} is stored twice")
-                owned[last] = file.array(path, "/".join(parts))
-            elif last == "vars":
-                owner = _descend(root, parents)
-                owner.name = owner.name or file.text(path, "name")
+    for array in arrays:
+        *path, _, key = array.name.split("/")
+        if variables[_descend(root, path)].setdefault(key, array) is not array:
+            raise damaged(file_name, f"{array.name!r} is stored twice")
     for owner, owned in variables.items():
-        owner.variables = _in_order(owned, owner, files[0].name)
+        owner.variables = _in_order(owned, owner, file_name)
     return root
 
 

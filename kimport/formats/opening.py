@@ -1,61 +1,50 @@
-"""Open whatever holds a model, and hand it to the reader of its format."""
+"""Open whatever holds a model."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
-from kimport.formats import archives, keras_archive
-from kimport.formats.blobs import digest_of
-from kimport.formats.folders import DiskFolder
-from kimport.formats.hdf5 import Hdf5File
-from kimport.formats.json_config import as_architecture, training_config_of, writer_of
-from kimport.formats.legacy_hdf5 import read_legacy
-from kimport.formats.model_file import ModelFile, Writer
+from kimport.errors import InputError
+from kimport.formats.dispatch import Dispatcher
+from kimport.formats.folders import ArchiveFolder, DiskFolder
+from kimport.formats.model_file import ModelFile
+from kimport.formats.parts import read_by_part
 from kimport.formats.reading import Reading
 from kimport.formats.search import with_weights
-from kimport.formats.signatures import kind_of, unrecognised
 from kimport.formats.sources import Source, existing_path, open_file_blob, path_blob, path_of
-from kimport.formats.text_config import parse_config
 from kimport.limits import DEFAULT_LIMITS, Limits
-
-MAX_WRAPPINGS = 4
 
 
 @contextmanager
 def open_model(
     source: Source, weights: Source | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Iterator[ModelFile]:
+    """Arrays can be read until the context ends. `weights` takes the place of any in `source`."""
     with ExitStack() as open_files:
         reading = Reading(limits, open_files)
-        file = _read_source(source, reading)
+        file = _read(source, Dispatcher(reading))
         if weights is not None:
-            file = with_weights(file, _read_source(weights, reading))
+            weights_file = _read(weights, Dispatcher(reading, weights_only=True))
+            if weights_file.weights is None:
+                advice = "Swap the two arguments." if file.config is None else "Give what save_weights wrote."
+                raise InputError(f"the file given as weights is an architecture and holds none. {advice}")
+            file = with_weights(file, weights_file)
         yield file
 
 
-def _read_source(source: Source, reading: Reading) -> ModelFile:
-    path: Path | None
+def _read(source: Source, dispatcher: Dispatcher) -> ModelFile:
+    reading = dispatcher.reading
     if isinstance(source, str | os.PathLike):
-        path = existing_path(source)
-        if path.is_dir():
-            return keras_archive.read_keras_folder(DiskFolder(path, reading), reading)
-        blob = path_blob(path, reading)
+        named = existing_path(source)
+        if named.is_dir():
+            return dispatcher.search(DiskFolder(named, reading))
+        blob, path = path_blob(named, reading), named if named.is_file() else None
     else:
         blob, path = open_file_blob(source, reading), path_of(source)
+    if path and (whole := read_by_part(path, blob, dispatcher)):
+        return whole
     reading.source_bytes += blob.size
-    kind = kind_of(blob.head)
-    if kind == "hdf5":
-        file = Hdf5File(blob, reading)
-        return read_legacy(file, digest_of(blob), reading.limits) or ModelFile(
-            ".weights.h5", None, keras_archive.read_object_tree([file]), Writer(), Writer(), digest_of(blob)
-        )
-    if kind == "zip":
-        return keras_archive.read_keras_folder(archives.open_zip(blob, reading), reading)
-    if kind in ("json", "yaml"):
-        language, data = parse_config(blob.read(reading.limits), blob.name, reading.limits)
-        config = as_architecture(data, blob.name)
-        return ModelFile(
-            language, config, None, writer_of(config), Writer(), digest_of(blob), training_config_of(config)
-        )
-    raise unrecognised(blob)
+    beside = (
+        DiskFolder(path.parent, reading) if path else ArchiveFolder("the open file, which is in no folder")
+    )
+    return dispatcher.read_file(blob, beside)

@@ -25,32 +25,42 @@ def with_weights(architecture: ModelFile, weights: ModelFile) -> ModelFile:
     )
 
 
-def choose(candidates: Iterator[Candidate], where: str) -> ModelFile:
-    """A whole model if there is one; else an architecture with the weights beside it; else either."""
+def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) -> ModelFile:
+    """A whole model; else an architecture with its weights; else either. The least deep counts."""
     whole: dict[str, ModelFile] = {}
     architectures: dict[str, ModelFile] = {}
     weights: dict[str, ModelFile] = {}
-    failure: KimportError | None = None
-    for name, read in candidates:
-        try:
-            file = read()
-        except NotAModelError:
-            continue
-        except KimportError as error:
-            failure = failure or error
-            continue
-        (weights if file.config is None else architectures if file.weights is None else whole)[name] = file
-        _check_single(whole, "model", where)
+    failures: list[KimportError] = []
+    for level in levels:
+        for name, read in level:
+            try:
+                file = read()
+            except KimportError as error:
+                failures.append(error)
+                continue
+            (weights if file.config is None else architectures if file.weights is None else whole)[name] = (
+                file
+            )
+            _check_single(whole, "model", where)
+        if whole or (weights and (architectures or weights_only)):
+            break
+    if weights_only and weights:
+        whole.clear()
+        architectures.clear()
     if whole:
         return whole.popitem()[1]
     _check_single(architectures, "architecture", where)
     _check_single(weights, "set of weights", where)
     if architectures and weights:
         return with_weights(architectures.popitem()[1], weights.popitem()[1])
-    if failure:
-        raise failure
+    # With a part missing, a file that could not be read is probably that part.
+    serious = [error for error in failures if not isinstance(error, NotAModelError)]
+    if serious and not (weights_only and weights):
+        raise serious[0]
     if architectures or weights:
         return (architectures or weights).popitem()[1]
+    if len(failures) == 1:
+        raise failures[0]
     raise NotAModelError(f"{where} holds no Keras model. Give the model's own file or folder.")
 
 

@@ -1,0 +1,126 @@
+"""The few protobuf fields that kimport reads, by their numbers on the wire. All others are skipped."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from kimport.formats.reading import damage_reported
+
+# These classes are made at run time, so their fields are unknown to a type checker.
+Message = Any
+
+# A type in a list is repeated. On the wire, a map is a repeated message of key and value.
+_MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
+    # variables.index
+    "BundleHeader": {"shard_count": (1, "int32"), "is_big_endian": (2, "bool")},
+    "BundleEntry": {
+        "dtype": (1, "int32"),
+        "shape": (2, "Shape"),
+        "shard": (3, "int32"),
+        "offset": (4, "int64"),
+        "size": (5, "int64"),
+        "checksum": (6, "fixed32"),
+        "slices": (7, ["Slice"]),
+    },
+    "Shape": {"dimensions": (2, ["Dimension"])},
+    "Dimension": {"size": (1, "int64")},
+    "Slice": {"extents": (1, ["Extent"])},
+    "Extent": {"start": (1, "int64"), "length": (2, "int64")},
+    # A checkpoint's object graph
+    "TrackedGraph": {"nodes": (1, ["TrackedObject"])},
+    "TrackedObject": {"children": (1, ["Edge"]), "values": (2, ["TrackedValue"])},
+    "Edge": {"node": (1, "int32"), "name": (2, "string")},
+    "TrackedValue": {"attribute": (1, "string"), "variable_name": (2, "string"), "key": (3, "string")},
+    # keras_metadata.pb
+    "KerasMetadata": {"nodes": (1, ["KerasObject"])},
+    "KerasObject": {"node": (2, "int32"), "metadata": (5, "bytes")},
+    # saved_model.pb
+    "SavedModel": {"meta_graphs": (2, ["MetaGraph"])},
+    "MetaGraph": {"graph": (2, "bytes"), "assets": (6, ["AssetFile"]), "objects": (7, "SavedGraph")},
+    "AssetFile": {"name": (2, "string")},
+    "SavedGraph": {"nodes": (1, ["SavedObject"]), "traces": (2, ["NamedTrace"])},
+    "SavedObject": {
+        "children": (1, ["Edge"]),
+        "user_object": (4, "UserObject"),
+        "asset": (5, "Asset"),
+        "function": (6, "Function"),
+        "bare_function": (8, "Function"),
+        "constant": (9, "Constant"),
+    },
+    "UserObject": {"identifier": (1, "string"), "metadata": (3, "bytes")},
+    "Asset": {"index": (1, "int32")},
+    "Function": {"traces": (1, ["string"])},
+    "Constant": {"operation": (1, "string")},
+    "NamedTrace": {"name": (1, "string"), "trace": (2, "Trace")},
+    "Trace": {"captured_nodes": (2, ["int32"])},
+    # The graph, for the constants that hold a vocabulary
+    "Graph": {"operations": (1, ["Operation"])},
+    "Operation": {"name": (1, "string"), "attributes": (5, ["Attribute"])},
+    "Attribute": {"name": (1, "string"), "value": (2, "AttributeValue")},
+    "AttributeValue": {"tensor": (8, "Tensor")},
+    "Tensor": {
+        "dtype": (1, "int32"),
+        "shape": (2, "Shape"),
+        "content": (4, "bytes"),
+        "floats": (5, ["float"]),
+        "int32s": (7, ["int32"]),
+        "strings": (8, ["bytes"]),
+        "int64s": (10, ["int64"]),
+    },
+}
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    1: np.dtype("float32"),
+    2: np.dtype("float64"),
+    3: np.dtype("int32"),
+    4: np.dtype("uint8"),
+    5: np.dtype("int16"),
+    6: np.dtype("int8"),
+    7: np.dtype(object),  # strings, as bytes
+    9: np.dtype("int64"),
+    10: np.dtype("bool"),
+    14: np.dtype(ml_dtypes.bfloat16),
+    17: np.dtype("uint16"),
+    19: np.dtype("float16"),
+    22: np.dtype("uint32"),
+    23: np.dtype("uint64"),
+}
+
+
+def parse(message: str, data: bytes, what: str) -> Message:
+    with damage_reported(what):
+        return _message_class(message).FromString(data)
+
+
+def shape_of(shape: Message) -> tuple[int, ...]:
+    return tuple(dimension.size for dimension in shape.dimensions)
+
+
+@cache
+def _message_class(name: str) -> Message:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
+
+
+@cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    """A pool of its own, so that nothing clashes with a TensorFlow in the same process."""
+    field_class = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="kimport.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field_name, (number, declared) in fields.items():
+            kind = declared[0] if isinstance(declared, list) else declared
+            field = message.field.add(name=field_name, number=number)
+            field.label = (
+                field_class.LABEL_REPEATED if isinstance(declared, list) else field_class.LABEL_OPTIONAL
+            )
+            if kind in _MESSAGES:
+                field.type, field.type_name = field_class.TYPE_MESSAGE, kind
+            else:
+                field.type = field_class.Type.Value(f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool

@@ -1,0 +1,96 @@
+"""saved_model.pb, for the little that kimport needs of it: old metadata, and the contents of tables."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kimport.formats.blobs import Blob
+from kimport.formats.folders import Folder
+from kimport.formats.reading import Reading, damage_reported, damaged
+from kimport.formats.signatures import check_arrived
+from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
+
+GRAPH = "saved_model.pb"
+
+
+class SavedGraph:
+    """Objects have the numbers that they have in the checkpoint. The file is read at first need."""
+
+    def __init__(self, folder: Folder, reading: Reading) -> None:
+        self.sources: list[Blob] = []
+        self.name = f"{folder.name}/{GRAPH}"
+        self._folder = folder
+        self._reading = reading
+
+    def source(self, path: str) -> Blob:
+        self.sources.append(self._folder.file(path))
+        return self.sources[-1]
+
+    @cached_property
+    def _meta_graph(self) -> Message:
+        source = self.source(GRAPH)
+        check_arrived(source)
+        graphs = parse("SavedModel", source.read(self._reading.limits), self.name).meta_graphs
+        if not graphs:
+            raise damaged(self.name, "it holds no graph")
+        return graphs[0]
+
+    @cached_property
+    def _operations(self) -> dict[str, Message]:
+        return {node.name: node for node in parse("Graph", self._meta_graph.graph, self.name).operations}
+
+    @cached_property
+    def _traces(self) -> dict[str, Message]:
+        return {entry.name: entry.trace for entry in self._meta_graph.objects.traces}
+
+    def keras_metadata(self) -> dict[int, bytes]:
+        """TensorFlow 2.0 to 2.4 keep it here."""
+        owners = enumerate(node.user_object for node in self._meta_graph.objects.nodes)
+        return {
+            n: owner.metadata
+            for n, owner in owners
+            if owner.identifier.startswith("_tf_keras") and owner.metadata
+        }
+
+    def _node(self, number: int) -> Message:
+        nodes = self._meta_graph.objects.nodes
+        if not 0 <= number < len(nodes):
+            raise damaged(self.name, "an edge of its object graph leads nowhere")
+        return nodes[number]
+
+    def child(self, number: int, *names: str) -> int | None:
+        """The child under any of these names."""
+        return next((int(edge.node) for edge in self._node(number).children if edge.name in names), None)
+
+    def asset(self, number: int) -> bytes:
+        with damage_reported(self.name):
+            name = self._meta_graph.assets[self._node(number).asset.index].name
+        return self.source(f"assets/{name}").read(self._reading.limits)
+
+    def captured_constants(self, function: int) -> list[NDArray[Any]]:
+        """The constants that a function closes over, in the order in which it uses them."""
+        node = self._node(function)
+        traces = [*node.function.traces, *node.bare_function.traces]
+        if not traces or traces[0] not in self._traces:
+            return []
+        captured = [
+            self._node(number).constant.operation for number in self._traces[traces[0]].captured_nodes
+        ]
+        return [self._constant(name) for name in captured[:8] if name]
+
+    def _constant(self, operation: str) -> NDArray[Any]:
+        with damage_reported(f"the constant {operation!r} in {self.name}"):
+            (tensor,) = (a.value.tensor for a in self._operations[operation].attributes if a.name == "value")
+            dtype = DTYPES[tensor.dtype]
+            if tensor.content:
+                return np.frombuffer(tensor.content, dtype)
+            values = np.array([*tensor.strings, *tensor.int64s, *tensor.int32s, *tensor.floats], dtype)
+            if len(values) != math.prod(shape_of(tensor.shape)):
+                # TensorFlow leaves out values that repeat the last, and a lone zero.
+                if math.prod(shape_of(tensor.shape)) != 1:
+                    raise ValueError("it repeats a value")
+                return np.array([b"" if dtype.hasobject else 0], dtype)
+            return values

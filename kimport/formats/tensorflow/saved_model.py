@@ -1,0 +1,150 @@
+"""A SavedModel that tf.keras wrote: the Keras config in its metadata, and its checkpoint."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kimport.errors import UnsupportedError
+from kimport.formats.blobs import digest_of
+from kimport.formats.folders import Folder
+from kimport.formats.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.model_file import Checkpoint, ModelFile
+from kimport.formats.reading import Reading, damaged
+from kimport.formats.signatures import check_arrived
+from kimport.formats.tensorflow.bundle import Bundle
+from kimport.formats.tensorflow.checkpoint import read_objects
+from kimport.formats.tensorflow.messages import parse
+from kimport.formats.tensorflow.saved_graph import SavedGraph
+from kimport.formats.tensorflow.vocabularies import LOOKUP_CLASSES, vocabulary_of
+
+_METADATA = "keras_metadata.pb"
+_EXPORTED_CONFIG = "saved_model.json"  # in assets/, by TensorFlow 1's export_saved_model
+_NEVER_RUN = (
+    "Its computation exists only as a TensorFlow graph, which kimport never runs. "
+    "Convert it with tf2onnx: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx"
+)
+
+Record = dict[str, Any]
+
+
+def read_saved_model(folder: Folder, reading: Reading) -> ModelFile:
+    graph = SavedGraph(folder, reading)
+    records = _records(folder, graph, reading)
+    if 0 not in records:
+        raise UnsupportedError(
+            f"{folder.name} is a SavedModel without a Keras config: it is not from Keras, or was written by "
+            f"tf.saved_model.save or model.export. {_NEVER_RUN}"
+        )
+    root = records[0]
+    if not _is_graph_of_layers(root):
+        raise UnsupportedError(
+            f"{folder.name} holds the subclassed model {root.get('class_name')!r}, whose `call` is Python code "
+            f"and has no config. {_NEVER_RUN}"
+        )
+    folder.file("variables/variables.index")  # says so if the folder is missing
+    bundle = Bundle(folder.folder("variables"), "variables", reading)
+    objects = read_objects(bundle, reading)
+    config = _Assembly(objects, records, graph, reading).entry(objects[0], root.get("model_config"))
+    writer, training = writer_of(root), root.get("training_config")
+    return ModelFile(
+        format="SavedModel",
+        config=as_architecture(config, folder.name),
+        weights=objects[0],
+        writer=writer,
+        weights_writer=writer,
+        digest=digest_of(*graph.sources, bundle.index, *bundle.shards),
+        training_config=training if isinstance(training, dict) else None,
+    )
+
+
+def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, Record]:
+    """What Keras noted about each layer and model, by its number in the object graph."""
+    texts: dict[int, bytes]
+    if _METADATA in folder.files:
+        source = graph.source(_METADATA)
+        check_arrived(source)
+        nodes = parse("KerasMetadata", source.read(reading.limits), source.name).nodes
+        texts = {node.node: node.metadata for node in nodes}
+    elif "assets" in folder.folders and _EXPORTED_CONFIG in folder.folder("assets").files:
+        source = graph.source(f"assets/{_EXPORTED_CONFIG}")
+        config = as_architecture(
+            parse_json(source.read(reading.limits), source.name, reading.limits), source.name
+        )
+        return {0: {**config, "model_config": config}}
+    else:
+        texts = graph.keras_metadata()
+    reading.count_members(len(texts), folder.name)
+    name = f"the Keras metadata of {folder.name}"
+    records = {number: parse_json(text, name, reading.limits) for number, text in texts.items()}
+    if not all(isinstance(record, dict) for record in records.values()):
+        raise damaged(name, "a record is not a JSON object")
+    return records
+
+
+def _is_graph_of_layers(record: Record) -> bool:
+    return record.get("class_name") in ("Sequential", "Functional") or bool(record.get("is_graph_network"))
+
+
+def _layer_nodes(model: Checkpoint) -> Iterator[Checkpoint]:
+    count = 0
+    while f"layer-{count}" in model.children:
+        yield model.children[f"layer-{count}"]
+        count += 1
+
+
+class _Assembly:
+    """Completes a model's config with what only its layers' own records and its tables hold."""
+
+    def __init__(
+        self, objects: list[Checkpoint], records: dict[int, Record], graph: SavedGraph, reading: Reading
+    ) -> None:
+        self._graph = graph
+        self._reading = reading
+        self._numbers = {node: number for number, node in enumerate(objects)}
+        self._records = {node: records.get(number, {}) for node, number in self._numbers.items()}
+        for node, record in self._records.items():
+            node.name = record["name"] if isinstance(record.get("name"), str) else None
+
+    def entry(self, node: Checkpoint, given: object, depth: int = 0) -> Record:
+        """A layer or model, from what its parent's config says of it and from its own record."""
+        self._reading.limits.check("nesting", depth, "the nesting of the SavedModel's objects")
+        self._reading.count_members(1, "the SavedModel's config")
+        record = self._records[node]
+        entry = {"class_name": record.get("class_name"), **(given if isinstance(given, dict) else {})}
+        # In the place of a config that it cannot write, Keras leaves a dictionary without a name.
+        configs = [
+            c for c in (entry.get("config"), record.get("config")) if isinstance(c, dict) and "name" in c
+        ]
+        config = dict(configs[0]) if configs else {"name": node.name}
+        if entry["class_name"] == "Sequential":
+            self._complete_sequential(node, config)
+        if isinstance(config.get("layers"), list):
+            nodes = {layer.name: layer for layer in _layer_nodes(node)}
+            config["layers"] = [
+                self._child(nodes.get(_name(layer)), layer, depth) for layer in config["layers"]
+            ]
+        elif _is_graph_of_layers(record):
+            raise UnsupportedError(
+                f"the SavedModel has no config for the model {node.name!r}, because one of its layers has no "
+                f"get_config. {_NEVER_RUN}"
+            )
+        if "layer" in config:
+            config["layer"] = self._child(node.children.get("layer"), config["layer"], depth)
+        if entry["class_name"] in LOOKUP_CLASSES:
+            config |= vocabulary_of(node, self._numbers[node], self._graph)
+        return entry | {"config": config}
+
+    def _child(self, node: Checkpoint | None, given: object, depth: int) -> object:
+        return given if node is None else self.entry(node, given, depth + 1)
+
+    def _complete_sequential(self, node: Checkpoint, config: Record) -> None:
+        if "layers" not in config:
+            config["layers"] = [{"config": {}, "name": layer.name} for layer in _layer_nodes(node)]
+        if shape := self._records[node].get("build_input_shape"):
+            config.setdefault("build_input_shape", shape)
+
+
+def _name(entry: object) -> str:
+    if not isinstance(entry, dict):
+        return ""
+    config = entry.get("config")
+    return str(config["name"] if isinstance(config, dict) and "name" in config else entry.get("name"))
