@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import h5py
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +25,7 @@ _BUILT_IN_FILTERS = {
 _LINK_KINDS = {h5py.h5l.TYPE_SOFT: "a soft link", h5py.h5l.TYPE_EXTERNAL: "an external link"}
 _TRUNCATED = re.compile(r"truncated file: eof = (\d+).*stored_eof = (\d+)")
 _SUPERBLOCK_BYTES = 96
+_BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 
 
 class Hdf5File:
@@ -150,7 +152,5 @@ def _array_dtype(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
     if dtype.kind == "O" and h5py.check_string_dtype(dtype):
         return np.dtype(object)
     if dtype == np.dtype("V2"):  # HDF5 has no bfloat16, so Keras stores its two bytes
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        return _BFLOAT16
     raise damaged(what, f"it holds values of type {dtype}, not numbers")

@@ -12,6 +12,7 @@ from kimport.formats.folders import DiskFolder
 from kimport.formats.model_file import ModelFile
 from kimport.formats.signatures import kind_of
 
+_TENSORFLOW_FILES = ("saved_model.pb", "keras_metadata.pb", "fingerprint.pb", "checkpoint")
 _CHECKPOINT_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
 
 
@@ -30,12 +31,10 @@ def read_by_part(path: Path, blob: Blob, dispatcher: Dispatcher) -> ModelFile | 
         and (outer.parent / "saved_model.pb").is_file()
     ):
         return dispatcher.search(DiskFolder(outer.parent, dispatcher.reading))
-    if path.name in ("saved_model.pb", "keras_metadata.pb", "fingerprint.pb", "checkpoint"):
-        if whole := dispatcher.read_folder(folder):
-            return whole
+    if path.name in _TENSORFLOW_FILES and (whole := dispatcher.read_folder(folder)):
+        return whole
     if match := _CHECKPOINT_FILE.fullmatch(path.name):
-        if kind is None or match[2] != "index":
-            return dispatcher.read_checkpoint(folder, match[1])
+        return dispatcher.read_checkpoint(folder, match[1])
     return _read_by_shard(path.name, folder, dispatcher)
 
 

@@ -27,8 +27,8 @@ def read_objects(bundle: Bundle, reading: Reading) -> list[Checkpoint]:
     name = bundle.index.name
     if _OBJECT_GRAPH not in bundle:
         raise UnsupportedError(
-            f"{name} is a checkpoint of TensorFlow 1 variables, with no record of the layer that each belongs "
-            "to. Restore it in TensorFlow and call model.save_weights('weights.h5')."
+            f"{name} is a checkpoint of TensorFlow 1 variables, with no record of the layer that each "
+            "belongs to. Restore it in TensorFlow and call model.save_weights('weights.h5')."
         )
     serialized = bundle.array(_OBJECT_GRAPH, _OBJECT_GRAPH)
     if serialized is None or serialized.shape != () or not serialized.dtype.hasobject:

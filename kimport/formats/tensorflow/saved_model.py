@@ -14,7 +14,7 @@ from kimport.formats.tensorflow.bundle import Bundle
 from kimport.formats.tensorflow.checkpoint import read_objects
 from kimport.formats.tensorflow.messages import parse
 from kimport.formats.tensorflow.saved_graph import SavedGraph
-from kimport.formats.tensorflow.vocabularies import LOOKUP_CLASSES, vocabulary_of
+from kimport.formats.tensorflow.vocabularies import LOOKUP_CLASSES, saved_vocabulary
 
 _METADATA = "keras_metadata.pb"
 _EXPORTED_CONFIG = "saved_model.json"  # in assets/, by TensorFlow 1's export_saved_model
@@ -37,8 +37,8 @@ def read_saved_model(folder: Folder, reading: Reading) -> ModelFile:
     root = records[0]
     if not _is_graph_of_layers(root):
         raise UnsupportedError(
-            f"{folder.name} holds the subclassed model {root.get('class_name')!r}, whose `call` is Python code "
-            f"and has no config. {_NEVER_RUN}"
+            f"{folder.name} holds the subclassed model {root.get('class_name')!r}, whose `call` is Python "
+            f"code and has no config. {_NEVER_RUN}"
         )
     folder.file("variables/variables.index")  # says so if the folder is missing
     bundle = Bundle(folder.folder("variables"), "variables", reading)
@@ -81,7 +81,10 @@ def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, R
 
 
 def _is_graph_of_layers(record: Record) -> bool:
-    return record.get("class_name") in ("Sequential", "Functional") or bool(record.get("is_graph_network"))
+    # TensorFlow 2.0 has no flag for it, and calls a functional model "Model".
+    return record.get("class_name") in ("Sequential", "Functional", "Model") or bool(
+        record.get("is_graph_network")
+    )
 
 
 def _layer_nodes(model: Checkpoint) -> Iterator[Checkpoint]:
@@ -114,7 +117,7 @@ class _Assembly:
         configs = [
             c for c in (entry.get("config"), record.get("config")) if isinstance(c, dict) and "name" in c
         ]
-        config = dict(configs[0]) if configs else {"name": node.name}
+        config: Record = dict(configs[0]) if configs else {"name": node.name}
         if entry["class_name"] == "Sequential":
             self._complete_sequential(node, config)
         if isinstance(config.get("layers"), list):
@@ -129,9 +132,10 @@ class _Assembly:
             )
         if "layer" in config:
             config["layer"] = self._child(node.children.get("layer"), config["layer"], depth)
-        if entry["class_name"] in LOOKUP_CLASSES:
-            config |= vocabulary_of(node, self._numbers[node], self._graph)
-        return entry | {"config": config}
+        entry["config"] = config
+        if entry["class_name"] in LOOKUP_CLASSES and not isinstance(config.get("vocabulary"), list):
+            config["vocabulary"] = saved_vocabulary(node, self._numbers[node], entry, self._graph)
+        return entry
 
     def _child(self, node: Checkpoint | None, given: object, depth: int) -> object:
         return given if node is None else self.entry(node, given, depth + 1)
