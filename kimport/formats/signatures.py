@@ -52,7 +52,7 @@ _OTHER_FORMATS = [
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),
     (
-        rb"\x80[\x02-\x05]|\([dl]p\d+\n|c[\w.]+\n\w+\n[pq(]",
+        rb"\x80[\x02-\x05]|[}\]]q[\0\1]|\([dl]p\d+\n|c[\w.]+\n\w+\n[pq(]",
         "is a Python pickle, which kimport never opens because that runs code. If you trust it, "
         "load it where it was made and call model.save('model.h5').",
     ),

@@ -120,9 +120,10 @@ def _wrong_size(shards: list[Blob], expected: int, source: Blob) -> Exception:
     for shard in shards:
         check_arrived(shard)
     size = sum(shard.size for shard in shards)
-    # Every shard but the last has the same size, so the odd one is the one to blame.
+    # All shards but the last have one size, so with three or more the odd one shows.
     full = max((shard.size for shard in shards), default=0)
-    name = next((shard.name for shard in shards if shard.size != full or shard is shards[-1]), source.name)
+    odd = [shard for shard in shards[:-1] if shard.size != full] or shards[-1:]
+    name = " or ".join(shard.name for shard in (shards if len(shards) == 2 else odd[:3])) or source.name
     detail = f"the shards of its group have {size:,} bytes, and {source.name} declares {expected:,}"
     return truncated(name, detail) if size < expected else damaged(name, detail)
 

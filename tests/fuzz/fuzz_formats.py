@@ -100,7 +100,7 @@ def main(target, *options):
     with tempfile.TemporaryDirectory() as seeds:
         for index, (files, name) in enumerate(slots):
             Path(seeds, str(index)).write_bytes(bytes([index]) + files[name])
-        atheris.Setup([sys.argv[0], seeds, "-rss_limit_mb=500", "-timeout=30", *options], run)
+        atheris.Setup([sys.argv[0], seeds, "-rss_limit_mb=500", "-timeout=30", "-keep_seed=1", *options], run)
         atheris.Fuzz()
 
 

@@ -1,0 +1,119 @@
+import io
+import struct
+
+import cramjam
+import google_crc32c
+import pytest
+
+from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.formats.tensorflow.sorted_table import MAGIC, Cursor, masked
+from tests.formats.support import CASES, contents, copy_case, files_of, zipped
+
+DATA = "variables/variables.data-00000-of-00001"
+INDEX = "variables/variables.index"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return copy_case("tf28_savedmodel_deferred", tmp_path) / "model"
+
+
+@pytest.mark.parametrize("name", ["", "ckpt", "ckpt.index", "ckpt.data-00001-of-00003", "checkpoint"])
+def test_ways_to_name_a_checkpoint(name):
+    case = CASES / "tfk_checkpoint_sliced"
+    zipped_weights = io.BytesIO(zipped(files_of(case / "weights")))
+    assert contents(case / "model.json", case / "weights" / name) == contents(
+        case / "model.json", zipped_weights
+    )
+
+
+def test_latest_of_several_checkpoints(tmp_path):
+    folder = copy_case("tf28_checkpoint_nested", tmp_path) / "weights"
+    expected = contents(folder)
+    for name, data in files_of(CASES / "tfk_checkpoint_sliced/weights").items():
+        if name != "checkpoint":
+            (folder / f"another-{name}").write_bytes(data)
+    assert contents(folder) == expected
+
+
+@pytest.mark.parametrize("name", [DATA, INDEX])
+def test_flipped_bit_names_the_file(folder, name):
+    data = bytearray((folder / name).read_bytes())
+    data[20] ^= 1
+    (folder / name).write_bytes(data)
+    with pytest.raises(InvalidFileError, match=f"{name} is damaged.*checksum"):
+        contents(folder)
+
+
+@pytest.mark.parametrize("name", [DATA, INDEX])
+def test_missing_file_is_named(folder, name):
+    (folder / name).unlink()
+    with pytest.raises(InvalidFileError, match=f"{name.split('/')[1]} is missing"):
+        contents(folder)
+
+
+@pytest.mark.parametrize("name", [DATA, INDEX, "keras_metadata.pb"])
+def test_truncated_file_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-60])
+    with pytest.raises(InvalidFileError, match=f"{name} is (truncated|damaged)"):
+        contents(folder)
+
+
+@pytest.mark.parametrize("name", [DATA, INDEX, "keras_metadata.pb"])
+def test_pointer_in_the_place_of_a_file(folder, name):
+    (folder / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(InvalidFileError, match=f"{name} is a Git LFS pointer"):
+        contents(folder)
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def with_snappy(table):
+    """The same table, which must have one block of entries, with compressed blocks."""
+    footer = Cursor(table[-48:], "")
+    entries = table[: footer.varint() - 5]
+
+    def block(data):
+        data = bytes(cramjam.snappy.compress_raw(data)) + b"\1"
+        return data + struct.pack("<I", masked(google_crc32c.value(data)))
+
+    first = block(entries)
+    pointer = varint(0) + varint(len(first) - 5)
+    second = block(bytes([0, 1, len(pointer)]) + b"z" + pointer + struct.pack("<II", 0, 1))
+    return first + second + (b"\0\0" + varint(len(first)) + varint(len(second) - 5)).ljust(40, b"\0") + MAGIC
+
+
+def test_compressed_index(folder):
+    expected = contents(folder)
+    (folder / INDEX).write_bytes(with_snappy((folder / INDEX).read_bytes()))
+    assert contents(folder) == expected
+
+
+def test_savedmodel_without_keras(folder):
+    (folder / "keras_metadata.pb").unlink()
+    with pytest.raises(UnsupportedError, match=r"not from Keras.*tf2onnx"):
+        contents(folder)
+
+
+def test_subclassed_model_still_serves_as_weights():
+    folder = CASES / "tfk_savedmodel_subclassed/model"
+    with pytest.raises(UnsupportedError, match=r"subclassed model 'Doubler'.*tf2onnx"):
+        contents(folder)
+    assert len(contents(CASES / "tf28_checkpoint_nested/model.json", folder)[1]) == 2
+
+
+def test_vocabularies_reach_the_config():
+    config, _ = contents(CASES / "tfk_savedmodel_vocabularies/model")
+    lookups = [
+        layer["config"] for layer in config["config"]["layers"] if layer["class_name"] == "IntegerLookup"
+    ]
+    assert [lookup["vocabulary"] for lookup in lookups] == [[9, 5, 12], [12, 7, 5], [8, 3, 4]]
+
+
+def test_asset_outside_the_folder(tmp_path):
+    graph = copy_case("tfk_savedmodel_vocabularies", tmp_path) / "model/saved_model.pb"
+    graph.write_bytes(graph.read_bytes().replace(b"numbers.txt", b"../../a.txt"))
+    with pytest.raises(InvalidFileError, match="leaves the model's folder"):
+        contents(graph)
