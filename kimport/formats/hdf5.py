@@ -5,14 +5,13 @@ import re
 from typing import Any
 
 import h5py
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import InvalidFileError
 from kimport.formats.blobs import Blob
 from kimport.formats.model_file import StoredArray
-from kimport.formats.reading import Reading, damage_reported, damaged, truncated
+from kimport.formats.reading import Reading, damage_reported, damaged, dtype_named, truncated
 
 # What libhdf5 and h5py decode by themselves. Any other filter would be loaded as a plugin.
 _BUILT_IN_FILTERS = {
@@ -25,7 +24,6 @@ _BUILT_IN_FILTERS = {
 _LINK_KINDS = {h5py.h5l.TYPE_SOFT: "a soft link", h5py.h5l.TYPE_EXTERNAL: "an external link"}
 _TRUNCATED = re.compile(r"truncated file: eof = (\d+).*stored_eof = (\d+)")
 _SUPERBLOCK_BYTES = 96
-_BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 
 
 class Hdf5File:
@@ -152,5 +150,5 @@ def _array_dtype(dtype: np.dtype[Any], what: str) -> np.dtype[Any]:
     if dtype.kind == "O" and h5py.check_string_dtype(dtype):
         return np.dtype(object)
     if dtype == np.dtype("V2"):  # HDF5 has no bfloat16, so Keras stores its two bytes
-        return _BFLOAT16
+        return dtype_named("bfloat16")
     raise damaged(what, f"it holds values of type {dtype}, not numbers")

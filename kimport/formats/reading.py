@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from kimport.errors import InvalidFileError, KimportError
 from kimport.limits import Limits
@@ -63,6 +66,12 @@ def damage_reported(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise damaged(what, str(error)[:300] or type(error).__name__) from error
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (teaches NumPy the name, and is slow to import)
+    return np.dtype(name)
 
 
 def damaged(what: str, detail: str) -> InvalidFileError:

@@ -13,7 +13,7 @@ from kimport.errors import UnsupportedError
 from kimport.formats.blobs import CHUNK_BYTES, Blob
 from kimport.formats.folders import Folder
 from kimport.formats.model_file import StoredArray
-from kimport.formats.reading import Reading, damaged, truncated
+from kimport.formats.reading import Reading, damaged, dtype_named, truncated
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 from kimport.formats.tensorflow.sorted_table import Cursor, masked, read_table
@@ -40,7 +40,7 @@ class Bundle:
         entry = self._entry(key.encode(), what)
         if entry.dtype not in DTYPES:
             return None
-        shape, dtype = shape_of(entry.shape), DTYPES[entry.dtype]
+        shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])
         stored = sum(shard.size for shard in self.shards) if entry.slices else entry.size
         self._reading.declare_array(what, shape, dtype.itemsize, stored)
         read = self._sliced(key, entry, what) if entry.slices else self._whole(key, entry, what)
@@ -52,7 +52,7 @@ class Bundle:
         return parse("BundleEntry", self._table[key], what)
 
     def _whole(self, key: str, entry: Message, what: str) -> Callable[[], NDArray[Any]]:
-        shape, dtype = shape_of(entry.shape), DTYPES[entry.dtype]
+        shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])
         count = math.prod(shape)
         fits = entry.size > count if dtype.hasobject else entry.size == count * dtype.itemsize
         if not fits or entry.offset < 0 or not 0 <= entry.shard < len(self.shards):
@@ -95,7 +95,7 @@ class Bundle:
             raise damaged(what, "its slices do not add up to it")
 
         def read() -> NDArray[Any]:
-            values, filled = np.zeros(shape, DTYPES[entry.dtype]), np.zeros(shape, bool)
+            values, filled = np.zeros(shape, dtype_named(DTYPES[entry.dtype])), np.zeros(shape, bool)
             for box, read_part in boxes:
                 values[box], filled[box] = read_part(), True
             if not filled.all():

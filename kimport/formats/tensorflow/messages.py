@@ -3,8 +3,6 @@
 from functools import cache
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from kimport.formats.reading import damage_reported
@@ -72,21 +70,21 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     },
 }
 
-DTYPES: dict[int, np.dtype[Any]] = {
-    1: np.dtype("float32"),
-    2: np.dtype("float64"),
-    3: np.dtype("int32"),
-    4: np.dtype("uint8"),
-    5: np.dtype("int16"),
-    6: np.dtype("int8"),
-    7: np.dtype(object),  # strings, as bytes
-    9: np.dtype("int64"),
-    10: np.dtype("bool"),
-    14: np.dtype(ml_dtypes.bfloat16),
-    17: np.dtype("uint16"),
-    19: np.dtype("float16"),
-    22: np.dtype("uint32"),
-    23: np.dtype("uint64"),
+DTYPES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "object",  # strings, as bytes
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
 }
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kimport.formats.blobs import Blob
 from kimport.formats.folders import Folder
-from kimport.formats.reading import Reading, damage_reported, damaged
+from kimport.formats.reading import Reading, damage_reported, damaged, dtype_named
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 
@@ -84,7 +84,7 @@ class SavedGraph:
     def _constant(self, operation: str) -> NDArray[Any]:
         with damage_reported(f"the constant {operation!r} in {self.name}"):
             (tensor,) = (a.value.tensor for a in self._operations[operation].attributes if a.name == "value")
-            dtype = DTYPES[tensor.dtype]
+            dtype = dtype_named(DTYPES[tensor.dtype])
             if tensor.content:
                 return np.frombuffer(tensor.content, dtype)
             values = np.array([*tensor.strings, *tensor.int64s, *tensor.int32s, *tensor.floats], dtype)
