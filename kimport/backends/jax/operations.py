@@ -1,6 +1,6 @@
 """The table from operation to JAX code. Each entry takes the operation, then its operands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax import windows
-from kimport.graph import Array, Node, ops
+from kimport.graph import Array, Node, Tensor, TensorType, ops
 from kimport.graph.ops.elementwise import FUNCTIONS
 
 Function = Callable[..., jax.Array]
@@ -19,6 +19,17 @@ _FUNCTIONS: dict[str, Function] = {name: _NOT_IN_NUMPY.get(name) or getattr(jnp,
 
 # Composed from `maximum`, these would have the wrong gradient at 0, where padding and dead units lie.
 _ACTIVATIONS: dict[str, Function] = {"relu": jax.nn.relu, "relu6": jax.nn.relu6, "softplus": jax.nn.softplus}
+
+
+class Routine(ops.Op, frozen=True):
+    """One of this back end's own JAX functions, put in by a rewrite: `function(*operands, *settings)`."""
+
+    function: Function
+    settings: tuple[Hashable, ...]
+    type: TensorType
+
+    def infer(self, *inputs: Tensor | None) -> TensorType:
+        return self.type
 
 
 def is_native(node: Node) -> bool:
@@ -87,6 +98,7 @@ def _extreme(op: ops.ArgExtreme, x: jax.Array) -> jax.Array:
 
 
 LOWERINGS: dict[type[ops.Op], Lowering] = {
+    Routine: accumulating(lambda op, *operands: op.function(*operands, *op.settings)),
     ops.Elementwise: lambda op, *operands: _FUNCTIONS[op.function](*operands),
     ops.Activation: lambda op, x: _ACTIVATIONS[op.function](x),
     ops.Cast: lambda op, x: lax.convert_element_type(x, op.dtype),

@@ -35,11 +35,11 @@ def apply(
         weights = {node.outputs[0]: node.op for node in static.nodes if isinstance(node.op, ops.Weight)}
         functions[types] = [*weights.values()], jax.jit(partial(_call, static, [*weights, *static.arguments]))
     wanted, function = functions[types]
-    arrays = [*(_look_up(params, weight) for weight in wanted), *arguments]
+    arrays = [*(look_up(params, weight) for weight in wanted), *arguments]
     if not jax.enable_x64.value and any(isinstance(x, jax.core.Tracer) for x in arrays):
         if any(weight.type.dtype == "float64" for weight in wanted):
             raise InputError(
-                "jax.jit, jax.grad and jax.vmap round a float64 model's numbers to float32 while 64-bit types "
+                "jax.jit, jax.grad and jax.vmap round a float64 model to float32 while 64-bit types "
                 "are off. Call them inside `with jax.enable_x64(True):`, or load with dtype='float32'."
             )
         # A tracer can hide a 64-bit NumPy array behind a 32-bit type; a copy made out here is what it says.
@@ -54,7 +54,7 @@ def _call(
     return trace(graph, {x: jnp.asarray(a, x.dtype) for x, a in zip(sources, arrays, strict=True)}, key)
 
 
-def _look_up(params: Weights, weight: ops.Weight) -> ArrayLike:
+def look_up(params: Weights, weight: ops.Weight) -> ArrayLike:
     where = f"params[{weight.path!r}][{weight.name!r}]"
     array = params.get(weight.path, {}).get(weight.name)
     if array is None:

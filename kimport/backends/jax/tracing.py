@@ -1,6 +1,6 @@
 """Trace a graph whose sizes are all known, and whose operations are all native, with JAX."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,11 +24,9 @@ def exact_types() -> Iterator[None]:
 
 
 def trace(graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None) -> list[jax.Array]:
-    """The graph's results. `known` holds its arguments and weights, and whatever else need not be computed."""
+    """The graph's results. `known` holds its arguments, and its weights or what is made of them."""
     values = dict(known)
-    for position, node in enumerate(graph.nodes):
-        if node.outputs[0] in values:
-            continue
+    for position, node in enumerate(nodes_to_run(graph, known)):
         if isinstance(node.op, ops.Constant):
             values[node.outputs[0]] = node.op.value
             continue
@@ -40,6 +38,15 @@ def trace(graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None) ->
                 assert value.shape == y.shape, f"{node} made {value.shape}, not {y.shape}"
                 values[y] = value if value.dtype == y.dtype else value.astype(y.dtype)
     return [jnp.asarray(values[y]) for y in graph.results]
+
+
+def nodes_to_run(graph: Graph, known: Container[Tensor]) -> list[Node]:
+    """The nodes that lie between the `known` tensors and the results."""
+    needed = {y.node for y in graph.results if y not in known}
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(x.node for x in node.operands if x not in known)
+    return [node for node in graph.nodes if node in needed]
 
 
 def draws(node: Node) -> bool:

@@ -1,0 +1,136 @@
+"""Keep compiled programs on disk, so that a later process need not compile them. Off until `enable` is called.
+
+An entry is machine code that kimport compiled itself, so the folder must be writable by its owner alone.
+Nothing from a model file is stored here, weights included, except the sizes and constants of its layers.
+"""
+
+import hashlib
+import os
+import platform
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jaxlib
+import numpy as np
+import platformdirs
+from jax.experimental import serialize_executable
+
+from kimport.atomic import staged
+from kimport.errors import InputError, KimportWarning
+
+Options = dict[str, str | bool | int]
+
+DEFAULT_MAX_BYTES = 512 << 20
+_SUFFIX = ".xla"
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class _Folder(NamedTuple):
+    path: Path
+    max_bytes: int
+
+    def read(self, key: str) -> bytes | None:
+        """An entry's content, unless it is missing, damaged or was written under another key."""
+        entry = self.path / f"{key}{_SUFFIX}"
+        try:
+            stored = entry.read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(entry)  # marks it as recently used
+        content = stored[_DIGEST_BYTES:]
+        return content if stored[:_DIGEST_BYTES] == _digest(key, content) else None
+
+    def write(self, key: str, content: bytes) -> None:
+        """A full or read-only disk costs the next run its head start, and nothing more."""
+        with suppress(InputError, OSError):
+            with staged(self.path / f"{key}{_SUFFIX}") as draft:
+                draft.write_bytes(_digest(key, content) + content)
+            self._evict()
+
+    def _evict(self) -> None:
+        entries = []
+        for entry in self.path.glob(f"{'[0-9a-f]' * 2 * _DIGEST_BYTES}{_SUFFIX}"):
+            with suppress(FileNotFoundError):  # another process is evicting too
+                status = entry.stat()
+                entries.append((status.st_mtime_ns, status.st_size, entry))
+        kept = 0
+        for _, size, entry in sorted(entries, reverse=True):
+            if kept + size <= self.max_bytes:
+                kept += size
+            else:
+                entry.unlink(missing_ok=True)
+
+
+_folder: _Folder | None = None
+
+
+def enable(directory: str | os.PathLike[str] | None = None, max_bytes: int = DEFAULT_MAX_BYTES) -> Path:
+    """Use `directory` from now on: by default $KIMPORT_CACHE_DIR, or else kimport's per-user cache folder.
+
+    Past `max_bytes`, the entries used longest ago go. A folder that cannot be used gives a warning.
+    """
+    global _folder
+    if max_bytes < 0:
+        raise InputError(f"max_bytes cannot be negative, but is {max_bytes}")
+    chosen = directory or os.environ.get("KIMPORT_CACHE_DIR") or platformdirs.user_cache_path("kimport")
+    path = Path(chosen).expanduser().absolute()
+    fault = _make_private(path)
+    if fault:
+        warnings.warn(f"compiled programs are not kept in {path}: {fault}", KimportWarning, stacklevel=2)
+    _folder = None if fault else _Folder(path, max_bytes)
+    return path
+
+
+def disable() -> None:
+    """Stop reading and writing the cache. Its files stay."""
+    global _folder
+    _folder = None
+
+
+def load_or_compile(
+    lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]
+) -> tuple[jax.stages.Compiled, bool]:
+    """The compiled program, and whether it came from the cache."""
+    folder = _folder
+    if folder is None:
+        return lowered.compile(options), False
+    key = _key(lowered, options, devices)
+    if content := folder.read(key):
+        with suppress(jax.errors.JaxRuntimeError):  # XLA refuses a program made for another processor
+            trees = lowered.in_tree, lowered.out_tree
+            return serialize_executable.deserialize_and_load(
+                content, *trees, devices[0].client, devices
+            ), True
+    compiled = lowered.compile(options)
+    with suppress(jax.errors.JaxRuntimeError, ValueError):  # not every device can store its programs
+        folder.write(key, serialize_executable.serialize(compiled)[0])
+    return compiled, False
+
+
+def _make_private(path: Path) -> str | None:
+    """Create the folder. Returns what makes it unfit, if anything does."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except OSError as error:
+        return error.strerror
+    if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        return "other users can write to it. Choose another folder, or run chmod 700 on this one."
+    return None
+
+
+def _key(lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]) -> str:
+    software = platform.python_version(), jax.__version__, jaxlib.__version__, os.environ.get("XLA_FLAGS")
+    processor = platform.machine(), os.cpu_count(), np.show_config("dicts").get("SIMD Extensions")
+    hardware = [(device.id, device.device_kind, device.client.platform_version) for device in devices]
+    described = repr((software, processor, hardware, sorted(options.items())))
+    return _digest(described, lowered.as_text().encode()).hex()
+
+
+def _digest(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()

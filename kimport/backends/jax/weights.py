@@ -1,0 +1,67 @@
+"""Work out, once, whatever depends on the weights alone, and keep it on the device."""
+
+from collections.abc import Hashable
+from weakref import WeakValueDictionary
+
+import jax
+import numpy as np
+from jax.sharding import Sharding
+
+from kimport.backends.jax.pure import look_up
+from kimport.backends.jax.tracing import exact_types
+from kimport.graph import Array, Graph, Params, Tensor, ops
+from kimport.graph.recorder import fold
+
+# Not sums, which NumPy would take in 16 bits for such weights, nor broadcasts, which cost XLA nothing.
+_PREPARED = (
+    *(ops.Elementwise, ops.Cast, ops.MatMul),
+    *(ops.Reshape, ops.ExpandDims, ops.Squeeze, ops.Transpose, ops.Concat, ops.Slice, ops.Flip, ops.Pad),
+)
+
+
+def recipes(graph: Graph) -> dict[Tensor, Hashable]:
+    """The tensors made from weights alone that the rest of the graph reads.
+
+    Each comes with a description of how it is made, which is equal from one graph to the next.
+    """
+    made: dict[Tensor, Hashable] = {}
+    read = list(graph.results)
+    for node in graph.nodes:
+        prepared = [x for x in node.operands if x in made]
+        is_fixed = all(x in made or x.value is not None for x in node.operands)
+        if isinstance(node.op, ops.Weight) or (prepared and is_fixed and isinstance(node.op, _PREPARED)):
+            parts = [x if x is None else made.get(x) or _constant_recipe(x) for x in node.inputs]
+            made[node.outputs[0]] = (node.op, *parts)
+        else:
+            read += prepared
+    return {x: made[x] for x in read if x in made}
+
+
+def _constant_recipe(x: Tensor) -> Hashable:
+    return x.type, np.asarray(x.value).tobytes()
+
+
+class WeightStore:
+    """Programs for different input sizes share their prepared weights, for as long as one needs them."""
+
+    def __init__(self, params: Params) -> None:
+        self._params = params
+        self._placed: WeakValueDictionary[Hashable, jax.Array] = WeakValueDictionary()
+
+    def place(self, x: Tensor, recipe: Hashable, sharding: Sharding) -> jax.Array:
+        placed = self._placed.get((recipe, sharding))
+        if placed is None:
+            with exact_types():
+                placed = jax.device_put(self._compute(x), sharding, may_alias=False).block_until_ready()
+            self._placed[recipe, sharding] = placed
+        return placed
+
+    def _compute(self, x: Tensor) -> Array:
+        op = x.node.op
+        if isinstance(op, ops.Weight):
+            return np.asarray(look_up(self._params, op), x.dtype)
+        if x.value is not None:
+            return x.value
+        value = fold(op, [y if y is None else self._compute(y) for y in x.node.inputs], x.type)
+        assert value is not None
+        return value
