@@ -1,0 +1,106 @@
+"""Run exports in ONNX Runtime: a written file, or a graph as the `onnxruntime` engine."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kimport.backends.onnx.serialization import Serializer
+from kimport.backends.onnx.translation import translate
+from kimport.errors import InputError, UnsupportedError, import_extra
+from kimport.graph import Array, Graph, Params, TensorType, ops, passes
+
+_DTYPES = {"float": "float32", "double": "float64"}
+_FATAL_ONLY = 4  # failures arrive as exceptions, and need no second report on standard error
+
+
+def run(path: Path, inputs: Sequence[Array]) -> list[Array]:
+    """Run an ONNX file. Arrays after the model's inputs are its states; those left out are fresh."""
+    return _Session(path).run(inputs)
+
+
+class _Session:
+    def __init__(self, model: Path | bytes) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
+        options = runtime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        try:
+            self.session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise UnsupportedError(
+                f"ONNX Runtime {runtime.__version__} cannot load this model: {error}"
+            ) from error
+        self.slots = {slot.name: _dtype(slot) for slot in self.session.get_inputs()}
+        self.slots |= {slot.name: _dtype(slot) for slot in self.session.get_overridable_initializers()}
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        feed = {
+            name: np.asarray(x, dtype) for (name, dtype), x in zip(self.slots.items(), arrays, strict=False)
+        }
+        try:
+            return list(self.session.run(None, feed))
+        except Exception as error:
+            raise InputError(f"ONNX Runtime cannot run the model on these arrays: {error}") from error
+
+
+def _dtype(slot: Any) -> str:
+    name: str = slot.type.removeprefix("tensor(").removesuffix(")")
+    return _DTYPES.get(name, name)
+
+
+class Runner:
+    """Computes `graph.results` from `graph.arguments` through an export in memory."""
+
+    def __init__(self, graph: Graph, params: Params) -> None:
+        self.graph, self.params = graph, params
+        self._is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
+        self._session = self._open(seed=0)
+        self._splits: dict[tuple[TensorType, ...], bool] = {}
+
+    def run(
+        self, arguments: Sequence[Array], *, batch_size: int | None = None, seed: int = 0, shard: bool = False
+    ) -> list[Array]:
+        """ONNX Runtime uses every core by itself, so `shard` changes nothing."""
+        # A session's random numbers run on from call to call, so only a new one can start from the seed.
+        session = self._open(seed) if self._is_random else self._session
+        rows = len(arguments[0]) if arguments and arguments[0].ndim else 0
+        size = batch_size or self._default_batch_size(arguments)
+        try:
+            if rows > size and self._can_split(arguments):
+                chunks = [
+                    session.run([x[start : start + size] if len(x) == rows else x for x in arguments])
+                    for start in range(0, rows, size)
+                ]
+                results = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+            else:
+                results = session.run(arguments)
+        except InputError:
+            passes.specialize(
+                self.graph, [TensorType.of(x) for x in arguments]
+            )  # names the layer, if shapes are why
+            raise
+        return [
+            y.astype(result.dtype, copy=False) for y, result in zip(results, self.graph.results, strict=True)
+        ]
+
+    def _open(self, seed: int) -> _Session:
+        serializer = Serializer(translate(self.graph, self.params, seed))
+        if not serializer.is_large:
+            return _Session(serializer.to_bytes())
+        with tempfile.TemporaryDirectory(prefix="kimport-", ignore_cleanup_errors=True) as folder:
+            serializer.save(Path(folder, "model.onnx"))
+            return _Session(Path(folder, "model.onnx"))
+
+    @staticmethod
+    def _default_batch_size(arguments: Sequence[Array]) -> int:
+        """About a million input values at a time, which bounds memory and costs no speed."""
+        values = sum(x[:1].size for x in arguments if x.ndim)
+        return min(max((1 << 20) // max(values, 1), 1), 4096)
+
+    def _can_split(self, arguments: Sequence[Array]) -> bool:
+        types = tuple(TensorType.of(x[:1] if x.ndim else x) for x in arguments)
+        if types not in self._splits:
+            self._splits[types] = passes.rows_are_independent(self.graph, types)
+        return self._splits[types]

@@ -1,0 +1,44 @@
+"""Write an export's folder, and run one."""
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from kimport.backends.torch.rendering import render
+from kimport.backends.torch.translation import translate
+from kimport.errors import InputError, UnsupportedError
+from kimport.graph import Array, Graph, Params
+
+
+def write(graph: Graph, params: Params, folder: Path) -> None:
+    """Create `folder` with model.py and model.safetensors."""
+    source, tensors = render(translate(graph, params))
+    folder.mkdir(exist_ok=True)
+    code, weights = folder / "model.py", folder / "model.safetensors"
+    code.write_text(source, encoding="utf-8", newline="\n")
+    try:
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        save_file({name: np.asarray(array, order="C") for name, array in tensors.items()}, weights)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    weights.chmod(code.stat().st_mode)  # safetensors ignores the umask
+
+
+def run(folder: Path, inputs: Sequence[Array]) -> list[Array]:
+    """Run a folder that `write` made. Arrays after the model's inputs are its states."""
+    try:
+        import torch
+    except ImportError as error:
+        raise UnsupportedError("this needs PyTorch, which is not installed: pip install torch") from error
+    model = runpy.run_path(str(folder / "model.py"))["load"]()
+    arrays = [x.astype(np.float32 if x.dtype.name == "bfloat16" else x.dtype, order="C") for x in inputs]
+    try:
+        with torch.no_grad():
+            results = model(*map(torch.from_numpy, arrays))
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise InputError(f"PyTorch cannot run the model on these arrays: {error}") from error
+    return [y.detach().numpy() for y in (results if isinstance(results, tuple) else [results])]

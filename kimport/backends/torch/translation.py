@@ -1,0 +1,187 @@
+"""Turn an operation graph into statements, and those into a tree of modules."""
+
+import ast
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from kimport.backends.common.recurrence import RecurrentLayer, join_directions
+from kimport.backends.common.refusal import refuse_inexpressible
+from kimport.backends.common.sizes import SizeOrigins
+from kimport.backends.common.windows import nearest_is_unambiguous, pad_with_slices, simplify_padding
+from kimport.backends.torch import modules, operations, recurrence
+from kimport.backends.torch.code import Block, as_tuple, call
+from kimport.backends.torch.outlining import Outliner
+from kimport.backends.torch.writer import Writer, cast, dtype_argument, is_weight, weight_of
+from kimport.errors import format_shape
+from kimport.graph import FLOATS, Builder, Graph, Node, Params, Tensor, ops, passes
+
+_RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
+    **operations.RULES,
+    **modules.RULES,
+    RecurrentLayer: recurrence.write_layer,
+}
+
+
+def translate(graph: Graph, params: Params) -> Block:
+    refuse_inexpressible(graph, "PyTorch", no_arithmetic=["uint16", "uint32", "uint64"])
+    graph = _prepare(graph)
+    out = Writer(params, SizeOrigins(graph))
+    parameters = {_take(out, x): x for x in graph.arguments}
+    _write(out, graph.nodes, {*graph.results, *graph.consumers()})
+    out.scope = ()
+    # NumPy cannot take a bfloat16 tensor.
+    results = [
+        cast(out.tensor(y), "float32") if y.dtype == "bfloat16" else out.tensor(y) for y in graph.results
+    ]
+    out.add(f"return {', '.join(results)}")
+    notes = {name: f"{format_shape(x.shape)} {x.dtype}" for name, x in parameters.items()}
+    return Outliner(out).root(notes, optional=len(graph.states))
+
+
+def _prepare(graph: Graph) -> Graph:
+    mixed = _mixed_weights(graph)
+
+    def can_rearrange(*weights: Tensor | None) -> bool:
+        return is_weight(*weights) and not any(w is not None and weight_of(w) in mixed for w in weights)
+
+    def is_native(node: Node) -> bool:
+        op = node.op
+        if isinstance(op, ops.Recurrent):
+            callables = map(recurrence.activation_callable, (op.activation, op.gate_activation))
+            return all(callables) and can_rearrange(*node.inputs[1:4])
+        return can_rearrange(*node.inputs[1:]) if isinstance(op, ops.Linear) else _is_native(node)
+
+    graph = passes.expand(join_directions(graph, is_native), is_native)
+    return passes.rewrite(passes.with_layout(graph, channels_last=False), _restate)
+
+
+def _mixed_weights(graph: Graph) -> set[ops.Weight]:
+    """Weights that serve in two ways. They keep Keras's layout, so that each stays one parameter."""
+    uses: dict[ops.Weight, set[tuple[type, int]]] = {}
+    for node in graph.nodes:
+        for slot, x in enumerate(node.inputs):
+            if x is not None and isinstance(x.node.op, ops.Weight):
+                uses.setdefault(x.node.op, set()).add((type(node.op), slot))
+    return {weight for weight, ways in uses.items() if len(ways) > 1}
+
+
+def _is_native(node: Node) -> bool:
+    op, (x, *others) = node.op, node.operands
+    if isinstance(op, ops.Embedding):
+        return is_weight(*others)
+    if x.dtype not in FLOATS:
+        return isinstance(op, ops.Repeat)
+    if isinstance(op, ops.BatchNorm):
+        return is_weight(*others) and 2 <= x.rank <= 5 and op.epsilon > 0
+    if isinstance(op, ops.GroupNorm):
+        return is_weight(*others) and x.rank > 2 and x.shape[op.channel_axis(x)] is not None
+    if isinstance(op, ops.LayerNorm):
+        return is_weight(*others) and None not in x.shape[op.first_axis :]
+    if isinstance(op, ops.Resize):
+        return nearest_is_unambiguous(op, x, others) if op.method == "nearest" else op.grid != "asymmetric"
+    if isinstance(op, ops.Activation):
+        # F.softplus turns into the identity too early for float64.
+        return op.function != "linear" and (op.function, x.dtype) != ("softplus", "float64")
+    return not isinstance(op, ops.Dropout) or 0 < op.rate <= 1
+
+
+def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor] | None:
+    op = node.op
+    if isinstance(op, RecurrentLayer):
+        return recurrence.run_forward(builder, op, inputs)
+    if isinstance(op, ops.Flip) and inputs[0].node.op == op:
+        return list(inputs[0].node.operands)
+    if isinstance(op, ops.Pad) and op.mode != "constant":
+        is_spatial = 3 <= len(op.pads) <= 5 and op.pads[:2] == ((0, 0), (0, 0)) and inputs[0].dtype in FLOATS
+        return None if is_spatial and op.mode != "symmetric" else pad_with_slices(builder, op, *inputs)
+    return simplify_padding(builder, node, inputs)
+
+
+def _take(out: Writer, x: Tensor) -> str:
+    """A parameter of `forward`. The caller's tensor may have any dtype."""
+    op = x.node.op
+    assert isinstance(op, ops.Input | ops.State)
+    parameter = out.variable(op.name)
+    source = cast(parameter, x.dtype)
+    if isinstance(op, ops.State):
+        shape = as_tuple(1 if size is None else size for size in x.shape)
+        fresh = call("torch.zeros", shape, dtype=dtype_argument(x.dtype), device=out.device([]))
+        source = f"{fresh} if {parameter} is None else {source}"
+    out.names[x] = out.assign(source, op.name if isinstance(op, ops.State) else "", is_layout=True)
+    out.anchor = out.anchor or parameter
+    return parameter
+
+
+def _write(out: Writer, nodes: Sequence[Node], needed: Collection[Tensor], *, in_loop: bool = False) -> None:
+    for node in nodes:
+        op = node.op
+        out.scope = out.scope if in_loop else node.scope
+        if isinstance(op, ops.Constant | ops.Weight):
+            continue  # `Writer.operand` makes these where they are used
+        made = _loop(out, op, node, needed) if isinstance(op, ops.Scan) else _assign(out, node)
+        out.names.update(zip(node.outputs, made, strict=True))
+
+
+def _assign(out: Writer, node: Node) -> list[str]:
+    op, result = node.op, node.outputs[0]
+    if isinstance(op, ops.Size):
+        return [
+            out.assign(
+                f"{out.tensor(node.operands[0])}.shape[{op.axis}]",
+                "size" if op.axis else "batch",
+                is_tensor=False,
+            )
+        ]
+    template = operations.SIZE_ARITHMETIC.get(op.function) if isinstance(op, ops.Elementwise) else None
+    if template and result.dtype == "int64" and all(map(out.is_number, node.operands)):
+        return [out.assign(template.format(*map(out.operand, node.operands)), "size", is_tensor=False)]
+    made = _RULES[type(op)](out, op, *node.inputs)
+    if isinstance(made, list):
+        return made
+    return [out.assign(made, _hint(op, result), is_layout=isinstance(op, ops.Transpose))]
+
+
+def _hint(op: ops.Op, result: Tensor) -> str:
+    if result.dtype == "bool":
+        return "mask"
+    if isinstance(op, ops.BroadcastTo) and result.node.operands[0].value is not None:
+        return "filled" if result.node.operands[0].value.any() else "zeros"
+    return {ops.Random: "noise", ops.Range: "positions"}.get(type(op), "")
+
+
+def _loop(out: Writer, op: ops.Scan, node: Node, needed: Collection[Tensor]) -> list[str]:
+    looped = op.carries + op.sequences
+    carries = [out.assign(out.tensor(x), "state") for x in node.operands[: op.carries]]
+    steps = [
+        out.variable("valid" if x.dtype == "bool" else "step") for x in node.operands[op.carries : looped]
+    ]
+    out.names.update(zip(op.body.inputs, [*carries, *steps], strict=False))
+    sequences = [
+        f"{out.tensor(x)}{'.flip(1)' * op.reverse}.unbind(1)" for x in node.operands[op.carries : looped]
+    ]
+    stacked = zip(node.outputs[op.carries :], op.body.outputs[op.carries :], strict=True)
+    lists = {y: (out.assign("[]", "outputs"), step) for y, step in stacked if y in needed}
+
+    outer, out.statements = out.statements, []
+    _write(out, op.body.nodes, {*op.body.outputs, *op.body.consumers()}, in_loop=True)
+    updated = op.body.outputs[: op.carries]
+    for name, step in lists.values():
+        if step not in updated:
+            out.add(f"{name}.append({out.tensor(step)})")
+    if carries:
+        out.add(f"{', '.join(carries)} = {', '.join(map(out.tensor, updated))}")
+    for name, step in lists.values():
+        if step in updated:
+            out.add(f"{name}.append({carries[updated.index(step)]})")
+    body, out.statements = out.statements, outer
+    out.add(
+        f"for {', '.join(steps)} in {call('zip', *sequences, strict=True) if sequences[1:] else sequences[0]}: pass"
+    )
+    loop = outer[-1].tree
+    assert isinstance(loop, ast.For)
+    loop.body = [statement.tree for statement in body] or loop.body
+
+    results = {
+        y: out.assign(f"torch.stack({name}{'[::-1]' * op.reverse}, dim=1)") for y, (name, _) in lists.items()
+    }
+    return [*carries, *(results.get(y, "") for y in node.outputs[op.carries :])]

@@ -1,0 +1,148 @@
+"""What rules write statements with: the source for each tensor, new variables, and members."""
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kimport.backends.common.sizes import SizeOrigins
+from kimport.backends.torch.code import (
+    MEMBER,
+    VARIABLE,
+    Member,
+    Statement,
+    Stored,
+    Variable,
+    as_tuple,
+    call,
+    parse,
+)
+from kimport.graph import FLOATS, Array, Params, Scope, Tensor, ops
+
+_CASTS = {
+    "float16": "half",
+    "bfloat16": "bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "int32": "int",
+    "int64": "long",
+    "bool": "bool",
+}
+
+
+def literal(value: float | Array, dtype: str = "float64") -> str:
+    """The shortest number that is `value` in this dtype."""
+    array = np.asarray(value).reshape(()).astype(dtype)
+    number = float(str(array)) if dtype == "float32" else float(array) if dtype in FLOATS else array.item()
+    text = (
+        repr(number)
+        if math.isfinite(number)
+        else repr(number).replace("inf", "torch.inf").replace("nan", "torch.nan")
+    )
+    return f"({text})"
+
+
+def cast(source: str, dtype: str) -> str:
+    return f"{source}.{_CASTS[dtype]}()" if dtype in _CASTS else f"{source}.to(torch.{dtype})"
+
+
+def dtype_argument(dtype: str, default: str = "float32") -> str | None:
+    return None if dtype == default else f"torch.{dtype}"
+
+
+def is_weight(*operands: Tensor | None) -> bool:
+    """Whether all that are given are float weights as they are stored, so that a module can hold them."""
+    return all(x is None or (isinstance(x.node.op, ops.Weight) and x.dtype in FLOATS) for x in operands)
+
+
+def weight_of(x: Tensor) -> ops.Weight:
+    assert isinstance(x.node.op, ops.Weight)
+    return x.node.op
+
+
+@dataclass
+class Writer:
+    params: Params
+    origins: SizeOrigins
+    scope: Scope = ()
+    anchor: str = ""  # a tensor on the model's device
+    statements: list[Statement] = field(default_factory=list)
+    names: dict[Tensor, str] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+    _member_names: dict[Hashable, str] = field(default_factory=dict)
+
+    def variable(self, hint: str = "", *, is_tensor: bool = True) -> str:
+        name = f"{VARIABLE}{len(self.variables)}"
+        self.variables[name] = Variable(hint, is_tensor)
+        return name
+
+    def add(self, source: str, *, is_layout: bool = False) -> None:
+        self.statements.append(Statement(parse(source), self.scope, is_layout))
+
+    def assign(self, source: str, hint: str = "", *, is_tensor: bool = True, is_layout: bool = False) -> str:
+        name = self.variable(hint, is_tensor=is_tensor)
+        self.add(f"{name} = {source}", is_layout=is_layout)
+        return name
+
+    def is_number(self, x: Tensor) -> bool:
+        """Whether `operand` gives a Python number."""
+        return (
+            x.rank == 0
+            if x.value is not None
+            else x in self.names and not self.variables[self.names[x]].is_tensor
+        )
+
+    def operand(self, x: Tensor) -> str:
+        """The source for x, as a tensor or as a Python number."""
+        if isinstance(x.node.op, ops.Weight):
+            stored = self.stored(x)
+            return self._bare(
+                x.node.op.name, stored._replace(is_frozen=False), not stored.is_frozen and x.dtype in FLOATS
+            )
+        if x.value is None:
+            return self.names[x]
+        return self._bare("constant", Stored(x.value), False) if x.rank else literal(x.value, x.dtype)
+
+    def tensor(self, x: Tensor) -> str:
+        if not self.is_number(x):
+            return self.operand(x)
+        return call("torch.tensor", self.operand(x), dtype=f"torch.{x.dtype}", device=self.device([x]))
+
+    def size(self, x: Tensor) -> str:
+        return self.operand(x) if self.is_number(x) else f"int({self.operand(x)})"
+
+    def device(self, sizes: Iterable[Tensor]) -> str:
+        """The device of a tensor that one of the sizes comes from, as that is at hand anyway."""
+        pending = list(sizes)
+        for size in pending:
+            if isinstance(size.node.op, ops.Size) and size.node.operands[0] in self.names:
+                return f"{self.names[size.node.operands[0]]}.device"
+            pending += size.node.operands if len(pending) < 16 else []
+        return f"{self.anchor}.device"
+
+    def stored(self, x: Tensor, form: str = "") -> Stored:
+        """A weight's entry. A caller that rearranges the array says so with `form`."""
+        op = weight_of(x)
+        array = np.asarray(self.params[op.path][op.name]).astype(x.dtype, copy=False)
+        return Stored(array, (op.path, op.name, x.dtype, form), not op.trainable)
+
+    def module(self, role: str, constructor: str, stored: dict[str, Stored] | None = None) -> str:
+        stored = stored or {}
+        return self._member(
+            Member(role, constructor, stored), tuple(entry.source for entry in stored.values())
+        )
+
+    def _bare(self, role: str, stored: Stored, is_parameter: bool) -> str:
+        array = stored.array
+        empty = call("torch.zeros", as_tuple(array.shape), dtype=dtype_argument(array.dtype.name))
+        member = Member(role, call("nn.Parameter" if is_parameter else "nn.Buffer", empty), {"": stored})
+        return self._member(member, stored.source or array.tobytes())
+
+    def _member(self, member: Member, contents: Hashable) -> str:
+        """Each call of a shared layer finds the members that its first call made."""
+        key = (tuple(frame.name for frame in self.scope), member.constructor, contents)
+        name = self._member_names.setdefault(key, f"{MEMBER}{len(self.members)}")
+        self.members.setdefault(name, member)
+        return name

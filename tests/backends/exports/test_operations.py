@@ -1,0 +1,50 @@
+"""Every operation gives JAX's float64 result in both exports."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+from kimport.backends.jax import Runner
+from kimport.graph import FLOATS, ops
+from tests.backends.exports.graphs import GRAPHS, Sample
+
+TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.12}
+# Resize places its samples in float32 whatever the dtype, as TensorFlow does; PyTorch does better.
+RESIZE_TOLERANCE = 1e-6
+
+
+@cache
+def reference(name):
+    sample = Sample("float64", is_dynamic=False)
+    return Runner(sample.graph(GRAPHS[name](sample)), sample.params).run(sample.arrays)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "is_dynamic"),
+    [("float32", True), ("float32", False), ("float64", True), ("float16", True), ("bfloat16", False)],
+)
+@pytest.mark.parametrize("name", GRAPHS)
+def test_an_export_computes_what_jax_does(run_export, name, dtype, is_dynamic):
+    sample = Sample(dtype, is_dynamic=is_dynamic)
+    graph = sample.graph(GRAPHS[name](sample))
+    tolerance = max(TOLERANCES[dtype], RESIZE_TOLERANCE * (name == "resizing"))
+    results = run_export(graph, sample.params, sample.arrays)
+    for index, (got, expected, y) in enumerate(zip(results, reference(name), graph.outputs, strict=True)):
+        where = f"output {index}, made by {y.node.op}"
+        assert (got.shape, got.dtype) == (expected.shape, y.dtype.replace("bfloat16", "float32")), where
+        allowed = tolerance if y.dtype in FLOATS else 0
+        np.testing.assert_allclose(got.astype(float), expected.astype(float), allowed, allowed, err_msg=where)
+
+
+def test_the_samples_hold_every_operation_that_an_export_can():
+    used = set()
+    for build in GRAPHS.values():
+        sample = Sample()
+        used |= {type(node.op).__name__ for node in sample.graph(build(sample)).walk()}
+    operations = {
+        name
+        for name in ops.__all__
+        if isinstance(kind := getattr(ops, name), type) and issubclass(kind, ops.Op)
+    }
+    assert operations - used == {"Op", "Pointwise", "Spatial", "Input", "State", "Random", "Host", "Foreign"}
