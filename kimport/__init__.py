@@ -1,1 +1,49 @@
-"""Open a Keras model of any era without Keras or TensorFlow."""
+"""Open a Keras model of any era without Keras or TensorFlow: run it in JAX, verify it, convert it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kimport.errors import InputError, InvalidFileError, KimportError, KimportWarning, UnsupportedError
+from kimport.version import __version__
+
+if TYPE_CHECKING:
+    from kimport.inspection import Info, inspect
+    from kimport.limits import Limits
+    from kimport.loading import load
+    from kimport.model import Model
+
+# Imported at first use, so that `kimport --help` and an idle pytest plugin cost nothing.
+_LAZY = {
+    "Info": "inspection",
+    "Limits": "limits",
+    "Model": "model",
+    "inspect": "inspection",
+    "load": "loading",
+}
+_SUBMODULES = ("dask", "detection", "layers", "testing", "text")
+
+__all__ = [
+    "Info",
+    "InputError",
+    "InvalidFileError",
+    "KimportError",
+    "KimportWarning",
+    "Limits",
+    "Model",
+    "UnsupportedError",
+    "__version__",
+    "inspect",
+    "load",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"kimport.{name}")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'kimport' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"kimport.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_SUBMODULES})

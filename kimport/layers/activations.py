@@ -137,7 +137,7 @@ class _Learned(Layer, frozen=True):
 
     def _weights(self, graph: Lowering, x: Tensor, *names: str) -> list[Tensor]:
         listed = self.shared_axes if isinstance(self.shared_axes, tuple) else [self.shared_axes]
-        shape = list(x.shape[1:])
+        shape = [size or 1 for size in x.shape[1:]]  # an unknown axis can only have been shared
         for axis in listed:
             if axis is not None:
                 shape[axis - 1] = 1  # as in Keras, where -1 therefore means the last axis but one

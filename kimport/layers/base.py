@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -17,10 +17,15 @@ if TYPE_CHECKING:
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
 DataFormat = Literal["channels_last", "channels_first"]
+RecordType = TypeVar("RecordType", bound="Record")
 Path = tuple[str, ...]  # layer names from the model down, the empty ones too
 
 
-class Penalty(Struct, frozen=True):
+class Record(Struct, frozen=True):
+    """Plain data that the stored format can hold, under the name of its class."""
+
+
+class Penalty(Record, frozen=True):
     """A regularizer. `unknown` names one that is neither L1 nor L2."""
 
     l1: float = 0.0
@@ -28,7 +33,7 @@ class Penalty(Struct, frozen=True):
     unknown: str = ""
 
 
-class Layer(Struct, frozen=True, kw_only=True):
+class Layer(Record, frozen=True, kw_only=True):
     """Fields are plain data or other layers. The stored format holds them, under the class's name.
 
     Name a field as Keras 2 names its config key, and the dialects fill it in.
@@ -61,6 +66,10 @@ class Layer(Struct, frozen=True, kw_only=True):
 
     def problem(self) -> str | None:
         """Why this layer cannot run on any input. Asked where the layers before it failed to lower."""
+        return None
+
+    def source_text(self) -> str | None:
+        """Code that the layer stands for, as text for people."""
         return None
 
     @property
@@ -117,9 +126,13 @@ def join_path(path: Path) -> str:
     return "/".join(name for name in path if name)
 
 
-def layer_classes(root: type[Layer] = Layer) -> Iterator[type[Layer]]:
-    """kimport's own layer classes that have been imported: the closed table that names resolve through."""
+def own_subclasses(root: type[RecordType]) -> Iterator[type[RecordType]]:
+    """kimport's own classes below `root` that have been imported: the closed table that names resolve through."""
     for child in root.__subclasses__():
         if child.__module__.startswith("kimport."):
             yield child
-        yield from layer_classes(child)
+        yield from own_subclasses(child)
+
+
+def layer_classes() -> Iterator[type[Layer]]:
+    return own_subclasses(Layer)

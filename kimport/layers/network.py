@@ -2,24 +2,22 @@
 
 from typing import Any, ClassVar
 
-from msgspec import Struct
-
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import DTYPES, Frame, Tensor, describe_scope
-from kimport.layers.base import Count, Layer, walk
+from kimport.layers.base import Count, Layer, Record, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves
 
 
-class Ref(Struct, frozen=True):
+class Ref(Record, frozen=True):
     """One output of one call in a network; outputs count as `nests.leaves` lists them."""
 
     call: int
     output: int = 0
 
 
-class Call(Struct, frozen=True):
+class Call(Record, frozen=True):
     """Arguments are plain data (also slices, `...` and arrays) with a Ref for each tensor."""
 
     layer: str

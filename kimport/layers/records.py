@@ -12,10 +12,7 @@ import numpy as np
 
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import DTYPES
-from kimport.layers.base import Layer, Penalty, layer_classes
-from kimport.layers.network import Call, Ref
-
-_PLAIN_RECORDS: dict[str, type[msgspec.Struct]] = {"Call": Call, "Penalty": Penalty, "Ref": Ref}
+from kimport.layers.base import Layer, Record, own_subclasses
 
 
 @functools.cache
@@ -71,7 +68,7 @@ def encode(value: Any) -> Any:
             return {"bytes": base64.b64encode(value).decode()}
         case np.ndarray() if value.dtype.name in DTYPES:
             return {"array": [value.dtype.name, list(value.shape), encode(value.ravel().tolist())]}
-        case msgspec.Struct() if _records().get(type(value).__name__) is type(value):
+        case Record() if _records().get(type(value).__name__) is type(value):
             return {
                 type(value).__name__: {name: encode(getattr(value, name)) for name in value.__struct_fields__}
             }
@@ -111,5 +108,5 @@ _DECODERS: dict[str, typing.Callable[[Any], Any]] = {
 
 
 @functools.cache
-def _records() -> dict[str, type[msgspec.Struct]]:
-    return {**{kind.__name__: kind for kind in layer_classes()}, **_PLAIN_RECORDS}
+def _records() -> dict[str, type[Record]]:
+    return {kind.__name__: kind for kind in own_subclasses(Record)}

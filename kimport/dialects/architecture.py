@@ -1,0 +1,97 @@
+"""From a file's config to its layer graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from kimport.dialects import custom, keras0
+from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.entries import era_fields, read_entry
+from kimport.dialects.era import detect_era, recorded_backend
+from kimport.dialects.networks import dtype_name
+from kimport.dialects.weights.extended import complete
+from kimport.errors import InputError, InvalidFileError, UnsupportedError
+from kimport.formats.model_file import ModelFile
+from kimport.layers.base import Positive
+from kimport.layers.failures import MALFORMED, reported
+from kimport.layers.network import Network
+
+
+@dataclass(frozen=True)
+class Architecture:
+    network: Network
+    float_dtype: str
+    context: Context
+
+
+def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
+    if file.config is None:
+        raise InputError(
+            "the file holds weights only, and needs its architecture. Load the JSON or YAML from "
+            "model.to_json() and give this file as weights= (--weights)."
+        )
+    try:
+        era = detect_era(file, options.keras_backend, options.assume.get("keras_version"))
+        context = Context(file, era, options, read_entry, era_fields, custom.read_activation)
+        with reported():
+            network = context.read(
+                file.config if "class_name" in file.config else keras0.upgrade(file.config), ()
+            )
+        if not isinstance(network, Network):
+            reason = network.problem() or "it is a single layer"
+            raise UnsupportedError(f"the model {network.name!r} ({network.kind}) cannot run: {reason}")
+        if options.input_shapes is not None:
+            network = _with_input_shapes(network, options.input_shapes)
+        _note_doubts(context)
+        return Architecture(complete(context, network), _float_dtype(context), context)
+    except MALFORMED as error:
+        raise InvalidFileError(
+            f"the model's config is not valid ({type(error).__name__}: {error})"
+        ) from error
+
+
+def _with_input_shapes(network: Network, shapes: Sequence[Sequence[int | None]]) -> Network:
+    names = [layer.name for layer in network.input_layers]
+    try:
+        given = dict(zip(names, msgspec.convert(shapes, list[tuple[Positive | None, ...]]), strict=True))
+    except ValueError:
+        raise InputError(f"input_shapes must list one shape for each of {names}, not {shapes!r}") from None
+    layers = (
+        msgspec.structs.replace(layer, shape=given[layer.name]) if layer.name in given else layer
+        for layer in network.layers
+    )
+    return msgspec.structs.replace(network, layers=tuple(layers))
+
+
+def _note_doubts(context: Context) -> None:
+    era, recorded = context.era, recorded_backend(context.file)
+    if era.backend_basis == "given" and recorded not in (None, era.backend):
+        context.assume(
+            f"the back end is {era.backend}, as asked, although the file records {recorded}",
+            changes_numbers=True,
+        )
+    has_masks = any(
+        source.class_name == "Masking" or source.config.get("mask_zero")
+        for source in context.sources.values()
+    )
+    if era.lineage == "keras3" and not era.release_is_known and has_masks:
+        context.assume(
+            "masks follow the newest Keras 3; the file records no version, and the rules changed in 3.4 and "
+            "3.16. --assume keras_version=3.8 chooses another",
+            changes_numbers=True,
+        )
+
+
+def _float_dtype(context: Context) -> str:
+    """float64 if Keras computed in it; otherwise float32, which is at least as exact as Keras was."""
+    names = {
+        dtype_name(source.config.get("input_dtype") or source.config.get("dtype"))
+        for source in context.sources.values()
+        if context.era.is_standalone or source.class_name != "InputLayer"
+    }
+    if narrow := sorted(name for name in names if "float16" in name):
+        context.assume(
+            f"Keras computed in {', '.join(narrow)}; kimport's float32 differs from it by that rounding"
+        )
+    return "float64" if "float64" in names else "float32"

@@ -1,0 +1,185 @@
+"""What is known while one file is read, and the generic way from a config to a layer record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kimport.dialects.era import Era
+from kimport.errors import InputError, UnsupportedError
+from kimport.formats.model_file import ModelFile
+from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
+from kimport.layers.base import Layer, Path, Penalty
+from kimport.layers.lowering import Assumption
+from kimport.layers.records import build, field_types
+from kimport.limits import DEFAULT_LIMITS, Limits
+
+# What `assume=` may settle. None stands for any value.
+ASSUMABLE: dict[str, tuple[str, ...] | None] = {
+    "bilinear_grid": ("half_pixel", "asymmetric"),
+    "hard_sigmoid": ("0.2", "1/6"),
+    "data_format": ("channels_last", "channels_first"),
+    "keras_version": None,
+}
+# Keys that any layer may have, and that cannot change a prediction.
+_INERT_KEYS = frozenset(
+    {"name", "trainable", "dtype", "autocast", "dynamic", "seed", "weights", "init", "cache_enabled"}
+    | {"batch_input_shape", "batch_shape", "input_shape", "input_dtype", "input_dim", "input_length"}
+    | {"batch_size", "l1", "l2", "lora_rank", "lora_alpha", "quantization_config", "force_generator"}
+)
+_INERT_SUFFIXES = ("_initializer", "_init", "_regularizer", "_constraint", "_learning_rate_multiplier")
+_ACTIVATION_ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "exp": "exponential"}
+_PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    keras_backend: str | None = None
+    custom_objects: Mapping[str, Any] = field(default_factory=dict)
+    assume: Mapping[str, str] = field(default_factory=dict)
+    limits: Limits = DEFAULT_LIMITS
+    input_shapes: Sequence[Sequence[int | None]] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.assume.items():
+            if name not in ASSUMABLE:
+                raise InputError(f"cannot assume {name!r}; the choices are {', '.join(ASSUMABLE)}")
+            if (allowed := ASSUMABLE[name]) and value not in allowed:
+                raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One layer as the file describes it."""
+
+    class_name: str
+    config: dict[str, Any]
+    path: Path  # ends in the layer's name
+    entry: dict[str, Any] = field(default_factory=dict)  # all of it: module, build_config ...
+
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else str(self.config.get("name") or "model")
+
+
+@dataclass
+class Context:
+    file: ModelFile
+    era: Era
+    options: ReadOptions
+    # (context, entry, path) -> its layer, or an Unsupported. For wrappers and models.
+    read_entry: Callable[[Context, Any, Path], Layer]
+    # (context, record class, fields) -> the fields that the era decides.
+    era_fields: Callable[[Context, type[Layer], dict[str, Any]], dict[str, Any]]
+    # (context, what the file gives, path) -> an activation that is not Keras's own.
+    custom_activation: Callable[[Context, Any, Path], ActivationField | None]
+    sources: dict[Path, Source] = field(default_factory=dict)
+    assumptions: list[Assumption] = field(default_factory=list)
+
+    def read(self, entry: Any, path: Path) -> Layer:
+        return self.read_entry(self, entry, path)
+
+    def assume(self, text: str, *, changes_numbers: bool = False) -> None:
+        self.assumptions.append(Assumption(text, changes_numbers))
+
+    def on_theano(self) -> bool:
+        """Ask only where the answer changes the numbers: it is then listed if the file did not record it."""
+        era, fix = self.era, 'keras_backend="theano" or "tensorflow" (--keras-backend) decides it'
+        if era.backend_basis == "inferred":
+            self.assume(f"the back end was {era.backend}, going by the names of the weights; {fix}")
+        elif era.backend_basis == "guessed" and era.is_standalone:
+            self.assume(
+                f"the file does not say which back end wrote it, and {era.backend} is assumed. Theano flips "
+                f"kernels and pads differently; {fix}",
+                changes_numbers=True,
+            )
+        return era.backend == "theano"
+
+    def record(
+        self, kind: type[Layer], source: Source, config: Mapping[str, Any] | None = None, /, **fields: Any
+    ) -> Layer:
+        """A `kind` from `config`, by default the source's. `fields` outrank it; unknown keys are refused."""
+        values = dict(kind.keras_classes.get(source.class_name, {}))
+        unknown = []
+        for key, value in (source.config if config is None else config).items():
+            name = kind.keras_keys.get(key, key)
+            if name in field_types(kind) and name not in Layer.__struct_fields__:
+                values[name] = value
+            elif name is not None and key not in _INERT_KEYS and not key.endswith(_INERT_SUFFIXES):
+                unknown.append(key)
+        if unknown:
+            raise UnsupportedError(
+                f"kimport does not know its setting {', '.join(map(repr, unknown))}, so it may be a custom "
+                f"class. Give your own with custom_objects={{{source.class_name!r}: ...}}"
+            )
+        for name in ("activation", "recurrent_activation"):
+            if name in values and name not in fields:
+                values[name] = self.activation(values[name], (*source.path, name))
+        values |= fields
+        return build(
+            kind, {**common_fields(source), **values, **self.era_fields(self, kind, values), **fields}
+        )
+
+    def activation(self, given: Any, path: Path) -> ActivationField:
+        """Resolve what a config holds for an activation: a name, a serialized function, or a layer."""
+        if (custom := self.custom_activation(self, given, path)) is not None:
+            return custom
+        name = given
+        if isinstance(given, dict):
+            if given.get("class_name") != "function":
+                return self.read(given, path)
+            name = given.get("config")
+        if name is None:
+            return "linear"
+        if name == "hard_sigmoid":
+            slope = self.options.assume.get("hard_sigmoid", "1/6" if self.era.lineage == "keras3" else "0.2")
+            return "hard_sigmoid_fifth" if slope == "0.2" else "hard_sigmoid_sixth"
+        known = _ACTIVATION_ALIASES.get(str(name), str(name))
+        if (known not in NATIVE and known not in COMPOSED) or (
+            isinstance(given, dict) and not is_keras_own(given)
+        ):
+            raise UnsupportedError(
+                f"its activation {name!r} is custom code. Give it with custom_objects={{{name!r}: ...}}"
+            )
+        return known
+
+
+def is_keras_own(entry: Mapping[str, Any]) -> bool:
+    """Newer files name each object's module, which tells Keras's `Attention` from a user's."""
+    if "module" not in entry:
+        return True
+    if not entry["module"]:  # Keras leaves it out for its own private classes, and for a script's
+        return entry.get("registered_name") in (None, "Functional")
+    return str(entry["module"]).partition(".")[0] in ("keras", "tf_keras", "keras_core", "tensorflow")
+
+
+def common_fields(source: Source) -> dict[str, Any]:
+    """The fields that every layer has."""
+    config = source.config
+    regularizers = {
+        key.removesuffix("_regularizer"): value
+        for key, value in config.items()
+        if key.endswith("_regularizer") and value
+    }
+    if source.class_name == "ActivityRegularization":
+        regularizers["activity"] = {"name": "L1L2", "l1": config.get("l1"), "l2": config.get("l2")}
+    return {
+        "name": source.name,
+        "keras_class": source.class_name,
+        "trainable": config.get("trainable") is not False,
+        "penalties": {
+            _PENALIZED.get(target, target): _penalty(given) for target, given in regularizers.items()
+        },
+    }
+
+
+def _penalty(given: Any) -> Penalty:
+    if not isinstance(given, dict):
+        return Penalty(unknown=str(given))
+    kind, config = str(given.get("class_name", given.get("name"))), given.get("config", given)
+    factors = [config.get(key) or 0.0 for key in ("l1", "l2")] if isinstance(config, dict) else []
+    is_standard = kind in ("L1", "L2", "L1L2", "L1L2Regularizer", "WeightRegularizer", "ActivityRegularizer")
+    if is_standard and factors and all(isinstance(factor, int | float) for factor in factors):
+        return Penalty(float(factors[0]), float(factors[1]))
+    return Penalty(unknown=kind)

@@ -1,0 +1,101 @@
+"""Keras 1's configs in Keras 2's words, and its Merge layer."""
+
+from collections import Counter
+from typing import Any
+
+from kimport.dialects.context import Context, Source
+from kimport.dialects.era import objects
+from kimport.errors import InvalidFileError
+from kimport.layers.base import Layer
+from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
+
+_RENAMED = {
+    "output_dim": "units",
+    "bias": "use_bias",
+    "nb_filter": "filters",
+    "filter_length": "kernel_size",
+    "subsample": "strides",
+    "subsample_length": "strides",
+    "stride": "strides",
+    "atrous_rate": "dilation_rate",
+    "border_mode": "padding",
+    "pool_length": "pool_size",
+    "length": "size",
+    "inner_activation": "recurrent_activation",
+    "dropout_W": "dropout",
+    "dropout_U": "recurrent_dropout",
+    "consume_less": "implementation",
+    "p": "rate",
+    "sigma": "stddev",
+}
+_WINDOW_KEYS = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
+_ORDERINGS = {"th": "channels_first", "tf": "channels_last"}
+_MAY_OMIT_ORDERING = {
+    f"{stem}{rank}D"
+    for stem in ("ZeroPadding", "Cropping", "UpSampling", "SpatialDropout")
+    for rank in (2, 3)
+}
+_MERGE_MODES = {"sum": "add", "mul": "multiply", "ave": "average", "max": "maximum"}
+
+
+def modernize(context: Context, class_name: str, config: dict[str, Any]) -> dict[str, Any]:
+    if class_name == "Embedding":
+        return config
+    new = {_RENAMED.get(key, key): value for key, value in config.items()}
+    if window := [new.pop(key) for key in _WINDOW_KEYS if key in new]:
+        new["kernel_size"] = window
+    if "dim_ordering" in new or class_name in _MAY_OMIT_ORDERING:
+        ordering = new.pop("dim_ordering", None)
+        new.setdefault("data_format", _ORDERINGS.get(ordering) or _implied_format(context))
+    if class_name == "Deconvolution2D":
+        shape = new.pop("output_shape")
+        new["output_size"] = shape[-2:] if new["data_format"] == "channels_first" else shape[-3:-1]
+    if class_name.startswith("ZeroPadding"):
+        new["padding"] = _margins(class_name, new["padding"])
+    return new
+
+
+def _margins(class_name: str, padding: Any) -> Any:
+    if isinstance(padding, dict):
+        ends = (
+            ["left_pad", "right_pad"]
+            if class_name == "ZeroPadding1D"
+            else ["top_pad", "bottom_pad", "left_pad", "right_pad"]
+        )
+        padding = [padding.get(end, 0) for end in ends]
+    return [padding[:2], padding[2:]] if class_name == "ZeroPadding2D" and len(padding) == 4 else padding
+
+
+def _implied_format(context: Context) -> str:
+    """The ordering of a layer that does not record it: it came from a global setting, as its neighbours' did."""
+    if given := context.options.assume.get("data_format"):
+        return given
+    earlier = (
+        source.entry.get("config", {}).get("dim_ordering") for source in reversed(context.sources.values())
+    )
+    ordering = next((found for found in earlier if found in _ORDERINGS), None)
+    if ordering is None:
+        stated = Counter(
+            item["dim_ordering"]
+            for item in objects(context.file.config)
+            if item.get("dim_ordering") in _ORDERINGS
+        )
+        ordering = next(iter(stated), None)
+    chosen = _ORDERINGS[ordering or ("th" if context.era.backend == "theano" else "tf")]
+    basis = "as their neighbours are" if ordering else f"the habit on {context.era.backend}"
+    context.assume(
+        f"layers that record no dim_ordering are {chosen}, {basis}; --assume data_format=... decides it",
+        changes_numbers=ordering is None,
+    )
+    return chosen
+
+
+def read_merge(context: Context, source: Source) -> Layer:
+    config, mode = source.config, source.config.get("mode", "sum")
+    if mode in _MERGE_MODES:
+        return context.record(Merge, source, {}, function=_MERGE_MODES[mode])
+    if mode == "concat":
+        return context.record(Concatenate, source, {}, axis=config.get("concat_axis", -1))
+    if mode in ("dot", "cos"):
+        return context.record(Dot if mode == "dot" else Cosine, source, {}, axes=config.get("dot_axes", -1))
+    raise InvalidFileError(f"it has the unknown mode {mode!r}")

@@ -1,0 +1,126 @@
+"""A Sequential model's config as that of a functional one, so that one reader serves both."""
+
+from typing import Any
+
+from kimport.dialects.context import Context, Source
+from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.formats.model_file import LayerLists
+
+Entry = dict[str, Any]
+Link = list[Any]  # [layer name, node, tensor]
+
+_KEEP_SHAPE = {"Activation", "Dropout", "GaussianNoise", "Masking", "Flatten"}
+_RECURRENT = {"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "Bidirectional", "RNN", "TimeDistributed"}
+
+
+def as_functional(context: Context, source: Source) -> Entry:
+    chain = _Chain(context, is_nested=bool(source.path))
+    end = chain.append({**source.entry, "config": source.config})
+    return {"layers": list(chain.entries.values()), "input_layers": chain.inputs, "output_layers": end}
+
+
+def _layers(model: Entry) -> list[Entry]:
+    config = model["config"]
+    layers: list[Entry] = config if isinstance(config, list) else config["layers"]
+    if not layers:
+        raise InvalidFileError("it holds no layers")
+    return layers
+
+
+def entry_name(entry: Entry) -> str | None:
+    config = entry.get("config")
+    name = entry.get("name") or (config.get("name") if isinstance(config, dict) else None)
+    return None if name is None else str(name)
+
+
+class _Chain:
+    def __init__(self, context: Context, is_nested: bool) -> None:
+        self.context, self.is_nested = context, is_nested
+        self.entries: dict[str, Entry] = {}
+        self.inputs: list[Link] = []
+
+    def append(self, model: Entry) -> Link:
+        """Add a model's layers. Keras 1 stores the branches of a leading Merge as the model's own layers."""
+        first, *rest = layers = _layers(model)
+        if model["class_name"] != "Sequential":
+            self.entries |= {entry["name"]: entry for entry in layers}
+            self.inputs += model["config"]["input_layers"]
+            return list(model["config"]["output_layers"][0])
+        if first["class_name"] == "Merge":
+            links = [self.append(branch) for branch in first["config"]["layers"]]
+        elif first["class_name"] == "InputLayer":
+            links, layers = [self._input(first)], rest
+        else:
+            links = [self._input(self._implied_input(model))]
+        for entry in layers:
+            links = [self._call(entry, links)]
+        return links[0]
+
+    def _input(self, entry: Entry) -> Link:
+        name = entry_name(entry) or "input"
+        self.entries[name] = {**entry, "name": name, "inbound_nodes": []}
+        if [name, 0, 0] not in self.inputs:
+            self.inputs.append([name, 0, 0])
+        return [name, 0, 0]
+
+    def _call(self, entry: Entry, links: list[Link]) -> Link:
+        name = entry_name(entry) or f"{entry['class_name'].lower()}_{len(self.entries)}"
+        known = self.entries.get(name)
+        if known and (known["config"] != entry["config"] or self.context.era.lineage == "keras0"):
+            name = f"{name}_{len(self.entries)}"  # not one layer used twice, but two of one name
+        nodes = self.entries.setdefault(name, {**entry, "name": name, "inbound_nodes": []})["inbound_nodes"]
+        nodes.append(links)
+        return [name, len(nodes) - 1, 0]
+
+    def _implied_input(self, model: Entry) -> Entry:
+        first = _layers(model)[0]
+        shape, dtype = _declared_input(model)
+        if shape is None:
+            is_replaced = self.is_nested or self.context.options.input_shapes
+            shape = [None] if is_replaced else _shape_by_weights(self.context, _layers(model))
+        name = f"{entry_name(first) or 'model'}_input"
+        return {
+            "class_name": "InputLayer",
+            "config": {"name": name, "batch_input_shape": shape, "dtype": dtype},
+        }
+
+
+def _declared_input(entry: Entry) -> tuple[list[Any] | None, Any]:
+    """The shape and dtype that a layer or a model states for its input."""
+    config = entry["config"] if isinstance(entry["config"], dict) else {}
+    shape = config.get("batch_input_shape") or config.get("batch_shape")
+    dtype = config.get("input_dtype") or config.get("dtype")
+    if shape is None and entry["class_name"] in ("Sequential", "Model", "Functional"):
+        shape, dtype = _declared_input(_layers(entry)[0])
+    if shape is None and entry["class_name"] == "Bidirectional":
+        shape, dtype = _declared_input(config["layer"])
+    if shape is None and config.get("input_dim") and entry["class_name"] != "Embedding":
+        shape = [None, *([config["input_length"]] if "input_length" in config else []), config["input_dim"]]
+    return shape or config.get("build_input_shape") or (entry.get("build_config") or {}).get(
+        "input_shape"
+    ), dtype
+
+
+def _shape_by_weights(context: Context, layers: list[Entry]) -> list[int | None]:
+    """Some releases saved a model built on first use without its input's shape. Its first kernel tells."""
+    first = next((entry for entry in layers if entry["class_name"] not in _KEEP_SHAPE), layers[0])
+    kind, config, stored = first["class_name"], first["config"], context.file.weights
+    kernel = (
+        next((arrays[0].shape for _, arrays in stored.layers if arrays), ())
+        if isinstance(stored, LayerLists)
+        else ()
+    )
+    shape: list[int | None]
+    if kind == "Embedding":
+        shape = [None, config.get("input_length")]
+    elif (kind == "Dense" or kind in _RECURRENT) and len(kernel) == 2:
+        shape = [None] * (1 + (kind != "Dense")) + [kernel[0]]
+    elif kind in ("Conv1D", "Conv2D", "Conv3D") and len(kernel) > 2:
+        shape = [None] * (len(kernel) - 1)
+        shape.insert(1 if config.get("data_format") == "channels_first" else len(shape), kernel[-2])
+    else:
+        raise UnsupportedError(
+            "the file does not record its input's shape. Give it with input_shapes= (--input-shape)"
+        )
+    context.assume(f"the file does not record its input's shape; the first weights suggest {tuple(shape)}")
+    return shape

@@ -1,0 +1,1 @@
+"""Bind stored arrays to the weights that layers declare: a binder for each way to store them."""

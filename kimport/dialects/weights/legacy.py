@@ -1,0 +1,149 @@
+"""Bind the arrays of an HDF5 file in which each top-level layer has one flat list."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from kimport.dialects.context import Context
+from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, unused
+from kimport.errors import InvalidFileError
+from kimport.formats.model_file import LayerLists, StoredArray
+from kimport.layers.base import Layer, Path, walk
+from kimport.layers.network import Network
+
+Part = tuple[Holder, bool]  # a layer's trainable weights, or its statistics
+_ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
+
+
+def bind_layer_lists(
+    context: Context, network: Network, holders: Holders, stored: LayerLists
+) -> dict[Path, Bound]:
+    if stored.top_level:
+        raise unused(stored.top_level)
+    if context.era.lineage == "keras0":
+        arrays = [array for _, group in stored.layers for array in group]
+        return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)
+    owners = {path[0] for path in holders}
+    uncalled = {layer.name for layer in network.layers} - {call.layer for call in network.calls}
+    layers = [layer for layer in network.layers if layer.name in owners]
+    groups = [(name, arrays) for name, arrays in stored.layers if arrays and name not in uncalled]
+    by_name = dict(groups)
+    is_named = len(by_name) == len(groups) and (by_name.keys() <= owners or by_name.keys() >= owners)
+    if is_named:
+        groups = [(name, by_name.pop(name, [])) for name in (layer.name for layer in layers)] + list(
+            by_name.items()
+        )
+    # Otherwise Keras's own rule holds: by position among the layers that have weights.
+    lists = [arrays for _, arrays in groups] + [[]] * (len(layers) - len(groups))
+    bound: dict[Path, Bound] = {}
+    for layer, arrays in zip(layers, lists, strict=False):
+        bound |= _bind_group(layer, (layer.name,), holders, arrays)
+    if left := [array for arrays in lists[len(layers) :] for array in arrays]:
+        raise unused(left)
+    return bound
+
+
+def _bind_group(
+    layer: Layer, path: Path, holders: Holders, arrays: Sequence[StoredArray]
+) -> dict[Path, Bound]:
+    """In a nested model equal shapes hide a wrong order, so names count first and `trainable` flags second."""
+    units = list(_units(layer, path, holders))
+    if len(units) > 1:
+        with suppress(InvalidFileError):
+            return _bind_by_name(units, holders, arrays)
+    trainable, others = _by_flags(layer, path, holders)
+    try:
+        return _bind_in_order(trainable + others, arrays, layer.name)
+    except InvalidFileError:
+        # The flags may have changed between saving the config and saving the weights.
+        in_turn = _layer_by_layer(layer, path, holders)
+        for order in (sorted(in_turn, key=lambda part: not part[1]), in_turn):
+            with suppress(InvalidFileError):
+                return _bind_in_order(order, arrays, layer.name)
+        raise
+
+
+def _units(layer: Layer, path: Path, holders: Holders) -> Iterator[tuple[Path, Layer]]:
+    """The layers with weights whose names Keras puts in the arrays' names: those that hold no model."""
+    inside = list(walk(layer, path))
+    if any(isinstance(inner, Network) for _, inner in inside):
+        for _, child in layer.sublayers():
+            yield from _units(child, (*path, child.name), holders)
+    elif any(inner_path in holders for inner_path, _ in inside):
+        yield path, layer
+
+
+def _bind_by_name(
+    units: list[tuple[Path, Layer]], holders: Holders, arrays: Sequence[StoredArray]
+) -> dict[Path, Bound]:
+    names = {layer.name for _, layer in units}
+    owned = defaultdict(list)
+    for array in arrays:
+        owned[
+            max((name for name in _owner_candidates(array.name) if name in names), key=len, default=None)
+        ].append(array)
+    if None in owned:
+        raise unused(owned[None])
+    bound: dict[Path, Bound] = {}
+    for path, layer in units:
+        bound |= _bind_group(layer, path, holders, owned[layer.name])
+    return bound
+
+
+def _owner_candidates(name: str) -> list[str]:
+    """The layer names that an array's name may hold: `model/dense_1/kernel:0`, or Keras 1's `dense_1_W`."""
+    if "/" not in name:
+        return [name[: match.start()] for match in re.finditer("_", name[:300])]
+    parts = name.split("/")[:-1][-12:]
+    return ["/".join(parts[start:stop]) for stop in range(1, len(parts) + 1) for start in range(stop)]
+
+
+def _by_flags(layer: Layer, path: Path, holders: Holders) -> tuple[list[Part], list[Part]]:
+    """Keras's `trainable_weights` and `non_trainable_weights`."""
+    own = [holders[path]] if path in holders else []
+    trainable, others = [(holder, True) for holder in own], [(holder, False) for holder in own]
+    for _, child in layer.sublayers():
+        child_trainable, child_others = _by_flags(child, (*path, child.name), holders)
+        trainable += child_trainable
+        others += child_others
+    return (trainable, others) if layer.trainable else ([], trainable + others)
+
+
+def _layer_by_layer(layer: Layer, path: Path, holders: Holders) -> list[Part]:
+    return [
+        (holders[inner], flag) for inner, _ in walk(layer, path) if inner in holders for flag in (True, False)
+    ]
+
+
+def _bind_in_order(parts: Sequence[Part], arrays: Sequence[StoredArray], owner: str) -> dict[Path, Bound]:
+    bound: dict[Path, Bound] = {}
+    position = 0
+    for holder, trainable in parts:
+        forms = [bound[holder.path].storage] if holder.path in bound else holder.storages
+        storage = next((form for form in forms if _fits(form, trainable, arrays, position)), None)
+        slots = [slot for slot in (storage or forms[0]).slots if slot.trainable == trainable]
+        taken = arrays[position : position + len(slots)]
+        if storage is None:
+            raise holder.misfit(slots, taken)
+        found = bound.setdefault(holder.path, Bound(storage, {})).arrays
+        found.update((slot.name, array) for slot, array in zip(slots, taken, strict=True))
+        position += len(slots)
+    if position < len(arrays):
+        raise unused(arrays[position:], f"layer {owner!r}")
+    return bound
+
+
+def _fits(storage: Storage, trainable: bool, arrays: Sequence[StoredArray], position: int) -> bool:
+    slots = [slot for slot in storage.slots if slot.trainable == trainable]
+    taken = arrays[position : position + len(slots)]
+    return len(taken) == len(slots) and all(
+        slot.fits(array) and _role(array.name) in (None, _role(slot.name) or _role(array.name))
+        for slot, array in zip(slots, taken, strict=True)
+    )
+
+
+def _role(name: str) -> str | None:
+    """What an array's name says that it is, where that is one of Keras's usual words."""
+    word = name.rpartition("/")[2].partition(":")[0]
+    return word if word in _ROLES else None

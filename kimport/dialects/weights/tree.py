@@ -1,0 +1,138 @@
+"""Bind the arrays of a `.weights.h5` file, whose groups follow Keras's objects and their attributes."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+from kimport.dialects.context import Context
+from kimport.dialects.weights.storage import Bound, Holders, Storage, unused
+from kimport.formats.model_file import ObjectTree, StoredArray
+from kimport.layers.base import Layer, Path, walk
+from kimport.layers.network import Network
+
+# Where a model's list of layers went in one release or another.
+_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations", "_functional")
+_TRAINING_STATE = re.compile(r"optimizer|.*metric.*|_*loss.*|_*compile.*")
+
+
+def bind_object_tree(
+    context: Context, network: Network, holders: Holders, root: ObjectTree
+) -> dict[Path, Bound]:
+    nodes = locate(context, network, root, holders, lambda node: bool(node.variables))
+    bound = {
+        path: holder.bind(partial(_pick, nodes.get(path, ObjectTree()))) for path, holder in holders.items()
+    }
+    used = {array for found in bound.values() for array in found.arrays.values()}
+    has_uncalled = any(
+        isinstance(inner, Network) and len(inner.layers) > len({call.layer for call in inner.calls})
+        for _, inner in walk(network)
+    )
+    if (
+        left := [array for node in _subtrees(root) for array in node.variables if array not in used]
+    ) and not has_uncalled:
+        raise unused(left)
+    return bound
+
+
+def locate(
+    context: Context,
+    network: Network,
+    root: ObjectTree,
+    wanted: Collection[Path],
+    has_content: Callable[[ObjectTree], bool],
+) -> dict[Path, ObjectTree]:
+    """The group of each `wanted` layer, given that just their groups, or groups in those, have content.
+
+    Releases number a list's groups in different ways, but all count up within a class. So the groups with
+    content are matched, in that order, to the wanted layers of their class.
+    """
+    found: dict[Path, ObjectTree] = {}
+    seen: dict[str, ObjectTree] = {}  # a layer that models share is stored at its first visit only
+    inside = defaultdict(list)
+    for path in wanted:
+        for length in range(len(path) + 1):
+            inside[path[:length]].append(path)
+
+    def identity(path: Path) -> str:
+        owner = context.sources[path]
+        return json.dumps([owner.class_name, owner.config, path[-1]], sort_keys=True, default=str)
+
+    def visit(layer: Layer, path: Path, node: ObjectTree) -> None:
+        if path in wanted:
+            found[path] = seen[identity(path)] = node
+        lists = defaultdict(list)
+        for field, child in layer.sublayers():
+            if (*path, child.name) not in inside:
+                continue
+            if isinstance(getattr(layer, field), tuple):
+                lists[field].append(child)
+            else:
+                visit(child, (*path, child.name), _child(node, field))
+        for field, children in lists.items():
+            visit_list(children, path, _numbered(node, field, has_content))
+
+    def visit_list(children: list[Layer], path: Path, groups: dict[str, list[ObjectTree]]) -> None:
+        counts = Counter(_stem(child.kind) for child in children)
+        lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
+        for child in children:
+            stem, paths = _stem(child.kind), inside[(*path, child.name)]
+            if lacking[stem] > 0 and all(identity(inner) in seen for inner in paths):
+                lacking[stem] -= 1
+                found.update((inner, seen[identity(inner)]) for inner in paths)
+            elif groups[stem]:
+                visit(child, (*path, child.name), groups[stem].pop())
+
+    visit(network, (), root)
+    return found
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.rpartition(">")[2]).lower()
+
+
+def _numbered(
+    node: ObjectTree, field: str, has_content: Callable[[ObjectTree], bool]
+) -> dict[str, list[ObjectTree]]:
+    """A list's groups with content, by class, the last first."""
+    numbered = []
+    for name in _LAYER_LISTS if field == "layers" else (field, f"_{field}", f"_pipeline_{field}"):
+        for key, child in node.children.get(name, ObjectTree()).children.items():
+            stem, _, number = key.rpartition("_")
+            if any(map(has_content, _subtrees(child))):
+                numbered.append((int(number), stem, child) if number.isdecimal() else (0, key, child))
+    groups = defaultdict(list)
+    for _, stem, child in sorted(numbered, key=lambda item: -item[0]):
+        groups[_stem(stem)].append(child)
+    return groups
+
+
+def _subtrees(node: ObjectTree) -> Iterator[ObjectTree]:
+    yield node
+    is_model = any(name in node.children for name in _LAYER_LISTS)
+    for name, child in node.children.items():
+        if not (is_model and _TRAINING_STATE.fullmatch(name)):
+            yield from _subtrees(child)
+
+
+def attribute_names(name: str) -> tuple[str, ...]:
+    """The attributes under which Keras may keep the sublayer `name`."""
+    return name, f"_{name}", f"{name}_dense", f"_{name}_dense"
+
+
+def _child(node: ObjectTree, name: str) -> ObjectTree:
+    return next((node.children[key] for key in attribute_names(name) if key in node.children), ObjectTree())
+
+
+def _pick(node: ObjectTree, storage: Storage) -> list[StoredArray]:
+    remaining: dict[str, Iterator[StoredArray]] = {}
+    picked = []
+    for slot in storage.in_keras_order():
+        owner = slot.name.rpartition("/")[0]
+        if owner not in remaining:
+            remaining[owner] = iter((_child(node, owner) if owner else node).variables)
+        if (array := next(remaining[owner], None)) is None:
+            break
+        picked.append(array)
+    return picked + [array for arrays in remaining.values() for array in arrays]

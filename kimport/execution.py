@@ -1,0 +1,145 @@
+"""Run an operation graph on NumPy arrays: strings on the host, the rest on an engine, batch by batch."""
+
+import importlib
+import secrets
+import threading
+import warnings
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from kimport.errors import InputError, KimportWarning
+from kimport.graph import Array, Graph, Params, TensorType, ops
+from kimport.graph.passes import rows_are_independent
+from kimport.graph.passes.host import split_host
+from kimport.inputs import TokenRanges
+
+_ENGINE_MODULES = {"jax": "kimport.backends.jax", "onnxruntime": "kimport.backends.onnx"}
+_KERAS_BATCH = 32
+
+
+class Runner(Protocol):
+    def run(
+        self, arguments: Sequence[Array], *, batch_size: int | None, seed: int, shard: bool
+    ) -> list[Array]: ...
+
+
+class Executor:
+    """Maps a graph's arguments to its results. Holds no state of a run, so threads may share it."""
+
+    def __init__(self, graph: Graph, params: Params, engine: str = "jax") -> None:
+        self.graph = graph
+        self.is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
+        self._split = split_host(graph)
+        self._tokens = TokenRanges(graph)
+        self._independent: dict[tuple[tuple[int, ...], ...], bool] = {}
+        self.runner: Runner = importlib.import_module(_ENGINE_MODULES[engine]).Runner(
+            self._split.core, params
+        )
+
+    def run(
+        self,
+        arguments: Sequence[Array],
+        *,
+        batch_size: int | None = None,
+        seed: int | None = None,
+        shard: bool = False,
+    ) -> list[Array]:
+        """Where rows affect each other, the batches are exactly those of `batch_size`; by default there is one."""
+        rows = len(arguments[0]) if arguments[0].ndim else 1
+        if rows == 0:  # the results' other sizes come from a run on one made-up row
+            return [
+                y[:0]
+                for y in self.run(
+                    [np.full((1, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype) for x in arguments]
+                )
+            ]
+        self._tokens.check(arguments)
+        seed = secrets.randbits(31) if seed is None and self.is_random else seed or 0
+        values = self._split.start(arguments)
+        given = [values[x] for x in self._split.handed_in]
+        if not self._split.handed_out:
+            return self._split.finish(values, [])
+        if rows <= (batch_size or _KERAS_BATCH) or self.rows_are_independent(given):
+            return self._split.finish(
+                values, self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
+            )
+        if batch_size is None and not self.is_random:
+            warnings.warn(
+                f"the rows of a batch affect each other in this model, and all {rows} ran as one. Keras's "
+                f"predict uses batches of {_KERAS_BATCH}: pass batch_size= to choose.",
+                KimportWarning,
+                stacklevel=4,
+            )
+        step = batch_size or rows
+        parts = [
+            self.runner.run(
+                [x[start : start + step] for x in given], batch_size=None, seed=seed + start, shard=False
+            )
+            for start in range(0, rows, step)
+        ]
+        return self._split.finish(values, join_batches(parts))
+
+    def rows_are_independent(self, arguments: Sequence[Array]) -> bool:
+        """Whether a batch of such arguments of the engine's part may be split."""
+        key = tuple(x.shape[1:] for x in arguments)
+        if key not in self._independent:
+            self._independent[key] = rows_are_independent(
+                self._split.core, [TensorType.of(x) for x in arguments]
+            )
+        return self._independent[key]
+
+    def can_split(self, arguments: Sequence[Array]) -> bool:
+        """Whether a batch of such arguments of the whole graph may be split."""
+        values = self._split.start([x[:1] for x in arguments])
+        return self.rows_are_independent([values[x] for x in self._split.handed_in])
+
+
+def fresh_state(graph: Graph) -> list[Array]:
+    return [np.zeros([size or 1 for size in x.shape], x.dtype) for x, _ in graph.states]
+
+
+def join_batches(parts: Sequence[Sequence[Array]]) -> list[Array]:
+    if len(parts) == 1:
+        return list(parts[0])
+    try:
+        return [np.concatenate([np.atleast_1d(y) for y in results]) for results in zip(*parts, strict=True)]
+    except ValueError as error:
+        raise InputError(
+            f"the outputs of the batches cannot be joined ({error}). Leave out batch_size."
+        ) from None
+
+
+class CarriedState:
+    """What a stateful model keeps from one `predict` to the next."""
+
+    def __init__(self, values: Sequence[Array] | None = None) -> None:
+        self.values = values
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Array] | None]]:
+        return CarriedState, (self.values,)
+
+    def run(
+        self, executor: Executor, inputs: Sequence[Array], batch_size: int | None, seed: int | None
+    ) -> list[Array]:
+        """As in Keras, row i of each batch goes on from row i of the batch before."""
+        rows, count = len(inputs[0]), len(executor.graph.outputs)
+        with self._lock:
+            state, parts = self.values, []
+            step = len(state[0]) if state else min(batch_size or rows, rows)
+            if not rows or rows % step:
+                raise InputError(
+                    f"this stateful model takes batches of {step} rows, but the input has {rows}. To start "
+                    "again with another size, call reset_states() and pass batch_size=."
+                )
+            for start in range(0, rows, step):
+                state = state or [np.repeat(x, step // len(x), 0) for x in fresh_state(executor.graph)]
+                results = executor.run(
+                    [*(x[start : start + step] for x in inputs), *state], batch_size=step, seed=seed
+                )
+                parts.append(results[:count])
+                state = results[count:]
+            self.values = state
+        return join_batches(parts)

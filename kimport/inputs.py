@@ -1,0 +1,134 @@
+"""Turn what a caller passes into the arrays that a graph takes, or say why it does not fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kimport.errors import InputError, format_shape, nearest
+from kimport.graph import Array, Graph, Shape, Tensor, describe_scope, ops
+from kimport.layers.nests import leaves
+from kimport.layers.network import Network, Ref
+
+
+def input_names(network: Network) -> list[str]:
+    """The keys of dict inputs, else the names of the input layers."""
+    names = [layer.name for layer in network.input_layers]
+    is_keyed = isinstance(network.inputs, dict) and len(network.inputs) == len(names)
+    return sorted(network.inputs) if is_keyed else names
+
+
+def arrange(network: Network, given: Any) -> list[Any]:
+    """One value for each input, in the model's order, from an array, a list or a dict."""
+    names = input_names(network)
+    if isinstance(given, Mapping):
+        layer_names = [layer.name for layer in network.input_layers]
+        keys = layer_names if set(given) == set(layer_names) != set(names) else names
+        if missing := [key for key in keys if key not in given]:
+            raise InputError(
+                f"the input {missing[0]!r} is missing; the model takes {names}. {nearest(missing[0], map(str, given))}"
+            )
+        return [given[key] for key in keys]
+    is_list = isinstance(given, list | tuple)
+    if len(names) == 1:
+        is_wrapped = (
+            is_list
+            and len(given) == 1
+            and getattr(given[0], "ndim", -1) == len(network.input_layers[0].shape)
+        )
+        return [given[0] if is_wrapped else given]
+    if not is_list or len(given) != len(leaves(network.inputs, Ref)):
+        raise InputError(
+            f"the model takes {len(names)} inputs {names}, but got {len(given) if is_list else 1}"
+        )
+    return list(given)
+
+
+def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:
+    """The value as an array of the slot's dtype, whose shape fits it."""
+    try:
+        array = np.asarray(value)
+        if slot.dtype == "string":
+            array = _strings(array)
+        elif array.dtype.kind in "SUTc":
+            raise TypeError(f"it holds {'complex numbers' if array.dtype.kind == 'c' else 'text'}")
+        else:
+            array = _numbers(array, slot.dtype)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"input {name!r} must be an array of {slot.dtype}: {error}") from None
+    return array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
+
+
+def _strings(array: Array) -> Array:
+    if not all(isinstance(item, str | bytes) for item in array.flat):
+        raise TypeError("it holds other values")
+    text = [
+        item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item) for item in array.flat
+    ]
+    return np.array(text, object).reshape(array.shape)
+
+
+def _numbers(array: Array, dtype: str) -> Array:
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "O":
+        array = array.astype(float)
+    if (
+        "int" in dtype
+        and array.size
+        and not np.iinfo(dtype).min <= array.min() <= array.max() <= np.iinfo(dtype).max
+    ):
+        raise ValueError(f"its values run from {array.min()} to {array.max()}")
+    return array.astype(dtype)
+
+
+def fits(shape: Sequence[int], wanted: Shape) -> bool:
+    return len(shape) == len(wanted) and all(
+        size in (None, got) for size, got in zip(wanted, shape, strict=True)
+    )
+
+
+def fitted_shape(shape: tuple[int, ...], wanted: Shape, name: str, layout: str) -> tuple[int, ...]:
+    """The shape itself, or with a last axis of size 1 added, as Keras allows."""
+    if fits(shape, wanted):
+        return shape
+    if shape and wanted[-1:] == (1,) and fits((*shape, 1), wanted):
+        return (*shape, 1)
+    advice = ""
+    if len(shape) > 2 and fits((shape[0], *shape[2:], shape[1]), wanted) and layout == "keras":
+        advice = (
+            ' It would fit with its channels last: transpose it, or use layout="channels_first" (--layout).'
+        )
+    elif len(shape) > 2 and fits((shape[0], shape[-1], *shape[1:-1]), wanted):
+        fix = "" if layout == "keras" else ', or leave out layout="channels_first" (--layout)'
+        advice = f" It would fit with its channels first: transpose it{fix}."
+    elif fits((1, *shape), wanted):
+        advice = " For a single example, add a batch axis: x[None]."
+    raise InputError(
+        f"input {name!r} has shape {shape}, but the model was built for {format_shape(wanted)}.{advice}"
+    )
+
+
+class TokenRanges:
+    """Checks the token numbers that go straight from an input into an Embedding."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.checks = []
+        for node in graph.nodes:
+            if isinstance(node.op, ops.Embedding):
+                tokens, table = node.operands
+                while isinstance(
+                    tokens.node.op, ops.Cast | ops.Reshape | ops.Transpose | ops.ExpandDims | ops.Squeeze
+                ):
+                    tokens = tokens.node.operands[0]
+                if tokens in graph.inputs:
+                    self.checks.append((graph.inputs.index(tokens), table.shape[0] or 0, node.scope))
+
+    def check(self, arrays: Sequence[Array]) -> None:
+        for position, count, scope in self.checks:
+            tokens = arrays[position]
+            if tokens.size and not -1 < tokens.min() <= tokens.max() < count:
+                raise InputError(
+                    f"{describe_scope(scope)} has the tokens 0 to {count - 1}, but the input runs from "
+                    f"{tokens.min()} to {tokens.max()}"
+                )

@@ -1,0 +1,91 @@
+"""Lower a whole model: from its layer graph to the operation graph, and what was learnt on the way."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kimport.errors import KimportError
+from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
+from kimport.layers.base import Path
+from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
+from kimport.layers.lowering import Assumption, LoweredCall, Lowering
+from kimport.layers.nests import leaves, refill
+from kimport.layers.network import Input, Network, Ref
+from kimport.layers.weights import WeightSpec
+from kimport.limits import DEFAULT_LIMITS, Limits
+
+
+@dataclass(frozen=True)
+class Lowered:
+    graph: Graph  # takes and returns what Keras did
+    outputs: Any  # its outputs as Keras nests them, with their masks
+    weights: Mapping[Path, Mapping[str, WeightSpec]]
+    calls: Sequence[LoweredCall]  # each after those inside it
+    assumptions: Sequence[Assumption]
+
+
+def count_values(specs: Mapping[str, WeightSpec]) -> int:
+    return sum(math.prod(spec.keras_shape) for spec in specs.values())
+
+
+def lower_model(network: Network, float_dtype: str = "float32", limits: Limits = DEFAULT_LIMITS) -> Lowered:
+    """Like Keras's `predict`, this takes any batch size, unless the model works only with the declared one."""
+    declared = [layer.shape for layer in network.input_layers]
+    try:
+        return lower_with(Lowering(float_dtype, limits), network)
+    except KimportError:
+        if declared == free_batch_shapes(network):
+            raise
+    return lower_with(Lowering(float_dtype, limits), network, declared)
+
+
+def free_batch_shapes(network: Network) -> list[Shape]:
+    return [(None, *layer.shape[1:]) if layer.shape else () for layer in network.input_layers]
+
+
+def lower_with(builder: Lowering, network: Network, shapes: Sequence[Shape] | None = None) -> Lowered:
+    pairs = zip(network.input_layers, shapes or free_batch_shapes(network), strict=True)
+    return lower_on(builder, network, [add_input(builder, layer, shape) for layer, shape in pairs])
+
+
+def add_input(builder: Lowering, layer: Input, shape: Shape) -> Tensor:
+    # Float inputs are never narrowed: they may be token numbers, or be compared with a mask value.
+    dtype = "float64" if "float64" in (layer.dtype, builder.float_dtype) else "float32"
+    with reported(), builder.enter(layer):
+        x = builder.input(layer.name, shape, dtype if layer.dtype in FLOATS else layer.dtype)
+        builder.calls.append(LoweredCall(builder.scope, layer, [], x))
+    return x
+
+
+def lower_on(
+    builder: Lowering, network: Network, inputs: Sequence[Tensor], arguments: Sequence[Tensor] = ()
+) -> Lowered:
+    """Lower the network on `inputs`. The graph takes `arguments`, if the inputs were computed from those."""
+    with reported():
+        try:
+            nest = network.lower(builder, list(inputs))
+        except (KimportError, *MALFORMED) as error:
+            raise LayerFailures([in_layer("the model", error)]) from error
+    outputs, names = [], _output_names(network)
+    for y, name in zip(leaves(nest, Tensor), names, strict=True):
+        with builder.within((Frame(name, "Output", -1),)):
+            outputs.append(builder.to_float(y) if y.dtype in FLOATS else y)
+    graph = builder.finish(arguments or inputs, [y.with_mask(None) for y in outputs], names)
+    return Lowered(graph, refill(nest, Tensor, outputs), builder.weights, builder.calls, builder.assumptions)
+
+
+def _output_names(network: Network) -> list[str]:
+    """A dict's keys, or the layers' names, numbered from the second time that one occurs."""
+    refs = leaves(network.outputs, Ref)
+    if isinstance(network.outputs, dict) and len(network.outputs) == len(refs):
+        return sorted(network.outputs)
+    names: dict[str, None] = {}
+    for ref in refs:
+        name = stem = network.calls[ref.call].layer
+        number = 0
+        while name in names:
+            number += 1
+            name = f"{stem}_{number}"
+        names[name] = None
+    return list(names)

@@ -1,0 +1,113 @@
+"""`kimport.load`: from any file to a Model."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+
+from kimport import stored
+from kimport.dialects import Architecture, ReadOptions, read_architecture, read_weights
+from kimport.errors import InputError, KimportWarning, printable
+from kimport.formats import open_model
+from kimport.layers.model_graph import lower_model
+from kimport.limits import DEFAULT_LIMITS, Limits
+from kimport.model import Model
+from kimport.provenance import Settings, Source
+
+File = str | os.PathLike[str] | IO[bytes]
+
+
+def load(
+    path: File,
+    weights: File | None = None,
+    *,
+    keras_backend: str | None = None,
+    layout: str | None = None,
+    dtype: Any = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    input_shapes: Sequence[Sequence[int | None]] | None = None,
+    assume: Mapping[str, str] | None = None,
+    engine: str = "jax",
+    seed: int | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+) -> Model:
+    """Open a Keras model of any era, or one that kimport stored. The format is recognised by content.
+
+    weights: the weights, where they were saved apart from the architecture.
+    keras_backend: the back end that wrote the file, where the file does not record it.
+    layout: "channels_first" makes the model take and return NCW, NCHW or NCDHW arrays.
+    dtype: compute in float16, bfloat16, float32 or float64; by default as Keras did, but at least float32.
+    custom_objects: code and constants that the file refers to, by class, layer or global name.
+    input_shapes: replace the file's input shapes, batch axis included; None stands for any size.
+    assume: settle what the file leaves open: bilinear_grid, hard_sigmoid, data_format, keras_version.
+    engine: "jax", or "onnxruntime" for the quickest start.
+    seed: the seed of a random model's draws.
+    limits: bounds on what the file may ask for.
+    """
+    layout = "keras" if layout == "channels_last" else layout
+    chosen = {
+        name: value
+        for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
+        if value is not None
+    }
+    settings = Settings(engine=engine, seed=seed, limits=limits)
+    replace(settings, **chosen)  # wrong arguments fail before any file is read
+    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
+    if stored.is_stored(path):
+        if weights or keras_backend or assume or input_shapes:
+            raise InputError(
+                "a file that kimport stored takes no weights, keras_backend, assume or input_shapes: "
+                "give them when converting the Keras file"
+            )
+        model = _load_stored(path, settings, chosen)
+    else:
+        model = _load_keras(path, weights, options, settings, chosen)
+    doubts = (*model.source.assumptions, *model.lowered.assumptions)
+    for text in dict.fromkeys(doubt.text for doubt in doubts if doubt.changes_numbers):
+        warnings.warn(printable(text), KimportWarning, stacklevel=2)
+    return model
+
+
+def _dtype_name(dtype: Any) -> str | None:
+    try:
+        return None if dtype is None else np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)
+
+
+def _load_stored(path: File, settings: Settings, chosen: dict[str, Any]) -> Model:
+    found = stored.read(path, settings.limits)
+    settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
+    lowered = lower_model(found.network, settings.dtype, settings.limits)
+    reference = found.reference if settings.layout == found.layout else None
+    return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
+
+
+def _load_keras(
+    path: File, weights: File | None, options: ReadOptions, settings: Settings, chosen: dict[str, Any]
+) -> Model:
+    with open_model(path, weights, options.limits) as file:
+        architecture = read_architecture(file, options)
+        settings = replace(settings, **{"dtype": architecture.float_dtype, **chosen})
+        lowered = lower_model(architecture.network, settings.dtype, settings.limits)
+        params = read_weights(architecture, lowered.weights)
+        return Model(
+            architecture.network,
+            params,
+            settings,
+            describe_source(architecture, file.digest()),
+            None,
+            lowered,
+        )
+
+
+def describe_source(architecture: Architecture, sha256: str = "") -> Source:
+    context = architecture.context
+    file, era = context.file, context.era
+    version = file.writer.version or file.weights_writer.version
+    backend = None if era.backend_basis == "guessed" else era.backend
+    assumptions = tuple(dict.fromkeys(context.assumptions))
+    return Source(file.format, version, backend, sha256, file.training_config, assumptions)

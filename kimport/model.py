@@ -1,0 +1,222 @@
+"""The model that users hold: a layer graph with its weights."""
+
+import importlib
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kimport import stored
+from kimport.atomic import staged
+from kimport.errors import InputError, UnsupportedError, nearest
+from kimport.execution import CarriedState, Executor, fresh_state
+from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
+from kimport.graph.passes.channels import with_channels_first_ends
+from kimport.graph.passes.host import needs_host
+from kimport.inputs import arrange, conform, fitted_shape, input_names
+from kimport.layers.base import Layer, join_path, walk
+from kimport.layers.model_graph import Lowered, lower_model
+from kimport.layers.nests import refill
+from kimport.layers.network import Network
+from kimport.provenance import Reference, Settings, Source
+from kimport.summary import layer_rows, layer_table
+
+_EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
+
+
+class Model:
+    """Made by `kimport.load`. Its weights never change; `with_params` gives a model with others."""
+
+    def __init__(
+        self,
+        network: Network,
+        params: Params,
+        settings: Settings,
+        source: Source,
+        reference: Reference | None = None,
+        lowered: Lowered | None = None,
+    ) -> None:
+        self.network, self.settings, self.source, self.reference = network, settings, source, reference
+        self.lowered = lowered or lower_model(network, settings.dtype, settings.limits)
+        self._params = {
+            join_path(path): {name: _read_only(params[join_path(path)][name]) for name in specs}
+            for path, specs in self.lowered.weights.items()
+        }
+        self._state = CarriedState()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (
+            Model,
+            (self.network, self._params, self.settings, self.source, self.reference),
+            {"_state": self._state},
+        )
+
+    def __repr__(self) -> str:
+        return f"<kimport.Model {self.name!r}: {self.input_shapes} -> {self.output_shapes}>"
+
+    @property
+    def name(self) -> str:
+        return self.network.name
+
+    @property
+    def params(self) -> Params:
+        """{layer path: {weight name: array}}, with kernels channels-first. The arrays are read-only."""
+        return {path: dict(weights) for path, weights in self._params.items()}
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self.network.layers)
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What kimport had to assume about the file."""
+        return list(
+            dict.fromkeys(item.text for item in (*self.source.assumptions, *self.lowered.assumptions))
+        )
+
+    @property
+    def input_names(self) -> list[str]:
+        return input_names(self.network)
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [x.shape for x in self.graph.inputs]
+
+    @property
+    def input_dtypes(self) -> list[str]:
+        return [x.dtype for x in self.graph.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self.graph.output_names)
+
+    @property
+    def output_shapes(self) -> list[Shape]:
+        return [y.shape for y in self.graph.outputs]
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The operation graph, in the model's layout."""
+        graph = self.lowered.graph
+        return with_channels_first_ends(graph) if self.settings.layout == "channels_first" else graph
+
+    @cached_property
+    def executor(self) -> Executor:
+        return Executor(self.graph, self._params, self.settings.engine)
+
+    def get_layer(self, name: str) -> Layer:
+        """A layer by its name or, inside a nested model, by its path."""
+        known = {join_path(path): layer for path, layer in walk(self.network) if path and path[-1]}
+        if name not in known:
+            raise InputError(f"the model has no layer {name!r}. {nearest(str(name), known)}")
+        return known[name]
+
+    def summary(self) -> str:
+        return layer_table(self.name, layer_rows(self.network, self.lowered.calls, self.lowered.weights))
+
+    def with_params(self, params: Params) -> "Model":
+        """A model with these weights, which have the shapes of `params`. Layers left out keep theirs."""
+        merged = self.params
+        for path, weights in params.items():
+            for name, value in weights.items():
+                old = merged.get(path, {}).get(name)
+                if old is None or old.shape != np.shape(value):
+                    expected = "no such weight" if old is None else f"shape {old.shape}"
+                    raise InputError(
+                        f"{path}/{name} has shape {np.shape(value)}, but the model has {expected}"
+                    )
+                merged[path][name] = np.array(value, old.dtype)
+        return Model(self.network, merged, self.settings, self.source, lowered=self.lowered)
+
+    def prepare(self, x: Any) -> list[Array]:
+        """The inputs as checked arrays, in the model's order."""
+        slots = zip(arrange(self.network, x), self.graph.inputs, self.input_names, strict=True)
+        arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
+        if len({len(array) for array in arrays if array.ndim}) > 1:
+            raise InputError(
+                f"the inputs differ in their number of rows: {[array.shape for array in arrays]}"
+            )
+        return arrays
+
+    def rows_are_independent(self, x: Any) -> bool:
+        """Whether predicting such inputs piece by piece gives the same as all at once."""
+        return not self.graph.states and self.executor.can_split(self.prepare(x))
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, *, seed: int | None = None, shard: bool = False
+    ) -> Any:
+        """Keras's `predict`: NumPy in and out; an array, a list or a dict.
+
+        `seed` fixes a random model's draws. `shard` spreads each batch over all local devices.
+        """
+        if batch_size is not None and (not isinstance(batch_size, int | np.integer) or batch_size < 1):
+            raise InputError(f"batch_size must be a positive integer, not {batch_size!r}")
+        arrays, seed = self.prepare(x), self.settings.seed if seed is None else seed
+        if self.graph.states:
+            batch_size = batch_size or self.network.input_layers[0].shape[0]
+            results = self._state.run(self.executor, arrays, batch_size, seed)
+        else:
+            results = self.executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
+        return self.nest([y.astype(str) if y.dtype == object else y for y in results])
+
+    def reset_states(self) -> None:
+        """Forget what a stateful model has carried from earlier predictions."""
+        self._state = CarriedState()
+
+    def apply(self, params: Any, x: Any, *, key: Any = None) -> Any:
+        """The model as a pure JAX function, from a fresh state. A random model needs a `key`."""
+        from kimport.backends.jax import apply
+
+        if host := next(filter(needs_host, self.graph.nodes), None):
+            raise UnsupportedError(
+                f"{describe_scope(host.scope)} works on the host, outside JAX. Cut the model after it."
+            )
+        arguments = []
+        for value, slot, name in zip(
+            arrange(self.network, x), self.graph.inputs, self.input_names, strict=True
+        ):
+            array = value if hasattr(value, "reshape") else np.asarray(value)
+            arguments.append(array.reshape(fitted_shape(array.shape, slot.shape, name, self.settings.layout)))
+        results = apply(self.graph, params, [*arguments, *fresh_state(self.graph)], key)
+        return self.nest(results[: len(self.graph.outputs)])
+
+    def nest(self, outputs: list[Any]) -> Any:
+        """One value for each output, arranged as Keras returns them."""
+        return (
+            outputs[0]
+            if isinstance(self.lowered.outputs, Tensor)
+            else refill(self.lowered.outputs, Tensor, outputs)
+        )
+
+    def save(self, path: str | os.PathLike[str], *, reference: tuple[Any, Any] | None = None) -> None:
+        """Write the stored format. With `reference=(inputs, Keras's outputs)` the file can verify itself."""
+        kept = self.reference
+        if reference is not None:
+            inputs, outputs = reference
+            outputs = [outputs[key] for key in sorted(outputs)] if isinstance(outputs, dict) else outputs
+            listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+            if len(listed) != len(self.graph.outputs):
+                raise InputError(
+                    f"the reference has {len(listed)} outputs, but the model has {len(self.graph.outputs)}"
+                )
+            kept = Reference(self.prepare(inputs), [np.asarray(y) for y in listed])
+        stored.write(path, self.network, self._params, self.settings, self.source, kept)
+
+    def export(self, path: str | os.PathLike[str], to: str | None = None) -> None:
+        """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix."""
+        target = to or Path(path).suffix.removeprefix(".").lower()
+        if target not in _EXPORTERS:
+            raise InputError(
+                f'cannot export to {target or str(path)!r}: name the file *.onnx, or pass to="onnx" or to="torch"'
+            )
+        with staged(path) as draft:
+            importlib.import_module(_EXPORTERS[target]).write(self.graph, self._params, draft)
+
+
+def _read_only(array: Array) -> Array:
+    """Back ends keep re-laid copies of the weights, so a change in place would go unnoticed."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

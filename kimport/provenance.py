@@ -1,0 +1,47 @@
+"""Where a model came from, and how it is to be run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from kimport.errors import InputError
+from kimport.graph import FLOATS, Array
+from kimport.layers.lowering import Assumption
+from kimport.limits import DEFAULT_LIMITS, Limits
+
+LAYOUTS = ("keras", "channels_first")
+ENGINES = ("jax", "onnxruntime")
+
+
+class Source(Struct, frozen=True):
+    """The Keras file that a model was read from."""
+
+    format: str = ""
+    keras_version: str | None = None
+    keras_backend: str | None = None
+    sha256: str = ""
+    training_config: dict[str, Any] | None = None
+    assumptions: tuple[Assumption, ...] = ()
+
+
+class Reference(NamedTuple):
+    """Inputs, and what Keras predicted for them."""
+
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Settings:
+    layout: str = "keras"
+    dtype: str = "float32"
+    engine: str = "jax"
+    seed: int | None = None
+    limits: Limits = DEFAULT_LIMITS
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("layout", LAYOUTS), ("dtype", FLOATS), ("engine", ENGINES)):
+            if getattr(self, name) not in allowed:
+                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")

@@ -1,0 +1,166 @@
+"""kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+import kimport.dialects  # noqa: F401  (every layer class must be known before a file is decoded)
+from kimport.atomic import staged
+from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.graph import Array, Params
+from kimport.layers import records
+from kimport.layers.base import join_path
+from kimport.layers.failures import MALFORMED
+from kimport.layers.model_graph import Lowered
+from kimport.layers.network import Network
+from kimport.limits import Limits
+from kimport.provenance import Reference, Settings, Source
+
+FORMAT_VERSION = 1
+_KEY = "kimport"
+_PEEKED_BYTES = 64
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+class _Header(_Versioned):
+    network: Any
+    layout: str
+    dtype: str
+    source: Source
+    # For the inputs, then the outputs: each array's tensor name, or the nested lists of a string array.
+    reference: tuple[list[Any], list[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    network: Network
+    layout: str
+    dtype: str
+    source: Source
+    reference: Reference | None
+    tensors: dict[str, Array]
+
+
+def write(
+    path: str | os.PathLike[str],
+    network: Network,
+    params: Params,
+    settings: Settings,
+    source: Source,
+    reference: Reference | None,
+) -> None:
+    tensors = {
+        f"{layer}/{name}": array for layer, weights in params.items() for name, array in weights.items()
+    }
+
+    def hold(name: str, array: Array) -> Any:
+        if array.dtype.kind in "OSUT":
+            return array.astype(np.dtypes.StringDType()).tolist()
+        tensors[name] = array
+        return name
+
+    held = None
+    if reference is not None:
+        inputs, outputs = (
+            [hold(f"@{side}_{i}", np.asarray(x)) for i, x in enumerate(arrays)]
+            for side, arrays in zip(("input", "output"), reference, strict=True)
+        )
+        held = (inputs, outputs)
+    header = _Header(FORMAT_VERSION, records.encode(network), settings.layout, settings.dtype, source, held)
+    # safetensors writes a transposed view scrambled, and several metadata keys in varying order.
+    contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    with staged(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
+        try:
+            safetensors.numpy.save_file(contiguous, draft, {_KEY: msgspec.json.encode(header).decode()})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(mode)
+
+
+def is_stored(source: Any) -> bool:
+    """Whether a path or a seekable file starts as kimport's files do."""
+    if isinstance(source, str | os.PathLike):
+        if not os.path.isfile(source) or not os.access(source, os.R_OK):
+            return False
+        with open(source, "rb") as file:
+            return is_stored(file)
+    if not hasattr(source, "seekable") or not source.seekable():
+        return False
+    position = source.tell()
+    start = source.read(_PEEKED_BYTES)
+    source.seek(position)
+    return isinstance(start, bytes) and start[8:].startswith(b'{"__metadata__":{"%s"' % _KEY.encode())
+
+
+def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredModel:
+    with _blame_file():
+        text, tensors = _read_safetensors(source)
+        limits.check("config_bytes", len(text), "bytes in the layer graph")
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version != FORMAT_VERSION:
+            raise UnsupportedError(
+                f"the file has format version {version}, and this kimport reads {FORMAT_VERSION}. Upgrade kimport."
+            )
+        header = msgspec.json.decode(text, type=_Header)
+        network, reference = records.decode(header.network), None
+        if not isinstance(network, Network) or not network.input_layers:
+            raise InvalidFileError("the file's layer graph is no model")
+        if header.reference is not None:
+            sides = (
+                [tensors.pop(x) if isinstance(x, str) else np.array(x, str) for x in side]
+                for side in header.reference
+            )
+            reference = Reference(*sides)
+        return StoredModel(network, header.layout, header.dtype, header.source, reference, tensors)
+
+
+def bind(stored: StoredModel, lowered: Lowered) -> Params:
+    """The stored tensors as `params`, each checked against the weight that a layer declares."""
+    params: Params = {}
+    left = dict(stored.tensors)
+    for path, specs in lowered.weights.items():
+        layer = join_path(path)
+        for name, spec in specs.items():
+            array = left.pop(f"{layer}/{name}", None)
+            if array is None or array.shape != spec.shape:
+                found = "it is missing" if array is None else f"the file has {array.shape}"
+                raise InvalidFileError(
+                    f"layer {layer!r} needs its {name} with shape {spec.shape}, but {found}"
+                )
+            params.setdefault(layer, {})[name] = array
+    if left:
+        raise InvalidFileError(f"the file has tensors that no layer uses: {', '.join(list(left)[:5])}")
+    return params
+
+
+def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array]]:
+    if isinstance(source, str | os.PathLike):
+        with safetensors.safe_open(Path(source), "numpy") as file:
+            return file.metadata()[_KEY], {name: file.get_tensor(name) for name in file.offset_keys()}
+    data = source.read()
+    tensors = safetensors.numpy.load(data)
+    header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return header["__metadata__"][_KEY], tensors
+
+
+@contextmanager
+def _blame_file() -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, msgspec.DecodeError, RecursionError, *MALFORMED) as error:
+        raise InvalidFileError(
+            f"the stored model is truncated or damaged ({error}). Convert it again."
+        ) from error
