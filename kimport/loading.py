@@ -65,6 +65,10 @@ def load(
         model = _load_stored(path, settings, chosen)
     else:
         model = _load_keras(path, weights, options, settings, chosen)
+    if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
+        reading = {"keras_backend": keras_backend, "custom_objects": custom_objects, "assume": assume}
+        running = {"layout": layout, "dtype": dtype, "engine": engine, "seed": seed, "limits": limits}
+        model.origin = (path, {"weights": weights, "input_shapes": input_shapes, **reading, **running})
     doubts = (*model.source.assumptions, *model.lowered.assumptions)
     for text in dict.fromkeys(doubt.text for doubt in doubts if doubt.changes_numbers):
         warnings.warn(printable(text), KimportWarning, stacklevel=2)

@@ -44,6 +44,7 @@ class Model:
             join_path(path): {name: _read_only(params[join_path(path)][name]) for name in specs}
             for path, specs in self.lowered.weights.items()
         }
+        self.origin: tuple[str | os.PathLike[str], dict[str, Any]] | None = None  # the arguments of `load`
         self._state = CarriedState()
 
     def __reduce__(self) -> tuple[Any, ...]:

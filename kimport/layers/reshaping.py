@@ -11,7 +11,8 @@ from kimport.layers.resampling import resize
 from kimport.layers.windows import Window, per_axis, spatial_axes
 
 # One amount for all ends; or for each axis an amount or (before, after); with one axis, just (before, after).
-Margins = Count | tuple[Count | tuple[Count, Count], ...]
+# No fixed-length tuple here: msgspec 0.23 crashes on one in a union with a constrained integer.
+Margins = Count | tuple[Count | tuple[Count, ...], ...]
 
 
 class Flatten(Layer, frozen=True):
@@ -60,10 +61,10 @@ class RepeatVector(Layer, frozen=True):
         return graph.broadcast_to(graph.expand_dims(x, 1), [graph.size(x, 0), self.n, graph.size(x, 1)])
 
 
-def _margins(margins: Margins, x: Tensor, data_format: DataFormat) -> list[tuple[int, int]]:
+def _margins(margins: Margins, x: Tensor, data_format: DataFormat) -> list[tuple[int, ...]]:
     """(before, after) for every axis of x."""
     axes = spatial_axes(x.rank, data_format)
-    listed: Sequence[int | tuple[int, int]] = (margins,) * len(axes) if isinstance(margins, int) else margins
+    listed: Sequence[int | tuple[int, ...]] = (margins,) * len(axes) if isinstance(margins, int) else margins
     if len(axes) == 1 and len(listed) == 2 and isinstance(listed[0], int) and isinstance(listed[1], int):
         listed = [(listed[0], listed[1])]
     if len(listed) != len(axes):
