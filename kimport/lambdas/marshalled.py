@@ -125,9 +125,8 @@ class _Reader:
             case "s" | "t" | "u" | "a" | "A" | "z" | "Z":
                 return self.string(tag)
             case "(" | ")" | ">":
-                items = tuple(self.value() for _ in range(self.integer(1 if tag == ")" else 4)))
                 # A set constant only ever follows `in` or feeds a set, where a tuple does as well.
-                return items
+                return tuple(self.value() for _ in range(self.integer(1 if tag == ")" else 4)))
             case ":":
                 return slice(self.value(), self.value(), self.value())
             case "R":

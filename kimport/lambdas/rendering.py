@@ -243,8 +243,11 @@ class _Writer:
             elif value.kind != "shadowed":
                 names.append(name)
                 values.append(value)
-        if names:
-            out.append(_Statement(f"{', '.join(names)} = {text.listed(values)}"))
+        if len(names) == 1 and values[0].kind == "augmented" and values[0].parts[0].source == names[0]:
+            out.append(_Statement(f"{names[0]} {values[0].value} {values[0].parts[1].source}"))
+        elif names:
+            targets = [f"({name})" if "," in name and len(names) > 1 else name for name in names]
+            out.append(_Statement(f"{', '.join(targets)} = {text.listed(values)}"))
         return None if isinstance(self.steps[position], p.Unpack) and not names else position
 
     def evaluate(self, step: p.Instruction, stack: list[Text], out: list[_Statement]) -> None:

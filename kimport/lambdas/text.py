@@ -1,7 +1,7 @@
 """Pieces of Python source, which know when they need brackets."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 MAX_LENGTH = 1_000  # of one expression; copies on the stack could otherwise double it at every step
 
@@ -97,7 +97,8 @@ def binary(symbol: str, left: Text, right: Text) -> Text:
         return Text(f"{left.within(ATOM)}[{index}]")
     if symbol == "format":
         return Text(f"format({listed([left, right])})")
-    symbol = symbol[:-1] if symbol[:-1] in _PRECEDENCE and symbol.endswith("=") else symbol
+    if symbol.endswith("=") and symbol[:-1] in _PRECEDENCE:
+        return replace(binary(symbol[:-1], left, right), kind="augmented", parts=(left, right), value=symbol)
     own = _PRECEDENCE.get(symbol, COMPARISON)
     on_left = own + (own in (POWER, COMPARISON))
     on_right = UNARY if own == POWER else own + (own > AND)

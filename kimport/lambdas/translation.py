@@ -47,6 +47,7 @@ _ARITHMETIC = {
 }  # fmt: skip
 _BINARY_OP = [*_ARITHMETIC.values(), *(f"{symbol}=" for symbol in _ARITHMETIC.values()), "[]"]
 _COMPARISONS = ["<", "<=", "==", "!=", ">", ">=", "in", "not in", "is", "is not"]
+_COMPARISON_MASKS = [2, 10, 8, 7, 4, 12]  # the outcomes that make each true
 _ATTACHMENTS = {
     16: Attach("annotations"),
     8: Attach("closure"),
@@ -230,7 +231,8 @@ class Translator:
             case "STORE_DEREF":
                 return [Store(_pick(code.cells, n))]
             case "LOAD_GLOBAL" if self.version >= (3, 11):
-                return [Load(_pick(code.names, n >> 1), "global"), *[Null()] * (n & 1)]
+                load, null = Load(_pick(code.names, n >> 1), "global"), [Null()] * (n & 1)
+                return [load, *null] if self.version >= (3, 13) else [*null, load]
             case "LOAD_GLOBAL":
                 return [Load(_pick(code.names, n), "global")]
             case "LOAD_ATTR" if self.version >= (3, 12):
@@ -249,10 +251,7 @@ class Translator:
         n = opcode.argument
         match opcode.name:
             case "COMPARE_OP":
-                shift = 5 if self.version >= (3, 13) else 4 if self.version >= (3, 12) else 0
-                if n == len(_COMPARISONS) and self.version < (3, 9):
-                    return [Unsupported("a try statement")]
-                return [Operator(_pick(_COMPARISONS[: 10 if self.version < (3, 9) else 6], n >> shift))]
+                return [self.comparison(n)]
             case "BUILD_MAP":
                 return [Build("dict", 2 * n if self.version >= (3, 5) else 0)]
             case "BUILD_CONST_KEY_MAP":
@@ -267,6 +266,14 @@ class Translator:
             case "MAKE_FUNCTION" | "MAKE_CLOSURE":
                 return self.old_function(opcode)
         return None
+
+    def comparison(self, argument: int) -> Instruction:
+        if self.version < (3, 9):
+            return _pick([*map(Operator, _COMPARISONS), Unsupported("a try statement")], argument)
+        index = argument >> (5 if self.version >= (3, 13) else 4 if self.version >= (3, 12) else 0)
+        if self.version >= (3, 12) and argument & 15 != _pick(_COMPARISON_MASKS, index):
+            raise Misread("a comparison's two halves disagree")
+        return Operator(_pick(_COMPARISONS[:6], index))
 
     def old_function(self, opcode: Opcode) -> Steps:
         """Up to Python 3.5, defaults lie on the stack one by one."""
@@ -295,7 +302,7 @@ class Translator:
         callee = 2 if self.version >= (3, 11) else 1
         match opcode.name:
             case name if name.startswith("CALL_FUNCTION") and self.version < (3, 6):
-                return _old_call(n & 0xFF, n >> 8, star="VAR" in name, double_star="KW" in name)
+                return _old_call(opcode, self.version)
             case "CALL":
                 before = index - 1 if self.version == (3, 11) else index  # PRECALL lies between
                 if before < 1 or self.opcodes[before - 1].name != "KW_NAMES":
@@ -355,12 +362,14 @@ def _keyword_call(count: int, keyed: Keyed) -> Steps:
     return [keyed, Call(count - len(keyed.keys) + 1, keywords=True)]
 
 
-def _old_call(positional: int, named: int, *, star: bool, double_star: bool) -> Steps:
-    """Up to Python 3.5: arguments, then names and values in turn, then `*star`, then `**double_star`."""
+def _old_call(opcode: Opcode, version: Version) -> Steps:
+    """Up to Python 3.5, keywords lie on the stack as names and values: in 2.7 before `*star`, then after it."""
+    named, positional = divmod(opcode.argument, 256)
+    star, double_star = "VAR" in opcode.name, "KW" in opcode.name
     steps: list[Instruction] = []
     if named:
-        trailing = star + double_star
-        steps += [*list(_rotate(2 * named + trailing)) * trailing, Build("dict", 2 * named)]
+        above = double_star + (star and version < (3, 5))
+        steps += [*list(_rotate(2 * named + above)) * above, Build("dict", 2 * named)]
         if double_star:
             steps += _joined("dict", 2)
     keywords = bool(named) or double_star

@@ -1,0 +1,275 @@
+"""Follow a program with graph tensors for its inputs, so that each call it makes adds to the graph.
+
+The only things that code can reach are plain values and the closed table of functions.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from kimport.errors import InvalidFileError
+from kimport.lambdas import program as p
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Callee, Context, Members, MissingGlobal, Untranslatable
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.functions.indexing import dict_key, set_item
+from kimport.layers.functions.names import aliases, invoke, is_builtin, resolve
+from kimport.layers.functions.operators import as_text, binary, truth, unary
+from kimport.layers.functions.python import attribute
+
+MAX_CALL_DEPTH = 24
+
+_NULL = object()  # also what an empty cell holds
+
+
+@dataclass
+class Cell:
+    value: object = _NULL
+
+
+@dataclass
+class World:
+    """What all functions of one Lambda share."""
+
+    globals: Mapping[str, object]
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class _Items:
+    remaining: Iterator[object]
+
+
+@dataclass(frozen=True)
+class _Failure(Callee):
+    """An exception's class, or an instance of it."""
+
+    message: str
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        return _Failure(f"{self.message}({', '.join(map(as_text, arguments[:3]))})")
+
+
+def is_known(name: str) -> bool:
+    """Whether a global has a meaning although the file does not store it."""
+    return is_builtin(name) or name in aliases() or name.endswith(("Error", "Exception"))
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Callee):
+    program: p.Program
+    world: World
+    cells: Mapping[str, Cell] = field(default_factory=dict)
+    defaults: Sequence[object] = ()
+    keyword_defaults: Mapping[str, object] = field(default_factory=dict)
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        if self.world.depth >= MAX_CALL_DEPTH:
+            raise InvalidFileError(f"its code nests calls more than {MAX_CALL_DEPTH} deep")
+        variables = {name: Cell(value) for name, value in self.bind(arguments, keywords).items()}
+        context.spend(len(variables) + len(self.cells) + len(arguments))
+        self.world.depth += 1
+        try:
+            return _Frame(context, self, {**self.cells, **variables}).run()
+        finally:
+            self.world.depth -= 1
+
+    def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
+        program = self.program
+        names = (*program.positional, *program.keyword_only)
+        given: dict[str, object] = dict(zip(program.positional, arguments, strict=False))
+        extra, unknown = arguments[len(given) :], {k: v for k, v in keywords.items() if k not in names}
+        if (extra and not program.star) or (unknown and not program.double_star) or given.keys() & keywords:
+            raise Untranslatable(f"{program.name} is called with arguments that it does not take")
+        defaults = dict(zip(program.positional[::-1], self.defaults[::-1], strict=False))
+        values = {
+            **self.keyword_defaults,
+            **defaults,
+            **given,
+            **{k: keywords[k] for k in names if k in keywords},
+        }
+        if missing := [name for name in names if name not in values]:
+            raise Untranslatable(f"{program.name} is not given its argument {missing[0]!r}")
+        stars = {program.star: tuple(extra), program.double_star: unknown}
+        return values | {name: value for name, value in stars.items() if name}
+
+
+class _Frame:
+    def __init__(self, context: Context, closure: Closure, variables: dict[str, Cell]) -> None:
+        self.context, self.closure, self.variables = context, closure, variables
+        self.stack: list[object] = []
+        self.yielded: list[object] = []  # a generator is run to its end at once
+
+    def run(self) -> object:
+        program, position = self.closure.program, 0
+        while True:
+            self.context.spend(1)
+            step = program.instructions[position]
+            position += 1
+            match step:
+                case p.Jump(target):
+                    position = target
+                case p.Branch(target, when):
+                    position = target if truth(self.context, self.stack.pop()) == when else position
+                case p.Next(target):
+                    position = position if self.advance() else target
+                case p.Return():
+                    return self.yielded if program.generator else self.stack.pop()
+                case p.Copy(depth):
+                    self.stack.append(self.stack[-depth])
+                case p.Swap(depth):
+                    self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+                case _:
+                    first = len(self.stack) - p.stack_effect(step)[0]
+                    self.stack[first:] = self.perform(step, self.stack[first:])
+
+    def advance(self) -> bool:
+        items = self.stack[-1]
+        if not isinstance(items, _Items):
+            raise to.refuse(items, "an iterator")
+        item = next(items.remaining, _NULL)
+        self.stack[-1:] = [] if item is _NULL else [items, item]
+        return item is not _NULL
+
+    def perform(self, step: p.Instruction, operands: list[object]) -> Sequence[object]:
+        """What an instruction leaves in the place of its operands."""
+        context = self.context
+        match step:
+            case p.Store(name):
+                self.store(name, operands[0])
+            case p.StoreItem():
+                set_item(context, operands[1], operands[2], operands[0])
+            case p.Pop():
+                pass
+            case p.Add(what, depth):
+                self.add(what, operands[0], operands[depth:])
+                return operands[:depth]
+            case p.Unpack():
+                return self.unpack(step, operands[0])[::-1]
+            case p.Raise():
+                shown = next((f": {x.message}" for x in operands if isinstance(x, _Failure)), "")
+                raise Untranslatable(f"for these inputs its code raises an error{shown}")
+            case p.Unsupported(what):
+                raise Untranslatable(f"its code uses {what}")
+            case _:
+                return [self.evaluate(step, operands)]
+        return []
+
+    def evaluate(self, step: p.Instruction, operands: list[object]) -> object:
+        context = self.context
+        match step, operands:
+            case p.Constant(value), _:
+                return value
+            case p.Load(), _:
+                return self.load(step)
+            case p.Attribute(name), [owner]:
+                return attribute(context, owner, name)
+            case p.Operator(symbol), [value]:
+                return unary(context, symbol, value)
+            case p.Operator(symbol), [left, right]:
+                return binary(context, symbol, left, right)
+            case p.Call(), _:
+                return self.call(step, operands)
+            case p.Build(kind), _:
+                return self.build(kind, operands)
+            case p.Keyed(keys), _:
+                return dict(zip(map(dict_key, keys), operands, strict=True))
+            case p.Freeze(), [items]:
+                return tuple(to.items(context, items))
+            case p.Iterate(), [items]:
+                return self.iterate(items)
+            case p.Yield(), [item]:
+                self.yielded.append(item)
+                return None
+            case p.Import(name), [level, names]:
+                if isinstance(level, int) and level > 0:
+                    raise Untranslatable("its code imports from the package that defined it")
+                return Symbol(name if names else name.partition(".")[0])
+            case p.MakeFunction(), [p.Program() as program]:
+                context.spend(len(program.free))
+                cells = {name: self.variables.setdefault(name, Cell()) for name in program.free}
+                return Closure(program, self.closure.world, cells)
+            case p.Attach("defaults"), [tuple(values), Closure() as function]:
+                return replace(function, defaults=values)
+            case p.Attach("keyword defaults"), [dict(values), Closure() as function]:
+                return replace(function, keyword_defaults=values)
+            case p.Attach("annotations" | "closure"), [_, function]:
+                return function
+            case p.Null(), _:
+                return _NULL
+        raise InvalidFileError("its code is damaged: an instruction has operands of the wrong kind")
+
+    def load(self, step: p.Load) -> object:
+        name = step.name
+        if step.scope == "global":
+            return self.load_global(name)
+        cell = self.variables.setdefault(name, Cell())
+        if step.scope == "shadow":
+            self.variables[name] = Cell()
+            return cell
+        if cell.value is _NULL and step.scope == "local":
+            raise Untranslatable(f"its code reads {name!r} before it has a value")
+        return cell.value
+
+    def load_global(self, name: str) -> object:
+        if name in self.closure.world.globals:
+            return self.closure.world.globals[name]
+        if not is_known(name):
+            raise MissingGlobal(name)
+        return _Failure(name) if name.endswith(("Error", "Exception")) else resolve(self.context, name)
+
+    def store(self, name: str, value: object) -> None:
+        if isinstance(value, Cell):  # the end of a comprehension
+            self.variables[name] = value
+        else:
+            self.variables.setdefault(name, Cell()).value = value
+
+    def iterate(self, items: object) -> _Items:
+        if isinstance(items, _Items):
+            return items
+        return _Items(iter(items if isinstance(items, list | range) else to.items(self.context, items)))
+
+    def unpack(self, step: p.Unpack, sequence: object) -> list[object]:
+        items = to.items(self.context, sequence)
+        if step.star is not None and len(items) >= step.count - 1:
+            end = len(items) - (step.count - 1 - step.star)
+            items[step.star : end] = [items[step.star : end]]
+        if len(items) != step.count:
+            raise Untranslatable(f"its code unpacks {len(items)} values into {step.count}")
+        return items
+
+    def build(self, kind: str, parts: list[object]) -> object:
+        match kind:
+            case "tuple":
+                return tuple(parts)
+            case "slice":
+                return slice(*parts)
+            case "text":
+                return "".join(map(as_text, parts))
+            case "dict":
+                return dict(zip(map(dict_key, parts[::2]), parts[1::2], strict=True))
+            case "set":
+                return Members(parts)
+        return parts
+
+    def add(self, what: str, container: object, operands: list[object]) -> None:
+        added = operands[0]
+        match container, what:
+            case dict(), "entry":
+                container[dict_key(added)] = operands[1]
+            case dict(), "items" if isinstance(added, dict):
+                self.context.spend(len(added))
+                container.update(added)
+            case list(), "item" | "items":
+                container.extend([added] if what == "item" else to.items(self.context, added))
+            case _:
+                raise to.refuse(added, "something that fits the collection")
+
+    def call(self, step: p.Call, operands: list[object]) -> object:
+        keywords = operands.pop() if step.keywords else _NULL
+        spread = to.items(self.context, operands.pop()) if step.star else []
+        function, *arguments = [value for value in operands if value is not _NULL] or [None]
+        keywords = {} if keywords is _NULL else keywords
+        if not isinstance(keywords, dict) or not all(isinstance(name, str) for name in keywords):
+            raise to.refuse(keywords, "a dict of keyword arguments")
+        self.context.spend(len(keywords))
+        return invoke(self.context, function, [*arguments, *spread], keywords)

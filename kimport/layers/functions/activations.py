@@ -1,0 +1,178 @@
+"""Activation functions and normalizations, with the parameters that each library gives them."""
+
+from kimport.graph import Operand, Tensor, ops, resolve_axes
+from kimport.layers import activations
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context
+from kimport.layers.functions.reductions import moments
+from kimport.layers.functions.table import define, offer
+
+_INPUT = "x|features|logits"
+
+_PLAIN = {
+    "linear": "activations.linear",
+    "relu": "{tf,ops}.relu raw.Relu",
+    "relu6": "{tf,ops,activations}.relu6 raw.Relu6 applications.mobilenet.relu6",
+    "sigmoid": "{K,tf,ops,T,activations}.sigmoid raw.Sigmoid",
+    "tanh": "{K,tf,ops,T,activations}.tanh raw.Tanh",
+    "softplus": "{K,tf,ops,T,activations}.softplus raw.Softplus",
+    "softsign": "{K,tf,ops,T,activations}.softsign raw.Softsign",
+    "selu": "{tf,ops,activations}.selu raw.Selu",
+    "elu": "tf.elu raw.Elu",
+    "silu": "{ops,activations}.{silu,swish}",
+    "hard_silu": "{ops,activations}.{hard_silu,hard_swish}",
+    "mish": "activations.mish",
+    "exponential": "activations.exponential",
+    "log_sigmoid": "{tf,ops,activations}.log_sigmoid",
+    "hard_sigmoid_fifth": "{K,T}.hard_sigmoid",
+    "hard_sigmoid_sixth": "ops.hard_sigmoid",
+    **{
+        name: f"{{ops,activations}}.{name}"
+        for name in ("hard_tanh", "tanh_shrink", "sparse_plus", "sparse_sigmoid")
+    },
+}
+
+
+def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
+    if name in ("sigmoid", "tanh"):  # as plain functions, they also apply to constants
+        return context.graph.math(name, x)
+    if name == "hard_sigmoid":
+        name = "hard_sigmoid_sixth" if context.semantics.library == "keras3" else "hard_sigmoid_fifth"
+    return activations.activate(context.graph, name, x if name == "linear" else to.floats(context, x))
+
+
+for activation, names in _PLAIN.items():
+    define(names, activate, _INPUT, name=activation)
+define("math.tanh", activate, "x", name="tanh")
+define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
+
+
+@offer("{K,T,activations}.relu", "x, alpha|negative_slope, max_value, threshold")
+@offer("tf.leaky_relu raw.LeakyRelu", "features, alpha=0.2")
+@offer("{ops,activations}.leaky_relu", "x, negative_slope=0.2")
+def relu(
+    context: Context, x: Tensor, slope: float = 0.0, ceiling: float | None = None, threshold: float = 0.0
+) -> Tensor:
+    return activations.relu(context.graph, to.floats(context, x), slope, ceiling, threshold)
+
+
+@offer("{K,ops,T,activations}.elu")
+def elu(context: Context, x: Tensor, alpha: float = 1.0) -> Tensor:
+    return context.graph.activate("elu", x, alpha)
+
+
+@offer("{ops,activations}.celu")
+def celu(context: Context, x: Tensor, alpha: float = 1.0) -> Tensor:
+    return alpha * context.graph.activate("elu", x / alpha, 1.0)
+
+
+@offer("{tf,activations}.gelu", f"{_INPUT}, approximate=False")
+@offer("ops.gelu", "x, approximate=True")
+def gelu(context: Context, x: Tensor, approximate: bool) -> Tensor:
+    return context.graph.activate("gelu_tanh" if approximate else "gelu", x)
+
+
+@offer("tf.{silu,swish}", "features, beta")
+def silu(context: Context, x: Tensor, beta: float = 1.0) -> Tensor:
+    return context.graph.activate("silu", x) if beta == 1 else x * context.graph.math("sigmoid", beta * x)
+
+
+@offer("tf.crelu", "features, axis")
+def crelu(context: Context, x: Tensor, axis: int = -1) -> Tensor:
+    return context.graph.activate("relu", context.graph.concat([x, -x], axis))
+
+
+@offer("{ops,activations}.glu")
+def glu(context: Context, x: Tensor, axis: int = -1) -> Tensor:
+    values, gates = context.graph.split(x, 2, axis)
+    return values * context.graph.math("sigmoid", gates)
+
+
+@offer("{ops,activations}.soft_shrink")
+def soft_shrink(context: Context, x: Tensor, threshold: float = 0.5) -> Tensor:
+    return x - context.graph.apply(ops.Clip(-threshold, threshold), to.floats(context, x))
+
+
+@offer("{ops,activations}.hard_shrink")
+def hard_shrink(context: Context, x: Tensor, threshold: float = 0.5) -> Tensor:
+    return context.graph.where(context.graph.math("abs", x) > threshold, x, 0)
+
+
+@offer("{ops,activations}.threshold")
+def threshold(context: Context, x: Tensor, threshold: float, default_value: float) -> Tensor:
+    return context.graph.where(x > threshold, x, default_value)
+
+
+@offer("{ops,activations}.squareplus")
+def squareplus(context: Context, x: Tensor, b: float = 4) -> Tensor:
+    return (x + context.graph.math("sqrt", x * x + b)) / 2
+
+
+@offer("{ops,activations}.sparsemax")
+def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
+    graph = context.graph
+    return graph.move_axis(
+        activations.sparsemax(graph, graph.move_axis(to.floats(context, x), axis, -1)), -1, axis
+    )
+
+
+@offer("{K,tf,ops,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
+@offer("{tf,ops,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
+def softmax(context: Context, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
+    return context.graph.softmax(to.floats(context, x), axis or -1, log=log)
+
+
+@offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")
+@offer("K.batch_normalization", "x, mean, var, beta, gamma, ~axis, epsilon")
+def batch_normalization(
+    context: Context, x: Tensor, mean: Operand, variance: Operand, offset: Operand | None, scale: Operand | None,
+    epsilon: float = 1e-3,
+) -> Tensor:  # fmt: skip
+    y = (x - mean) / context.graph.math("sqrt", context.graph.math("add", variance, epsilon))
+    y = y if scale is None else y * scale
+    return y if offset is None else y + offset
+
+
+@offer("ops.batch_normalization")
+def batch_normalization_along(
+    context: Context, x: Tensor, mean: Tensor, variance: Tensor, axis: int, offset: Tensor | None = None,
+    scale: Tensor | None = None, epsilon: float = 1e-3,
+) -> Tensor:  # fmt: skip
+    mean, variance = (context.graph.along(w, axis, x.rank) for w in (mean, variance))
+    offset, scale = (w if w is None else context.graph.along(w, axis, x.rank) for w in (offset, scale))
+    return batch_normalization(context, x, mean, variance, offset, scale, epsilon)
+
+
+@offer("ops.layer_normalization", "x, gamma, beta, axis=-1, epsilon, !rms_scaling=False")
+def layer_normalization(
+    context: Context, x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None,
+    axis: list[int] | None = None, epsilon: float | None = None,
+) -> Tensor:  # fmt: skip
+    axes = resolve_axes(axis or -1, x.rank)
+    beta, gamma = (
+        w if w is None or w.rank == x.rank else context.graph.along(w, axes, x.rank) for w in (beta, gamma)
+    )
+    mean, variance = moments(context, x, list(axes), keepdims=True)
+    return batch_normalization(context, x, mean, variance, beta, gamma, 1e-7 if epsilon is None else epsilon)
+
+
+@offer("ops.rms_normalization", "x, scale, axis=-1, epsilon")
+def rms_normalization(
+    context: Context,
+    x: Tensor,
+    scale: Tensor | None = None,
+    axis: list[int] | None = None,
+    epsilon: float | None = None,
+) -> Tensor:
+    squares = context.graph.reduce("mean", x * x, axis or -1, keepdims=True)
+    return batch_normalization(context, x, 0, squares, None, scale, 1e-7 if epsilon is None else epsilon)
+
+
+@offer("tf.{lrn,local_response_normalization} raw.LRN", "input, depth_radius, bias, alpha, beta")
+def local_response_normalization(
+    context: Context, x: Tensor, radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> Tensor:
+    graph, channels = context.graph, context.graph.size(x, -1)
+    squares = graph.pad(x * x, [(0, 0)] * (x.rank - 1) + [(radius, radius)])
+    windows = [graph.slice(squares, -1, start, start + channels) for start in context.repeat(2 * radius + 1)]
+    return x / (bias + alpha * sum(windows[1:], windows[0])) ** beta

@@ -1,0 +1,122 @@
+"""What a function of the table works with: the graph, the era's semantics, and a budget of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec import Struct
+
+from kimport.errors import UnsupportedError
+from kimport.graph import Tensor
+from kimport.layers.base import DataFormat
+from kimport.layers.lowering import Lowering
+from kimport.layers.resampling import Library
+
+GRAPH_STEP = 10  # what a step that adds to the graph counts as, being that much slower
+
+
+class Semantics(Struct, frozen=True):
+    """Where one name meant different maths in different eras."""
+
+    library: Literal["theano", "tensorflow1", "tensorflow2", "keras3"] = "tensorflow2"
+    l2_floor: float = 1e-12  # of the squared norm in K.l2_normalize
+    batch_dot: Literal["matmul", "outer"] = "outer"  # what becomes of further axes, above rank 3
+    upsampling_grid: Literal["asymmetric", "half_pixel"] = "half_pixel"  # of K.resize_images
+    resizing: Library = "tensorflow"  # whose keras.ops.image.resize
+    data_format: DataFormat = "channels_last"  # the global default
+
+    @property
+    def on_tensorflow(self) -> bool:
+        return self.library in ("tensorflow1", "tensorflow2")
+
+
+class Untranslatable(UnsupportedError):
+    """Code that kimport cannot translate. The layer adds its source and the way out."""
+
+
+class MissingGlobal(Untranslatable):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the global {name!r} is not stored in the file")
+        self.name = name
+
+
+@dataclass
+class Budget:
+    spent: int = 0
+
+
+@dataclass(frozen=True)
+class Context:
+    graph: Lowering
+    semantics: Semantics
+    budget: Budget = field(default_factory=Budget)
+
+    def spend(self, steps: int) -> None:
+        """Count work before doing it."""
+        self.budget.spent += max(steps, 0)
+        if self.budget.spent > self.graph.limits.lambda_steps:
+            self.graph.limits.check("lambda_steps", min(self.budget.spent, 1 << 62), "steps of its code")
+
+    def repeat(self, count: int) -> range:
+        """A loop that adds to the graph in each round."""
+        self.spend(count * GRAPH_STEP)
+        return range(count)
+
+    def for_constants(self) -> Context:
+        """A context for NumPy's arithmetic: in double precision, and apart from the model's graph."""
+        return Context(Lowering("float64", self.graph.limits), Semantics("keras3"), self.budget)
+
+
+class Callee:
+    """A value that code can call."""
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        raise NotImplementedError
+
+
+class DType(str):
+    """A dtype such as `tf.float32`. It is its own name."""
+
+    __slots__ = ()
+
+
+class StaticShape(tuple[object, ...]):
+    """A tensor's `shape`: integers and `Unknown`s."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A size that TensorFlow shows as None. It passes tests for None, and otherwise has its real value."""
+
+    size: Tensor
+
+
+@dataclass(frozen=True)
+class Fields:
+    """A named tuple."""
+
+    values: dict[str, object]
+
+
+@dataclass(frozen=True)
+class Members:
+    """A set. Only `in` can ask it, since its order depends on the Python."""
+
+    items: list[object]
+
+
+class Scope:
+    """What `with tf.name_scope(...)` enters. It changes no number."""
+
+
+def describe(value: object) -> str:
+    """Name a value's kind for a message."""
+    if value is None or isinstance(value, bool | float | Tensor):
+        return repr(value)
+    if isinstance(value, int | str):
+        return repr(value)[:40]
+    return "a function" if isinstance(value, Callee) else f"a {type(value).__name__}"

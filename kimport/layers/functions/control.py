@@ -1,0 +1,105 @@
+"""Functions that take functions, and those that ask about the library's settings."""
+
+from collections.abc import Sequence
+
+from kimport.graph import Tensor
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
+from kimport.layers.functions.names import call
+from kimport.layers.functions.operators import truth
+from kimport.layers.functions.table import define, offer
+from kimport.layers.nests import refill
+
+
+def setting(context: Context, *, value: object) -> object:
+    return value
+
+
+define("K.epsilon", setting, value=1e-7)
+define("K.floatx", setting, value=DType("float32"))
+define("K.learning_phase", setting, value=0)
+define("tf.executing_eagerly", setting, value=False)
+
+
+@offer("K.backend")
+def backend(context: Context) -> str:
+    if context.semantics.library == "keras3":
+        raise Untranslatable("a Keras 3 file does not record its back end")
+    return "theano" if context.semantics.library == "theano" else "tensorflow"
+
+
+@offer("K.image_data_format")
+def image_data_format(context: Context) -> str:
+    return context.semantics.data_format
+
+
+@offer("K.image_dim_ordering")
+def image_dim_ordering(context: Context) -> str:
+    return "tf" if context.semantics.data_format == "channels_last" else "th"
+
+
+@offer("{tf,ops}.is_tensor K.is_{keras_,}tensor")
+def is_tensor(context: Context, x: object) -> bool:
+    return isinstance(x, Tensor)
+
+
+@offer("{K,tf,keras}.name_scope tf.{device,control_dependencies} tf1.variable_scope")
+def scope(context: Context, *arguments: object, values: object = None, default_name: object = None) -> Scope:
+    return Scope()
+
+
+@offer("Scope.__enter__ Scope.__exit__ Tensor.set_shape python.print tf.print")
+def no_effect(context: Context, *arguments: object, end: object = None, sep: object = None) -> None:
+    return None
+
+
+def _evaluated(context: Context, branch: object) -> object:
+    return call(context, branch) if isinstance(branch, Callee) else branch
+
+
+@offer("K.switch", "condition, then_expression, else_expression")
+@offer("{tf,ops}.cond theano.ifelse.ifelse", "pred, true_fn|fn1, false_fn|fn2, ~strict")
+def switch(context: Context, condition: Tensor, then: object, otherwise: object) -> object:
+    """Both branches are computed, and each value is taken from the one that holds."""
+    graph = context.graph
+    if condition.value is not None and condition.value.size == 1:
+        return _evaluated(context, then if truth(context, condition) else otherwise)
+
+    def select(first: object, second: object) -> Tensor:
+        chosen, other = graph.promote([to.operand(context, first), to.operand(context, second)])
+        if not condition.rank and chosen.rank and other.rank and chosen.shape != other.shape:
+            raise Untranslatable(f"its branches give {chosen!r} and {other!r}")
+        return graph.where(graph.extend(condition, max(chosen.rank, other.rank)), chosen, other)
+
+    first, second = _evaluated(context, then), _evaluated(context, otherwise)
+    if isinstance(first, list | tuple) and to.is_symbolic(context, first):
+        return [select(a, b) for a, b in zip(first, to.items(context, second), strict=True)]
+    return select(first, second)
+
+
+@offer("K.in_train_phase", "x, alt, training")
+@offer("K.in_test_phase", "otherwise:x, alt, training")
+def in_train_phase(context: Context, then: object, otherwise: object, training: object = None) -> object:
+    return switch(context, to.tensor(context, False if training is None else training), then, otherwise)
+
+
+@offer(
+    "tf.map_fn",
+    "fn, elems, ~dtype|fn_output_signature, ~parallel_iterations, ~back_prop, ~swap_memory, ~infer_shape",
+)
+@offer("K.map_fn", "fn, elems, ~name, ~dtype")
+@offer("{tf,ops}.vectorized_map ops.map", "fn|function|f, elems|elements|xs, ~fallback_to_while_loop, ~warn")
+def map_rows(context: Context, function: object, rows: object) -> object:
+    """A loop over the first axis, as a scan over the steps of a batch of one."""
+    graph, results = context.graph, []
+
+    def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
+        random = sum(assumption.changes_numbers for assumption in graph.assumptions)
+        results.append(call(context, function, refill(rows, Tensor, (graph.squeeze(x, 0) for x in steps))))
+        if random != sum(assumption.changes_numbers for assumption in graph.assumptions):
+            raise Untranslatable("drawing random numbers for each row is not supported")
+        return [*carries, *(graph.expand_dims(y, 0) for y in to.tensors_in(context, results[0]))]
+
+    sequences = [graph.expand_dims(x, 0) for x in to.tensors_in(context, rows)]
+    _, *stacked = graph.scan(body, [graph.full([1, 1], 0, graph.float_dtype)], sequences)
+    return refill(results[0], Tensor, (graph.squeeze(y, 0) for y in stacked))

@@ -1,0 +1,199 @@
+"""Constants, ranges and encodings."""
+
+import math
+
+import numpy as np
+
+from kimport.graph import DTYPES, FLOATS, INTEGERS, Extent, Operand, Tensor, resolve_axis
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, DType, Untranslatable
+from kimport.layers.functions.conversion import Sizes
+from kimport.layers.functions.linear import offsets
+from kimport.layers.functions.table import CONSTANTS, expand, offer
+
+CONSTANTS |= {f"{space}.{name}": DType(name) for space in ("tf", "ops") for name in DTYPES}
+for names, value in {
+    "{ops,math}.pi": math.pi,
+    "{ops,math}.e": math.e,
+    "{ops,math}.inf np.{Inf,infty}": math.inf,
+    "{ops,math}.nan": math.nan,
+    "{tf,ops}.newaxis python.None": None,
+    "python.True": True,  # names, not constants, in Python 2
+    "python.False": False,
+    "python.Ellipsis": Ellipsis,
+    "theano.config.floatX np.{float,single}": DType("float32"),
+    "{tf,np}.double": DType("float64"),
+    "{tf,np}.half": DType("float16"),
+    "np.int": DType("int64"),
+    "np.bool_": DType("bool"),
+}.items():
+    CONSTANTS |= dict.fromkeys(expand(names), value)
+
+
+def _float(context: Context, dtype: str | None) -> str:
+    return dtype or context.graph.float_dtype
+
+
+@offer("tf.constant", "value, dtype, shape, ~name, ~verify_shape")
+@offer("K.constant", "value, dtype, shape", default_float=True)
+@offer("K.variable", "value, dtype, ~name, ~constraint", default_float=True)
+@offer("tf.convert_to_tensor", "value, dtype, ~dtype_hint|preferred_dtype")
+@offer("ops.{convert_to_tensor,array,asarray}", "x|a|object, dtype, !sparse=False, !ragged=False")
+@offer("T.{constant,as_tensor_variable} theano.shared", "x|value, ~name, ~ndim, dtype")
+def constant(
+    context: Context,
+    x: Tensor,
+    dtype: DType | None = None,
+    shape: Sizes | None = None,
+    *,
+    default_float: bool = False,
+) -> Tensor:
+    x = context.graph.cast(x, _float(context, dtype) if default_float else dtype or x.dtype)
+    if shape is None:
+        return x
+    if all(n == 1 for n in x.shape):
+        return context.graph.broadcast_to(context.graph.reshape(x, []), shape)
+    return context.graph.reshape(x, shape)
+
+
+@offer("tf.fill raw.Fill", "dims, value, !layout=None")
+@offer("ops.full", "shape, fill_value, dtype")
+def full(context: Context, shape: Sizes, value: Tensor, dtype: DType | None = None) -> Tensor:
+    return context.graph.broadcast_to(context.graph.cast(value, dtype or value.dtype), shape)
+
+
+@offer("{K,tf,ops,T}.zeros", "shape, dtype, ~name, !layout=None", value=0)
+@offer("{K,tf,ops,T}.ones", "shape, dtype, ~name, !layout=None", value=1)
+def filled(context: Context, shape: Sizes, dtype: DType | None = None, *, value: int) -> Tensor:
+    return context.graph.full(shape, value, _float(context, dtype))
+
+
+@offer(
+    "{K,tf,ops,T}.zeros_like raw.ZerosLike",
+    "x|a|input|tensor, dtype:dtype, ~name, ~optimize, !layout=None",
+    value=0,
+)
+@offer(
+    "{K,tf,ops,T}.ones_like raw.OnesLike",
+    "x|a|input|tensor, dtype:dtype, ~name, ~optimize, !layout=None",
+    value=1,
+)
+@offer("ops.full_like", "x|a, fill_value, dtype")
+def full_like(context: Context, x: Tensor, value: Operand, dtype: DType | None = None) -> Tensor:
+    graph = context.graph
+    return graph.broadcast_to(graph.cast(graph.tensor(value), dtype or x.dtype), graph.sizes(x))
+
+
+@offer("tf.eye", "num_rows, num_columns, batch:batch_shape, dtype:dtype")
+@offer("ops.eye", "N, M, k, dtype")
+@offer("T.eye", "n, m, k, dtype")
+@offer("K.eye ops.identity", "size|n, dtype:dtype")
+@offer("ops.tri", "N, M, k, dtype", comparison="less_equal")
+def eye(
+    context: Context, rows: Extent, columns: Extent | None = None, k: int = 0, dtype: DType | None = None,
+    batch: Sizes | None = None, *, comparison: str = "equal",
+) -> Tensor:  # fmt: skip
+    graph = context.graph
+    grid = offsets(context, _count(context, rows), _count(context, rows if columns is None else columns))
+    matrix = graph.cast(graph.math(comparison, grid, k), _float(context, dtype))
+    return graph.broadcast_to(matrix, [*batch, *graph.sizes(matrix)]) if batch else matrix
+
+
+def _count(context: Context, size: Operand) -> Extent:
+    count = to.extent(context, size)
+    return max(count, 0) if isinstance(count, int) else count
+
+
+@offer("K.arange", "start, stop, step, dtype='int32'")
+@offer("tf.range raw.Range", "start, limit, delta, dtype")
+@offer("{ops,T}.arange", "start, stop, step, dtype")
+def arange(
+    context: Context,
+    start: Operand,
+    stop: Operand | None = None,
+    step: Operand | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    graph = context.graph
+    if stop is None and step is None and graph.tensor(start).dtype in INTEGERS:
+        return graph.cast(graph.range(_count(context, start)), dtype or "int64")
+    ends = [0, start] if stop is None else [start, stop]
+    first, last, stride = graph.promote([*ends, 1 if step is None else step])
+    count = (
+        graph.math("ceil", (last - first) / stride) if first.dtype in FLOATS else -((first - last) // stride)
+    )
+    steps = graph.range(_count(context, graph.math("maximum", graph.cast(count, "int64"), 0)))
+    return graph.cast(first + graph.cast(steps, first.dtype) * stride, dtype or first.dtype)
+
+
+@offer("tf.linspace tf1.lin_space raw.LinSpace", "start, stop, num, !axis=0")
+@offer("ops.linspace", "start, stop, num, endpoint, !retstep=False, dtype, !axis=0")
+def linspace(
+    context: Context,
+    start: Tensor,
+    stop: Tensor,
+    count: Extent = 50,
+    endpoint: bool = True,
+    dtype: DType | None = None,
+) -> Tensor:
+    graph = context.graph
+    shares = graph.range(_count(context, count)) / graph.math("maximum", count - endpoint, 1)
+    values = start + graph.extend(shares, 1 + max(start.rank, stop.rank)) * (stop - start)
+    return graph.cast(values, dtype or values.dtype)
+
+
+@offer("{tf,ops}.meshgrid")
+def meshgrid(context: Context, *vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
+    graph, axes = context.graph, list(range(len(vectors)))
+    if len(vectors) > to.MAX_RANK:
+        raise Untranslatable("the grid has too many axes")
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    sizes = [graph.size(vectors[axis], 0) for axis in axes]
+    return [
+        graph.broadcast_to(graph.along(x, a, len(axes)), sizes) for x, a in zip(vectors, axes, strict=True)
+    ]
+
+
+@offer("K.one_hot", "indices, num_classes|nb_classes")
+@offer("tf.one_hot raw.OneHot", "indices, depth, on_value, off_value, axis, dtype")
+@offer("ops.one_hot", "x, num_classes, axis:axis, dtype:dtype, !sparse=False")
+def one_hot(
+    context: Context, x: Tensor, depth: Extent, on: Operand | None = None, off: Operand | None = None,
+    axis: int | None = None, dtype: DType | None = None,
+) -> Tensor:  # fmt: skip
+    graph = context.graph
+    axis = resolve_axis(-1 if axis is None else axis, x.rank + 1)
+    classes = graph.along(graph.range(_count(context, depth)), axis, x.rank + 1)
+    hot = graph.math("equal", graph.expand_dims(graph.cast(x, "int64"), axis), classes)
+    if on is None and off is None:
+        return graph.cast(hot, _float(context, dtype))
+    values = graph.where(hot, 1 if on is None else on, 0 if off is None else off)
+    return graph.cast(values, dtype or values.dtype)
+
+
+@offer("ops.multi_hot", "inputs, num_classes|num_tokens, !axis=-1, dtype, !sparse=False")
+def multi_hot(context: Context, x: Tensor, depth: Extent, dtype: DType | None = None) -> Tensor:
+    return context.graph.reduce("max", one_hot(context, x, depth, dtype=dtype), int(x.rank > 1))
+
+
+@offer("tf.sequence_mask", "lengths, maxlen, dtype")
+def sequence_mask(
+    context: Context, lengths: Tensor, longest: Extent | None = None, dtype: DType | None = None
+) -> Tensor:
+    graph = context.graph
+    if longest is None:
+        raise Untranslatable("without maxlen, the size of its result depends on the values")
+    steps = graph.range(_count(context, longest))
+    return graph.cast(steps < graph.expand_dims(graph.cast(lengths, "int64"), -1), dtype or "bool")
+
+
+@offer("tf.signal.hann_window", "window_length, periodic, dtype", low=0.5)
+@offer("tf.signal.hamming_window", "window_length, periodic, dtype", low=0.54)
+def window(
+    context: Context, length: int, periodic: bool = True, dtype: DType | None = None, *, low: float
+) -> Tensor:
+    context.spend(length // 256)
+    period = length - 1 + (periodic and length % 2 == 0)
+    values = low - (1 - low) * np.cos(2 * math.pi * np.arange(length) / period) if period else np.ones(length)
+    return context.graph.constant(values, _float(context, dtype))

@@ -1,0 +1,243 @@
+"""tf.image and its relatives: resizing, cropping, padding and turning."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from kimport.graph import Extent, Tensor, ops
+from kimport.graph.ops.spatial import Grid
+from kimport.layers import resampling
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.shaping import pad, repeat, swap_axes
+from kimport.layers.functions.spatial import convolve, data_format
+from kimport.layers.functions.table import CONSTANTS, choose, define, offer
+from kimport.layers.windows import spatial_axes
+
+_FIRST_METHODS = ["bilinear", "nearest", "bicubic", "area"]  # numbered so in TensorFlow 1
+_METHODS = {
+    **dict(enumerate(_FIRST_METHODS)),
+    **{name: name for name in [*_FIRST_METHODS, "lanczos3", "lanczos5", "gaussian", "mitchellcubic"]},
+}
+CONSTANTS |= {
+    f"tf.image.ResizeMethod.{name.upper()}{'_NEIGHBOR' * (name == 'nearest')}": name
+    for name in _METHODS.values()
+}
+
+
+def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """tf.image takes one image or a batch of them."""
+    if x.rank not in (3, 4):
+        raise to.refuse(x, "an image or a batch of images")
+    return change(x) if x.rank == 4 else context.graph.squeeze(change(context.graph.expand_dims(x, 0)), 0)
+
+
+def _resize(
+    context: Context, x: Tensor, size: list[Extent], method: object, grid: Grid, antialias: bool = False
+) -> Tensor:
+    graph, name = context.graph, choose(method, _METHODS, "the method")
+    height, width = size
+    y = _on_batch(
+        context,
+        x,
+        lambda batch: resampling.resize(graph, batch, [height, width], name, grid, antialias=antialias),
+    )
+    return graph.cast(y, x.dtype) if name == "nearest" else y
+
+
+def _scaled(context: Context, size: Extent, factor: Tensor, rounding: str) -> Extent:
+    graph = context.graph
+    return to.extent(context, graph.cast(graph.math(rounding, _float32(context, size) * factor), "int64"))
+
+
+def _float32(context: Context, size: Extent) -> Tensor:
+    return context.graph.cast(context.graph.tensor(size), "float32")
+
+
+def _fitted(context: Context, x: Tensor, size: list[Extent]) -> list[Extent]:
+    old = context.graph.sizes(x)[-3:-1]
+    factors = [_float32(context, new) / _float32(context, have) for new, have in zip(size, old, strict=True)]
+    return [_scaled(context, have, context.graph.math("minimum", *factors), "round") for have in old]
+
+
+@offer("tf.image.resize", "images, size, method, preserve_aspect_ratio, antialias")
+def resize(
+    context: Context,
+    x: Tensor,
+    size: list[Extent],
+    method: object = "bilinear",
+    keep_ratio: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    return _resize(
+        context, x, _fitted(context, x, size) if keep_ratio else size, method, "half_pixel", antialias
+    )
+
+
+@offer("tf1.image.resize{,_images}", "images, size, method, align_corners, preserve_aspect_ratio")
+def resize_from_corner(
+    context: Context, x: Tensor, size: list[Extent], method: object = "bilinear", align_corners: bool = False,
+    keep_ratio: bool = False, half_pixel: bool = False,
+) -> Tensor:  # fmt: skip
+    grid: Grid = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+    return _resize(context, x, _fitted(context, x, size) if keep_ratio else size, method, grid)
+
+
+for method_name, function, operation in [
+    ("bilinear", "bilinear", "Bilinear"),
+    ("nearest", "nearest_neighbor", "NearestNeighbor"),
+    ("bicubic", "bicubic", "Bicubic"),
+    ("area", "area", "Area"),
+]:
+    define(
+        f"tf1.image.resize_{function} raw.Resize{operation}",
+        resize_from_corner,
+        "images, size, align_corners, half_pixel:half_pixel_centers",
+        method=method_name,
+    )
+
+
+@offer(
+    "ops.image.resize",
+    "images|image, size, interpolation, antialias, !crop_to_aspect_ratio=False, !pad_to_aspect_ratio=False,"
+    " ~fill_mode, ~fill_value, data_format",
+)
+def resize_in_keras3(
+    context: Context,
+    x: Tensor,
+    size: list[Extent],
+    method: str = "bilinear",
+    antialias: bool = False,
+    layout: str | None = None,
+) -> Tensor:
+    graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
+    return graph.move_axis(
+        _resize(context, graph.move_axis(x, axis, -1), size, method, "half_pixel", antialias), -1, axis
+    )
+
+
+@offer("K.resize_images", "x|X, height_factor, width_factor, data_format|dim_ordering, interpolation")
+def enlarge(
+    context: Context, x: Tensor, rows: int, columns: int, layout: str, method: str = "nearest"
+) -> Tensor:
+    graph, form = context.graph, data_format(context, layout)
+    factors = dict(zip(spatial_axes(x.rank, form), [rows, columns], strict=True))
+    if method == "nearest":
+        return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
+    if context.semantics.library == "theano":
+        raise Untranslatable("Theano's bilinear upsampling is not supported in code")
+    sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
+    name, grid = choose(method, _METHODS, "the method"), context.semantics.upsampling_grid
+    return resampling.resize(graph, x, sizes, name, grid, channels_last=form == "channels_last")
+
+
+@offer("K.resize_volumes", "x|X, depth_factor, height_factor, width_factor, data_format|dim_ordering")
+def enlarge_volumes(context: Context, x: Tensor, depth: int, rows: int, columns: int, layout: str) -> Tensor:
+    for axis, factor in zip(
+        spatial_axes(x.rank, data_format(context, layout)), [depth, rows, columns], strict=True
+    ):
+        x = repeat(context, x, [factor], axis)
+    return x
+
+
+@offer("tf.image.crop_to_bounding_box", "image, offset_height, offset_width, target_height, target_width")
+def crop(context: Context, x: Tensor, top: Extent, left: Extent, height: Extent, width: Extent) -> Tensor:
+    return context.graph.slice(context.graph.slice(x, -3, top, top + height), -2, left, left + width)
+
+
+@offer("tf.image.pad_to_bounding_box", "image, offset_height, offset_width, target_height, target_width")
+def place(context: Context, x: Tensor, top: Extent, left: Extent, height: Extent, width: Extent) -> Tensor:
+    rows, columns = context.graph.sizes(x)[-3:-1]
+    margins = [(top, height - rows - top), (left, width - columns - left)]
+    return pad(context, x, [*[(0, 0)] * (x.rank - 3), *margins, (0, 0)])
+
+
+def _at_least_zero(context: Context, size: Extent) -> Extent:
+    return to.extent(context, context.graph.math("maximum", size, 0))
+
+
+@offer("tf.image.resize{,_image}_with_crop_or_pad", "image, target_height, target_width")
+def crop_or_pad(context: Context, x: Tensor, height: Extent, width: Extent) -> Tensor:
+    rows, columns = context.graph.sizes(x)[-3:-1]
+    half = functools.partial(_at_least_zero, context)
+    x = crop(context, x, half((rows - height) // 2), half((columns - width) // 2), height, width)
+    return place(context, x, half((height - rows) // 2), half((width - columns) // 2), height, width)
+
+
+@offer("tf.image.resize_with_pad", "image, target_height, target_width, method, antialias", grid="half_pixel")
+@offer(
+    "tf1.image.resize_image_with_pad",
+    "image, target_height, target_width, method, !align_corners=False",
+    grid="asymmetric",
+)
+def resize_with_pad(
+    context: Context,
+    x: Tensor,
+    height: Extent,
+    width: Extent,
+    method: object = "bilinear",
+    antialias: bool = False,
+    *,
+    grid: Grid,
+) -> Tensor:
+    graph = context.graph
+    old, new = ([_float32(context, n) for n in sizes] for sizes in (graph.sizes(x)[-3:-1], [height, width]))
+    ratio = graph.math("maximum", old[0] / new[0], old[1] / new[1])
+    inner = [size / ratio for size in old]
+    rows, columns, top, left = (
+        _at_least_zero(context, graph.cast(graph.math("floor", size), "int64"))
+        for size in [*inner, (new[0] - inner[0]) / 2, (new[1] - inner[1]) / 2]
+    )
+    return place(
+        context, _resize(context, x, [rows, columns], method, grid, antialias), top, left, height, width
+    )
+
+
+@offer("tf.image.central_crop", "image, central_fraction")
+def central_crop(context: Context, x: Tensor, fraction: float) -> Tensor:
+    rows, columns = to.integers(context, context.graph.sizes(x)[-3:-1])
+    top, left = (int((size - size * fraction) / 2) for size in (rows, columns))
+    return crop(context, x, top, left, rows - 2 * top, columns - 2 * left)
+
+
+@offer("tf.image.flip_left_right", "image", axis=-2)
+@offer("tf.image.flip_up_down", "image", axis=-3)
+@offer("ops.fliplr", "x|m", axis=1)
+@offer("ops.flipud", "x|m", axis=0)
+def mirror(context: Context, x: Tensor, *, axis: int) -> Tensor:
+    return context.graph.flip(x, axis)
+
+
+define("tf.image.transpose{,_image}", swap_axes, "image", first=-3, second=-2)
+
+
+@offer("tf.image.rot90", "image, k, axes=(-3,-2)")
+@offer("ops.rot90", "array|m, k, axes=(0,1)")
+def turn(context: Context, x: Tensor, quarters: int = 1, axes: list[int] | None = None) -> Tensor:
+    first, second = axes or []
+    for _ in range(quarters % 4):
+        x = swap_axes(context, context.graph.flip(x, second), first, second)
+    return x
+
+
+@offer("tf.image.image_gradients", "image")
+def gradients(context: Context, x: Tensor) -> tuple[Tensor, ...]:
+    graph = context.graph
+    return tuple(
+        graph.pad(
+            graph.slice(x, axis, 1) - graph.slice(x, axis, None, -1), [(0, a == axis) for a in range(x.rank)]
+        )
+        for axis in (1, 2)
+    )
+
+
+@offer("tf.image.sobel_edges", "image")
+def sobel_edges(context: Context, x: Tensor) -> Tensor:
+    graph, down = context.graph, np.outer([-1, 0, 1], [1, 2, 1])
+    pair = graph.constant(np.stack([down, down.T], -1)[:, :, None], x.dtype)
+    kernel = graph.broadcast_to(pair, [3, 3, graph.size(x, -1), 2])
+    padded = graph.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], "reflect")
+    return graph.reshape(
+        convolve(context, padded, kernel, layout="NHWC", depthwise=True), [*graph.sizes(x), 2]
+    )

@@ -1,0 +1,166 @@
+"""Keras layers without weights, made and called inside a function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kimport.graph import Tensor
+from kimport.layers.activations import ELU, ReLU, Softmax
+from kimport.layers.base import Layer
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Callee, Context, Untranslatable
+from kimport.layers.functions.names import invoke
+from kimport.layers.functions.spatial import data_format
+from kimport.layers.functions.table import FUNCTIONS, choose, expand, offer
+from kimport.layers.merging import Concatenate, Dot, Merge
+from kimport.layers.pooling import GlobalPooling, Pooling
+from kimport.layers.records import build, field_types
+from kimport.layers.regularization import Dropout, GaussianNoise, Identity
+from kimport.layers.reshaping import (
+    Cropping,
+    Flatten,
+    Permute,
+    RepeatVector,
+    Reshape,
+    UpSampling,
+    ZeroPadding,
+)
+
+# Each record, with its fields in the order of the constructor's parameters.
+_RECORDS: dict[type[Layer], str] = {
+    Merge: "",
+    Concatenate: "axis",
+    Dot: "axes normalize",
+    Flatten: "data_format",
+    Reshape: "target_shape",
+    Permute: "dims",
+    RepeatVector: "n",
+    ZeroPadding: "padding data_format",
+    Cropping: "cropping data_format",
+    UpSampling: "size data_format interpolation",
+    Pooling: "pool_size strides padding data_format",
+    GlobalPooling: "data_format keepdims",
+    Dropout: "rate",
+    GaussianNoise: "stddev",
+    ReLU: "max_value negative_slope threshold",
+    ELU: "alpha",
+    Softmax: "axis",
+    Identity: "",
+}
+_OWN_PARAMETERS = {"LeakyReLU": "negative_slope", "ThresholdedReLU": "threshold", "GaussianDropout": "rate"}
+_OLD_KEYWORDS = {
+    "border_mode": "padding", "dim_ordering": "data_format", "p": "rate", "sigma": "stddev", "length": "size",
+    "pool_length": "pool_size", "stride": "strides", "theta": "threshold",
+}  # fmt: skip
+_IGNORED_KEYWORDS = {"name", "trainable", "input_shape", "seed"}
+_SHORT_NAMES = {"MaxPool": "MaxPooling", "AvgPool": "AveragePooling"}
+
+
+@dataclass(frozen=True)
+class _Instance(Callee):
+    layer: Layer
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        graph = context.graph
+        if len(arguments) != 1 or keywords.keys() - {"training"}:
+            raise Untranslatable(f"kimport does not know this way to call {self.layer.kind}")
+        inputs = to.tensors_in(context, arguments[0])
+        context.repeat(4 * len(inputs))
+        if any(x.mask is not None for x in inputs) and not isinstance(self.layer, GlobalPooling):
+            if isinstance(self.layer, Softmax) or context.semantics.library == "keras3":
+                raise Untranslatable(f"{self.layer.kind} inside a function is given a masked input")
+        many = isinstance(self.layer, Merge | Concatenate | Dot)
+        if many == isinstance(arguments[0], Tensor):
+            raise to.refuse(arguments[0], "a list of tensors" if many else "one tensor")
+        inputs = list(map(graph.to_float, inputs)) if self.layer.casts_inputs else inputs
+        outer, wanted = graph.training, keywords.get("training")
+        graph.training = outer if wanted is None else to.flag(context, wanted)
+        try:
+            return self.layer.lower(graph, inputs if many else inputs[0]).with_mask(None)
+        finally:
+            graph.training = outer
+
+
+@dataclass(frozen=True)
+class _Constructor(Callee):
+    """A layer's class. With `applies`, its functional form, which takes the inputs first."""
+
+    record: type[Layer]
+    keras_class: str
+    applies: bool = False
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        if self.applies:
+            inputs, *rest = arguments or [keywords.get("inputs")]
+            made = self.instance(context, rest, {k: v for k, v in keywords.items() if k != "inputs"})
+            return made.call(context, [inputs], {})
+        return self.instance(context, arguments, keywords)
+
+    def instance(
+        self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> _Instance:
+        parameters = _OWN_PARAMETERS.get(self.keras_class, _RECORDS[self.record]).split()
+        renamed = _OLD_KEYWORDS | ({"alpha": "negative_slope"} if self.record is ReLU else {})
+        given = dict(zip(parameters, arguments, strict=False))
+        given |= {renamed.get(k, k): v for k, v in keywords.items() if k not in _IGNORED_KEYWORDS}
+        if len(arguments) > len(parameters) or given.keys() - set(parameters):
+            raise Untranslatable(f"inside a function, {self.keras_class} takes only: {', '.join(parameters)}")
+        fields = {name: _plain(context, value) for name, value in given.items() if value is not None}
+        fields = {**self.record.keras_classes[self.keras_class], **fields, "keras_class": self.keras_class}
+        return _Instance(build(self.record, self.in_era(context, fields)))
+
+    def in_era(self, context: Context, fields: dict[str, object]) -> dict[str, object]:
+        semantics, known = context.semantics, field_types(self.record)
+        if "data_format" in known:
+            # Flatten and the layers over time never look at the global setting, except in Keras 3.
+            fixed = (self.record is Flatten or "1D" in self.keras_class) and semantics.library != "keras3"
+            layout = fields.get("data_format", "channels_last" if fixed else "default")
+            fields["data_format"] = data_format(context, to.text(context, layout))
+        if semantics.library == "theano" and fields.get("padding") == "same":
+            fields["padding"] = "theano"
+        of_era = {"grid": semantics.upsampling_grid, "squared_floor": semantics.l2_floor}
+        return fields | {name: value for name, value in of_era.items() if name in known}
+
+
+def _plain(context: Context, value: object) -> object:
+    if isinstance(value, list | tuple):
+        return tuple(_plain(context, item) for item in to.items(context, value))
+    context.spend(1)
+    return value if isinstance(value, str) else to.constant(context, value).tolist()
+
+
+for kind in _RECORDS:
+    for name in kind.keras_classes:
+        FUNCTIONS[f"layers.{name}"] = _Constructor(kind, name)
+        if kind in (Merge, Concatenate, Dot):
+            FUNCTIONS[f"layers.{name.lower()}"] = _Constructor(kind, name, applies=True)
+for short, long in _SHORT_NAMES.items():
+    for name in expand(f"layers.{{,Global}}{short}{{1,2,3}}D"):
+        FUNCTIONS[name] = FUNCTIONS[name.replace(short, long)]
+
+
+@dataclass(frozen=True)
+class _Applied(Callee):
+    function: object
+    keywords: Mapping[str, object]
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        return invoke(context, self.function, arguments, self.keywords)
+
+
+@offer("layers.Lambda", "function, ~output_shape, !mask=None, arguments, ~input_shape")
+def inner_lambda(context: Context, function: object, arguments: object = None) -> Callee:
+    if not isinstance(arguments, dict | None):
+        raise to.refuse(arguments, "a dict of arguments")
+    return _Applied(function, arguments or {})
+
+
+@offer("layers.Activation activations.get", "activation|identifier")
+def inner_activation(context: Context, activation: object) -> Callee:
+    return _Applied(f"keras.activations.{activation}" if isinstance(activation, str) else activation, {})
+
+
+@offer("layers.merge", "inputs, mode, concat_axis, ~dot_axes, ~output_shape")
+def merge_in_keras1(context: Context, inputs: object, mode: str = "sum", axis: int = -1) -> object:
+    modes = {"sum": "add", "mul": "multiply", "ave": "average", "max": "maximum", "concat": "concatenate"}
+    keywords = {"axis": axis} if mode == "concat" else {}
+    return invoke(context, f"keras.layers.{choose(mode, modes, 'the mode')}", [inputs], keywords)

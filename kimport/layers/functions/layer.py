@@ -1,0 +1,100 @@
+"""A layer that is one call into the table: TFOpLambda, TensorFlowOpLayer, a keras.ops node and their kin."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from kimport.errors import InvalidFileError, KimportError
+from kimport.graph import ShapeError, Tensor
+from kimport.layers.base import Layer
+from kimport.layers.failures import MALFORMED
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, Fields, Semantics, Untranslatable
+from kimport.layers.functions.names import canonical, invoke, not_in_table
+from kimport.layers.functions.python import attribute
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import map_leaves
+
+
+class Operation(Layer, frozen=True):
+    """Its call's arguments are the function's. `inserted` holds constants by their place among them."""
+
+    function: str  # a dotted name, such as tf.math.add
+    semantics: Semantics
+    keywords: dict[str, Any] = {}
+    inserted: dict[int, Any] | None = None  # where set, the call's one argument is a list of inputs
+
+    casts_inputs = False
+    takes_raw_call = True
+
+    def problem(self) -> str | None:
+        known = canonical(self.function, self.semantics)
+        return None if known else f"{not_in_table(self.function, self.semantics)} {supply_whole(self)}"
+
+    def lower(self, graph: Lowering, /, *args: Any, **kwargs: Any) -> Any:
+        if problem := self.problem():
+            raise Untranslatable(problem)
+        context, arguments = Context(graph, self.semantics), list(args)
+        if self.inserted is not None:
+            arguments = list(args[0]) if len(args) == 1 and isinstance(args[0], list | tuple) else arguments
+            for place in sorted(self.inserted):
+                arguments.insert(place, self.inserted[place])
+        with explained(lambda _: f" {supply_whole(self)}"):
+            return as_outputs(context, invoke(context, self.function, arguments, {**self.keywords, **kwargs}))
+
+
+class Member(Layer, frozen=True):
+    """InstanceProperty and InstanceMethod: an attribute of the input, which may then be called."""
+
+    attribute: str
+    called: bool
+
+    casts_inputs = False
+    takes_raw_call = True
+
+    def lower(self, graph: Lowering, obj: Tensor, args: Any = (), kwargs: Any = None) -> Any:
+        context = Context(graph, Semantics())
+        with explained(lambda _: f" {supply_whole(self)}"):
+            member = attribute(context, obj, self.attribute)
+            return as_outputs(context, invoke(context, member, args, kwargs or {}) if self.called else member)
+
+
+def supply_whole(layer: Layer) -> str:
+    return f"To supply the whole layer, pass custom_objects={{{layer.name!r}: function}}."
+
+
+@contextmanager
+def explained(advice: Callable[[Exception], str]) -> Iterator[None]:
+    """Name the function that failed, and add the way out."""
+    try:
+        yield
+    except RecursionError:
+        raise InvalidFileError("its values or calls are nested too deeply") from None
+    except (KimportError, *MALFORMED) as error:
+        where = "".join(f"in {name}: " for name in getattr(error, "__notes__", [])[:1])
+        if isinstance(error, ShapeError):  # stays one, since at run time the caller's arrays are to blame
+            raise ShapeError(f"fails {where}it {error}") from error
+        if isinstance(error, InvalidFileError):
+            raise
+        cause = str(error) if isinstance(error, KimportError) else f"{type(error).__name__}: {error}"
+        raise Untranslatable(f"{where}{cause.removesuffix('.')}.{advice(error)}") from error
+
+
+def as_outputs(context: Context, result: object) -> Any:
+    """What a function returned, as a tensor or a nest of them."""
+    context.spend(1)
+    match result:
+        case Fields(values):
+            return list(values.values())
+        case dict():
+            return {to.text(context, key): as_outputs(context, value) for key, value in result.items()}
+        case list() | tuple() if result:
+            return [as_outputs(context, item) for item in result]
+    return result if isinstance(result, Tensor) else to.tensor(context, result)
+
+
+def fresh(value: Any) -> Any:
+    """A copy of stored data that code may change."""
+    return map_leaves(value, np.ndarray, np.copy)

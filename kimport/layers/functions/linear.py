@@ -1,0 +1,192 @@
+"""Products of vectors, matrices and batches of them."""
+
+import string
+
+from kimport.graph import Extent, Tensor, resolve_axis
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.table import offer
+
+
+def _contract(
+    context: Context, a: Tensor, b: Tensor, summed: list[tuple[int, int]], batch: int = 0
+) -> Tensor:
+    """Sum over pairs of axes. The result has the `batch` leading axes, then the rest of a, then of b."""
+    if a.rank + b.rank > len(string.ascii_letters):
+        raise Untranslatable("the operands have too many axes")
+    left, right = list(string.ascii_letters[: a.rank]), list(string.ascii_letters[a.rank : a.rank + b.rank])
+    pairs = [(resolve_axis(i, a.rank), resolve_axis(j, b.rank)) for i, j in summed]
+    for i, j in [*((axis, axis) for axis in range(batch)), *pairs]:
+        right[j] = left[i]
+    kept = left[:batch] + [c for c in left if c not in right] + [c for c in right if c not in left]
+    return context.graph.einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+@offer("{tf,ops,T}.tensordot", "a|x1, b|x2, axes")
+def tensordot(context: Context, a: Tensor, b: Tensor, axes: object = 2) -> Tensor:
+    if isinstance(axes, int):
+        return _contract(context, a, b, [(a.rank - axes + i, i) for i in context.repeat(axes)])
+    left, right = (to.integers(context, side) for side in to.items(context, axes))
+    return _contract(context, a, b, list(zip(left, right, strict=True)))
+
+
+@offer("{K,ops,T,Tensor}.dot theano.dot", "x|x1|a, y|x2|b")
+def dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    if not a.rank or not b.rank:
+        return a * b
+    return matmul(context, a, b) if b.rank <= 2 else _contract(context, a, b, [(-1, -2)])
+
+
+@offer("ops.inner", "x1|a, x2|b")
+def inner(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return _contract(context, a, b, [(-1, -1)])
+
+
+@offer("{ops,T}.outer", "x1|a, x2|b")
+def outer(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return context.graph.reshape(a, [-1, 1]) * context.graph.reshape(b, [1, -1])
+
+
+@offer("tf.matrix_transpose tf1.transpose_matrix", "a, ~name, ~conjugate")
+def matrix_transpose(context: Context, x: Tensor) -> Tensor:
+    return context.graph.move_axis(x, -1, -2)
+
+
+@offer(
+    "tf.matmul",
+    "a, b, transpose_a, transpose_b, adjoint_a, adjoint_b, ~a_is_sparse, ~b_is_sparse, !output_type=None,"
+    " ~grad_a, ~grad_b",
+)
+@offer("raw.MatMul", "a, b, transpose_a, transpose_b, ~grad_a, ~grad_b")
+@offer("tf1.batch_matmul raw.BatchMatMul{,V2,V3}", "x, y, adj_x, adj_y, ~grad_x, ~grad_y")
+@offer("ops.matmul", "x1, x2")
+def matmul(
+    context: Context, a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False,
+    adjoint_a: bool = False, adjoint_b: bool = False,
+) -> Tensor:  # fmt: skip
+    graph = context.graph
+    if b.rank == 1:
+        return graph.squeeze(matmul(context, a, graph.expand_dims(b, 1)), -1)
+    if a.rank == 1:
+        return graph.squeeze(matmul(context, graph.expand_dims(a, 0), b), -2)
+    a = matrix_transpose(context, a) if transpose_a or adjoint_a else a
+    return graph.matmul(a, matrix_transpose(context, b) if transpose_b or adjoint_b else b)
+
+
+@offer("tf.matvec", "a, b, transpose_a, adjoint_a, ~a_is_sparse, ~b_is_sparse")
+def matvec(
+    context: Context, a: Tensor, b: Tensor, transpose_a: bool = False, adjoint_a: bool = False
+) -> Tensor:
+    column = context.graph.expand_dims(b, -1)
+    return context.graph.squeeze(matmul(context, a, column, transpose_a or adjoint_a), -1)
+
+
+@offer("K.batch_dot")
+def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
+    axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
+    if context.semantics.batch_dot == "matmul" and not x.rank == y.rank == 2:
+        result = _batch_dot_by_matmul(context, x, y, axes[0], axes[-1])
+    elif 0 in (resolve_axis(axes[0], x.rank), resolve_axis(axes[-1], y.rank)):
+        raise Untranslatable("it cannot sum over the batch axis")
+    else:
+        result = _contract(context, x, y, [(axes[0], axes[-1])], batch=1)
+    return context.graph.extend(result, 2)
+
+
+def _batch_dot_by_matmul(context: Context, x: Tensor, y: Tensor, x_axis: int, y_axis: int) -> Tensor:
+    """Up to Keras 2.2.4 on TensorFlow, the axes only say which matrix to transpose; -1 is not the last."""
+    graph, rank = context.graph, max(x.rank, y.rank)
+    first = x.rank + y.rank - 3 if x.rank > y.rank else x.rank - 1
+    product = matmul(
+        context, graph.extend(x, rank), graph.extend(y, rank), x_axis != rank - 1, y_axis == rank - 1
+    )
+    return graph.squeeze(product, range(first, first + abs(x.rank - y.rank)))
+
+
+@offer("T.batched_dot", "a|x, b|y")
+def batched_dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    return _contract(context, a, b, [(-1, max(b.rank - 2, 1))], batch=1)
+
+
+@offer("{tf,ops}.einsum", "equation|subscripts, ~optimize")
+def einsum(context: Context, equation: str, *operands: Tensor) -> Tensor:
+    return context.graph.einsum(equation, *operands)
+
+
+@offer("raw.Einsum")
+def raw_einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
+    return context.graph.einsum(equation, *operands)
+
+
+@offer("{tf,ops}.cross raw.Cross", "a|x1, b|x2, !axisa=-1, !axisb=-1, !axisc=-1, !axis=-1")
+def cross(context: Context, a: Tensor, b: Tensor) -> Tensor:
+    def turned(x: Tensor, by: int) -> Tensor:
+        return context.graph.gather(x, context.graph.constant([(i + by) % 3 for i in range(3)]), -1)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+def offsets(context: Context, rows: Extent, columns: Extent) -> Tensor:
+    """Each cell's column minus its row."""
+    return context.graph.range(columns) - context.graph.expand_dims(context.graph.range(rows), 1)
+
+
+def _keep(context: Context, x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
+    offset = offsets(context, context.graph.size(x, -2), context.graph.size(x, -1))
+    zero = context.graph.constant(0, x.dtype)
+    x = x if lowest is None else context.graph.where(offset >= lowest, x, zero)
+    return x if highest is None else context.graph.where(offset <= highest, x, zero)
+
+
+@offer("tf.band_part tf1.matrix_band_part raw.MatrixBandPart", "input, num_lower, num_upper")
+def band_part(context: Context, x: Tensor, lower: int, upper: int) -> Tensor:
+    return _keep(context, x, None if lower < 0 else -lower, None if upper < 0 else upper)
+
+
+@offer("{ops,T}.tril", "x|m, k")
+def lower_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
+    return _keep(context, x, None, k)
+
+
+@offer("{ops,T}.triu", "x|m, k")
+def upper_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
+    return _keep(context, x, k, None)
+
+
+@offer(
+    "tf.diag tf1.matrix_diag raw.MatrixDiag",
+    "diagonal, ~name, !k=0, !num_rows=-1, !num_cols=-1, !padding_value=0, ~align",
+)
+def matrix_diag(context: Context, x: Tensor) -> Tensor:
+    graph, sizes = context.graph, context.graph.sizes(x)
+    return _keep(context, graph.broadcast_to(graph.expand_dims(x, -1), [*sizes, sizes[-1]]), 0, 0)
+
+
+@offer("tf.set_diag tf1.matrix_set_diag", "input, diagonal, ~name, !k=0, ~align")
+def set_diag(context: Context, x: Tensor, values: Tensor) -> Tensor:
+    graph = context.graph
+    on_diagonal = graph.math("equal", offsets(context, graph.size(x, -2), graph.size(x, -1)), 0)
+    return graph.where(on_diagonal, graph.expand_dims(values, -1), x)
+
+
+@offer("tf.diag_part tf1.matrix_diag_part", "input, ~name, !k=0, ~padding_value, ~align", first=-2, second=-1)
+@offer("{ops,T}.diagonal", "x|a, offset, axis1, axis2")
+def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    graph = context.graph
+    axes = [resolve_axis(first, x.rank), resolve_axis(second, x.rank)]
+    x = graph.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    x = graph.slice(x, -1 if offset > 0 else -2, abs(offset))
+    *leading, rows, columns = graph.sizes(x)
+    steps = graph.range(graph.math("minimum", rows, columns))
+    return graph.gather(graph.reshape(x, [*leading, rows * columns]), steps * (columns + 1), -1)
+
+
+@offer("{ops,T}.diag", "x|v, !k=0")
+def diag(context: Context, x: Tensor) -> Tensor:
+    return matrix_diag(context, x) if x.rank == 1 else diagonal(context, x)
+
+
+@offer("tf.trace", "x", first=-2, second=-1)
+@offer("ops.trace", "x|a, offset, axis1, axis2")
+def trace(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    return context.graph.reduce("sum", diagonal(context, x, offset, first, second), -1)

@@ -1,0 +1,142 @@
+"""From a dotted name as code writes it to an entry of the table."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+
+from kimport.errors import KimportError, nearest
+from kimport.layers.failures import MALFORMED
+from kimport.layers.functions.context import Callee, Context, DType, Semantics, Untranslatable
+from kimport.layers.functions.conversion import Symbol, is_symbolic, refuse, to_python
+from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
+
+MAX_NAME = 200
+
+# What a global's name most likely stood for. Each use is listed among a model's assumptions.
+_MODULE_ALIASES = {
+    "keras.backend": "K k KB Kb kb bk BK backend keras_backend Backend ktf KTF",
+    "keras": "keras tfk tf_keras",
+    "keras.ops": "ops kops Kops keras_ops",
+    "keras.layers": "layers L KL kl klayers tfkl",
+    "keras.activations": "activations",
+    "keras.applications": "applications",
+    "tensorflow": "tf tensorflow tf2 math_ops array_ops clip_ops gen_math_ops gen_array_ops",
+    "tensorflow.nn": "nn_ops nn_impl",
+    "tensorflow.image": "image_ops",
+    "tensorflow.compat.v1": "tf1 tfv1",
+    "theano": "theano",
+    "theano.tensor": "T TT tt",
+    "numpy": "np numpy",
+    "jax.numpy": "jnp",
+    "math": "math",
+    "functools": "functools",
+    "operator": "operator",
+}
+_MEMBER_ALIASES = {
+    "keras.layers": "add average concatenate dot maximum minimum multiply subtract",
+    "keras.backend": "batch_dot batch_flatten expand_dims int_shape permute_dimensions repeat_elements",
+    "tensorflow": "depth_to_space space_to_depth reduce_{sum,mean,max,min}",
+    "numpy": "pi sqrt exp newaxis",
+}
+_REWRITES = [
+    (r"(tensorflow|tensorflow_core)(\.python(\.ops(\.(math|array|nn|clip)_ops)?)?)?", "tf"),
+    (r"(tf(\.compat\.v[12]|\.contrib)?\.keras|tf_keras|keras)(\.src|\.api(\._v[12]\.keras)?|\._tf_keras\.keras)?", "keras"),
+    (r"keras_applications", "keras.applications"),
+    (r"keras(\.legacy)?\.backend(\.(tensorflow|theano)_backend|\.common)?", "K"),
+    (r"K\.tf", "tf"),
+    (r"K\.T|K\.theano\.tensor|theano\.tensor", "T"),
+    (r"T\.(nnet|extra_ops|basic)", "T"),
+    (r"tf(\.compat\.v[12])?\.raw_ops", "raw"),
+    (r"tf\.compat\.v([12])", r"tf\1"),
+    (r"(tf[12]?)\.(math|nn|linalg|dtypes|manip)", r"\1"),
+    (r"keras\.ops(\.(numpy|nn|core|math|linalg))?|jax\.numpy(\.linalg)?", "ops"),
+    (r"numpy(\.linalg)?", "np"),
+    (r"keras\.layers(\.(core|merge|convolutional|pooling|advanced_activations))?", "layers"),
+    (r"keras\.activations(\.activations)?", "activations"),
+    (r"keras\.applications", "applications"),
+    (r"keras\.config", "K"),
+]  # fmt: skip
+
+
+@functools.cache
+def aliases() -> dict[str, str]:
+    """The globals that kimport recognises by name, and what each is taken to be."""
+    modules = {alias: module for module, names in _MODULE_ALIASES.items() for alias in names.split()}
+    members = {n: f"{module}.{n}" for module, names in _MEMBER_ALIASES.items() for n in expand(names)}
+    layers = {m[1]: f"keras.{m[0]}" for name in FUNCTIONS if (m := re.fullmatch(r"layers\.([A-Z]\w+)", name))}
+    networks = {m[1]: f"keras.{m[0]}" for name in FUNCTIONS if (m := re.match(r"applications\.(\w+)", name))}
+    return modules | members | layers | networks
+
+
+@functools.lru_cache(maxsize=4096)
+def _candidates(path: str, library: str) -> tuple[str, ...]:
+    root, dot, rest = path.partition(".")
+    name = aliases().get(root, root) + dot + rest
+    for pattern, replacement in _REWRITES:
+        name = re.sub(rf"^(?:{pattern})(?=\.|$)", replacement, name)
+    root, _, rest = name.partition(".")
+    # A name that only one major version of TensorFlow has can only mean that one.
+    versions = {
+        "tf": ["tf1", "tf"] if library in ("tensorflow1", "theano") else ["tf", "tf1"],
+        "tf1": ["tf1", "tf"],
+        "tf2": ["tf"],
+        "np": ["np", "ops"],
+    }
+    return tuple(f"{space}.{rest}" for space in versions.get(root, [root])) if rest else (f"python.{root}",)
+
+
+def canonical(path: str, semantics: Semantics) -> str | None:
+    """The table's name for a function or constant, if it has one."""
+    found = (n for n in _candidates(path, semantics.library) if n in FUNCTIONS or n in CONSTANTS)
+    return next(found, None) if len(path) <= MAX_NAME else None
+
+
+def not_in_table(path: str, semantics: Semantics) -> str:
+    path = path[:MAX_NAME]
+    space = _candidates(path, semantics.library)[0].partition(".")[0].rstrip("12") + "."
+    siblings = [name.removeprefix(space) for name in FUNCTIONS if name.startswith(space)]
+    return f"kimport does not have the function {path}. {nearest(path.rpartition('.')[2], siblings)}".strip()
+
+
+def is_builtin(name: str) -> bool:
+    return f"python.{name}" in FUNCTIONS or f"python.{name}" in CONSTANTS
+
+
+def resolve(context: Context, path: str) -> object:
+    """The constant that a name stands for, or else the name itself."""
+    if len(path) > MAX_NAME:
+        raise Untranslatable(f"the name {path[:40]}... is too long")
+    return CONSTANTS.get(canonical(path, context.semantics) or "", Symbol(path))
+
+
+def call(context: Context, callee: object, *arguments: object, **keywords: object) -> object:
+    return invoke(context, callee, arguments, keywords)
+
+
+def invoke(
+    context: Context, callee: object, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> object:
+    match callee:
+        case Callee():
+            return callee.call(context, arguments, keywords)
+        case DType():
+            return _call_named(context, "np.array", [*arguments, callee], keywords)
+        case Symbol(path) | str(path):  # Keras stores a function in a closure or an argument by its name
+            return _call_named(context, path, arguments, keywords)
+    raise refuse(callee, "a function")
+
+
+def _call_named(
+    context: Context, path: str, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> object:
+    name = canonical(path, context.semantics)
+    if name not in FUNCTIONS:
+        raise Untranslatable(not_in_table(path, context.semantics))
+    on_constants = _candidates(path, context.semantics.library)[0].startswith(("np.", "math."))
+    try:
+        if on_constants and not is_symbolic(context, [*arguments, *keywords.values()]):
+            return to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
+        return FUNCTIONS[name].call(context, arguments, keywords)
+    except (KimportError, *MALFORMED) as error:
+        error.add_note(path)  # the innermost call comes first
+        raise

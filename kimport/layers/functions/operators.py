@@ -1,0 +1,199 @@
+"""Python's operators on numbers, sequences, NumPy constants and tensors, within bounds."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kimport.graph import FLOATS, Tensor
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import GRAPH_STEP, Context, Members, Unknown, Untranslatable, describe
+from kimport.layers.functions.indexing import get_item
+from kimport.layers.functions.linear import matmul
+
+MAX_INTEGER_BITS = 1_100  # past the largest float
+
+_ARITHMETIC: dict[str, tuple[Callable[[Any, Any], object], str | None]] = {
+    "+": (operator.add, "add"),
+    "-": (operator.sub, "subtract"),
+    "*": (operator.mul, "multiply"),
+    "/": (operator.truediv, "divide"),
+    "//": (operator.floordiv, "floor_divide"),
+    "%": (operator.mod, "mod"),
+    "**": (operator.pow, "power"),
+    "&": (operator.and_, "logical_and"),
+    "|": (operator.or_, "logical_or"),
+    "^": (operator.xor, "logical_xor"),
+    "<<": (operator.lshift, None),
+    ">>": (operator.rshift, None),
+    "<": (operator.lt, "less"),
+    "<=": (operator.le, "less_equal"),
+    ">": (operator.gt, "greater"),
+    ">=": (operator.ge, "greater_equal"),
+    "==": (operator.eq, "equal"),
+    "!=": (operator.ne, "not_equal"),
+}
+_UNARY: dict[str, tuple[Callable[[Any], object], str]] = {
+    "-": (operator.neg, "negative"),
+    "~": (operator.invert, "logical_not"),
+}
+_FORMAT_FIELD = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
+
+
+def truth(context: Context, value: object) -> bool:
+    if isinstance(value, Unknown):
+        return not context.semantics.on_tensorflow
+    if isinstance(value, Tensor) and value.value is None:
+        raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
+    return bool(to.number(context, value) if isinstance(value, Tensor | np.ndarray) else value)
+
+
+def unary(context: Context, symbol: str, value: object) -> object:
+    if symbol == "not":
+        return not truth(context, value)
+    if symbol == "+":
+        return value
+    python, function = _UNARY[symbol]
+    return python(value) if isinstance(value, int | float) else _elementwise(context, function, value)
+
+
+def binary(context: Context, symbol: str, left: object, right: object) -> object:
+    match symbol:
+        case "[]":
+            return get_item(context, left, right)
+        case "is" | "is not":
+            return _identical(context, left, right) == (symbol == "is")
+        case "in" | "not in":
+            return _contains(context, right, left) == (symbol == "in")
+        case "==" | "!=" if not _compares_values(context, left, right):
+            return equal(context, left, right) == (symbol == "==")
+        case "format":
+            return as_text(left)
+        case "classic/":
+            return binary(context, "//" if _is_whole(left) and _is_whole(right) else "/", left, right)
+        case "@":
+            return matmul(context, to.tensor(context, left), to.tensor(context, right))
+        case _ if symbol not in _ARITHMETIC:
+            return _in_place(context, symbol.removesuffix("="), left, right)
+    python, function = _ARITHMETIC[symbol]
+    if isinstance(left, int | float) and isinstance(right, int | float):
+        _check_growth(symbol, left, right)
+        return python(left, right)
+    if function and any(isinstance(x, Tensor | Unknown | np.ndarray) for x in (left, right)):
+        return _elementwise(context, function, left, right)
+    return _on_sequences(context, symbol, left, right)
+
+
+def _in_place(context: Context, symbol: str, left: object, right: object) -> object:
+    if isinstance(left, list) and symbol == "+":
+        left.extend(to.items(context, right))
+        return left
+    result = binary(context, symbol, left, right)
+    if isinstance(left, np.ndarray) and isinstance(result, np.ndarray):
+        left[...] = result
+        return left
+    return result
+
+
+def _check_growth(symbol: str, left: float, right: float) -> None:
+    if isinstance(left, int) and isinstance(right, int):
+        bits = left.bit_length()
+        grown = {"**": (bits - 1) * right, "<<": bits + right, "*": bits + right.bit_length()}
+        if grown.get(symbol, bits) > MAX_INTEGER_BITS:
+            raise Untranslatable("it computes an integer that is too large")
+
+
+def _elementwise(context: Context, function: str, *values: object) -> object:
+    context.spend(GRAPH_STEP)
+    symbolic = to.is_symbolic(context, values)
+    context = context if symbolic else context.for_constants()
+    operands = [to.operand(context, value) for value in values]
+    if function.startswith("logical") and any(context.graph.tensor(x).dtype != "bool" for x in operands):
+        raise Untranslatable("&, |, ^ and ~ are supported on boolean tensors only")
+    result = context.graph.math(function, *operands)
+    return result if symbolic else _charged(context, to.to_python(result))
+
+
+def _charged(context: Context, value: object) -> object:
+    context.spend(value.size // 256 if isinstance(value, np.ndarray) else 0)
+    return value
+
+
+def _on_sequences(context: Context, symbol: str, left: object, right: object) -> object:
+    match symbol, left, right:
+        case "+", list() | tuple() | range() as first, list() | tuple() | range() as second:
+            # JSON makes every stored tuple a list, so the two must mix.
+            joined = [*to.items(context, first), *to.items(context, second)]
+            return joined if isinstance(first, list) else tuple(joined)
+        case "+", str(start), str(end):
+            context.spend(len(start + end) // 16)
+            return start + end
+        case ("*", list() | tuple() | str() as sequence, int(count)) | (
+            "*",
+            int(count),
+            list() | tuple() | str() as sequence,
+        ):
+            context.spend(len(sequence) * count // 4)
+            return sequence * count
+        case "%", str(template), _:
+            values = iter(right if isinstance(right, tuple) else [right])
+            context.spend(len(template))
+            return _FORMAT_FIELD.sub(lambda _: as_text(next(values, "")), template)
+        case "<" | "<=" | ">" | ">=", str(), str():
+            return _ARITHMETIC[symbol][0](left, right)
+    for value in (left, right):
+        if isinstance(value, to.Symbol):
+            raise to.refuse(value, "a number")
+    raise Untranslatable(f"cannot compute {describe(left)} {symbol} {describe(right)}")
+
+
+def as_text(value: object) -> str:
+    """Text is built for names and messages; only strings and plain numbers are spelled out."""
+    return value[:200] if isinstance(value, str) else describe(value)
+
+
+def _is_whole(value: object) -> bool:
+    if isinstance(value, Tensor | np.ndarray):
+        return str(value.dtype) not in FLOATS
+    return isinstance(value, int | Unknown)
+
+
+def _identical(context: Context, left: object, right: object) -> bool:
+    if context.semantics.on_tensorflow:
+        left, right = (None if isinstance(x, Unknown) else x for x in (left, right))
+    # Small numbers and names, such as in `axis is 1` or `mode is "sum"`, are one object in Python.
+    by_value = isinstance(left, int | str | to.Symbol) and type(left) is type(right)
+    return left == right if by_value else left is right
+
+
+def _compares_values(context: Context, left: object, right: object) -> bool:
+    """Whether `==` is elementwise. In TensorFlow 1 and Theano it asks if two tensors are one."""
+    numeric = Tensor | np.ndarray | int | float | list | tuple
+    if not (isinstance(left, numeric) and isinstance(right, numeric)):
+        return False
+    if isinstance(left, Tensor) or isinstance(right, Tensor):
+        return context.semantics.library in ("tensorflow2", "keras3")
+    return isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+
+
+def equal(context: Context, left: object, right: object) -> bool:
+    context.spend(1)
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        pairs = zip(left, right, strict=False)
+        return len(left) == len(right) and all(equal(context, a, b) for a, b in pairs)
+    if isinstance(left, Unknown) or isinstance(right, Unknown):
+        if not context.semantics.on_tensorflow and left != right and not (left is None or right is None):
+            raise Untranslatable("it branches on a size that is not known before the model runs")
+        return left == right or _identical(context, left, right)
+    plain = int | float | str | Tensor | to.Symbol
+    return left == right if isinstance(left, plain) and isinstance(right, plain) else left is right
+
+
+def _contains(context: Context, container: object, item: object) -> bool:
+    if isinstance(container, str):
+        context.spend(len(container) // 16)
+        return to.text(context, item) in container
+    candidates = container.items if isinstance(container, Members) else to.items(context, container)
+    return any(equal(context, item, candidate) for candidate in candidates)

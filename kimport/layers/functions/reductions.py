@@ -1,0 +1,277 @@
+"""Sums, extremes, statistics, norms and sorting along axes."""
+
+import math
+from collections.abc import Callable
+
+from kimport.graph import FLOATS, Builder, Extent, Operand, Tensor, ops, resolve_axes, resolve_axis
+from kimport.graph.ops.reduction import Reduction
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, DType, Fields, Untranslatable
+from kimport.layers.functions.table import choose, define, offer
+
+Reducer = Callable[[Builder, Tensor, tuple[int, ...], bool], Tensor]
+
+
+def _native(reduction: Reduction) -> Reducer:
+    return lambda graph, x, axes, keepdims: graph.reduce(reduction, x, axes, keepdims=keepdims)
+
+
+def _tensorflow_mean(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    """The mean of integers is an integer."""
+    mean = graph.reduce("mean", x, axes, keepdims=keepdims)
+    return mean if x.dtype == "bool" else graph.cast(mean, x.dtype)
+
+
+def _variance(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    centred = x - graph.reduce("mean", x, axes, keepdims=True)
+    return graph.reduce("mean", centred * centred, axes, keepdims=keepdims)
+
+
+def _deviation(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return graph.math("sqrt", _variance(graph, x, axes, keepdims))
+
+
+def _length(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return graph.math("sqrt", graph.reduce("sum", x * x, axes, keepdims=keepdims))
+
+
+def _log_sum_exp(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    peak = graph.reduce("max", x, axes, keepdims=True)
+    peak = graph.where(graph.math("isinf", peak), 0, peak)
+    total = graph.math("log", graph.reduce("sum", graph.math("exp", x - peak), axes, keepdims=True)) + peak
+    return total if keepdims else graph.squeeze(total, axes)
+
+
+def _count_nonzero(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return graph.reduce("sum", graph.cast(graph.math("not_equal", x, 0), "int64"), axes, keepdims=keepdims)
+
+
+def _range_of(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    return graph.reduce("max", x, axes, keepdims=keepdims) - graph.reduce("min", x, axes, keepdims=keepdims)
+
+
+def _median(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    rows = graph.reshape(graph.transpose(x, [*kept, *axes]), [*(graph.size(x, axis) for axis in kept), -1])
+    count = graph.size(rows, -1)
+    ordered, _ = graph.emit(ops.TopK(), rows, graph.extent(count))
+    middle = (graph.gather(ordered, (count - 1) // 2, -1) + graph.gather(ordered, count // 2, -1)) / 2
+    return graph.expand_dims(middle, axes) if keepdims else middle
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "{K,ops,T,Tensor}.sum tf.reduce_sum raw.Sum": _native("sum"),
+    "{K,ops,T,Tensor}.prod tf.reduce_prod raw.Prod": _native("prod"),
+    "{K,ops,T,Tensor}.max ops.amax tf.reduce_max raw.Max": _native("max"),
+    "{K,ops,T,Tensor}.min ops.amin tf.reduce_min raw.Min": _native("min"),
+    "{K,ops,T,Tensor}.any tf.reduce_any raw.Any": _native("any"),
+    "{K,ops,T,Tensor}.all tf.reduce_all raw.All": _native("all"),
+    "{ops,T,Tensor}.mean": _native("mean"),
+    "tf.reduce_mean raw.Mean": _tensorflow_mean,
+    "{K,ops,T,Tensor}.var tf.reduce_variance": _variance,
+    "{K,ops,T,Tensor}.std tf.reduce_std": _deviation,
+    "{K,ops}.logsumexp tf.reduce_logsumexp": _log_sum_exp,
+    "tf.reduce_euclidean_norm raw.EuclideanNorm": _length,
+    "ops.count_nonzero": _count_nonzero,
+    "ops.ptp": _range_of,
+    "ops.median": _median,
+}
+_INPUT, _AXIS, _KEEP = "x|a|input|input_tensor", "axis|reduction_indices", "keepdims|keep_dims"
+
+
+def axes_of(x: Tensor, axis: list[int] | None) -> tuple[int, ...]:
+    return tuple(range(x.rank)) if axis is None else resolve_axes(axis, x.rank)
+
+
+def reduce(
+    context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False, *, how: Reducer
+) -> Tensor:
+    return how(context.graph, x, axes_of(x, axis), keepdims)
+
+
+for names, reducer in _REDUCERS.items():
+    # NumPy's and Theano's third parameter is a dtype. Code names `keepdims` there, so one order serves.
+    define(names, reduce, f"{_INPUT}, {_AXIS}, {_KEEP}, !dtype=None, !initial=None", how=reducer)
+
+
+@offer("K.mean")
+def backend_mean(
+    context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False
+) -> Tensor:
+    how = _native("mean") if context.semantics.library == "theano" else _tensorflow_mean
+    return reduce(context, x, axis, keepdims, how=how)
+
+
+@offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
+def count_nonzero(
+    context: Context,
+    x: Tensor,
+    axis: list[int] | None = None,
+    keepdims: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    return context.graph.cast(reduce(context, x, axis, keepdims, how=_count_nonzero), dtype or "int64")
+
+
+@offer("ops.average", "x|a, axis, weights")
+def average(
+    context: Context, x: Tensor, axis: list[int] | None = None, weights: Tensor | None = None
+) -> Tensor:
+    graph, axes = context.graph, axes_of(x, axis)
+    if weights is None:
+        return graph.reduce("mean", x, axes)
+    weights = weights if weights.rank == x.rank else graph.along(weights, axes, x.rank)
+    return graph.reduce("sum", x * weights, axes) / graph.reduce("sum", weights, axes)
+
+
+@offer("tf.moments", f"x, axes, ~shift, {_KEEP}")
+@offer("ops.moments", "x, axes, keepdims, ~synchronized")
+def moments(context: Context, x: Tensor, axes: list[int], keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    return reduce(context, x, axes, keepdims, how=_native("mean")), reduce(
+        context, x, axes, keepdims, how=_variance
+    )
+
+
+def arg_extreme(
+    context: Context, x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType | None = None,
+    *, largest: bool, flattens: bool,
+) -> Tensor:  # fmt: skip
+    """Without an axis, NumPy searches all values and TensorFlow the first axis."""
+    graph = context.graph
+    (values,) = graph.promote(
+        [graph.reshape(x, [-1]) if axis is None and flattens else x], at_least="integer"
+    )
+    along = resolve_axis(axis or 0, values.rank)
+    found = graph.cast(graph.apply(ops.ArgExtreme(along, largest), values), dtype or "int64")
+    return graph.extend(found, x.rank) if keepdims else graph.squeeze(found, along)
+
+
+for word, is_largest in [("max", True), ("min", False)]:
+    define(f"K.arg{word}", arg_extreme, "x, axis=-1", largest=is_largest, flattens=True)
+    define(
+        f"{{ops,T,Tensor}}.arg{word}", arg_extreme, "x|a, axis, keepdims", largest=is_largest, flattens=True
+    )
+    signature = "input, axis|dimension, dtype:output_type"
+    define(
+        f"tf.arg{word} tf1.arg_{word} raw.Arg{word.title()}",
+        arg_extreme,
+        signature,
+        largest=is_largest,
+        flattens=False,
+    )
+
+
+def _shifted(graph: Builder, x: Tensor, axis: int, by: int, fill: float) -> Tensor:
+    padded = graph.pad(x, [(by * (a == axis), 0) for a in range(x.rank)], value=fill)
+    return graph.slice(padded, axis, None, -by)
+
+
+def accumulate(
+    context: Context, x: Tensor, axis: int | None = None, exclusive: bool = False, reverse: bool = False,
+    dtype: DType | None = None, *, multiply: bool,
+) -> Tensor:  # fmt: skip
+    graph = context.graph
+    (x,) = graph.promote([graph.cast(x, dtype or x.dtype)], at_least="integer")
+    x = graph.reshape(x, [-1]) if axis is None else x
+    axis = resolve_axis(axis or 0, x.rank)
+    x = graph.flip(x, axis) if reverse else x
+    x = _shifted(graph, x, axis, 1, int(multiply)) if exclusive else x
+    if multiply:  # each round doubles the run of values that a position holds the product of
+        for power in range(max(to.integer(context, graph.size(x, axis)) - 1, 0).bit_length()):
+            x = x * _shifted(graph, x, axis, 1 << power, 1)
+    else:
+        x = graph.apply(ops.CumSum(axis), x)
+    return graph.flip(x, axis) if reverse else x
+
+
+for word, multiplies in [("sum", False), ("prod", True)]:
+    define(
+        f"{{K,tf}}.cum{word} raw.Cum{word}", accumulate, "x, axis=0, exclusive, reverse", multiply=multiplies
+    )
+    define(f"{{ops,T,Tensor}}.cum{word}", accumulate, "x|a, axis, dtype:dtype", multiply=multiplies)
+
+
+@offer("tf.norm", f"tensor, ord, axis, {_KEEP}", matrices=False)
+@offer("ops.norm", "x, ord, axis, keepdims", matrices=True)
+@offer("Tensor.norm", "x, L, axis, keepdims", matrices=False)
+def norm(
+    context: Context, x: Tensor, order: object = None, axis: list[int] | None = None, keepdims: bool = False,
+    *, matrices: bool = False,
+) -> Tensor:  # fmt: skip
+    graph, axes = context.graph, axes_of(x, axis)
+    if order is None or (isinstance(order, str) and order in ("euclidean", "fro")):
+        return _length(graph, x, axes, keepdims)
+    if len(axes) == 2 and (matrices or axis is not None):
+        raise Untranslatable("of the matrix norms, only Frobenius's is supported")
+    power, sizes = to.number(context, order), graph.math("abs", x)
+    if power == 2:
+        return _length(graph, x, axes, keepdims)
+    if math.isinf(power):
+        return graph.reduce("max" if power > 0 else "min", sizes, axes, keepdims=keepdims)
+    total = graph.reduce("sum", sizes if power == 1 else sizes**power, axes, keepdims=keepdims)
+    return total if power == 1 else total ** (1 / power)
+
+
+@offer("tf.normalize", "tensor, ord, axis")
+def normalize_with_norm(
+    context: Context, x: Tensor, order: object = None, axis: list[int] | None = None
+) -> tuple[Tensor, Tensor]:
+    length = norm(context, x, order, axis, True)
+    return x / length, length
+
+
+@offer("ops.normalize", "x, axis=-1, order, epsilon")
+def normalize(
+    context: Context, x: Tensor, axis: list[int] | None, order: int = 2, epsilon: float | None = None
+) -> Tensor:
+    return x / context.graph.math("maximum", norm(context, x, order, axis, True), epsilon or 1e-7)
+
+
+@offer("tf.l2_normalize", "x, axis|dim, epsilon")
+def l2_normalize(
+    context: Context, x: Tensor, axis: list[int] | None = None, epsilon: float = 1e-12
+) -> Tensor:
+    squares = context.graph.reduce("sum", x * x, axes_of(x, axis), keepdims=True)
+    return x / context.graph.math("sqrt", context.graph.math("maximum", squares, epsilon))
+
+
+@offer("K.l2_normalize")
+def backend_l2_normalize(context: Context, x: Tensor, axis: list[int] | None = None) -> Tensor:
+    return l2_normalize(context, x, axis, context.semantics.l2_floor)
+
+
+@offer("tf.clip_by_norm", "t, clip_norm, axes")
+def clip_by_norm(context: Context, x: Tensor, limit: Operand, axes: list[int] | None = None) -> Tensor:
+    return x * limit / context.graph.math("maximum", norm(context, x, None, axes, True), limit)
+
+
+@offer("tf.l2_loss raw.L2Loss", "t")
+def l2_loss(context: Context, x: Tensor) -> Tensor:
+    return context.graph.reduce("sum", x * x, range(x.rank)) / 2
+
+
+@offer("tf.top_k raw.TopKV2", "input, k, !sorted=True, ~index_type")
+@offer("ops.top_k", "x, k, !sorted=True, ~is_stable")
+def top_k(context: Context, x: Tensor, k: Extent = 1) -> Fields:
+    if not x.rank:
+        raise to.refuse(x, "a tensor with an axis")
+    values, indices = context.graph.emit(ops.TopK(), x, context.graph.extent(k))
+    return Fields({"values": values, "indices": context.graph.cast(indices, "int32")})
+
+
+@offer("tf.sort", "values, axis, direction", part=0)
+@offer("tf.argsort", "values, axis, direction, ~stable", part=1)
+@offer("{ops,T}.sort", "x|a, axis", part=0)
+@offer("{ops,T}.argsort", "x|a, axis", part=1)
+def sort(
+    context: Context, x: Tensor, axis: int | None = -1, direction: str = "ASCENDING", *, part: int
+) -> Tensor:
+    graph = context.graph
+    ascending = choose(direction, {"ASCENDING": True, "DESCENDING": False}, "the direction")
+    rows = graph.reshape(x, [-1]) if axis is None else graph.move_axis(x, axis, -1)
+    signed = rows if rows.dtype in FLOATS else graph.cast(rows, "int64")
+    values, indices = graph.emit(
+        ops.TopK(), -signed if ascending else signed, graph.extent(graph.size(rows, -1))
+    )
+    result = graph.cast(indices, "int32") if part else graph.cast(-values if ascending else values, x.dtype)
+    return graph.move_axis(result, -1, axis or 0)

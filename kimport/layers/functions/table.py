@@ -1,0 +1,160 @@
+"""The closed table: each name that code may call, its real signature, and the function that builds it."""
+
+import ast
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from kimport.layers.functions.context import GRAPH_STEP, Callee, Context, Untranslatable, describe
+from kimport.layers.functions.conversion import Converter, converter
+
+Implementation = Callable[..., object]
+F = TypeVar("F", bound=Implementation)
+T = TypeVar("T")
+
+FUNCTIONS: dict[str, Callee] = {}
+CONSTANTS: dict[str, object] = {}
+
+_REQUIRED = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    names: tuple[str, ...]
+    target: str | None  # the implementation's parameter; None if the value is ignored or must be the default
+    default: object
+    fixed: bool = False
+
+
+@dataclass(frozen=True)
+class _Signature:
+    parameters: tuple[_Parameter, ...]
+    variadic: str | None
+    order: tuple[str, ...]
+    converters: dict[str, Converter]
+    defaults: dict[str, object]
+
+
+@dataclass(frozen=True, eq=False)
+class Function(Callee):
+    """One entry. `signature` lists the real parameters, which meet the implementation's in order:
+
+    `axis|dim` has two names; `axis=0` has its own default; `order:perm` meets `order`; `~seed` is
+    ignored; `!sparse=False` must have that value. Without one, the implementation's names are the real ones.
+    """
+
+    implementation: Implementation
+    signature: str | None = None
+    preset: Mapping[str, object] = field(default_factory=dict)
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        context.spend(GRAPH_STEP + len(arguments))
+        signature = self.parsed
+        given, rest = _bind(signature, arguments, keywords)
+        if rest and not signature.variadic:
+            # TensorFlow's functions end in a name; NumPy's may end in text that matters.
+            if not context.semantics.on_tensorflow or len(rest) > 1 or not isinstance(rest[0], str | None):
+                raise Untranslatable(f"it takes at most {len(signature.parameters)} arguments here")
+            rest = []
+        values = {**signature.defaults, **self.preset}
+        for parameter in signature.parameters:
+            value = given.get(parameter.names[0], parameter.default)
+            if parameter.fixed and not _is_default(value, parameter.default):
+                raise Untranslatable(f"{parameter.names[0]}={describe(value)} is not supported")
+            if value is _REQUIRED and parameter.target:
+                raise Untranslatable(f"the argument {parameter.names[0]!r} is missing")
+            if parameter.target:
+                values[parameter.target] = signature.converters[parameter.target](context, value)
+        if signature.variadic:
+            rest = [signature.converters[signature.variadic](context, value) for value in rest]
+        leading = [values.pop(name) for name in signature.order]
+        return self.implementation(context, *leading, *rest, **values)
+
+    @functools.cached_property
+    def parsed(self) -> _Signature:
+        _, *own = inspect.signature(self.implementation).parameters.values()
+        hints = typing.get_type_hints(self.implementation)
+        variadic = next((p.name for p in own if p.kind is p.VAR_POSITIONAL), None)
+        defaults = {p.name: p.default for p in own if p.name != variadic}
+        free = [name for name in defaults if name not in self.preset]
+        words = free if self.signature is None else re.findall(r"(?:[^,( ]|\(.*?\))+", self.signature)
+        return _Signature(
+            parameters=tuple(_parse(word, free, defaults) for word in list(words)),
+            variadic=variadic,
+            order=tuple(p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD),
+            converters={p.name: converter(hints[p.name]) for p in own if p.name not in self.preset},
+            defaults=defaults,
+        )
+
+
+def _parse(word: str, free: list[str], defaults: Mapping[str, object]) -> _Parameter:
+    """Read one word of a signature, and take the parameter that it meets out of `free`."""
+    spelled, has_default, literal = word.partition("=")
+    default = ast.literal_eval(literal) if has_default else _REQUIRED
+    if spelled[0] in "~!":
+        return _Parameter(tuple(spelled[1:].split("|")), None, default, fixed=spelled[0] == "!")
+    target, _, names = spelled.rpartition(":")
+    target = target or free[0]
+    free.remove(target)
+    return _Parameter(tuple(names.split("|")), target, default if has_default else defaults[target])
+
+
+def _bind(
+    signature: _Signature, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> tuple[dict[str, object], list[object]]:
+    """Keywords go first, as a Keras 3 operation keeps some arguments in its config; the rest fill in."""
+    canonical = {name: parameter.names[0] for parameter in signature.parameters for name in parameter.names}
+    given: dict[str, object] = {}
+    for name, value in keywords.items():
+        if name not in canonical and name != "name":
+            raise Untranslatable(f"it has no argument {name[:40]!r}")
+        # Of an old and a new spelling, the one that is not in use is None.
+        if name in canonical and given.get(canonical[name]) is None:
+            given[canonical[name]] = value
+    open_ = [p for p in signature.parameters if p.names[0] not in given]
+    if signature.variadic:
+        open_ = [p for p in open_ if p.target in signature.order]
+    given |= {p.names[0]: value for p, value in zip(open_, arguments, strict=False)}
+    return given, list(arguments[len(open_) :])
+
+
+def _is_default(value: object, default: object) -> bool:
+    return value is None or (isinstance(value, int | float | str) and value == default)
+
+
+def define(
+    names: str, implementation: Implementation, signature: str | None = None, **preset: object
+) -> None:
+    """Enter a function under each name. `{K,tf}.abs` stands for two names."""
+    entry = Function(implementation, signature, preset)
+    for name in expand(names):
+        if FUNCTIONS.setdefault(name, entry) is not entry:
+            raise ValueError(f"{name} is in the table twice")
+
+
+def offer(names: str, signature: str | None = None, **preset: object) -> Callable[[F], F]:
+    def enter(implementation: F) -> F:
+        define(names, implementation, signature, **preset)
+        return implementation
+
+    return enter
+
+
+def expand(names: str) -> list[str]:
+    expanded = []
+    for word in names.split():
+        before, brace, rest = word.partition("{")
+        options, _, after = rest.partition("}")
+        expanded += expand(" ".join(before + o + after for o in options.split(","))) if brace else [word]
+    return expanded
+
+
+def choose(value: object, options: Mapping[typing.Any, T], what: str) -> T:
+    """Look a string or number from the code up among the options that are supported."""
+    if not isinstance(value, str | int) or value not in options:
+        raise Untranslatable(f"{what} {describe(value)} is not supported")
+    return options[value]
