@@ -24,12 +24,12 @@ _ACTIVATIONS: dict[str, Function] = {"relu": jax.nn.relu, "relu6": jax.nn.relu6,
 class Routine(ops.Op, frozen=True):
     """One of this back end's own JAX functions, put in by a rewrite: `function(*operands, *settings)`."""
 
-    function: Function
+    function: Lowering
     settings: tuple[Hashable, ...]
-    type: TensorType
+    types: tuple[TensorType, ...]
 
-    def infer(self, *inputs: Tensor | None) -> TensorType:
-        return self.type
+    def infer(self, *inputs: Tensor | None) -> list[TensorType]:
+        return list(self.types)
 
 
 def is_native(node: Node) -> bool:
@@ -38,14 +38,14 @@ def is_native(node: Node) -> bool:
     return type(node.op) in LOWERINGS
 
 
-def accumulating(lowering: Function) -> Function:
-    """Run a lowering that sums in float32 where its operands have 16 bits, and round once."""
+def accumulating(lowering: Lowering) -> Lowering:
+    """Run a lowering that sums in float32 where its operands have 16 bits. `trace` rounds the result."""
 
-    def widened(op: ops.Op, x: jax.Array, *others: jax.Array | None) -> jax.Array:
+    def widened(op: ops.Op, x: jax.Array, *others: jax.Array | None) -> jax.Array | Sequence[jax.Array]:
         if x.dtype not in (jnp.float16, jnp.bfloat16):
             return lowering(op, x, *others)
         wide = [operand if operand is None else operand.astype(np.float32) for operand in (x, *others)]
-        return lowering(op, *wide).astype(x.dtype)
+        return lowering(op, *wide)
 
     return widened
 

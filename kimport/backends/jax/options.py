@@ -1,9 +1,9 @@
 """Options for XLA's compiler. They go to each compilation, never through the environment."""
 
-import os
-
 from kimport.backends.jax.cache import Options
+
+OPTIONS: Options = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 def compiler_options(enabled: frozenset[str]) -> Options:
-    return eval(os.environ.get("XO", "{}"))
+    return OPTIONS if "compiler_options" in enabled else {}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from kimport.backends.jax.operations import is_native
-from kimport.backends.jax.rewrites import convolution, folding, pooling
+from kimport.backends.jax.rewrites import convolution, folding, pooling, recurrence
 from kimport.errors import InputError, nearest
 from kimport.graph import Graph, passes
 from kimport.graph.passes.rewrite import Rule
@@ -22,6 +22,7 @@ _RULES: dict[str, Rule] = {
     "depthwise": convolution.depthwise,
     "kernel_layout": convolution.kernel_layout,
     "pooling": pooling.shifted,
+    "lstm_gates": recurrence.lstm_gates,
 }
 
 NAMES = (*_PASSES, *_RULES, "chunks", "compiler_options")

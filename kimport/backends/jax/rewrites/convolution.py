@@ -43,7 +43,7 @@ def depthwise(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     if kernel.shape[1] != 1 or window.cells > _MOST_CELLS:
         return None
     taps = builder.transpose(builder.reshape(kernel, [-1, window.cells]), [1, 0])
-    return builder.apply(Routine(_weighted_views, (window,), node.types[0]), x, taps, bias)
+    return builder.apply(Routine(_weighted_views, (window,), node.types), x, taps, bias)
 
 
 @partial(jax.jit, static_argnums=3)
@@ -64,7 +64,7 @@ def kernel_layout(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | N
     if not isinstance(op, ops.Conv) or not op.channels_last:
         return None
     x, kernel, bias = inputs
-    routine = Routine(_convolve, (Window.of(op, x, kernel), op.groups), node.types[0])
+    routine = Routine(_convolve, (Window.of(op, x, kernel), op.groups), node.types)
     return builder.apply(routine, x, kernel_last(builder, kernel), bias)
 
 

@@ -22,7 +22,7 @@ def shifted(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     window = Window(op.window, op.strides, (1,) * len(op.window), op.pads(x) or ())
     if window.cells > _MOST_CELLS or x.dtype not in FLOATS:
         return None
-    return builder.apply(Routine(_largest_of_views, (window,), node.types[0]), x)
+    return builder.apply(Routine(_largest_of_views, (window,), node.types), x)
 
 
 @partial(jax.jit, static_argnums=1)

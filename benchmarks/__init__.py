@@ -1,0 +1,1 @@
+"""Time kimport beside its peers. See docs/performance.md."""
