@@ -29,7 +29,12 @@ _INERT_KEYS = frozenset(
     | {"batch_size", "l1", "l2", "lora_rank", "lora_alpha", "quantization_config", "force_generator"}
 )
 _INERT_SUFFIXES = ("_initializer", "_init", "_regularizer", "_constraint", "_learning_rate_multiplier")
-_ACTIVATION_ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "exp": "exponential"}
+_ACTIVATION_ALIASES = {
+    "softmax_v2": "softmax",
+    "log_softmax_v2": "log_softmax",
+    "exp": "exponential",
+    "gelu_new": "gelu_tanh",
+}
 _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
 
 

@@ -61,9 +61,8 @@ def _read(context: Context, source: Source) -> Layer:
     name = source.class_name
     if networks.is_model(source.entry):
         return networks.read_network(context, source)
-    is_built_in = is_keras_own(source.entry) and not (
-        context.era.is_standalone and _LATER_CLASSES.fullmatch(name)
-    )
+    lacks_later = context.era.is_standalone and context.era.backend != "tensor_flow.js"
+    is_built_in = is_keras_own(source.entry) and not (lacks_later and _LATER_CLASSES.fullmatch(name))
     if is_built_in and (name in READERS or name in record_classes()):
         if context.era.is_early:
             source = context.sources[source.path] = replace(

@@ -88,7 +88,7 @@ def recorded_backend(file: ModelFile) -> str | None:
 
 def parse_version(version: str | None) -> tuple[Lineage, Release] | None:
     if version is not None and version.startswith("tfjs"):
-        return "tf.keras", _NEWEST
+        return "keras2", (2, 1, 6)  # TensorFlow.js was ported from it, and kept its maths
     if not (match := re.match(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", version or "")):
         return None
     release = tuple(int(part or 0) for part in match.groups())

@@ -1,6 +1,6 @@
 """Keras 1's configs in Keras 2's words, and its Merge layer."""
 
-from collections import Counter
+import itertools
 from typing import Any
 
 from kimport.dialects.context import Context, Source
@@ -70,18 +70,10 @@ def _implied_format(context: Context) -> str:
     """The ordering of a layer that does not record it: it came from a global setting, as its neighbours' did."""
     if given := context.options.assume.get("data_format"):
         return given
-    earlier = (
-        source.entry.get("config", {}).get("dim_ordering") for source in reversed(context.sources.values())
-    )
-    ordering = next((found for found in earlier if found in _ORDERINGS), None)
-    if ordering is None:
-        stated = Counter(
-            item["dim_ordering"]
-            for item in objects(context.file.config)
-            if item.get("dim_ordering") in _ORDERINGS
-        )
-        ordering = next(iter(stated), None)
-    chosen = _ORDERINGS[ordering or ("th" if context.era.backend == "theano" else "tf")]
+    earlier = (source.config.get("data_format") for source in reversed(context.sources.values()))
+    anywhere = (_ORDERINGS.get(item.get("dim_ordering", "")) for item in objects(context.file.config))
+    ordering = next(filter(None, itertools.chain(earlier, anywhere)), None)
+    chosen = str(ordering or _ORDERINGS["th" if context.era.backend == "theano" else "tf"])
     basis = "as their neighbours are" if ordering else f"the habit on {context.era.backend}"
     context.assume(
         f"layers that record no dim_ordering are {chosen}, {basis}; --assume data_format=... decides it",

@@ -56,6 +56,15 @@ def read_network(context: Context, source: Source) -> Layer:
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
+    if (
+        context.era.lineage == "keras3"
+    ):  # it counts a functional model's calls from 1 here, but from 0 elsewhere
+        shifted = {
+            name for name, entry in entries.items() if is_model(entry) and entry["class_name"] != "Sequential"
+        }
+        outputs = map_leaves(
+            outputs, Link, lambda link: link._replace(node=max(link.node - (link.layer in shifted), 0))
+        )
     wiring = _Wiring(calls, outputs, {name for name, entry in entries.items() if is_model(entry)})
     for link in leaves(inputs, Link):
         wiring.add_input(link, layers[link.layer])

@@ -1,9 +1,8 @@
 """Bind the arrays of a `.weights.h5` file, whose groups follow Keras's objects and their attributes."""
 
-import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial
 
 from kimport.dialects.context import Context
@@ -49,15 +48,18 @@ def locate(
     content are matched, in that order, to the wanted layers of their class.
     """
     found: dict[Path, ObjectTree] = {}
-    seen: dict[str, ObjectTree] = {}  # a layer that models share is stored at its first visit only
+    seen: dict[Hashable, ObjectTree] = {}  # a layer that models share is stored at its first visit only
     inside = defaultdict(list)
     for path in wanted:
         for length in range(len(path) + 1):
             inside[path[:length]].append(path)
 
-    def identity(path: Path) -> str:
-        owner = context.sources[path]
-        return json.dumps([owner.class_name, owner.config, path[-1]], sort_keys=True, default=str)
+    models = {path for path, layer in walk(network) if layer.is_model}
+
+    def identity(path: Path) -> Hashable:
+        start = next(length for length in reversed(range(len(path))) if path[:length] in models)
+        owner = context.sources[path[: start + 1]]
+        return owner.class_name, str(owner.entry.get("shared_object_id")), path[start:]
 
     def visit(layer: Layer, path: Path, node: ObjectTree) -> None:
         if path in wanted:
