@@ -26,7 +26,8 @@ def arrange(network: Network, given: Any) -> list[Any]:
         keys = layer_names if set(given) == set(layer_names) != set(names) else names
         if missing := [key for key in keys if key not in given]:
             raise InputError(
-                f"the input {missing[0]!r} is missing; the model takes {names}. {nearest(missing[0], map(str, given))}"
+                f"the input {missing[0]!r} is missing; the model takes {names}. "
+                f"{nearest(missing[0], map(str, given))}"
             )
         return [given[key] for key in keys]
     is_list = isinstance(given, list | tuple)
@@ -80,6 +81,12 @@ def _numbers(array: Array, dtype: str) -> Array:
     ):
         raise ValueError(f"its values run from {array.min()} to {array.max()}")
     return array.astype(dtype)
+
+
+def positive(name: str, value: object) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} must be a positive integer, not {value!r}")
+    return int(value)
 
 
 def fits(shape: Sequence[int], wanted: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""`kimport.inspect`: what a file holds, and what stops it from loading. It reads no weights and needs no JAX."""
+"""`kimport.inspect`: what a file holds, and what stops it from loading. It needs no JAX."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field

@@ -112,7 +112,8 @@ def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredMo
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version != FORMAT_VERSION:
             raise UnsupportedError(
-                f"the file has format version {version}, and this kimport reads {FORMAT_VERSION}. Upgrade kimport."
+                f"the file has format version {version}, and this kimport reads {FORMAT_VERSION}. "
+                "Upgrade kimport."
             )
         header = msgspec.json.decode(text, type=_Header)
         network, reference = records.decode(header.network), None

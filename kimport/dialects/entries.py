@@ -76,6 +76,6 @@ def _read(context: Context, source: Source) -> Layer:
     if layer := custom.read_well_known(context, source):
         return layer
     raise UnsupportedError(
-        f"{name} is a custom class, whose code is not in the file. Give it with custom_objects={{{name!r}: ...}} "
-        "or --custom FILE.py"
+        f"{name} is a custom class, whose code is not in the file. Give it with "
+        f"custom_objects={{{name!r}: ...}} or --custom FILE.py"
     )

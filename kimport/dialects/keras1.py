@@ -67,7 +67,7 @@ def _margins(class_name: str, padding: Any) -> Any:
 
 
 def _implied_format(context: Context) -> str:
-    """The ordering of a layer that does not record it: it came from a global setting, as its neighbours' did."""
+    """The ordering of a layer that records none: it came from a global setting, as its neighbours' did."""
     if given := context.options.assume.get("data_format"):
         return given
     earlier = (source.config.get("data_format") for source in reversed(context.sources.values()))

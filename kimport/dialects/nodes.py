@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimport.errors import InvalidFileError
-from kimport.graph import DTYPES
+from kimport.graph.values import DTYPES, numpy_dtype
 
 # These keep the nesting of their first argument; for all others Keras wraps a lone tensor in a list.
 _UNWRAPPED = {"TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty", "ClassMethod"}
@@ -70,7 +70,7 @@ def _link(data: Any, names: Collection[str]) -> Link:
 
 
 def _array(config: dict[str, Any]) -> Any:
-    return np.array(config["value"], config["dtype"] if config.get("dtype") in DTYPES[:-1] else None)
+    return np.array(config["value"], numpy_dtype(config["dtype"]) if config.get("dtype") in DTYPES else None)
 
 
 _TAGGED: dict[str, Callable[[Any], Any]] = {

@@ -11,7 +11,7 @@ from kimport.graph import ops
 from kimport.graph.ops.elementwise import COMPARISONS, FLOAT_FUNCTIONS, FUNCTIONS, LOGICAL
 from kimport.graph.ops.reduction import Reduction
 from kimport.graph.recorder import Recorder
-from kimport.graph.values import DTYPES, FLOATS, Extent, Operand, ShapeError, Tensor
+from kimport.graph.values import DTYPES, FLOATS, Extent, Operand, ShapeError, Tensor, numpy_dtype
 
 Axes = int | Iterable[int]
 
@@ -36,7 +36,7 @@ class Builder(Recorder):
             return x
         if dtype not in DTYPES or "string" in (dtype, x.dtype):
             raise UnsupportedError(f"cannot turn {x.dtype} values into {dtype}")
-        return self.apply(ops.Cast(dtype), x)
+        return self.apply(ops.Cast(numpy_dtype(dtype).name), x)
 
     def promote(self, operands: Sequence[Operand], *, at_least: str = "bool") -> list[Tensor]:
         """Give the operands one dtype. Python and NumPy values follow the tensors unless of a higher kind."""
@@ -195,7 +195,7 @@ class Builder(Recorder):
         return shifted - self.math("log", total) if log else powers / total
 
     def standardize(self, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-        """Subtract the mean over `axes` and divide by the root of variance plus epsilon, in float32 or better."""
+        """(x - mean) / sqrt(variance + epsilon) over `axes`, computed in float32 or better."""
         resolved = resolve_axes(axes, x.rank)
         wide = self.cast(x, max(x.dtype, "float32", key=DTYPES.index))
         centred = wide - self.reduce("mean", wide, resolved, keepdims=True)

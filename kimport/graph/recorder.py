@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from kimport.graph import ops
-from kimport.graph.values import Array, Carried, Graph, Node, Scope, Shape, Tensor, TensorType
+from kimport.graph.values import Array, Carried, Graph, Node, Scope, Shape, Tensor, TensorType, numpy_dtype
 from kimport.limits import Limits
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _FOLDED_VALUES = 1 << 16  # constants may grow to this many values; larger ones 
 
 class Recorder:
     def __init__(self, float_dtype: str = "float32", limits: Limits | None = None) -> None:
-        self.float_dtype = float_dtype  # what integers become where floats are needed
+        self.float_dtype = numpy_dtype(float_dtype).name  # what integers become where floats are needed
         self.limits = limits
         self.scope: Scope = ()
         self.states: list[Carried] = []
@@ -67,7 +67,9 @@ class Recorder:
         if dtype is None and array.dtype == np.float64 and not isinstance(value, np.ndarray):
             dtype = self.float_dtype
         with np.errstate(all="ignore"):
-            return self.apply(ops.Constant(array if dtype is None else array.astype(dtype, copy=False)))
+            return self.apply(
+                ops.Constant(array if dtype is None else array.astype(numpy_dtype(dtype), copy=False))
+            )
 
     def state(self, name: str, shape: Shape, dtype: str) -> Tensor:
         """Take a state in; append it to `states` with its next value. Unknown sizes may come as 1."""
@@ -81,7 +83,7 @@ class Recorder:
         *,
         reverse: bool = False,
     ) -> tuple[Tensor, ...]:
-        """Loop `body(carries, steps)` as `ops.Scan` says. What no step changes is computed before the loop."""
+        """Loop `body(carries, steps)` as `ops.Scan` says. What no step changes runs before the loop."""
         start = len(self._nodes)
         held = [self.input("carry", *x.type) for x in carries]
         steps = [self.input("step", (x.shape[0], *x.shape[2:]), x.dtype) for x in sequences]
@@ -134,7 +136,7 @@ def fold(op: ops.Op, arrays: Sequence[Array | None], result: TensorType) -> Arra
     """Run one operation in NumPy, if it has a rule for that."""
     with np.errstate(all="ignore"):
         value = op.fold(*arrays)
-        return value if value is None or result.dtype == "string" else value.astype(result.dtype, copy=False)
+        return value if value is None else value.astype(numpy_dtype(result.dtype), copy=False)
 
 
 def _needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:

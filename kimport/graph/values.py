@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +23,12 @@ Params = dict[str, dict[str, Array]]  # {layer path: {weight name: array}}
 FLOATS = ("bfloat16", "float16", "float32", "float64")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = ("bool", *INTEGERS, *FLOATS, "string")
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  (slow to import; it teaches NumPy the name)
+    return np.dtype(object if name == "string" else name)
 
 
 class ShapeError(InvalidFileError):

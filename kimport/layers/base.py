@@ -127,7 +127,7 @@ def join_path(path: Path) -> str:
 
 
 def own_subclasses(root: type[RecordType]) -> Iterator[type[RecordType]]:
-    """kimport's own classes below `root` that have been imported: the closed table that names resolve through."""
+    """kimport's own imported classes below `root`: the closed table that names resolve through."""
     for child in root.__subclasses__():
         if child.__module__.startswith("kimport."):
             yield child

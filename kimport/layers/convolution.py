@@ -46,7 +46,7 @@ class Convolution(Layer, frozen=True, kw_only=True):
 
 
 def kernel(graph: Lowering, name: str, window: tuple[int, ...], inner: Dim, outer: Dim) -> Tensor:
-    """Declare a kernel that Keras stores as (*window, inner, outer), and `params` as (outer, inner, *window)."""
+    """Declare a kernel: (*window, inner, outer) in Keras, (outer, inner, *window) in `params`."""
     return graph.weight(name, (*window, inner, outer), "glorot", layout="kernel")
 
 

@@ -30,7 +30,7 @@ def count_values(specs: Mapping[str, WeightSpec]) -> int:
 
 
 def lower_model(network: Network, float_dtype: str = "float32", limits: Limits = DEFAULT_LIMITS) -> Lowered:
-    """Like Keras's `predict`, this takes any batch size, unless the model works only with the declared one."""
+    """For any batch size, like Keras's `predict`, unless the model works only with the declared one."""
     declared = [layer.shape for layer in network.input_layers]
     try:
         return lower_with(Lowering(float_dtype, limits), network)

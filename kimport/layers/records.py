@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import DTYPES
+from kimport.graph.values import DTYPES, numpy_dtype
 from kimport.layers.base import Layer, Record, own_subclasses
 
 
@@ -75,8 +75,8 @@ def encode(value: Any) -> Any:
     if value is Ellipsis:
         return {"ellipsis": None}
     raise UnsupportedError(
-        f"the model holds your own code ({getattr(value, '__name__', type(value).__name__)}), and a stored file "
-        "holds data only. Keep loading the Keras file with custom_objects=, or export the model."
+        f"the model holds your own code ({getattr(value, '__name__', type(value).__name__)}), and a stored "
+        "file holds data only. Keep loading the Keras file with custom_objects=, or export the model."
     )
 
 
@@ -102,7 +102,7 @@ _DECODERS: dict[str, typing.Callable[[Any], Any]] = {
     "dict": dict,
     "slice": lambda ends: slice(*ends),
     "bytes": base64.b64decode,
-    "array": lambda parts: np.array(parts[2], DTYPES[DTYPES.index(parts[0])]).reshape(parts[1]),
+    "array": lambda parts: np.array(parts[2], numpy_dtype(DTYPES[DTYPES.index(parts[0])])).reshape(parts[1]),
     "ellipsis": lambda _: Ellipsis,
 }
 

@@ -47,7 +47,7 @@ def bind_layer_lists(
 def _bind_group(
     layer: Layer, path: Path, holders: Holders, arrays: Sequence[StoredArray]
 ) -> dict[Path, Bound]:
-    """In a nested model equal shapes hide a wrong order, so names count first and `trainable` flags second."""
+    """In a nested model equal shapes hide a wrong order: names count first, `trainable` flags second."""
     units = list(_units(layer, path, holders))
     if len(units) > 1:
         with suppress(InvalidFileError):

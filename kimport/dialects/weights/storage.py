@@ -75,7 +75,8 @@ class Holder:
         if len(arrays) < len(slots):
             slot = slots[len(arrays)]
             return InvalidFileError(
-                f"{layer} needs its {slot.name} with shape {slot.shape}, but that is missing from the file. {advice}"
+                f"{layer} needs its {slot.name} with shape {slot.shape}, but that is missing "
+                f"from the file. {advice}"
             )
         return unused(arrays[len(slots) :], layer)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class BatchNorm(Spatial, frozen=True):
-    """(x, mean, variance, gamma or None, beta or None), each a vector over the channels. x may have rank 2."""
+    """(x, mean, variance, gamma or None, beta or None), vectors over the channels. x may have rank 2."""
 
     epsilon: float
     momentum: float = 0.99  # Keras's, for targets that can be trained

@@ -153,7 +153,7 @@ def scan_masked(
     states: Sequence[Tensor],
     reverse: bool,
 ) -> list[Tensor]:
-    """Run `step(x_t, *states) -> states` over time. Returns the first state at each step, then the last states."""
+    """Loop `step(x_t, *states) -> states`. Returns the first state at each step, then the last states."""
 
     def body(carries: Sequence[Tensor], now: Sequence[Tensor]) -> list[Tensor]:
         updated = step(now[0], *carries)

@@ -64,7 +64,7 @@ class Softmax(AlongAxis, frozen=True):
 
 
 class TopK(Op, frozen=True):
-    """(x, k): the k largest along the last axis, descending, and their int64 positions; ties go left first."""
+    """(x, k): the last axis's k largest, descending, and their int64 positions; ties go left first."""
 
     def infer(self, x: Tensor, k: Tensor) -> list[TensorType]:
         size = x.shape[-1]

@@ -82,7 +82,7 @@ class AxisTracker:
 
 
 def rows_are_independent(graph: Graph, types: Sequence[TensorType]) -> bool:
-    """Whether row i of every result depends on row i of the arguments alone, so a batch may be split or padded.
+    """Whether row i of each result depends on row i of the arguments alone, so a batch may be split.
 
     `types` are real shapes of the arguments; their batch sizes do not matter. Random graphs count as not.
     """

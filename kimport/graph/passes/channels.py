@@ -9,7 +9,7 @@ from kimport.graph.values import Carried, Graph, Node, Tensor
 
 
 def with_channels_first_ends(graph: Graph) -> Graph:
-    """Move the last axis to axis 1 in each input and output of rank 3 to 5 whose channels are not there yet."""
+    """Move the last axis to axis 1 in each channels-last input and output of rank 3 to 5."""
     moved = channels_last_ends(graph)
     copier = Rewriter()
     builder, inputs = copier.builder, []

@@ -9,7 +9,7 @@ from kimport.errors import InputError, UnsupportedError
 from kimport.graph import ops
 from kimport.graph.passes.rewrite import Rewriter
 from kimport.graph.recorder import fold
-from kimport.graph.values import Array, Graph, Node, Tensor, describe_scope
+from kimport.graph.values import Array, Graph, Node, Tensor, describe_scope, numpy_dtype
 
 
 @dataclass(frozen=True)
@@ -97,5 +97,4 @@ def _evaluate(nodes: Iterable[Node], values: dict[Tensor, Array]) -> None:
                 result = node.value if isinstance(op, ops.Constant) else fold(op, arrays, node.types[0])
         except (ValueError, IndexError) as error:
             raise InputError(f"{describe_scope(node.scope)} cannot take these inputs: {error}") from error
-        dtype = node.types[0].dtype
-        values[node.outputs[0]] = np.asarray(result, object if dtype == "string" else dtype)
+        values[node.outputs[0]] = np.asarray(result, numpy_dtype(node.types[0].dtype))

@@ -77,7 +77,7 @@ def specialize(graph: Graph, types: Sequence[TensorType]) -> Graph:
 
 
 def expand(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:
-    """Compose each node that is not native from simpler ones, until only native nodes and primitives are left."""
+    """Compose nodes from simpler ones, until only native nodes and primitives are left."""
 
     def is_composed(node: Node) -> bool:
         return type(node.op).expand is not ops.Op.expand and not is_native(node)
