@@ -15,8 +15,9 @@ from kimport.formats.folders import Folder
 from kimport.formats.json_config import as_architecture, writer_of
 from kimport.formats.keras_archive import object_tree_of
 from kimport.formats.model_file import ModelFile, NamedArrays, StoredArray, Weights
-from kimport.formats.reading import Reading, damaged, truncated
+from kimport.formats.reading import Reading, damage_reported, damaged, truncated
 from kimport.formats.signatures import check_arrived
+from kimport.formats.tfjs_config import respell
 
 
 class _Quantization(msgspec.Struct, frozen=True):
@@ -67,6 +68,9 @@ def read_tfjs(data: dict[str, Any], source: Blob, folder: Folder, reading: Readi
     arrays = [
         a for group, files in zip(groups, shards, strict=True) for a in _arrays(group, files, source, reading)
     ]
+    if config and (writer.version or "").startswith("tfjs"):
+        with damage_reported(f"the config in {source.name}"):
+            respell(config, {array.name: array.shape for array in arrays})
     training = data.get("trainingConfig") or (topology or {}).get("training_config")
     return ModelFile(
         format="TensorFlow.js",

@@ -1,0 +1,122 @@
+"""Bind the variables of a TensorFlow checkpoint by following its object graph beside the layer graph."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator
+
+from kimport.dialects.context import Context
+from kimport.dialects.weights.named import Named, bind_by_role
+from kimport.dialects.weights.storage import Bound, Holders, unused
+from kimport.dialects.weights.tree import attribute_names
+from kimport.formats.model_file import Checkpoint
+from kimport.layers.base import Layer, Path, walk
+from kimport.layers.network import Input, Network
+
+# Edges to lists that repeat variables, to traced functions, and to state that no prediction reads.
+_NOT_WEIGHTS = re.compile(
+    r"((non_)?trainable_|state_)?variables|keras_api|layers|.*metrics|.*losses|optimizer|signatures"
+    r"|__call__|call_and_return.*|_default_save_signature|_adapt_function"
+    r"|states|_random_generator|_rng|num_documents|summary"
+)
+_FIRST_LAYER = "layer-0"
+
+
+def bind_checkpoint(
+    context: Context, network: Network, holders: Holders, root: Checkpoint
+) -> dict[Path, Bound]:
+    nodes = locate(network, root, holders)
+    owned = own_variables(network, nodes)
+    bound = bind_by_role(holders, owned)
+    used = {array for found in bound.values() for array in found.arrays.values()}
+    present = [array for arrays in owned.values() for array in arrays.values()]
+    claimed = set(nodes.values())
+    for path, layer in walk(network):
+        if isinstance(layer, Network) and path in nodes:
+            strays = [node for node in _numbered(nodes[path], "layer") if node not in claimed]
+            present += [array for node in strays for array in variables(node).values()]
+    if left := [array for array in present if array not in used]:
+        raise unused(left)
+    return bound
+
+
+def own_variables(network: Network, nodes: dict[Path, Checkpoint]) -> dict[Path, Named]:
+    """Each layer's variables by attribute, in the order of their creation, less those of its sublayers."""
+    owned = {}
+    for path, layer in walk(network):
+        if path in nodes and not isinstance(layer, Network):
+            inner = [nodes[key] for key, _ in walk(layer, path) if key != path and key in nodes]
+            taken = {array for node in inner for array in variables(node).values()}
+            owned[path] = {
+                name: array for name, array in variables(nodes[path]).items() if array not in taken
+            }
+    return owned
+
+
+def variables(node: Checkpoint) -> Named:
+    """All at or below a node, each under its shortest path of attributes."""
+    found = {}
+    seen, pending = {node}, [("", node)]
+    for prefix, parent in pending:
+        for name, child in parent.children.items():
+            if child not in seen and not _NOT_WEIGHTS.fullmatch(name):
+                seen.add(child)
+                pending.append((f"{prefix}{name}/"[-500:], child))
+                if "VARIABLE_VALUE" in child.values:
+                    found[prefix + name] = child.values["VARIABLE_VALUE"]
+    return found
+
+
+def locate(network: Network, root: Checkpoint, wanted: Collection[Path] = ()) -> dict[Path, Checkpoint]:
+    """The node of each layer. `wanted` names those with weights, which helps if the other layers differ."""
+    around_wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
+    found: dict[Path, Checkpoint] = {}
+
+    def visit(layer: Layer, path: Path, node: Checkpoint) -> None:
+        found[path] = node
+        if isinstance(layer, Network):
+            with_weights = [child for child in layer.layers if (*path, child.name) in around_wanted]
+            pairs = _pair_layers(layer, node, with_weights)
+        else:
+            pairs = _pair_attributes(layer, node)
+        for child, child_node in pairs:
+            visit(child, (*path, child.name), child_node)
+
+    visit(network, (), _model_in(root))
+    return found
+
+
+def _model_in(root: Checkpoint) -> Checkpoint:
+    """`tf.train.Checkpoint(model=model, ...)` keeps the model one level down."""
+    models = [child for child in root.children.values() if _FIRST_LAYER in child.children]
+    return models[0] if _FIRST_LAYER not in root.children and len(models) == 1 else root
+
+
+def _numbered(model: Checkpoint, stem: str) -> list[Checkpoint]:
+    names = (f"{stem}-{index}" for index in itertools.count())
+    return [model.children[name] for name in itertools.takewhile(model.children.__contains__, names)]
+
+
+def _pair_layers(
+    network: Network, model: Checkpoint, with_weights: list[Layer]
+) -> Iterator[tuple[Layer, Checkpoint]]:
+    nodes = _numbered(model, "layer")
+    if nodes and all(node.name for node in nodes):
+        by_name = {node.name: node for node in nodes}
+        return ((layer, by_name[layer.name]) for layer in network.layers if layer.name in by_name)
+    # Releases differ on whether a Sequential model's input counts as one of its layers.
+    for layers in (network.layers, [layer for layer in network.layers if not isinstance(layer, Input)]):
+        paired = dict(zip((layer.name for layer in layers), nodes, strict=False))
+        if len(layers) == len(nodes) and all(variables(paired[layer.name]) for layer in with_weights):
+            return zip(layers, nodes, strict=True)
+    # Keras lets layers without weights come and go between saving and loading.
+    return zip(with_weights, filter(variables, _numbered(model, "layer_with_weights")), strict=False)
+
+
+def _pair_attributes(layer: Layer, node: Checkpoint) -> Iterator[tuple[Layer, Checkpoint]]:
+    positions: dict[str, Iterator[int]] = {}
+    for field, child in layer.sublayers():
+        found = next((node.children[name] for name in attribute_names(field) if name in node.children), None)
+        if found and isinstance(getattr(layer, field), tuple):
+            found = found.children.get(str(next(positions.setdefault(field, itertools.count()))))
+        if found:
+            yield child, found

@@ -1,0 +1,84 @@
+"""A config that TensorFlow.js wrote itself, respelled as Keras would have written it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kimport.errors import UnsupportedError
+
+Entry = dict[str, Any]
+
+_RECURRENT = {"SimpleRNN", "GRU", "LSTM", "RNN", "ConvLSTM2D", "Bidirectional"}
+_KEEP_MASKS = _RECURRENT | {"Dense", "Activation", "ReLU", "PReLU", "TimeDistributed"}
+_KEEP_MASKS |= {"BatchNormalization", "LayerNormalization", "GaussianNoise"}
+_KEEP_MASKS |= {"Dropout", "SpatialDropout1D", "GaussianDropout", "AlphaDropout"}
+
+
+def respell(model: Entry, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """In place. `shapes` are those of the weights, by name."""
+    entries = list(_entries(model))
+    for entry in entries:
+        _respell_layer(entry["class_name"], entry["config"], shapes)
+    if any(map(_makes_mask, entries)):
+        for entry in entries:
+            _check_masks(entry)
+
+
+def _entries(data: object) -> Iterator[Entry]:
+    """Every layer, cell and model."""
+    if isinstance(data, dict):
+        if "class_name" in data and isinstance(data.get("config"), dict | list):
+            yield data
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            yield from _entries(item)
+
+
+def _respell_layer(
+    class_name: str, config: Entry | list[Entry], shapes: Mapping[str, tuple[int, ...]]
+) -> None:
+    if isinstance(config, list):
+        return
+    # An option that was not given is written as null.
+    for key in [key for key, value in config.items() if value is None and key != "merge_mode"]:
+        del config[key]
+    if class_name == "RNN":  # it repeats the options of its cell
+        for key in config["cell"]["config"].keys() - {"name", "trainable", "batch_input_shape", "dtype"}:
+            config.pop(key, None)
+    elif class_name == "ConvLSTM2D":
+        config.pop("implementation", None)
+    elif class_name == "Reshape":
+        config["target_shape"] = [-1 if size is None else size for size in config["target_shape"]]
+    elif class_name == "SeparableConv2D" and (shape := shapes.get(f"{config['name']}/depthwise_kernel")):
+        config.setdefault("depth_multiplier", shape[-1])
+
+
+def _makes_mask(entry: Entry) -> bool:
+    return entry["class_name"] == "Masking" or (
+        entry["class_name"] == "Embedding" and entry["config"].get("mask_zero")
+    )
+
+
+def _check_masks(model: Entry) -> None:
+    """TensorFlow.js gives a recurrent layer the last mask that any layer saw, even one from another branch.
+
+    That agrees with Keras only where a plain chain of layers leads to it from the mask's maker.
+    """
+    layers = model["config"] if isinstance(model["config"], list) else model["config"].get("layers", [])
+    masked: set[str] = set()
+    previous = None
+    for layer in layers:
+        name, kind = layer["config"]["name"], layer["class_name"]
+        calls = layer.get("inbound_nodes", [[[previous]]])
+        gets_mask = all(call[0][0] in masked for call in calls)
+        if kind in _RECURRENT and not gets_mask:
+            raise UnsupportedError(
+                f"layer {name!r} ({kind}): TensorFlow.js would give it the mask of an unrelated layer, which "
+                "kimport does not reproduce. Remove the masking, or build the model in Keras."
+            )
+        gives_steps = kind not in _RECURRENT or layer["config"].get("layer", layer)["config"].get(
+            "return_sequences"
+        )
+        if _makes_mask(layer) or (gets_mask and kind in _KEEP_MASKS and gives_steps):
+            masked.add(name)
+        previous = name
