@@ -96,8 +96,8 @@ class Executor:
         return self.rows_are_independent([values[x] for x in self._split.handed_in])
 
 
-def fresh_state(graph: Graph) -> list[Array]:
-    return [np.zeros([size or 1 for size in x.shape], x.dtype) for x, _ in graph.states]
+def fresh_state(graph: Graph, rows: int = 1) -> list[Array]:
+    return [np.zeros([x.shape[0] or rows, *(n or 1 for n in x.shape[1:])], x.dtype) for x, _ in graph.states]
 
 
 def join_batches(parts: Sequence[Sequence[Array]]) -> list[Array]:
@@ -135,7 +135,7 @@ class CarriedState:
                     "again with another size, call reset_states() and pass batch_size=."
                 )
             for start in range(0, rows, step):
-                state = state or [np.repeat(x, step // len(x), 0) for x in fresh_state(executor.graph)]
+                state = state or fresh_state(executor.graph, step)
                 results = executor.run(
                     [*(x[start : start + step] for x in inputs), *state], batch_size=step, seed=seed
                 )

@@ -2,6 +2,8 @@
 
 import importlib
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,13 +17,18 @@ from kimport.execution import CarriedState, Executor, fresh_state
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.graph.passes.host import needs_host
-from kimport.inputs import arrange, conform, fitted_shape, input_names
+from kimport.inputs import arrange, conform, fitted_shape, input_names, positive
 from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import Lowered, lower_model
 from kimport.layers.nests import refill
 from kimport.layers.network import Network
 from kimport.provenance import Reference, Settings, Source
 from kimport.summary import layer_rows, layer_table
+from kimport.surgery.activations import Activations
+from kimport.surgery.cutting import cut
+from kimport.surgery.extending import extend
+from kimport.surgery.points import Names
+from kimport.surgery.subject import Layout
 
 _EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
 
@@ -152,15 +159,33 @@ class Model:
 
         `seed` fixes a random model's draws. `shard` spreads each batch over all local devices.
         """
-        if batch_size is not None and (not isinstance(batch_size, int | np.integer) or batch_size < 1):
-            raise InputError(f"batch_size must be a positive integer, not {batch_size!r}")
-        arrays, seed = self.prepare(x), self.settings.seed if seed is None else seed
+        arrays, batch_size, seed = self.prepare(x), self._batch_size(batch_size), self._seed(seed)
         if self.graph.states:
             batch_size = batch_size or self.network.input_layers[0].shape[0]
             results = self._state.run(self.executor, arrays, batch_size, seed)
         else:
             results = self.executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
         return self.nest([y.astype(str) if y.dtype == object else y for y in results])
+
+    def activations(
+        self, x: Any, layers: Names | None = None, *, batch_size: int | None = None, seed: int | None = None
+    ) -> dict[str, Array]:
+        """{layer path: output} for these layers, or for all.
+
+        A later call of a shared layer is `path@1`, and a later output of one call `path:1`.
+        """
+        return self._activations.run(x, layers, self._batch_size(batch_size), self._seed(seed))
+
+    def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> "Model":
+        """The part that takes what the `inputs` layers would have given, and ends with the `outputs` layers."""
+        part = cut(self.network, self.settings, inputs, outputs)
+        # Where the layout moves nothing in the whole, it must move nothing between the parts either.
+        settings = self.settings if Layout(self).moved else replace(self.settings, layout="keras")
+        return Model(part, self._params, settings, self.source)
+
+    def extend(self, *layers: Layer | Sequence[Layer], seed: int = 0) -> "Model":
+        """A model with new layers from `kimport.layers` after this one's output. `seed` fixes their weights."""
+        return Model(*extend(self, layers, seed), self.settings, self.source)
 
     def reset_states(self) -> None:
         """Forget what a stateful model has carried from earlier predictions."""
@@ -214,6 +239,16 @@ class Model:
             )
         with staged(path) as draft:
             importlib.import_module(_EXPORTERS[target]).write(self.graph, self._params, draft)
+
+    @cached_property
+    def _activations(self) -> Activations:
+        return Activations(self)
+
+    def _seed(self, seed: int | None) -> int | None:
+        return self.settings.seed if seed is None else seed
+
+    def _batch_size(self, batch_size: int | None) -> int | None:
+        return None if batch_size is None else positive("batch_size", batch_size)
 
 
 def _read_only(array: Array) -> Array:

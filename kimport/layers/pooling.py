@@ -1,21 +1,29 @@
 """Pooling over windows, and over whole axes."""
 
-from typing import Literal
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Literal
 
-from kimport.graph import Tensor, ops
+from msgspec import Meta
+
+from kimport.errors import format_shape
+from kimport.graph import DTYPES, Builder, ShapeError, Tensor, ops, resolve_axes
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.lowering import Lowering
-from kimport.layers.windows import Window, per_axis, spatial_axes
+from kimport.layers.windows import Window, channel_axis, per_axis, spatial_axes
 
+Reduction = Literal["average", "max", "sum", "pnorm"]
+Power = Annotated[float, Meta(ge=1, le=64)]
 _REDUCTIONS = {"Max": "max", "Average": "average"}
 
 
 class Pooling(Layer, frozen=True):
-    reduction: Literal["average", "max"]
+    reduction: Reduction = "max"
     pool_size: Window = 2
     strides: Window | None = None
     padding: Literal["valid", "same", "theano"] = "valid"  # the last is Theano's `same`
     data_format: DataFormat = "channels_last"
+    p: Power = 2.0  # of pnorm
 
     keras_classes = {
         f"{stem}Pooling{rank}D": {"reduction": reduction}
@@ -27,10 +35,18 @@ class Pooling(Layer, frozen=True):
         window = per_axis(self.pool_size, x.rank - 2)
         strides = per_axis(self.strides or window, x.rank - 2)
         padding: ops.Padding = "same" if self.padding == "same" else tuple(map(self._pads, window))
-        op = ops.Pool(
-            self.reduction, window, strides, padding, channels_last=self.data_format == "channels_last"
-        )
-        return graph.apply(op, x)
+        last = self.data_format == "channels_last"
+        if self.reduction == "average" or self.reduction == "max":
+            return graph.apply(ops.Pool(self.reduction, window, strides, padding, channels_last=last), x)
+        channels = x.shape[channel_axis(x.rank, self.data_format)]
+        if channels is None:
+            raise ShapeError("needs to know how many channels its input has")
+        summing = ops.Conv(strides, (1,) * len(window), padding, channels, channels_last=last)
+
+        def total(values: Tensor) -> Tensor:
+            return graph.apply(summing, values, graph.full([channels, 1, *window], 1, values.dtype), None)
+
+        return total(x) if self.reduction == "sum" else _pnorm(graph, x, self.p, total)
 
     def _pads(self, size: int) -> tuple[int, int]:
         if self.padding == "valid":
@@ -39,27 +55,60 @@ class Pooling(Layer, frozen=True):
 
 
 class GlobalPooling(Layer, frozen=True):
-    """Reduce every spatial or time axis. With `uses_mask`, masked steps do not count."""
+    """Reduce whole axes: by default every spatial or time axis. With `uses_mask`, masked steps do not count."""
 
-    reduction: Literal["average", "max"]
+    reduction: Reduction = "average"
     data_format: DataFormat = "channels_last"
     keepdims: bool = False
     uses_mask: bool = True
+    axes: int | tuple[int, ...] | None = None  # the batch is axis 0
+    p: Power = 2.0  # of pnorm
 
     keras_classes = {
         f"Global{stem}Pooling{rank}D": {"reduction": reduction, "uses_mask": (stem, rank) == ("Average", 1)}
         for stem, reduction in _REDUCTIONS.items()
         for rank in (1, 2, 3)
     }
+    masks = "own"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        axes = spatial_axes(x.rank, self.data_format)
+        positions = spatial_axes(x.rank, self.data_format)
+        axes = resolve_axes(positions if self.axes is None else self.axes, x.rank)
+        if not axes or 0 in axes:
+            raise ShapeError(f"cannot pool the axes {axes} of {format_shape(x.shape)}")
         if x.mask is None or not self.uses_mask:
-            return graph.reduce(
-                "mean" if self.reduction == "average" else "max", x, axes, keepdims=self.keepdims
-            )
-        valid = graph.along(x.mask, [0, *axes], x.rank)
+            return self._pool(graph, x, axes, None)
+        masked_axes = [0, *positions, x.rank - 1][: x.mask.rank]
+        y = self._pool(graph, x, axes, graph.along(x.mask, masked_axes, x.rank))
+        pooled = [index for index, axis in enumerate(masked_axes) if axis in axes]
+        if len(pooled) == x.mask.rank - 1:
+            return y
+        return y.with_mask(graph.reduce("any", x.mask, pooled, keepdims=self.keepdims))
+
+    def _pool(self, graph: Lowering, x: Tensor, axes: Sequence[int], valid: Tensor | None) -> Tensor:
+        def reduce(reduction: Literal["sum", "mean", "max"], values: Tensor, neutral: float = 0) -> Tensor:
+            values = values if valid is None else graph.where(valid, values, neutral)
+            return graph.reduce(reduction, values, axes, keepdims=self.keepdims)
+
         if self.reduction == "max":
-            return graph.reduce("max", graph.where(valid, x, float("-inf")), axes, keepdims=self.keepdims)
-        total = graph.reduce("sum", graph.where(valid, x, 0), axes, keepdims=self.keepdims)
-        return total / graph.reduce("sum", graph.cast(valid, x.dtype), axes, keepdims=self.keepdims)
+            return reduce("max", x, float("-inf"))
+        if self.reduction == "sum":
+            return reduce("sum", x)
+        if self.reduction == "pnorm":
+            return _pnorm(graph, x, self.p, partial(reduce, "sum"))
+        if valid is None:
+            return reduce("mean", x)
+        wide = widen(graph, x)
+        share = graph.reduce("mean", graph.cast(valid, wide.dtype), axes, keepdims=self.keepdims)
+        return graph.cast(reduce("mean", wide) / share, x.dtype)
+
+
+def widen(graph: Builder, x: Tensor) -> Tensor:
+    """x in at least float32, in which counts are exact and sums do not overflow."""
+    return graph.cast(x, max(x.dtype, "float32", key=DTYPES.index))
+
+
+def _pnorm(graph: Lowering, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
+    powers = total(graph.math("abs", widen(graph, x)) ** p)
+    is_zero = graph.math("equal", powers, 0)  # the root has no gradient there
+    return graph.cast(graph.where(is_zero, 0, graph.where(is_zero, 1, powers) ** (1 / p)), x.dtype)
