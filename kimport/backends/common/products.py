@@ -15,14 +15,19 @@ def contracted_axes(op: ops.Einsum) -> int:
     return count if is_dense and count < min(len(left), len(right)) else 0
 
 
+def as_dense(builder: Builder, count: int, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Sum over the last `count` axes of x and the first of the kernel, whose sizes are known."""
+    sizes = [size or 0 for size in kernel.shape]
+    rows, inner, outer = builder.sizes(x)[:-count], math.prod(sizes[:count]), math.prod(sizes[count:])
+    x = builder.reshape(x, [*rows, inner]) if count > 1 else x
+    bias = bias if bias is None else builder.reshape(bias, [outer])
+    y = builder.linear(x, builder.reshape(kernel, [inner, outer]), bias)
+    return builder.reshape(y, [*rows, *sizes[count:]]) if len(sizes) > count + 1 else y
+
+
 def as_matmul(builder: Builder, op: ops.Einsum, *operands: Tensor) -> Tensor | None:
     if (count := contracted_axes(op)) and None not in operands[1].shape:
-        x, kernel = operands
-        sizes = [size or 0 for size in kernel.shape]
-        rows, inner, outer = builder.sizes(x)[:-count], math.prod(sizes[:count]), sizes[count:]
-        x = builder.reshape(x, [*rows, inner]) if count > 1 else x
-        y = builder.matmul(x, builder.reshape(kernel, [inner, math.prod(outer)]))
-        return builder.reshape(y, [*rows, *outer]) if len(outer) > 1 else y
+        return as_dense(builder, count, *operands)
     return _batched(builder, op, *operands) if len(operands) == 2 else None
 
 

@@ -71,7 +71,7 @@ def pad_with_slices(builder: Builder, op: ops.Pad, x: Tensor) -> Tensor:
 
 
 def nearest_is_unambiguous(op: ops.Resize, x: Tensor, sizes: Sequence[Tensor]) -> bool:
-    """Whether every runtime picks TensorFlow's neighbours. On a border between two cells, rounding decides."""
+    """Whether every runtime picks TensorFlow's neighbours. On a cell's border, rounding decides."""
     return all(
         old is not None and new.static is not None and _is_unambiguous(op.grid, old, new.static)
         for old, new in zip(op.space(x), sizes, strict=True)

@@ -45,7 +45,7 @@ def is_native(node: Node) -> bool:
     op, x = node.op, node.operands[0]
     if isinstance(op, ops.Linear):
         return x.rank == 2 and node.inputs[2] is not None and x.dtype in FLOATS
-    if isinstance(op, ops.Clip) or op == ops.Activation("relu"):
+    if isinstance(op, ops.Clip):
         return x.dtype in FLOATS
     if x.dtype not in FLOATS or x.dtype == "float64":
         return False

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from kimport.graph import Array, Scope
 
 VARIABLE, MEMBER = "_v", "_m"  # how placeholders begin
+LOOP_STATE = "state"
 
 
 class Variable(NamedTuple):
@@ -56,6 +57,7 @@ class Statement:
     tree: ast.stmt
     scope: Scope
     is_layout: bool = False  # it only converts dtype or layout, and so belongs to no layer
+    is_intake: bool = False  # it prepares an argument of the model
 
 
 def parse(source: str) -> ast.stmt:

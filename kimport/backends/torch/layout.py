@@ -9,7 +9,9 @@ INDENT = "    "
 def wrap(line: str) -> list[str]:
     """Break a long line at its last pair of brackets. Its strings, being our own, hold no brackets."""
     line = _respace(line)
-    if len(line) <= WIDTH or line.lstrip().startswith("#"):
+    if len(bare := _without_tuple_brackets(line)) <= WIDTH:
+        return [bare]
+    if line.lstrip().startswith("#"):
         return [line]
     margin = line[: len(line) - len(line.lstrip())]
     pairs = [(start, stop, commas) for start, stop, commas in _brackets(line) if stop > start + 1]
@@ -32,6 +34,18 @@ def wrap(line: str) -> list[str]:
 def _respace(line: str) -> str:
     """Where `ast.unparse` and ruff differ."""
     return re.sub(r"\b(\w+) \*\* (-?[\w.]+)\b(?![(\[.])", r"\1**\2", line.replace("'", '"'))
+
+
+def _without_tuple_brackets(line: str) -> str:
+    for start, stop, commas in _brackets(line)[-1:]:
+        if (
+            commas
+            and line[start] == "("
+            and stop == len(line) - 1
+            and line[:start].endswith(("return ", " = "))
+        ):
+            return line[:start] + line[start + 1 : stop]
+    return line
 
 
 def _brackets(line: str) -> list[tuple[int, int, list[int]]]:

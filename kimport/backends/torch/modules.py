@@ -113,7 +113,7 @@ def _conv(out: Writer, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | N
 def _conv_transpose(
     out: Writer, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
 ) -> str:
-    """`padding` crops both ends, `output_padding` gives cells back to the far one, and slices take the rest."""
+    """`padding` crops both ends, `output_padding` gives cells back, and slices take the rest."""
     padding = [
         min(before, after + stride - 1) for (before, after), stride in zip(op.crops, op.strides, strict=True)
     ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from kimport.backends.common.windows import nearest_is_unambiguous
 from kimport.backends.torch.code import as_tuple, call
 from kimport.backends.torch.writer import Writer, cast, dtype_argument, literal
 from kimport.graph import FLOATS, Tensor, ops
@@ -159,7 +160,7 @@ def _reshape(out: Writer, op: ops.Reshape, x: Tensor, *sizes: Tensor) -> str:
 def _broadcast_to(out: Writer, op: ops.BroadcastTo, x: Tensor, *sizes: Tensor) -> str:
     shape = as_tuple(map(out.size, sizes))
     if not out.is_number(x):
-        return call(f"{out.tensor(x)}.expand", shape)
+        return call(f"{out.tensor(x)}.expand", *map(out.size, sizes) if sizes else [shape])
     if x.value is not None and x.value in (0, 1):
         return call(
             "torch.ones" if x.value else "torch.zeros",
@@ -211,6 +212,9 @@ def _repeat(out: Writer, op: ops.Repeat, x: Tensor) -> str:
 
 
 def _resize(out: Writer, op: ops.Resize, x: Tensor, *sizes: Tensor) -> str:
+    size = as_tuple(map(out.size, sizes))
+    if not (nearest_is_unambiguous(op, x, sizes) if op.method == "nearest" else op.grid != "asymmetric"):
+        return call("resize", out.tensor(x), size, repr(op.method), repr(op.grid))
     mode = ("linear", "bilinear", "trilinear")[len(sizes) - 1]
     if op.method == "nearest":
         mode = "nearest-exact" if op.grid == "half_pixel" else "nearest"
@@ -218,7 +222,7 @@ def _resize(out: Writer, op: ops.Resize, x: Tensor, *sizes: Tensor) -> str:
     return call(
         "F.interpolate",
         out.tensor(x),
-        size=as_tuple(map(out.size, sizes)),
+        size=size,
         mode=f'"{mode}"',
         align_corners=corners,
     )

@@ -8,11 +8,13 @@ from collections.abc import Mapping, Sequence
 from kimport.backends.common.names import Names
 from kimport.backends.torch import tidying
 from kimport.backends.torch.code import (
+    LOOP_STATE,
     MEMBER,
     VARIABLE,
     Block,
     Member,
     Statement,
+    Variable,
     call,
     parse,
     placeholders,
@@ -46,7 +48,8 @@ class Outliner:
     def _fold(self, statements: Sequence[Statement], depth: int) -> list[Statement]:
         folded: list[Statement] = []
         for frames, group in itertools.groupby(statements, lambda s: s.scope[depth : depth + 1]):
-            run = self._fold(list(group), depth + 1) if frames else list(group)
+            run = list(group)
+            run = self._fold(run, depth + 1) if frames else run
             members = self._members_in(run)
             if frames and (frames[0].is_model or (frames[0].name and len(members) > 1)):
                 run = self._outline(run, run[0].scope[: depth + 1])
@@ -70,13 +73,17 @@ class Outliner:
         parameters = sorted(
             (name for name in used if name not in made), key=lambda name: bool(self.variables[name].hint)
         )
-        results = ", ".join(name for name in made if self.uses[name] > used[name])
+        returned = [name for name in made if self.uses[name] > used[name]]
+        results = ", ".join(returned)
         self.uses.subtract(used)
         self.uses.update(parameters)
 
         placeholder, block = self._block(scope)
         body = [*inside, Statement(parse(f"return {results}"), scope)]
         names, lines = self._function(block, parameters, body, len(scope))
+        for name in returned:
+            if self.variables[name].hint == LOOP_STATE:  # to the caller it is the layer's result
+                self.variables[name] = Variable()
         # Two calls of a shared model differ where, say, only one of them has a mask.
         key = (", ".join(names), *lines)
         method = block.methods[key] = block.methods.get(key) or self.attributes[block].claim("forward")
@@ -84,7 +91,7 @@ class Outliner:
         return [*before, Statement(parse(f"{results} = {source}"), scope), *after]
 
     def _split_off_layout(self, run: Sequence[Statement]) -> tuple[list[Statement], ...]:
-        """A change of layout on the way in or out is the caller's, so that the class is channels-first too."""
+        """A change of layout on the way in or out is the caller's: the class is channels-first too."""
         made = {name for statement in run for name in writes(statement.tree)}
         used = {name for statement in run for name in reads(statement.tree)}
         parts: tuple[list[Statement], ...] = ([], [], [])
@@ -117,15 +124,16 @@ class Outliner:
     ) -> tuple[list[str], list[str]]:
         """The names of the parameters, and the lines of the body."""
         attributes = self.attributes.setdefault(block, Names())
-        body = tidying.merge_expressions(tidying.by_branch(body, depth) if block.is_model else body, depth)
-        names = name_variables(parameters, body, self.variables, depth)
+        body = tidying.by_branch(body, depth) if block.is_model else body
+        for member in self._members_in(body):
+            if member not in block.members:
+                block.members[member] = attributes.claim(attribute_name(member.name or member.role))
+        body = tidying.merge_expressions(body, depth)
+        names = name_variables(parameters, body, self.variables, self.members, depth)
         for statement in body:
             for name in placeholders(statement.tree, VARIABLE):
                 name.id = names[name.id]
             for name in placeholders(statement.tree, MEMBER):
-                member = self.members[name.id]
-                if member not in block.members:
-                    block.members[member] = attributes.claim(attribute_name(member.name or member.role))
-                name.id = f"self.{block.members[member]}"
+                name.id = f"self.{block.members[self.members[name.id]]}"
         lines = [line for statement in body for line in ast.unparse(statement.tree).split("\n")]
         return [names[name] for name in parameters], lines

@@ -82,7 +82,7 @@ class _Classes:
         return lines
 
     def _constructor(self, member: Member) -> str:
-        """A nested model builds its own members. A layer is handed them, so its class serves for all sizes."""
+        """A nested model builds its members. A layer is handed them, so one class serves all sizes."""
         if not isinstance(member, Block):
             return member.constructor
         if member.is_model:

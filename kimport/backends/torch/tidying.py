@@ -53,7 +53,8 @@ def by_branch(statements: Sequence[Statement], depth: int) -> list[Statement]:
         needs.append([makers[name] for statement in run for name in reads(statement.tree) if name in makers])
         makers.update((name, index) for statement in run for name in writes(statement.tree))
     placed: dict[int, None] = {}
-    pending = [len(runs) - 1]
+    # What takes in the model's arguments stays at the top.
+    pending = [len(runs) - 1, *(index for index in reversed(range(len(runs))) if runs[index][0].is_intake)]
     while pending:
         missing = next((index for index in needs[pending[-1]] if index not in placed), None)
         if missing is None:
@@ -99,7 +100,8 @@ def _merge(statements: Sequence[Statement], depth: int, single: set[str]) -> lis
 
 
 def _fits(tree: ast.stmt, name: str, value: ast.expr) -> bool:
-    assert isinstance(tree, ast.Assign | ast.Return | ast.Expr) and tree.value is not None
+    if not isinstance(tree, ast.Assign | ast.Return | ast.Expr) or tree.value is None:
+        return False
     if isinstance(tree.value, ast.Name):
         return True
     modules = [member for part in (tree.value, value) for member in placeholders(part, MEMBER)]

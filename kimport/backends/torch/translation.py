@@ -2,18 +2,17 @@
 
 import ast
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
-from kimport.backends.common.recurrence import RecurrentLayer, join_directions
+from kimport.backends.common.recurrence import RecurrentLayer
 from kimport.backends.common.refusal import refuse_inexpressible
 from kimport.backends.common.sizes import SizeOrigins
-from kimport.backends.common.windows import nearest_is_unambiguous, pad_with_slices, simplify_padding
 from kimport.backends.torch import modules, operations, recurrence
-from kimport.backends.torch.code import Block, as_tuple, call
+from kimport.backends.torch.code import LOOP_STATE, Block, as_tuple, call
 from kimport.backends.torch.outlining import Outliner
-from kimport.backends.torch.writer import Writer, cast, dtype_argument, is_weight, weight_of
+from kimport.backends.torch.preparation import prepare
+from kimport.backends.torch.writer import Writer, cast, dtype_argument
 from kimport.errors import format_shape
-from kimport.graph import FLOATS, Builder, Graph, Node, Params, Tensor, ops, passes
+from kimport.graph import Graph, Node, Params, Tensor, ops
 
 _RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
     **operations.RULES,
@@ -24,11 +23,15 @@ _RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
 
 def translate(graph: Graph, params: Params) -> Block:
     refuse_inexpressible(graph, "PyTorch", no_arithmetic=["uint16", "uint32", "uint64"])
-    graph = _prepare(graph)
+    graph = prepare(graph)
     out = Writer(params, SizeOrigins(graph))
     parameters = {_take(out, x): x for x in graph.arguments}
+    for statement in out.statements:
+        statement.is_intake = True
     _write(out, graph.nodes, {*graph.results, *graph.consumers()})
     out.scope = ()
+    for state in graph.states:
+        out.suggest(state.after, out.variables[out.names[state.before]].hint)
     # NumPy cannot take a bfloat16 tensor.
     results = [
         cast(out.tensor(y), "float32") if y.dtype == "bfloat16" else out.tensor(y) for y in graph.results
@@ -38,77 +41,19 @@ def translate(graph: Graph, params: Params) -> Block:
     return Outliner(out).root(notes, optional=len(graph.states))
 
 
-def _prepare(graph: Graph) -> Graph:
-    mixed = _mixed_weights(graph)
-
-    def can_rearrange(*weights: Tensor | None) -> bool:
-        return is_weight(*weights) and not any(w is not None and weight_of(w) in mixed for w in weights)
-
-    def is_native(node: Node) -> bool:
-        op = node.op
-        if isinstance(op, ops.Recurrent):
-            callables = map(recurrence.activation_callable, (op.activation, op.gate_activation))
-            return all(callables) and can_rearrange(*node.inputs[1:4])
-        return can_rearrange(*node.inputs[1:]) if isinstance(op, ops.Linear) else _is_native(node)
-
-    graph = passes.expand(join_directions(graph, is_native), is_native)
-    return passes.rewrite(passes.with_layout(graph, channels_last=False), _restate)
-
-
-def _mixed_weights(graph: Graph) -> set[ops.Weight]:
-    """Weights that serve in two ways. They keep Keras's layout, so that each stays one parameter."""
-    uses: dict[ops.Weight, set[tuple[type, int]]] = {}
-    for node in graph.nodes:
-        for slot, x in enumerate(node.inputs):
-            if x is not None and isinstance(x.node.op, ops.Weight):
-                uses.setdefault(x.node.op, set()).add((type(node.op), slot))
-    return {weight for weight, ways in uses.items() if len(ways) > 1}
-
-
-def _is_native(node: Node) -> bool:
-    op, (x, *others) = node.op, node.operands
-    if isinstance(op, ops.Embedding):
-        return is_weight(*others)
-    if x.dtype not in FLOATS:
-        return isinstance(op, ops.Repeat)
-    if isinstance(op, ops.BatchNorm):
-        return is_weight(*others) and 2 <= x.rank <= 5 and op.epsilon > 0
-    if isinstance(op, ops.GroupNorm):
-        return is_weight(*others) and x.rank > 2 and x.shape[op.channel_axis(x)] is not None
-    if isinstance(op, ops.LayerNorm):
-        return is_weight(*others) and None not in x.shape[op.first_axis :]
-    if isinstance(op, ops.Resize):
-        return nearest_is_unambiguous(op, x, others) if op.method == "nearest" else op.grid != "asymmetric"
-    if isinstance(op, ops.Activation):
-        # F.softplus turns into the identity too early for float64.
-        return op.function != "linear" and (op.function, x.dtype) != ("softplus", "float64")
-    return not isinstance(op, ops.Dropout) or 0 < op.rate <= 1
-
-
-def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor] | None:
-    op = node.op
-    if isinstance(op, RecurrentLayer):
-        return recurrence.run_forward(builder, op, inputs)
-    if isinstance(op, ops.Flip) and inputs[0].node.op == op:
-        return list(inputs[0].node.operands)
-    if isinstance(op, ops.Pad) and op.mode != "constant":
-        is_spatial = 3 <= len(op.pads) <= 5 and op.pads[:2] == ((0, 0), (0, 0)) and inputs[0].dtype in FLOATS
-        return None if is_spatial and op.mode != "symmetric" else pad_with_slices(builder, op, *inputs)
-    return simplify_padding(builder, node, inputs)
-
-
 def _take(out: Writer, x: Tensor) -> str:
     """A parameter of `forward`. The caller's tensor may have any dtype."""
     op = x.node.op
     assert isinstance(op, ops.Input | ops.State)
     parameter = out.variable(op.name)
-    source = cast(parameter, x.dtype)
     if isinstance(op, ops.State):
         shape = as_tuple(1 if size is None else size for size in x.shape)
         fresh = call("torch.zeros", shape, dtype=dtype_argument(x.dtype), device=out.device([]))
-        source = f"{fresh} if {parameter} is None else {source}"
-    out.names[x] = out.assign(source, op.name if isinstance(op, ops.State) else "", is_layout=True)
-    out.anchor = out.anchor or parameter
+        out.add(f"if {parameter} is None: {parameter} = {fresh}", is_layout=True)
+    out.names[x] = out.assign(
+        cast(parameter, x.dtype), op.name if isinstance(op, ops.State) else "", is_layout=True
+    )
+    out.anchor = out.anchor or out.names[x]
     return parameter
 
 
@@ -151,7 +96,7 @@ def _hint(op: ops.Op, result: Tensor) -> str:
 
 def _loop(out: Writer, op: ops.Scan, node: Node, needed: Collection[Tensor]) -> list[str]:
     looped = op.carries + op.sequences
-    carries = [out.assign(out.tensor(x), "state") for x in node.operands[: op.carries]]
+    carries = [out.assign(out.tensor(x), LOOP_STATE) for x in node.operands[: op.carries]]
     steps = [
         out.variable("valid" if x.dtype == "bool" else "step") for x in node.operands[op.carries : looped]
     ]
@@ -174,9 +119,8 @@ def _loop(out: Writer, op: ops.Scan, node: Node, needed: Collection[Tensor]) -> 
         if step in updated:
             out.add(f"{name}.append({carries[updated.index(step)]})")
     body, out.statements = out.statements, outer
-    out.add(
-        f"for {', '.join(steps)} in {call('zip', *sequences, strict=True) if sequences[1:] else sequences[0]}: pass"
-    )
+    each = call("zip", *sequences, strict=True) if sequences[1:] else sequences[0]
+    out.add(f"for {', '.join(steps)} in {each}: pass")
     loop = outer[-1].tree
     assert isinstance(loop, ast.For)
     loop.body = [statement.tree for statement in body] or loop.body

@@ -52,13 +52,19 @@ def dtype_argument(dtype: str, default: str = "float32") -> str | None:
 
 
 def is_weight(*operands: Tensor | None) -> bool:
-    """Whether all that are given are float weights as they are stored, so that a module can hold them."""
-    return all(x is None or (isinstance(x.node.op, ops.Weight) and x.dtype in FLOATS) for x in operands)
+    """Whether all that are given are float weights, at most reshaped, so that a module can hold them."""
+    return all(x is None or (isinstance(_origin(x), ops.Weight) and x.dtype in FLOATS) for x in operands)
 
 
 def weight_of(x: Tensor) -> ops.Weight:
-    assert isinstance(x.node.op, ops.Weight)
-    return x.node.op
+    op = _origin(x)
+    assert isinstance(op, ops.Weight)
+    return op
+
+
+def _origin(x: Tensor) -> ops.Op:
+    is_reshaped = isinstance(x.node.op, ops.Reshape) and None not in x.shape
+    return x.node.operands[0].node.op if is_reshaped else x.node.op
 
 
 @dataclass
@@ -85,6 +91,10 @@ class Writer:
         name = self.variable(hint, is_tensor=is_tensor)
         self.add(f"{name} = {source}", is_layout=is_layout)
         return name
+
+    def suggest(self, x: Tensor, hint: str) -> None:
+        if x in self.names:
+            self.variables[self.names[x]] = self.variables[self.names[x]]._replace(hint=hint)
 
     def is_number(self, x: Tensor) -> bool:
         """Whether `operand` gives a Python number."""
@@ -126,7 +136,9 @@ class Writer:
         """A weight's entry. A caller that rearranges the array says so with `form`."""
         op = weight_of(x)
         array = np.asarray(self.params[op.path][op.name]).astype(x.dtype, copy=False)
-        return Stored(array, (op.path, op.name, x.dtype, form), not op.trainable)
+        return Stored(
+            array.reshape([size or 0 for size in x.shape]), (op.path, op.name, x.type, form), not op.trainable
+        )
 
     def module(self, role: str, constructor: str, stored: dict[str, Stored] | None = None) -> str:
         stored = stored or {}

@@ -28,6 +28,12 @@ def _unwrap(x: Tensor) -> tuple[Tensor, Order]:
     return x, tuple(range(x.rank))
 
 
+def _is_size_of(size: Tensor, x: Tensor, axis: int) -> bool:
+    if size.static is not None:
+        return size.static == x.shape[axis]
+    return size.node.op == ops.Size(axis) and size.node.inputs == (x,)
+
+
 class _LayoutRewriter(Rewriter):
     """Sinks each transpose below the operations that can work in any order, until it meets its inverse."""
 
@@ -47,6 +53,14 @@ class _LayoutRewriter(Rewriter):
                 replace(op, channels_last=self.channels_last), self._transpose(inputs[0], there), *inputs[1:]
             )
             return self._transpose(y, _inverse(there))
+        if isinstance(op, ops.Reshape) and (regrouped := self._regroup(*inputs)) is not None:
+            return regrouped
+        if (
+            isinstance(op, ops.Scan)
+            and isinstance(sequence := inputs[op.carries].node.op, ops.Transpose)
+            and sequence.order[:2] == (0, 1)
+        ):
+            return self._scan(op, inputs, (0, *(axis - 1 for axis in sequence.order[2:])))
         moved = next((x for x in inputs if x is not None and isinstance(x.node.op, ops.Transpose)), None)
         if moved is not None and (sunk := self._sink(op, inputs, _unwrap(moved)[1])) is not None:
             return sunk
@@ -63,7 +77,41 @@ class _LayoutRewriter(Rewriter):
             order = tuple(sorted(kept).index(axis) for axis in kept)
         return self._transpose(y, order) if y.rank else y
 
+    def _regroup(self, x: Tensor, *sizes: Tensor) -> Tensor | None:
+        """Sink a transpose below a reshape of the axes before those it moves, as when time joins the batch."""
+        source, order = _unwrap(x)
+        fixed = next((axis for axis, origin in enumerate(order) if axis != origin), x.rank)
+        lead = len(sizes) - (x.rank - fixed)
+        if fixed == x.rank or lead < 0:
+            return None
+        kept = dict(zip(order[fixed:], sizes[lead:], strict=True))
+        if not all(_is_size_of(size, source, axis) for axis, size in kept.items()):
+            return None
+        y = self.builder.reshape(source, [*sizes[:lead], *(kept[axis] for axis in sorted(kept))])
+        return self.builder.transpose(y, [*range(lead), *(axis - fixed + lead for axis in kept)])
+
+    def _scan(self, op: ops.Scan, inputs: list[Any], order: Order) -> list[Tensor]:
+        """Keep all that has the rank of a step in the order in which the first sequence lies in memory."""
+        looped = op.carries + op.sequences
+
+        def move(values: Sequence[Tensor], step_order: Order, *, has_time: bool = False) -> list[Tensor]:
+            full = (0, 1, *(axis + 1 for axis in step_order[1:])) if has_time else step_order
+            return [self._transpose(x, full) if x.rank == len(full) else x for x in values]
+
+        def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
+            given = [*move([*carries, *steps], order), *inputs[looped:]]
+            self.copies.update(zip(op.body.inputs, given, strict=True))
+            return move(self.replay(op.body.nodes, op.body.outputs), _inverse(order))
+
+        carries = move(inputs[: op.carries], _inverse(order))
+        sequences = move(inputs[op.carries : looped], _inverse(order), has_time=True)
+        results = self.builder.scan(body, carries, sequences, reverse=op.reverse)
+        return [*move(results[: op.carries], order), *move(results[op.carries :], order, has_time=True)]
+
     def _transpose(self, x: Tensor, order: Order) -> Tensor:
+        if isinstance(x.node.op, ops.BroadcastTo) and x.node.operands[0].rank == 0:
+            fill, *sizes = x.node.operands
+            return self.builder.broadcast_to(fill, [sizes[axis] for axis in order])
         source, earlier = _unwrap(x)
         return self.builder.transpose(source, [earlier[axis] for axis in order])
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import ml_dtypes
 import numpy as np
 
 from kimport.graph import Builder, Frame, TensorType, ops
@@ -23,7 +24,7 @@ class Sample(Builder):
         self.calls = itertools.count()
 
     def draw(self, shape, low=-1, high=1):
-        return self.rng.uniform(low, high, shape).astype("bfloat16").astype(self.float_dtype)
+        return self.rng.uniform(low, high, shape).astype(ml_dtypes.bfloat16).astype(self.float_dtype)
 
     def feed(self, array, known=(-1,)):
         """An input. In a dynamic sample only the `known` axes have a size."""
@@ -356,14 +357,15 @@ def loops(s):
     x, mask, (first, second) = masked_sequences(s)
     kernel, frames, filters = s.weight(4, 3), s.floats(5, 3, 4, 5, 2), s.weight(2, 2, 3, 3)
 
+    same = ops.Conv((1, 1), (1, 1), "same", channels_last=True)
+
     def swap(carries, steps):
         a, b = carries
         mixed = s.where(s.extend(steps[1], 2), s.linear(steps[0], kernel) + a * second, b)
         return [b, mixed, mixed, mixed * 2, a, steps[0]]
 
     def convolve(carries, steps):
-        op = ops.Conv((1, 1), (1, 1), "same", channels_last=True)
-        state = s.math("tanh", s.apply(op, carries[0], filters, None) + steps[0])
+        state = s.math("tanh", s.apply(same, carries[0], filters, None) + steps[0])
         return [state, state]
 
     yield from (
@@ -371,3 +373,7 @@ def loops(s):
     )
     yield s.scan(lambda carries, steps: [carries[0] + steps[0]], [s.gather(x, 0, 1)], [x])[0]
     yield from s.scan(convolve, [s.gather(frames, 0, 1)], [frames])
+    batch, time, *frame = s.sizes(frames)
+    each = s.apply(same, s.reshape(frames, [batch * time, *frame]), filters, None)
+    projected = s.reshape(each, [batch, time, *s.sizes(each)[1:]])
+    yield from s.scan(convolve, [s.full([batch, *frame], 0.5, s.float_dtype)], [projected], reverse=True)

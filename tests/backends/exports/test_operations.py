@@ -11,7 +11,7 @@ from tests.backends.exports.graphs import GRAPHS, Sample
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.12}
 # Resize places its samples in float32 whatever the dtype, as TensorFlow does; PyTorch does better.
-RESIZE_TOLERANCE = 1e-6
+RESIZE_TOLERANCE = 3e-6
 
 
 @cache

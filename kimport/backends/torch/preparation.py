@@ -1,0 +1,109 @@
+"""Rewrite a graph until it is channels-first and each operation has a form in PyTorch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kimport.backends.common.products import as_dense, contracted_axes
+from kimport.backends.common.recurrence import RecurrentLayer, join_directions
+from kimport.backends.common.windows import pad_with_slices, simplify_padding
+from kimport.backends.torch import recurrence
+from kimport.backends.torch.writer import is_weight, weight_of
+from kimport.graph import FLOATS, Builder, Graph, Node, Tensor, ops, passes
+
+
+def prepare(graph: Graph) -> Graph:
+    mixed = _mixed_weights(graph)
+
+    def can_rearrange(*weights: Tensor | None) -> bool:
+        return is_weight(*weights) and not any(w is not None and weight_of(w) in mixed for w in weights)
+
+    def is_native(node: Node) -> bool:
+        op = node.op
+        if isinstance(op, ops.Recurrent):
+            callables = map(recurrence.activation_callable, (op.activation, op.gate_activation))
+            return all(callables) and can_rearrange(*node.inputs[1:4])
+        return can_rearrange(*node.inputs[1:]) if isinstance(op, ops.Linear) else _is_native(node)
+
+    graph = passes.expand(join_directions(_Projections(mixed).run(graph), is_native), is_native)
+    return passes.rewrite(passes.with_layout(graph, channels_last=False), _restate)
+
+
+def _mixed_weights(graph: Graph) -> set[ops.Weight]:
+    """Weights that serve in two ways. They keep Keras's layout, so that each stays one parameter."""
+    uses: dict[ops.Weight, set[tuple[type, int]]] = {}
+    for node in graph.nodes:
+        for slot, x in enumerate(node.inputs):
+            if x is not None and isinstance(x.node.op, ops.Weight):
+                uses.setdefault(x.node.op, set()).add((type(node.op), slot))
+    return {weight for weight, ways in uses.items() if len(ways) > 1}
+
+
+def _is_native(node: Node) -> bool:
+    op, (x, *others) = node.op, node.operands
+    if isinstance(op, ops.Embedding):
+        return is_weight(*others)
+    if x.dtype not in FLOATS:
+        return isinstance(op, ops.Repeat)
+    if isinstance(op, ops.BatchNorm):
+        return is_weight(*others) and 2 <= x.rank <= 5 and op.epsilon > 0
+    if isinstance(op, ops.GroupNorm):
+        return is_weight(*others) and x.rank > 2 and x.shape[op.channel_axis(x)] is not None
+    if isinstance(op, ops.LayerNorm):
+        return is_weight(*others) and None not in x.shape[op.first_axis :]
+    if isinstance(op, ops.Activation):
+        # F.softplus turns into the identity too early for float64.
+        return op.function != "linear" and (op.function, x.dtype) != ("softplus", "float64")
+    return not isinstance(op, ops.Dropout) or 0 < op.rate <= 1
+
+
+def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor] | None:
+    op = node.op
+    if isinstance(op, RecurrentLayer):
+        return recurrence.run_forward(builder, op, inputs)
+    if isinstance(op, ops.ExpandDims):
+        return _as_transpose(builder, op, *inputs)
+    if isinstance(op, ops.Pool) and len(op.window) == 3 and inputs[0].dtype in ("float16", "bfloat16"):
+        wide = builder.cast(inputs[0], "float32")  # AvgPool3d has no narrower kernel on the CPU
+        return builder.cast(builder.apply(op, wide), inputs[0].dtype)
+    if isinstance(op, ops.Flip) and inputs[0].node.op == op:
+        return list(inputs[0].node.operands)
+    if isinstance(op, ops.Pad) and op.mode != "constant":
+        is_spatial = 3 <= len(op.pads) <= 5 and op.pads[:2] == ((0, 0), (0, 0)) and inputs[0].dtype in FLOATS
+        return None if is_spatial and op.mode != "symmetric" else pad_with_slices(builder, op, *inputs)
+    return simplify_padding(builder, node, inputs)
+
+
+def _as_transpose(builder: Builder, op: ops.ExpandDims, x: Tensor) -> Tensor | None:
+    """The layout pass moves an axis of size 1 by dropping and adding it, which hides what is meant."""
+    dropped = x.node.op
+    if not isinstance(dropped, ops.Squeeze) or len(dropped.axes) != len(op.axes):
+        return None
+    source = x.node.operands[0]
+    if any(source.shape[axis] != 1 for axis in dropped.axes):
+        return None
+    order = [axis for axis in range(source.rank) if axis not in dropped.axes]
+    for place, axis in zip(op.axes, dropped.axes, strict=True):
+        order.insert(place, axis)
+    return builder.transpose(source, order)
+
+
+class _Projections(passes.Rewriter):
+    """Turns the einsum of an attention projection or an EinsumDense, and its bias, into a Linear."""
+
+    def __init__(self, mixed: set[ops.Weight]) -> None:
+        super().__init__()
+        self.mixed = mixed
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        product, bias = node, None
+        if node.op == ops.Elementwise("add") and isinstance(node.operands[1].node.op, ops.ExpandDims):
+            product, bias = node.operands[0].node, node.operands[1].node.operands[0]
+        count = contracted_axes(product.op) if isinstance(product.op, ops.Einsum) else 0
+        if count and product.scope == node.scope:
+            x, kernel = product.operands
+            weights = [kernel] if bias is None else [kernel, bias]
+            is_plain = all(isinstance(w.node.op, ops.Weight) and w.node.op not in self.mixed for w in weights)
+            fits = bias is None or node.operands[1].shape[-bias.rank :] == bias.shape == kernel.shape[count:]
+            if is_plain and fits and x in self.copies:
+                return as_dense(self.builder, count, *(self.copies[y] for y in (x, *weights)))
+        return super().rewrite(node, inputs)
