@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import msgspec
 import numpy as np
@@ -35,8 +35,8 @@ class _Versioned(msgspec.Struct):
 
 class _Header(_Versioned):
     network: Any
-    layout: str
-    dtype: str
+    layout: Literal["keras", "channels_first"]
+    dtype: Literal["bfloat16", "float16", "float32", "float64"]
     source: Source
     # For the inputs, then the outputs: each array's tensor name, or the nested lists of a string array.
     reference: tuple[list[Any], list[Any]] | None = None

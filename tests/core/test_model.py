@@ -1,0 +1,172 @@
+import pickle
+import subprocess
+import sys
+
+import h5py
+import jax
+import numpy as np
+import pytest
+
+import kimport
+from tests.core.support import CASES, arrays, assert_outputs, files, layer, load, sequential, write_model
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return load("digits")
+
+
+def test_public_names_resolve():
+    assert {"load", "inspect", "verify", "Model", "KimportError", "KimportWarning"} <= set(kimport.__all__)
+    assert all(hasattr(kimport, name) for name in kimport.__all__)
+
+
+def test_inspect_imports_no_back_end():
+    script = "import sys, kimport; kimport.inspect(sys.argv[1]); print(*sys.modules)"
+    run = subprocess.run(
+        [sys.executable, "-c", script, files("digits")[0]], capture_output=True, text=True, check=True
+    )
+    assert not {"jax", "onnx", "torch", "ml_dtypes"} & set(run.stdout.split())
+
+
+def test_kernels_are_channels_first(digits):
+    with h5py.File(files("digits")[0]) as file:
+        stored = {}
+        file["model_weights"].visititems(
+            lambda name, item: stored.update({name: item[()]} if hasattr(item, "shape") else {})
+        )
+
+    def keras(layer_name, weight):
+        return next(
+            value
+            for name, value in stored.items()
+            if name.startswith(f"{layer_name}/") and f"/{weight}" in name
+        )
+
+    params = digits.params
+    np.testing.assert_array_equal(params["stem"]["kernel"], keras("stem", "kernel").transpose(3, 2, 0, 1))
+    depthwise = keras("block1_conv", "depthwise_kernel")
+    np.testing.assert_array_equal(
+        params["block1_conv"]["depthwise_kernel"][:, 0], depthwise[..., 0].transpose(2, 0, 1)
+    )
+    np.testing.assert_array_equal(params["digit"]["kernel"], keras("digit", "kernel"))
+
+
+def test_channels_first_layout_keeps_the_meaning_of_flatten():
+    model = load("deep_cnn", layout="channels_first")
+    assert model.input_shapes == [(None, 1, 48, 48)]
+    assert_outputs(
+        model.predict(arrays("deep_cnn", "input")[0].transpose(0, 3, 1, 2)), arrays("deep_cnn", "predictions")
+    )
+
+
+@pytest.mark.parametrize(
+    ("data_format", "shape"), [("channels_last", (None, 6, 4, 5)), ("channels_first", (None, 4, 5, 6))]
+)
+def test_layout_moves_only_channels_last_ends(tmp_path, data_format, shape):
+    pool = layer("MaxPooling2D", "pool", pool_size=[1, 1], data_format=data_format)
+    config = sequential(
+        [None, 4, 5, 6],
+        layer("Activation", "before", activation="relu"),
+        pool,
+        layer("Dropout", "after", rate=0.5),
+    )
+    model = kimport.load(write_model(tmp_path, config), layout="channels_first")
+    assert model.input_shapes == model.output_shapes == [shape]
+
+
+def test_apply_works_under_jit_grad_and_vmap(digits):
+    x, expected = arrays("digits", "input")[0][:4], arrays("digits", "predictions")[0][:4]
+    np.testing.assert_allclose(jax.jit(digits.apply)(digits.params, x), expected, atol=1e-5)
+    stacked = jax.jit(jax.vmap(digits.apply, (None, 0)))(digits.params, x.reshape(2, 2, 8, 8, 1))
+    np.testing.assert_allclose(stacked.reshape(4, 10), expected, atol=1e-5)
+    gradient = jax.jit(jax.grad(lambda params: jax.numpy.log(digits.apply(params, x)[:, 0]).sum()))(
+        digits.params
+    )
+    np.testing.assert_allclose(gradient["digit"]["bias"], 4 * np.eye(10)[0] - expected.sum(0), atol=1e-4)
+
+
+def test_batches_give_the_same_rows(digits):
+    assert_outputs(
+        digits.predict(arrays("digits", "input")[0], batch_size=32), arrays("digits", "predictions")
+    )
+
+
+def test_no_rows_give_no_rows(digits):
+    assert digits.predict(np.zeros((0, 8, 8, 1))).shape == (0, 10)
+
+
+def test_a_model_pickles_and_loads_from_an_open_file():
+    with open(files("digits")[0], "rb") as file:
+        model = pickle.loads(pickle.dumps(kimport.load(file)))
+    assert_outputs(model.predict(arrays("digits", "input")[0]), arrays("digits", "predictions"))
+
+
+def test_weights_change_only_through_with_params(digits):
+    with pytest.raises(ValueError, match="read-only"):
+        digits.params["digit"]["bias"][0] = 1
+    zeroed = digits.with_params({"digit": jax.tree.map(np.zeros_like, digits.params["digit"])})
+    np.testing.assert_allclose(zeroed.predict(np.ones((1, 8, 8, 1))), 0.1, atol=1e-6)
+    with pytest.raises(kimport.InputError, match=r"digit/bias has shape \(3,\).*\(10,\)"):
+        digits.with_params({"digit": {"bias": np.zeros(3)}})
+
+
+@pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/second_call.np?")))
+def test_state_is_carried_until_reset(case):
+    model, x = load(case), arrays(case, "input")
+    assert_outputs(model.predict(x), arrays(case, "predictions"))
+    assert_outputs(model.predict(x), arrays(case, "second_call"))
+    model.reset_states()
+    twice = [
+        np.concatenate(pair)
+        for pair in zip(arrays(case, "predictions"), arrays(case, "second_call"), strict=True)
+    ]
+    assert_outputs(model.predict([np.concatenate([part, part]) for part in x], batch_size=len(x[0])), twice)
+    with pytest.raises(kimport.InputError, match="reset_states"):
+        model.predict([np.concatenate([part, part[:1]]) for part in x])
+
+
+def test_dicts_go_in_and_come_out():
+    model, x = load("k3_dictionaries"), arrays("k3_dictionaries", "input")
+    outputs = model.predict(dict(reversed(list(zip(model.input_names, x, strict=True)))))
+    assert sorted(outputs) == model.output_names
+    assert_outputs(outputs, arrays("k3_dictionaries", "predictions"))
+
+
+def test_rows_that_affect_each_other_are_never_split_silently(tmp_path):
+    model = kimport.load(write_model(tmp_path, sequential([None, 1], layer("Softmax", "across", axis=0))))
+    x = np.zeros((40, 1))
+    assert not model.rows_are_independent(x)
+    with pytest.warns(kimport.KimportWarning, match="batch_size"):
+        np.testing.assert_allclose(model.predict(x), 1 / 40)
+    np.testing.assert_allclose(model.predict(x, batch_size=32)[:, 0], [1 / 32] * 32 + [1 / 8] * 8)
+
+
+def test_forced_dropout_is_reported_and_seeded(tmp_path):
+    layers = [
+        {**layer("InputLayer", "x", batch_input_shape=[None, 500]), "name": "x", "inbound_nodes": []},
+        {
+            **layer("Dropout", "drop", rate=0.2),
+            "name": "drop",
+            "inbound_nodes": [[["x", 0, 0, {"training": True}]]],
+        },
+    ]
+    config = {
+        "class_name": "Model",
+        "config": {"layers": layers, "input_layers": [["x", 0, 0]], "output_layers": [["drop", 0, 0]]},
+    }
+    with pytest.warns(kimport.KimportWarning, match="'drop'.*training=True"):
+        model = kimport.load(write_model(tmp_path, config))
+    first, again, other = (model.predict(np.ones((4, 500)), seed=seed) for seed in (1, 1, 2))
+    assert set(np.unique(first)) == {0, 1.25}
+    assert 0.15 < (first == 0).mean() < 0.25
+    assert (first == again).all() and (first != other).any()
+
+
+def test_summary_and_layers(digits):
+    total = sum(array.size for weights in digits.params.values() for array in weights.values())
+    assert f"Parameters: {total:,}" in digits.summary()
+    assert digits.get_layer("block1_conv").kind == "SeparableConv2D"
+    assert digits.layers[-1].name == "digit"
+    with pytest.raises(kimport.InputError, match="'block1_conv'"):
+        digits.get_layer("blok1_conv")

@@ -1,0 +1,85 @@
+import io
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import kimport
+from kimport.atomic import staged
+from kimport.layers import records
+from tests.core.support import arrays, assert_outputs, load
+
+
+@pytest.fixture
+def saved(tmp_path):
+    load("digits").save(tmp_path / "digits.safetensors")
+    return tmp_path / "digits.safetensors"
+
+
+def rewrite(path, change):
+    with safetensors.safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["kimport"])
+    tensors = safetensors.numpy.load_file(path)
+    change(header, tensors)
+    safetensors.numpy.save_file(tensors, path, {"kimport": json.dumps(header)})
+
+
+def test_tensors_are_the_params_and_bytes_repeat(saved, tmp_path):
+    model, tensors = load("digits"), safetensors.numpy.load_file(saved)
+    expected = {
+        f"{path}/{name}": array for path, weights in model.params.items() for name, array in weights.items()
+    }
+    assert tensors.keys() == expected.keys()
+    assert all((tensors[name] == expected[name]).all() for name in expected)
+    kimport.load(io.BytesIO(saved.read_bytes())).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+def test_settings_source_and_reference_survive(tmp_path):
+    model = load("digits", layout="channels_first")
+    x = arrays("digits", "input")[0].transpose(0, 3, 1, 2)
+    model.save(tmp_path / "model", reference=(x, arrays("digits", "predictions")[0]))
+    again = kimport.load(tmp_path / "model")
+    assert again.source == model.source
+    assert_outputs(again.predict(again.reference.inputs), again.reference.outputs)
+    assert kimport.load(tmp_path / "model", layout="channels_last").input_shapes == [(None, 8, 8, 1)]
+    assert kimport.inspect(tmp_path / "model").training["loss"]
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda header, _: header.update(format_version=99), kimport.UnsupportedError, "version 99.*Upgrade"),
+        (lambda header, _: header.update(network={"Popen": {}}), kimport.UnsupportedError, "Popen"),
+        (lambda header, _: header.update(network=[1]), kimport.InvalidFileError, "no model"),
+        (lambda header, _: header.update(dtype="int3"), kimport.InvalidFileError, "int3"),
+        (lambda _, tensors: tensors.pop("digit/bias"), kimport.InvalidFileError, "'digit'.*bias.*missing"),
+        (lambda _, tensors: tensors.update(stray=np.ones(1)), kimport.InvalidFileError, "stray"),
+    ],
+)
+def test_a_changed_file_is_refused(saved, change, error, message):
+    rewrite(saved, change)
+    with pytest.raises(error, match=message):
+        kimport.load(saved)
+
+
+def test_a_truncated_file_is_refused(saved):
+    saved.write_bytes(saved.read_bytes()[:-10])
+    with pytest.raises(kimport.InvalidFileError, match="truncated"):
+        kimport.load(saved)
+
+
+def test_plain_data_survives_encoding():
+    value = [(1, "a"), {"tuple": None, 2: -np.inf}, slice(None, 3, -1), ..., b"\x00\xff", 0.1]
+    assert records.decode(json.loads(json.dumps(records.encode(value), allow_nan=False))) == value
+
+
+def test_a_failed_write_leaves_the_old_output(tmp_path):
+    (tmp_path / "out").write_text("old")
+    with pytest.raises(KeyboardInterrupt), staged(tmp_path / "out") as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    with pytest.raises(kimport.InputError, match="cannot write"):
+        load("digits").save(tmp_path / "no" / "folder")
