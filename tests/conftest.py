@@ -1,4 +1,4 @@
-"""Tests are stricter than production: warnings fail (see pyproject.toml), and so does implicit rank promotion."""
+"""Stricter than production: warnings fail (see pyproject.toml), and so does implicit rank promotion."""
 
 import os
 
