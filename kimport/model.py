@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,8 +27,11 @@ from kimport.summary import layer_rows, layer_table
 from kimport.surgery.activations import Activations
 from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
+from kimport.surgery.masking import Masking, arguments_of, signature_of
 from kimport.surgery.points import Names
-from kimport.surgery.subject import Layout
+from kimport.surgery.ragged import Ragged
+from kimport.surgery.stepping import State, Stepper
+from kimport.surgery.subject import Layout, as_returned
 
 _EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
 
@@ -153,19 +156,42 @@ class Model:
         return not self.graph.states and self.executor.can_split(self.prepare(x))
 
     def predict(
-        self, x: Any, batch_size: int | None = None, *, seed: int | None = None, shard: bool = False
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        *,
+        mask: Any = None,
+        seed: int | None = None,
+        shard: bool = False,
     ) -> Any:
         """Keras's `predict`: NumPy in and out; an array, a list or a dict.
 
-        `seed` fixes a random model's draws. `shard` spreads each batch over all local devices.
+        `mask` marks the valid steps or pixels of each input. `seed` fixes a random model's draws. `shard`
+        spreads each batch over all local devices.
         """
-        arrays, batch_size, seed = self.prepare(x), self._batch_size(batch_size), self._seed(seed)
-        if self.graph.states:
-            batch_size = batch_size or self.network.input_layers[0].shape[0]
-            results = self._state.run(self.executor, arrays, batch_size, seed)
+        batch_size, seed = self._batch_size(batch_size), self._seed(seed)
+        if self.masking.is_needed(x, mask):
+            inputs = self.masking.inputs(x, mask)
+            variant = self.masking.variant(signature_of(inputs))
+            masked = self._run(variant.executor, arguments_of(inputs), batch_size, seed, shard)
+            results = self.masking.predictions(variant.outputs(masked))
         else:
-            results = self.executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
-        return self.nest([y.astype(str) if y.dtype == object else y for y in results])
+            results = self._run(self.executor, self.prepare(x), batch_size, seed, shard)
+        return self.nest([as_returned(y) for y in results])
+
+    def predict_ragged(
+        self, examples: Iterable[Any], batch_size: int | None = None, *, seed: int | None = None
+    ) -> list[Any]:
+        """What each example gives alone. Neither has a batch axis; a tuple holds several inputs."""
+        return self._ragged.run(examples, self._batch_size(batch_size), self._seed(seed))
+
+    def initial_state(self, batch_size: int = 1) -> State:
+        """The state before the first `step`: a dict of arrays."""
+        return self._stepper.initial_state(batch_size)
+
+    def step(self, x: Any, state: State | None = None, *, seed: int | None = None) -> tuple[Any, State]:
+        """The outputs for one step or a chunk of steps, and the state to go on from."""
+        return self._stepper.step(x, state, self._seed(seed))
 
     def activations(
         self, x: Any, layers: Names | None = None, *, batch_size: int | None = None, seed: int | None = None
@@ -177,14 +203,14 @@ class Model:
         return self._activations.run(x, layers, self._batch_size(batch_size), self._seed(seed))
 
     def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> "Model":
-        """The part that takes what the `inputs` layers would have given, and ends with the `outputs` layers."""
+        """The part that takes what the `inputs` layers would have given, and ends at the `outputs`."""
         part = cut(self.network, self.settings, inputs, outputs)
         # Where the layout moves nothing in the whole, it must move nothing between the parts either.
         settings = self.settings if Layout(self).moved else replace(self.settings, layout="keras")
         return Model(part, self._params, settings, self.source)
 
     def extend(self, *layers: Layer | Sequence[Layer], seed: int = 0) -> "Model":
-        """A model with new layers from `kimport.layers` after this one's output. `seed` fixes their weights."""
+        """This model followed by new layers from `kimport.layers`. `seed` fixes their weights."""
         return Model(*extend(self, layers, seed), self.settings, self.source)
 
     def reset_states(self) -> None:
@@ -230,19 +256,55 @@ class Model:
             kept = Reference(self.prepare(inputs), [np.asarray(y) for y in listed])
         stored.write(path, self.network, self._params, self.settings, self.source, kept)
 
-    def export(self, path: str | os.PathLike[str], to: str | None = None) -> None:
-        """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix."""
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        to: str | None = None,
+        *,
+        streaming: bool = False,
+        masks: bool = False,
+    ) -> None:
+        """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix.
+
+        `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
+        the masks that a cut has crossed.
+        """
         target = to or Path(path).suffix.removeprefix(".").lower()
         if target not in _EXPORTERS:
             raise InputError(
-                f'cannot export to {target or str(path)!r}: name the file *.onnx, or pass to="onnx" or to="torch"'
+                f'cannot export to {target or str(path)!r}: name the file *.onnx, or pass to="onnx" or '
+                'to="torch"'
             )
+        if streaming and masks:
+            raise InputError("an export is either streaming or takes masks, not both")
+        graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
         with staged(path) as draft:
-            importlib.import_module(_EXPORTERS[target]).write(self.graph, self._params, draft)
+            importlib.import_module(_EXPORTERS[target]).write(graph, self._params, draft)
+
+    @cached_property
+    def masking(self) -> Masking:
+        return Masking(self)
 
     @cached_property
     def _activations(self) -> Activations:
         return Activations(self)
+
+    @cached_property
+    def _ragged(self) -> Ragged:
+        return Ragged(self, self.masking)
+
+    @cached_property
+    def _stepper(self) -> Stepper:
+        return Stepper(self)
+
+    def _run(
+        self, executor: Executor, arrays: list[Array], batch_size: int | None, seed: int | None, shard: bool
+    ) -> list[Array]:
+        if self.graph.states:
+            return self._state.run(
+                executor, arrays, batch_size or self.network.input_layers[0].shape[0], seed
+            )
+        return executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
 
     def _seed(self, seed: int | None) -> int | None:
         return self.settings.seed if seed is None else seed

@@ -10,6 +10,7 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.network import Input, Network
 from kimport.layers.normalization import BatchNormalization, LayerNormalization
+from kimport.layers.parts import MaskedInput, Part
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.recurrent import RNN, Bidirectional
 from kimport.layers.regularization import Dropout
@@ -47,10 +48,12 @@ __all__ = [
     "LayerNormalization",
     "LocallyConnected",
     "Lowering",
+    "MaskedInput",
     "Masking",
     "Merge",
     "Network",
     "PReLU",
+    "Part",
     "Permute",
     "Pooling",
     "ReLU",

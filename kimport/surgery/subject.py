@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kimport.execution import Executor
 from kimport.graph import Array, Graph, Params, Tensor
 from kimport.graph.passes.channels import channels_last_ends
 from kimport.layers.model_graph import Lowered
@@ -22,6 +23,9 @@ class Subject(Protocol):
 
     @property
     def graph(self) -> Graph: ...
+
+    @property
+    def executor(self) -> Executor: ...
 
     @property
     def input_names(self) -> list[str]: ...
