@@ -48,7 +48,7 @@ def load(
     limits: bounds on what the file may ask for.
     """
     layout = "keras" if layout == "channels_last" else layout
-    chosen = {
+    chosen: dict[str, Any] = {
         name: value
         for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
         if value is not None
