@@ -1,0 +1,128 @@
+"""Read .npy, .npz and HDF5 files. Nothing is unpickled."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+
+from kimport.data.dataset import Array, Dataset, reading, slices
+from kimport.errors import InputError
+
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    SyntaxError,
+    RuntimeError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def read_npy(path: Path) -> Dataset:
+    with reading(path):
+        return _npy(str(path), partial(path.open, "rb"), path.stat().st_size, mappable=path)
+
+
+def read_npz(path: Path) -> dict[str, Callable[[], Dataset]]:
+    """Each array by its key, unopened: one that cannot be read matters only if it is wanted."""
+    with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
+        members = {item.filename[:-4]: item for item in archive.infolist() if item.filename.endswith(".npy")}
+    return {
+        key: partial(_npy, f"{path}:{key}", partial(_open_member, path, item.filename), item.file_size)
+        for key, item in members.items()
+    }
+
+
+@contextmanager
+def _open_member(path: Path, name: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(name) as stream:
+        yield stream
+
+
+def _npy(
+    origin: str,
+    open_stream: Callable[[], AbstractContextManager[IO[bytes]]],
+    stored: int,
+    mappable: Path | None = None,
+) -> Dataset:
+    with reading(origin, *_DAMAGE), open_stream() as stream:
+        is_first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(stream)
+        offset = stream.tell()
+    _check_dtype(origin, dtype)
+    needed = offset + math.prod(shape) * dtype.itemsize
+    if stored < needed or min(shape, default=0) < 0:
+        raise InputError(f"{origin} is truncated: its shape {shape} needs {needed:,} bytes, not {stored:,}")
+
+    def in_order(size: int) -> Iterator[Array]:
+        # Plain reads, since the pages of a memory map would stay resident.
+        with open_stream() as stream:
+            stream.seek(offset)
+            for start in range(0, shape[0], size):
+                block = (min(size, shape[0] - start), *shape[1:])
+                yield np.frombuffer(stream.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)
+
+    def scattered(size: int) -> Iterator[Array]:
+        if mappable and shape:
+            for start in range(0, shape[0], size):
+                yield np.load(mappable, mmap_mode="r")[start : start + size]
+        else:
+            with open_stream() as stream:
+                yield from slices(npy.read_array(stream, allow_pickle=False), size)
+
+    def blocks(size: int) -> Iterator[Array]:
+        with reading(origin, *_DAMAGE):
+            yield from map(_native, (scattered if is_fortran or not shape else in_order)(size))
+
+    return Dataset(origin, shape, dtype, blocks)
+
+
+def read_hdf5(path: Path) -> dict[str, Callable[[], Dataset]]:
+    """Each dataset by its path in the file, unopened. Links to other files are not listed."""
+    names: list[str] = []
+    with reading(path, *_DAMAGE), h5py.File(path, "r") as file:
+        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return {name: partial(_hdf5_dataset, path, name) for name in names}
+
+
+def _hdf5_dataset(path: Path, name: str) -> Dataset:
+    origin = f"{path}:/{name}"
+    with reading(origin, *_DAMAGE), h5py.File(path, "r") as file:
+        stored = file[name]
+        if stored.external or stored.is_virtual or stored.shape is None:
+            raise InputError(f"{origin} holds no values of its own. Give the file that does.")
+        is_text = h5py.check_string_dtype(stored.dtype) is not None
+        shape, dtype = stored.shape, np.dtype(str) if is_text else stored.dtype
+    _check_dtype(origin, dtype)
+
+    def blocks(size: int) -> Iterator[Array]:
+        with reading(origin, *_DAMAGE), h5py.File(path, "r") as file:
+            for block in slices(file[name].asstr("utf-8") if is_text else file[name], size):
+                yield block.astype(str) if is_text else _native(block)
+
+    return Dataset(origin, shape, dtype, blocks)
+
+
+def _check_dtype(origin: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise InputError(
+            f"{origin} holds pickled Python objects, which kimport never opens. Save a plain array "
+            "(x.astype('float32') or x.astype(str)), or several with numpy.savez."
+        )
+    if dtype.kind not in "biufSU":
+        raise InputError(f"{origin} holds values of type {dtype}, but a model takes real numbers or text")
+
+
+def _native(block: Array) -> Array:
+    return np.asarray(block, block.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,67 @@
+"""Class names, and the best classes of each example."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kimport.data.dataset import Dataset, reading
+from kimport.data.options import DEFAULT_READING, ReadOptions, Slot
+from kimport.data.outputs import rows_of
+from kimport.data.tables import read_lines
+from kimport.errors import InputError, format_shape
+
+
+class Guess(NamedTuple):
+    name: str  # of the example
+    rank: int  # from 1
+    number: int  # of the class
+    label: str
+    score: float
+
+
+def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]:
+    """A name a line; or JSON: a list, Keras's `class_indices`, or its ImageNet class index."""
+    if path.suffix.lower() != ".json":
+        return [line.strip() for line in read_lines(path, options).read().tolist() if line.strip()]
+    with reading(path, ValueError, RecursionError):
+        labels = json.loads(path.read_bytes())
+    if isinstance(labels, dict):
+        if all(isinstance(number, int) for number in labels.values()):
+            labels = {str(number): label for label, number in labels.items()}
+        labels = [labels.get(str(number)) for number in range(len(labels))]
+    if not isinstance(labels, list) or None in labels:
+        raise InputError(f"{path} must hold a list of names, or an object that pairs names with 0, 1, 2 ...")
+    return [str(label[-1] if isinstance(label, list) and label else label) for label in labels]
+
+
+def check_classifier(outputs: Sequence[Slot], labels: Sequence[str] | None) -> None:
+    shape = outputs[0].shape
+    if len(outputs) > 1 or len(shape) < 2 or set(shape[1:-1]) - {1} or outputs[0].dtype == "string":
+        found = ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in outputs)
+        raise InputError(
+            f"--top and --labels need one output of (batch, classes), not {found}. Try --outputs."
+        )
+    if labels is not None and shape[-1] not in (None, len(labels)) and (shape[-1], len(labels)) != (1, 2):
+        raise InputError(f"there are {len(labels)} labels, but the model scores {shape[-1]} classes")
+
+
+def best_classes(
+    scores: Dataset, names: Sequence[str] | None, labels: Sequence[str] | None, top: int
+) -> Iterator[list[Guess]]:
+    """For each example, its `top` classes, the best first."""
+    for index, row in enumerate(map(np.ravel, rows_of(scores))):
+        if len(row) == 1 and labels is not None and len(labels) == 2:
+            if not 0 <= row[0] <= 1:
+                raise InputError(
+                    f"two labels need the one output to be a probability, but it is {row[0]:.3g}"
+                )
+            row = np.array([1 - row[0], row[0]])
+        name = str(index) if names is None else names[index]
+        ranked = np.argsort(-row.astype(float), kind="stable")[:top].tolist()
+        yield [
+            Guess(name, rank, number, labels[number] if labels else str(number), float(str(row[number])))
+            for rank, number in enumerate(ranked, 1)
+        ]

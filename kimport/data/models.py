@@ -1,0 +1,88 @@
+"""What a model takes and gives, as the readers need to know it; and made-up inputs that fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kimport.data.dataset import Array
+from kimport.data.options import Slot
+from kimport.errors import InputError
+from kimport.graph import TensorType, passes
+from kimport.graph.passes.channels import channels_last_ends
+from kimport.inputs import TokenRanges
+from kimport.layers.nests import leaves
+from kimport.model import Model
+
+_OPEN_SIZES = (32, 64, 128, 224, 256, 512)  # tried in turn for a size that the model leaves open
+_WORDS = ("the", "a", "of", "and", "model", "text")
+
+
+def input_slots(model: Model) -> list[Slot]:
+    last = channels_last_ends(model.lowered.graph) if model.settings.layout == "keras" else set()
+    return [
+        Slot(name, (None, *x.shape[1:]), x.dtype, channels_first=x not in last)
+        for name, x in zip(model.input_names, model.graph.inputs, strict=True)
+    ]
+
+
+def output_slots(model: Model) -> list[Slot]:
+    return [
+        Slot(name, y.shape, y.dtype) for name, y in zip(model.output_names, model.graph.outputs, strict=True)
+    ]
+
+
+def as_argument(arrays: Sequence[Array]) -> Array | list[Array]:
+    """One array for each input, as `predict` takes them."""
+    return list(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def as_list(outputs: object) -> list[Array]:
+    """What `predict` returned, in the order of the model's outputs."""
+    return leaves(outputs, np.ndarray)
+
+
+def with_layout(model: Model, layout: str) -> Model:
+    settings = replace(model.settings, layout=layout)
+    return Model(model.network, model.params, settings, model.source, lowered=model.lowered)
+
+
+def in_keras_layout(model: Model, inputs: Sequence[Array]) -> list[Array]:
+    """The model's inputs, checked, with their axes as Keras had them."""
+    arrays, graph = model.prepare(as_argument(inputs)), model.lowered.graph
+    moved = channels_last_ends(graph) if model.settings.layout == "channels_first" else set()
+    return [
+        np.moveaxis(array, 1, -1) if x in moved else array
+        for array, x in zip(arrays, graph.inputs, strict=True)
+    ]
+
+
+def seeded_inputs(model: Model, rows: int = 2, seed: int = 0) -> list[Array]:
+    """Random inputs, with tokens in range and open sizes large enough for the model's windows."""
+    failure = None
+    for size in _OPEN_SIZES:
+        shapes = [(x.shape[0] or rows, *(n or size for n in x.shape[1:])) for x in model.graph.inputs]
+        inputs = _draw(model, shapes, np.random.default_rng(seed))
+        states = [TensorType((shapes[0][0], *x.shape[1:]), x.dtype) for x, _ in model.graph.states]
+        try:
+            passes.specialize(model.graph, [*map(TensorType.of, inputs), *states])
+        except InputError as error:
+            failure = error
+        else:
+            return inputs
+    raise InputError(f"kimport found no size of input that fits; give an input of your own. {failure}")
+
+
+def _draw(model: Model, shapes: list[tuple[int, ...]], generator: np.random.Generator) -> list[Array]:
+    counts = sorted(TokenRanges(model.graph).checks, key=lambda check: -check[1])
+    tokens = {position: count for position, count, _ in counts}  # the smallest vocabulary stays
+    arrays = []
+    for position, (shape, dtype) in enumerate(zip(shapes, model.input_dtypes, strict=True)):
+        if dtype == "string":
+            arrays.append(generator.choice(_WORDS, shape))
+        elif position in tokens or "float" not in dtype:
+            high = tokens.get(position, 256 if dtype == "uint8" else 2)
+            arrays.append(generator.integers(high, size=shape).astype(dtype))
+        else:
+            arrays.append(generator.uniform(size=shape).astype(dtype))
+    return arrays

@@ -1,0 +1,50 @@
+"""What a user can say about input files, and what a model says about its inputs."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from kimport.errors import InputError
+
+Preprocess = Literal["none", "0-1", "caffe", "tf", "torch"]
+Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box"]
+Decimal = Literal["point", "comma"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read images, tables and text. Each field is also a flag of the command line."""
+
+    preprocess: Preprocess = "none"
+    resize: Resize = "nearest"  # as Keras's load_img
+    columns: tuple[str, ...] = ()  # names in the header, or numbers from 1 and ranges such as "2-5"
+    skip_rows: int | None = None  # lines above a table's data; found out when None
+    decimal: Decimal | None = None
+    encoding: str = "utf-8-sig"
+
+    def __post_init__(self) -> None:
+        choices = {"preprocess": get_args(Preprocess), "resize": get_args(Resize)}
+        for name, known in {**choices, "decimal": (None, *get_args(Decimal))}.items():
+            if getattr(self, name) not in known:
+                raise InputError(f"{name} must be one of {known}, not {getattr(self, name)!r}")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise InputError(f"{self.encoding!r} is no text encoding. Try utf-16 or cp1252.") from None
+
+
+DEFAULT_READING = ReadOptions()
+
+
+class Slot(NamedTuple):
+    """One input or output of a model."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: str = "float32"
+    channels_first: bool = False  # only asked where the shape leaves it open
+
+    def fits(self, shape: tuple[int | None, ...]) -> bool:
+        """Whether a batch of this shape fits, whatever its number of rows."""
+        return len(shape) == len(self.shape) and all(
+            wanted in (None, size) for wanted, size in zip(self.shape[1:], shape[1:], strict=True)
+        )

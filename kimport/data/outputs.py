@@ -1,0 +1,177 @@
+"""Write results of any size as .npy, .npz, CSV, TSV or JSON."""
+
+import csv
+import itertools
+import json
+import math
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from kimport.data.arrays import read_npy
+from kimport.data.dataset import Array, Dataset
+from kimport.errors import InputError, printable
+
+_BLOCK_VALUES = 1 << 18
+_FORMULA_STARTS = ("=", "+", "-", "@")
+Results = Mapping[str, Dataset]  # by output name
+Names = Sequence[str] | None  # of the rows
+
+
+def spool(blocks: Iterable[Sequence[Array]], folder: Path) -> list[Dataset]:
+    """Gather each output's blocks in `folder`/N.npy, so that memory does not grow with the rows."""
+    with ExitStack() as files:
+        spools: list[_Spool] = []
+        for outputs in blocks:
+            if not spools:
+                paths = (folder / f"{index}.npy" for index in range(len(outputs)))
+                spools = [_Spool(files.enter_context(path.open("wb"))) for path in paths]
+            for each, block in zip(spools, outputs, strict=True):
+                each.append(portable(block))
+        for each in spools:
+            each.finish()
+    return [read_npy(folder / f"{index}.npy") for index in range(len(spools))]
+
+
+def portable(array: Array) -> Array:
+    """The array in a type that plain NumPy reads back."""
+    if array.dtype.kind in "OST":
+        texts = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in array.flat]
+        return np.array(texts, str).reshape(array.shape)
+    return array.astype("float32") if array.dtype.name == "bfloat16" else array
+
+
+class _Spool:
+    """A .npy file that grows. NumPy pads a header so that its row count can be rewritten in place."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._header: dict[str, Any] = {}
+        self._held: list[Array] = []  # text, whose width is known only at the end
+
+    def append(self, block: Array) -> None:
+        if block.dtype.kind == "U" or not block.ndim:
+            self._held.append(block)
+            return
+        if not self._header:
+            self._header = npy.header_data_from_array_1_0(np.empty((0, *block.shape[1:]), block.dtype))
+            npy.write_array_header_1_0(self._file, self._header)
+        rows, *example = self._header["shape"]
+        _check_alike(tuple(example), block)
+        self._header["shape"] = (rows + len(block), *example)
+        self._file.write(block.tobytes())
+
+    def finish(self) -> None:
+        for block in self._held:
+            _check_alike(self._held[0].shape[1:], block)
+        if self._held:
+            np.save(self._file, np.concatenate(self._held) if len(self._held) > 1 else self._held[0])
+        else:
+            self._file.seek(0)
+            npy.write_array_header_1_0(self._file, self._header)
+
+
+def _check_alike(example: tuple[int, ...], block: Array) -> None:
+    if block.shape[1:] != example:
+        raise InputError(
+            f"the results differ in shape, {example} and {block.shape[1:]}, so they make no single array. "
+            "Run inputs of one size at a time."
+        )
+
+
+def rows_of(dataset: Dataset) -> Iterator[Array]:
+    size = max(1, _BLOCK_VALUES // max(1, math.prod(dataset.shape[1:])))
+    return (row for block in dataset.blocks(size) for row in np.atleast_1d(block))
+
+
+def inert(text: str) -> str:
+    """Text that neither a spreadsheet takes for a formula nor a terminal for a command."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def write_rows(file: IO[str], rows: Iterable[Iterable[object]], delimiter: str = ",") -> None:
+    """Write CSV in which strings are inert; numbers stay numbers."""
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    # A spreadsheet set to split at semicolons would find a formula after one.
+    writer.writerows((_defused(cell) if isinstance(cell, str) else cell for cell in row) for row in rows)
+
+
+def _defused(text: str) -> str:
+    return ";".join(map(inert, text.split(";")))
+
+
+def write_table(file: IO[str], results: Results, names: Names, delimiter: str = ",") -> None:
+    """A header, then a row for each example with all its outputs flattened."""
+    if len({dataset.rows for dataset in results.values()}) > 1:
+        raise InputError("the outputs differ in their number of rows, so they make no table. Use .npz.")
+    header = [
+        name + "".join(f"_{index}" for index in position)
+        for name, dataset in results.items()
+        for position in np.ndindex(dataset.shape[1:])
+    ]
+    examples = zip(*map(rows_of, results.values()), strict=True)
+    rows: Iterable[list[object]] = (
+        [value for part in parts for value in np.ravel(part)] for parts in examples
+    )
+    if names is not None:
+        header.insert(0, "name")
+        rows = ([name, *row] for name, row in zip(names, rows, strict=True))
+    write_rows(file, itertools.chain([header], rows), delimiter)
+
+
+def write_json(file: IO[str], results: Results, names: Names, **extra: object) -> None:
+    """`{"outputs": {name: [a row, ...]}}`, with null for NaN and infinity, which JSON lacks."""
+    file.write("{")
+    for key, value in {**extra, **({} if names is None else {"names": list(names)})}.items():
+        file.write(f"{json.dumps(key)}: {json.dumps(value)}, ")
+    file.write('"outputs": {')
+    for number, (name, dataset) in enumerate(results.items()):
+        file.write(f"{', ' * bool(number)}{json.dumps(name)}: [")
+        for index, row in enumerate(rows_of(dataset)):
+            values = np.where(np.isfinite(row), row.astype(object), None) if row.dtype.kind == "f" else row
+            file.write(f"{',' * bool(index)}\n{json.dumps(values.tolist())}")
+        file.write("\n]")
+    file.write("}}\n")
+
+
+def _write_npy(path: Path, results: Results, names: Names) -> None:
+    (spooled,) = results.values()
+    Path(spooled.origin).replace(path)
+
+
+def _write_npz(path: Path, results: Results, names: Names) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for index, spooled in enumerate(results.values()):
+            archive.write(spooled.origin, f"arr_{index}.npy")
+
+
+def _write_text(
+    write: Callable[[IO[str], Results, Names], None], path: Path, results: Results, names: Names
+) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write(file, results, names)
+
+
+# Each takes results that `spool` made.
+WRITERS: dict[str, Callable[[Path, Results, Names], None]] = {
+    ".npy": _write_npy,
+    ".npz": _write_npz,
+    ".csv": partial(_write_text, write_table),
+    ".tsv": partial(_write_text, partial(write_table, delimiter="\t")),
+    ".json": partial(_write_text, write_json),
+}
+
+
+def check_writable(path: Path, outputs: int) -> None:
+    """Refuse an output's name before any work is done."""
+    if path.suffix.lower() not in WRITERS:
+        raise InputError(f"cannot tell what to write to {path}. End its name with {', '.join(WRITERS)}.")
+    if path.suffix.lower() == ".npy" and outputs > 1:
+        raise InputError(f"the model has {outputs} outputs, but a .npy file holds one array. Use .npz.")
