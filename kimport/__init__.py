@@ -11,14 +11,17 @@ if TYPE_CHECKING:
     from kimport.limits import Limits
     from kimport.loading import load
     from kimport.model import Model
+    from kimport.verification import Report, verify
 
 # Imported at first use, so that `kimport --help` and an idle pytest plugin cost nothing.
 _LAZY = {
     "Info": "inspection",
     "Limits": "limits",
     "Model": "model",
+    "Report": "verification",
     "inspect": "inspection",
     "load": "loading",
+    "verify": "verification",
 }
 _SUBMODULES = ("dask", "detection", "layers", "testing", "text")
 
@@ -30,10 +33,12 @@ __all__ = [
     "KimportWarning",
     "Limits",
     "Model",
+    "Report",
     "UnsupportedError",
     "__version__",
     "inspect",
     "load",
+    "verify",
 ]
 
 

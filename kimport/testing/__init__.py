@@ -1,0 +1,42 @@
+"""Regression tests against Keras's outputs. Importing this costs nothing: NumPy and JAX load at first use."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import kimport
+
+if TYPE_CHECKING:
+    from kimport.loading import File
+
+__all__ = ["Cases", "assert_matches"]
+
+
+def assert_matches(
+    model: kimport.Model | File, inputs: object = None, expected: object = None, **options: Any
+) -> kimport.Report:
+    """Takes what `kimport.verify` takes, and fails with its full report. A weak pass gives a warning."""
+    __tracebackhide__ = True
+    report = kimport.verify(model, inputs, expected, **options)
+    if not report.ok:
+        raise AssertionError(str(report))
+    for text in report.warnings:
+        warnings.warn(text, kimport.KimportWarning, stacklevel=2)
+    return report
+
+
+@dataclass(frozen=True)
+class Cases:
+    """In a test module, `test_models = Cases(folder)` makes a test of each case below the folder.
+
+    via: the routes to test, of "predict", "stored", "onnx" and "torch".
+    options: keywords for `kimport.verify`, such as `custom_objects`.
+    """
+
+    folder: str | os.PathLike[str]
+    via: Sequence[str] = ("predict",)
+    options: Mapping[str, Any] = field(default_factory=dict)

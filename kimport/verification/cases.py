@@ -1,0 +1,85 @@
+"""A case folder: a model, an input, and what Keras predicted. docs/verifying.md describes it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from kimport.errors import InputError, InvalidFileError
+
+_ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+class CaseSettings(msgspec.Struct, frozen=True):
+    """What kimport reads of case.json."""
+
+    atol: float | None = None
+    rtol: float | None = None
+    backend: str | None = None
+    tags: tuple[str, ...] = ()
+    expect: Literal["match", "refusal"] = "match"
+    names: tuple[str, ...] = ()  # that a refusal must mention
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    @property
+    def settings(self) -> CaseSettings:
+        path = self.folder / "case.json"
+        try:
+            return msgspec.json.decode(path.read_text("utf-8-sig"), type=CaseSettings)
+        except FileNotFoundError:
+            return CaseSettings()
+        except (OSError, UnicodeError, msgspec.DecodeError) as error:
+            raise InvalidFileError(f"cannot read {path}: {error}") from error
+
+    @property
+    def weights(self) -> Path | None:
+        """Of sharded weights the index, and of a checkpoint its .index file."""
+        found = sorted(self.folder.glob("[!.]*weights*")) + sorted(self.folder.glob("weights*"))
+        return min(found, key=lambda path: (path.suffix not in (".json", ".index"), path.name), default=None)
+
+    @property
+    def model(self) -> Path:
+        for path in sorted(self.folder.glob("model*")):
+            if "weights" not in path.name:
+                return path
+        raise InputError(f"the case {self.folder} has no model: expected model.* or a folder named model")
+
+    @property
+    def load_options(self) -> dict[str, Any]:
+        options = {"weights": self.weights, "keras_backend": self.settings.backend}
+        return {name: value for name, value in options.items() if value is not None}
+
+    def find(self, stem: str) -> Path | None:
+        paths = (self.folder / f"{stem}{suffix}" for suffix in _ARRAY_SUFFIXES)
+        return next((path for path in paths if path.is_file()), None)
+
+    def require(self, stem: str) -> Path:
+        if path := self.find(stem):
+            return path
+        raise InputError(f"the case {self.folder} has neither {stem}.npy nor {stem}.npz")
+
+
+def is_case(folder: Path) -> bool:
+    """Also true of an incomplete case, which must fail rather than be passed over."""
+    case = Case(folder)
+    parts = [any(folder.glob("model*")), case.find("input"), case.find("predictions")]
+    return (folder / "case.json").is_file() or sum(map(bool, parts)) >= 2
+
+
+def find_cases(root: Path) -> Iterator[Case]:
+    """The cases at or below a folder, in sorted order. Each real folder is visited once."""
+    visited: set[str] = set()
+    for folder, children, _ in os.walk(root, followlinks=True):
+        is_new = os.path.realpath(folder) not in visited
+        visited.add(os.path.realpath(folder))
+        if is_new and is_case(Path(folder)):
+            yield Case(Path(folder))
+            is_new = False
+        children[:] = sorted(name for name in children if is_new and not name.startswith("."))

@@ -1,0 +1,129 @@
+"""Write a model in another format, and keep the result only if it computes the same."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from kimport.atomic import staged
+from kimport.data.inputs import open_given
+from kimport.data.models import as_argument, input_slots, seeded_inputs
+from kimport.data.options import DEFAULT_READING, ReadOptions
+from kimport.errors import InputError
+from kimport.model import Model
+from kimport.verification import routes
+from kimport.verification.comparison import DEFAULT_TOLERANCE, Tolerance
+from kimport.verification.explaining import Trial
+from kimport.verification.report import Report
+from kimport.verification.verifying import judged, read_reference
+
+# What runs each target, and how to install it.
+_RUNTIMES = {"onnx": ("onnxruntime", "pip install onnxruntime"), "torch": ("torch", "pip install torch")}
+_NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+
+
+@dataclass(frozen=True)
+class Check:
+    """How to check a conversion. Without `expected`, it is held to kimport's own result."""
+
+    inputs: object = None
+    expected: object = None
+    atol: float | None = None
+    rtol: float | None = None
+    reading: ReadOptions = DEFAULT_READING
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    basis: str  # what it was checked against, or why it was not checked
+    report: Report | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.report is None or self.report.ok
+
+
+class _Rejected(Exception):
+    """Leaves `staged` without keeping the draft."""
+
+
+def convert(model: Model, path: Path, target: str, check: Check, streaming: bool = False) -> Outcome:
+    """If the outcome is not ok, nothing at `path` has changed."""
+    if check.expected is not None and check.inputs is None:
+        raise InputError("--expected needs the --input that Keras was given")
+    if streaming and target == "safetensors":
+        raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
+    keras = _keras_trial(model, check)
+    try:
+        with staged(path) as draft:
+            if target != "safetensors":
+                model.export(draft, target, **({"streaming": True} if streaming else {}))
+            elif keras is None:
+                model.save(draft)
+            else:
+                model.save(draft, reference=(as_argument(keras.inputs), keras.expected))
+            outcome = _checked(model, draft, target, check, keras)
+            if not outcome.ok:
+                raise _Rejected
+    except _Rejected:
+        pass
+    return outcome
+
+
+def _keras_trial(model: Model, check: Check) -> Trial | None:
+    if check.expected is None and (model.reference is None or check.inputs is not None):
+        return None
+    inputs, expected, _ = read_reference(model, check.inputs, check.expected, check.reading)
+    return Trial(model, inputs, expected, Tolerance.of(check.atol, check.rtol))
+
+
+def _checked(model: Model, draft: Path, target: str, check: Check, keras: Trial | None) -> Outcome:
+    if not check.enabled:
+        return Outcome("as asked")
+    module, command = _RUNTIMES.get(target, ("kimport", ""))
+    if find_spec(module) is None:
+        return Outcome(f"{module} is not installed ({command})")
+    if model.executor.is_random and (target != "safetensors" or model.settings.seed is None):
+        return Outcome("the model draws random numbers, which differ from one runtime to the next")
+    trial = keras or _own_trial(model, check)
+    if isinstance(trial, str):
+        return Outcome(trial)
+    report = judged(trial, routes.run_written(model, draft, target, trial.inputs, trial.batch_size))
+    if keras is None:
+        return Outcome(
+            f"kimport's own result on {'a seeded' if check.inputs is None else 'the'} input", report
+        )
+    if not report.ok:
+        cause = (
+            "kimport's own predict matches, so the fault is in the conversion."
+            if keras.passes()
+            else "The model differs before it is converted; `kimport verify` looks for the cause."
+        )
+        report = replace(report, explanation=(cause,))
+    return Outcome("Keras's outputs", report)
+
+
+def _own_trial(model: Model, check: Check) -> Trial | str:
+    """What kimport computes, or why that cannot serve."""
+    if check.inputs is not None:
+        inputs = [dataset.read() for dataset in open_given(check.inputs, input_slots(model), check.reading)]
+    try:
+        inputs = seeded_inputs(model) if check.inputs is None else inputs
+        expected = routes.predict(model, inputs, len(inputs[0]))
+    except InputError as error:
+        if check.inputs is not None:
+            raise
+        return f"a made-up input does not fit, so give --input ({error})"
+    floats = [y.astype(float) for y in expected if "float" in y.dtype.name]
+    if not all(np.isfinite(y).all() for y in floats):
+        return "the model gives NaN or infinity on this input, so give an --input like its real ones"
+    # Two runtimes round differently, in proportion to the largest values.
+    share = _NARROW_TOLERANCES.get(model.settings.dtype, DEFAULT_TOLERANCE)
+    peak = max([1.0, *(float(np.abs(y).max(initial=0)) for y in floats)])
+    tolerance = Tolerance(
+        float(f"{share * peak:.1g}") if check.atol is None else check.atol,
+        share if check.rtol is None else check.rtol,
+    )
+    return Trial(model, inputs, expected, tolerance, len(inputs[0]))

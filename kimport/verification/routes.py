@@ -1,0 +1,54 @@
+"""The ways to run a model: directly, or written to a file and read back."""
+
+import copy
+import importlib
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from kimport.data.dataset import Array
+from kimport.data.models import as_argument, as_list
+from kimport.errors import InputError, KimportWarning
+from kimport.loading import load
+from kimport.model import Model
+
+SUFFIXES = {"safetensors": ".safetensors", "onnx": ".onnx", "torch": ""}  # of what `convert` can write
+ROUTES = {"predict": None, "stored": "safetensors", "onnx": "onnx", "torch": "torch"}
+
+
+def predict(model: Model, inputs: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+    """The outputs from a fresh state. The state of the caller's model stays as it is."""
+    if model.graph.states:
+        model = copy.copy(model)
+        model.reset_states()
+    return as_list(model.predict(as_argument(inputs), batch_size))
+
+
+def run(model: Model, inputs: Sequence[Array], via: str, batch_size: int | None = None) -> list[Array]:
+    if via not in ROUTES:
+        raise InputError(f"via must be one of {', '.join(ROUTES)}, not {via!r}")
+    if (target := ROUTES[via]) is None:
+        return predict(model, inputs, batch_size)
+    with tempfile.TemporaryDirectory(prefix="kimport-") as scratch:
+        path = Path(scratch, f"model{SUFFIXES[target]}")
+        if target == "safetensors":
+            model.save(path)
+        else:
+            model.export(path, target)
+        return run_written(model, path, target, inputs, batch_size)
+
+
+def run_written(
+    model: Model, path: Path, target: str, inputs: Sequence[Array], batch_size: int | None = None
+) -> list[Array]:
+    """Run what was written of `model`. An export's trailing states are left out."""
+    if target == "safetensors":
+        settings = model.settings
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", KimportWarning)  # loading the original gave them
+            stored = load(path, engine=settings.engine, seed=settings.seed, limits=settings.limits)
+        return predict(stored, inputs, batch_size)
+    arrays = model.prepare(as_argument(inputs))
+    results: list[Array] = importlib.import_module(f"kimport.backends.{target}").run(path, arrays)
+    return results[: len(model.output_names)]

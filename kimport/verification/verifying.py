@@ -1,0 +1,132 @@
+"""`kimport.verify`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from kimport.data.dataset import Array
+from kimport.data.inputs import open_given
+from kimport.data.models import input_slots, output_slots
+from kimport.data.options import DEFAULT_READING, ReadOptions
+from kimport.errors import InputError, KimportError
+from kimport.loading import File, load
+from kimport.model import Model
+from kimport.verification import routes
+from kimport.verification.cases import Case, is_case
+from kimport.verification.comparison import Tolerance, weakness
+from kimport.verification.explaining import Trial, explained
+from kimport.verification.layerwise import read_recorded
+from kimport.verification.report import Report
+
+
+def verify(
+    model: Model | File,
+    inputs: object = None,
+    expected: object = None,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    activations: str | os.PathLike[str] | Mapping[str, Array] | None = None,
+    via: str = "predict",
+    batch_size: int | None = None,
+    explain: bool = True,
+    reading: ReadOptions = DEFAULT_READING,
+    **load_options: Any,
+) -> Report:
+    """Compare what a model predicts with what Keras did.
+
+        verify(model, inputs, expected)    # a Model or its file; arrays or their files
+        verify(case_folder)
+        verify("model.safetensors")        # with the reference that is stored in it
+
+    atol, rtol: as in `numpy.allclose`; by default the case's, else 1e-4.
+    activations: what the recorder wrote of each layer. A case's own are found by themselves.
+    via: "predict", or "stored", "onnx" or "torch" to write the model so and run that.
+    explain: after a mismatch, look for its cause, which runs the model several times more.
+    reading: how to read images and tables.
+    Other keywords go to `load`.
+    """
+    if (inputs is None) != (expected is None):
+        raise InputError("give both the inputs and the expected outputs (--input and --expected), or neither")
+    if inputs is None and isinstance(model, str | os.PathLike) and os.path.isdir(model):
+        case = _case_at(Path(model))
+        settings, load_options = case.settings, case.load_options | load_options
+        atol, rtol = settings.atol if atol is None else atol, settings.rtol if rtol is None else rtol
+        if settings.expect == "refusal":
+            return _refusal(case, load_options)
+        model, inputs, expected = case.model, case.require("input"), case.require("predictions")
+        activations = activations or case.find("activations")
+    tolerance = Tolerance.of(atol, rtol)
+    loaded = _loaded(model, load_options)
+    given, wanted, notes = read_reference(loaded, inputs, expected, reading)
+    trial = Trial(loaded, given, wanted, tolerance, batch_size)
+    got = routes.run(loaded, given, via, batch_size)
+    report = replace(judged(trial, got), notes=notes)
+    if report.ok or not explain:
+        return report
+    if via != "predict" and trial.passes():
+        return replace(
+            report, explanation=(f"kimport's own predict matches, so the fault is in the {via} route.",)
+        )
+    source = Path(activations) if isinstance(activations, str | os.PathLike) else activations
+    return explained(report, trial, got, None if source is None else read_recorded(source))
+
+
+def judged(trial: Trial, got: Sequence[Array]) -> Report:
+    report = Report(trial.judge(got), trial.tolerance)
+    weaknesses = map(partial(weakness, tolerance=trial.tolerance), trial.model.output_names, trial.expected)
+    doubts = [f"this match proves little: {text}" for text in weaknesses if text] if report.ok else []
+    return replace(report, warnings=tuple(doubts))
+
+
+def read_reference(
+    model: Model, inputs: object, expected: object, reading: ReadOptions = DEFAULT_READING
+) -> tuple[Sequence[Array], Sequence[Array], tuple[str, ...]]:
+    """The inputs, the expected outputs, and notes on how they were read. By default, the stored ones."""
+    if inputs is None:
+        if model.reference is None:
+            raise InputError(
+                "the model holds no reference to verify against. Give --input and --expected, or a case "
+                "folder; `kimport convert --input --expected` stores them in a .safetensors file."
+            )
+        return *model.reference, ()
+    given = open_given(inputs, input_slots(model), reading)
+    if not given[0].rows:
+        raise InputError(f"{given[0].origin} has no rows, so there is nothing to compare")
+    plain = ReadOptions(decimal=reading.decimal, encoding=reading.encoding)
+    wanted = open_given(expected, output_slots(model), plain)
+    notes = tuple(dict.fromkeys(note for dataset in (*given, *wanted) for note in dataset.notes))
+    return [dataset.read() for dataset in given], [dataset.read() for dataset in wanted], notes
+
+
+def _case_at(folder: Path) -> Case:
+    if not is_case(folder):
+        raise InputError(
+            f"{folder} is no case folder, which holds a model, input.npy and predictions.npy. "
+            "To verify a model by itself, give --input and --expected."
+        )
+    return Case(folder)
+
+
+def _loaded(model: Model | File, options: dict[str, Any]) -> Model:
+    if not isinstance(model, Model):
+        return load(model, **options)
+    if options:
+        raise InputError(f"{', '.join(options)} would go to load(), but the model is loaded already")
+    return model
+
+
+def _refusal(case: Case, options: dict[str, Any]) -> Report:
+    model = case.model
+    try:
+        load(model, **options)
+    except KimportError as error:
+        missing = [name for name in case.settings.names if name not in str(error)]
+        if not missing:
+            return Report((), Tolerance(), refusal=str(error))
+        reason = (f"The refusal does not name {', '.join(missing)}:", *str(error).splitlines())
+        return Report((), Tolerance(), explanation=reason)
+    return Report((), Tolerance(), explanation=("The model loaded.",))
