@@ -1,0 +1,201 @@
+"""Flags that several commands share. Each group reaches a command as one argument."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import runpy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from kimport.data.options import Decimal, Preprocess, ReadOptions, Resize
+from kimport.errors import InputError, nearest
+from kimport.limits import Limits
+
+if TYPE_CHECKING:
+    from kimport.model import Model
+
+Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
+
+PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+POSITIVE = click.IntRange(min=1)
+
+
+def _grouped(argument: str, build: Function, options: dict[str, dict[str, Any]]) -> Decorator:
+    """`build` gets the flags that were given, by name, and makes the command's `argument` of them."""
+    names = [flag.removeprefix("--").replace("-", "_") for flag in options]
+
+    def decorate(command: Function) -> Function:
+        @functools.wraps(command)
+        def call(**values: Any) -> Any:
+            own = {name: values.pop(name) for name in names}
+            given = {name: value for name, value in own.items() if value is not None and value != ()}
+            return command(**values, **{argument: build(**given)})
+
+        decorated: Function = call
+        for flag, settings in reversed(options.items()):
+            decorated = click.option(flag, **settings)(decorated)
+        return decorated
+
+    return decorate
+
+
+def _pairs(flag: str, given: Sequence[str]) -> dict[str, str]:
+    if wrong := [text for text in given if "=" not in text]:
+        raise InputError(f"{flag} takes NAME=VALUE, not {wrong[0]!r}")
+    return dict(text.split("=", 1) for text in given)
+
+
+def _limits(given: Sequence[str]) -> Limits:
+    known = [field.name for field in dataclasses.fields(Limits)]
+    limits = {}
+    for name, value in _pairs("--limit", given).items():
+        if name not in known:
+            raise InputError(f"there is no limit {name!r}. {nearest(name, known)}")
+        try:
+            limits[name] = int(float(value))
+        except (ValueError, OverflowError):
+            raise InputError(f"the limit {name} must be a number, not {value!r}") from None
+    return Limits(**limits)
+
+
+def _shape(text: str) -> tuple[int | None, ...]:
+    sizes = [size.strip() for size in text.strip("()[], ").split(",")]
+    try:
+        return tuple(None if size.lower() in ("none", "?", "batch", "-1") else int(size) for size in sizes)
+    except ValueError:
+        raise InputError(f"--input-shapes takes sizes such as None,224,224,3, not {text!r}") from None
+
+
+def _custom_objects(path: Path) -> dict[str, Any]:
+    """The public names of the user's own file. No file that a model names is ever run."""
+    try:
+        names = runpy.run_path(str(path))
+    except Exception as error:
+        raise InputError(f"--custom {path} failed: {type(error).__name__}: {error}") from error
+    return {name: names[name] for name in names.get("__all__", names) if not name.startswith("_")}
+
+
+def _load_keywords(**given: Any) -> dict[str, Any]:
+    """The keywords of `kimport.load` that the flags stand for."""
+    translations: dict[str, tuple[str, Function]] = {
+        "assume": ("assume", functools.partial(_pairs, "--assume")),
+        "custom": ("custom_objects", _custom_objects),
+        "input_shapes": ("input_shapes", lambda shapes: list(map(_shape, shapes))),
+        "limit": ("limits", _limits),
+    }
+    for flag, (keyword, translate) in translations.items():
+        if flag in given:
+            given[keyword] = translate(given.pop(flag))
+    if not given.pop("no_cache", True) and given.get("engine", "jax") == "jax":
+        click.get_current_context().meta["kimport.cache"] = True
+    return given
+
+
+_FILE_FLAGS: dict[str, dict[str, Any]] = {
+    "--weights": {"type": PATH, "help": "The weights, if they were saved apart from the architecture."},
+    "--keras-backend": {"metavar": "NAME", "help": "theano or tensorflow, if the file does not record it."},
+    "--custom": {
+        "type": click.Path(exists=True, dir_okay=False, path_type=Path),
+        "metavar": "FILE.py",
+        "help": "Run this file of yours; its public names are custom objects.",
+    },
+    "--input-shapes": {
+        "multiple": True,
+        "metavar": "SHAPE",
+        "help": "Replace an input's shape, as in None,64,64,3. Once for each input.",
+    },
+    "--assume": {"multiple": True, "metavar": "NAME=VALUE", "help": "Settle what the file leaves open."},
+    "--limit": {"multiple": True, "metavar": "NAME=N", "help": "Raise a limit, for a file that you trust."},
+}
+_RUNNING_FLAGS: dict[str, dict[str, Any]] = {
+    "--layout": {
+        "type": click.Choice(["channels_first", "channels_last", "keras"]),
+        "metavar": "LAYOUT",
+        "help": "channels_first: take and give NCW, NCHW or NCDHW arrays.",
+    },
+    "--dtype": {
+        "type": click.Choice(["float16", "bfloat16", "float32", "float64"]),
+        "metavar": "DTYPE",
+        "help": "Compute in float16, bfloat16, float32 or float64.",
+    },
+    "--seed": {
+        "type": click.IntRange(0, 2**31 - 1),
+        "metavar": "N",
+        "help": "For a model that draws random numbers.",
+    },
+    "--engine": {"type": click.Choice(["jax", "onnxruntime"]), "help": "onnxruntime starts soonest."},
+    "--no-cache": {"is_flag": True, "help": "Neither use nor keep compiled programs on disk."},
+}
+_READING_FLAGS: dict[str, dict[str, Any]] = {
+    "--preprocess": {
+        "type": click.Choice(get_args(Preprocess)),
+        "metavar": "MODE",
+        "help": "For pixels: none (default), 0-1, or Keras's caffe, tf or torch.",
+    },
+    "--resize": {
+        "type": click.Choice(get_args(Resize)),
+        "metavar": "FILTER",
+        "help": "nearest (default, as load_img), bilinear, bicubic, lanczos, box.",
+    },
+    "--columns": {"metavar": "LIST", "help": "A table's columns: a,b,c by name, or 2-5,7 by number."},
+    "--skip-rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "Lines above a table's data."},
+    "--decimal": {"type": click.Choice(get_args(Decimal)), "help": "A table's decimal mark."},
+    "--encoding": {"metavar": "NAME", "help": "Of text files, if not UTF-8."},
+}
+
+
+def _read_options(columns: str = "", **given: Any) -> ReadOptions:
+    return ReadOptions(columns=tuple(name.strip() for name in columns.split(",") if name.strip()), **given)
+
+
+describing = _grouped("loading", _load_keywords, _FILE_FLAGS)
+loading = _grouped("loading", _load_keywords, _FILE_FLAGS | _RUNNING_FLAGS)
+reading = _grouped("reading", _read_options, _READING_FLAGS)
+model_argument = click.argument("path", metavar="MODEL", type=PATH)
+batch_size = click.option("--batch-size", type=POSITIVE, metavar="N", help="Rows to run at a time.")
+outputs = click.option(
+    "--outputs", multiple=True, metavar="LAYER", help="End the model at this layer. May be repeated."
+)
+
+
+def reference(command: Function) -> Function:
+    """--input and --expected, with the tolerances."""
+    flags = [
+        click.option(
+            "--input", "inputs", type=PATH, multiple=True, help="What Keras was given. One for each input."
+        ),
+        click.option(
+            "--expected", type=PATH, multiple=True, help="What Keras predicted. One for each output."
+        ),
+        click.option("--atol", type=float, metavar="A", help="Absolute tolerance.  [default: 1e-4]"),
+        click.option("--rtol", type=float, metavar="R", help="Relative tolerance.  [default: 1e-4]"),
+    ]
+    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), command)
+
+
+def use_compile_cache() -> None:
+    """Turn the cache on, unless the flags say otherwise. This imports JAX, so call it only before a run."""
+    if click.get_current_context().meta.pop("kimport.cache", False):
+        from kimport.backends.jax import cache
+
+        cache.enable()
+
+
+def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ()) -> Model:
+    """Load a model, and cut it after `layers` if there are any."""
+    from kimport.loading import load
+
+    model = load(path, **keywords)
+    return model.cut(outputs=layers[0] if len(layers) == 1 else list(layers)) if layers else model
+
+
+def protect(output: Path, sources: Sequence[Path | None]) -> None:
+    """Refuse to write over a file that the command reads."""
+    for source in filter(None, sources):
+        if output.is_file() and source.is_file() and output.samefile(source):
+            raise InputError(f"the output {output} is also an input. Choose another name.")

@@ -1,0 +1,100 @@
+"""Show or write what `kimport run` computed."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import click
+import numpy as np
+
+from kimport.cli import terminal
+from kimport.cli.command import wants_json
+from kimport.data import outputs
+from kimport.data.dataset import Dataset
+from kimport.data.labels import Guess, best_classes
+from kimport.errors import printable
+
+_SHOWN_ROWS = 10
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+@dataclass(frozen=True)
+class Results:
+    arrays: Mapping[str, Dataset]  # by output name
+    names: Sequence[str] | None  # of the rows
+    notes: Sequence[str]
+    labels: Sequence[str] | None
+    top: int  # 0 for the arrays themselves
+
+    def print(self) -> None:
+        if self.top and wants_json():
+            self._write_guesses_json(sys.stdout)
+        elif self.top:
+            self._print_guesses()
+        elif wants_json():
+            outputs.write_json(sys.stdout, self.arrays, self.names, notes=list(self.notes))
+        elif sys.stdout.isatty():
+            self._print_preview()
+        else:
+            outputs.write_table(sys.stdout, self.arrays, self.names)
+
+    def write(self, path: Path) -> None:
+        """A table or JSON holds the best classes, if those were asked for; an array file holds all scores."""
+        suffix = path.suffix.lower()
+        if not self.top or suffix in (".npy", ".npz"):
+            if self.top:
+                self._print_guesses(sys.stderr if wants_json() else None)
+            outputs.WRITERS[suffix](path, self.arrays, self.names)
+            return
+        with path.open("w", encoding="utf-8", newline="") as file:
+            if suffix == ".json":
+                self._write_guesses_json(file)
+            else:
+                guesses = itertools.chain.from_iterable(self._guesses())
+                rows = itertools.chain([("name", "rank", "class", "label", "score")], guesses)
+                outputs.write_rows(file, rows, _DELIMITERS[suffix])
+
+    def announce(self, path: str) -> None:
+        if wants_json():
+            shapes = [
+                {"name": name, "shape": y.shape, "dtype": y.dtype.name} for name, y in self.arrays.items()
+            ]
+            terminal.print_json({"ok": True, "output": path, "arrays": shapes, "notes": self.notes})
+        else:
+            shapes_text = ", ".join(f"{name!r} {y.shape}" for name, y in self.arrays.items())
+            terminal.say(printable(f"wrote {path}: {shapes_text}"))
+
+    def _guesses(self) -> Iterator[list[Guess]]:
+        (scores,) = self.arrays.values()
+        return best_classes(scores, self.names, self.labels, self.top)
+
+    def _print_guesses(self, file: IO[str] | None = None) -> None:
+        (scores,) = self.arrays.values()
+        width = max(map(len, self.names or [str(scores.rows - 1)]))
+        for guesses in self._guesses():
+            classes = ", ".join(f"{guess.label} ({guess.score:.4g})" for guess in guesses)
+            click.echo(printable(f"{guesses[0].name:<{width}}  {classes}"), file)
+
+    def _write_guesses_json(self, file: IO[str]) -> None:
+        file.write(f'{{"notes": {terminal.to_json(list(self.notes))}, "predictions": [')
+        for index, guesses in enumerate(self._guesses()):
+            best = [{"class": guess.number, "label": guess.label, "score": guess.score} for guess in guesses]
+            file.write(f"{',' * bool(index)}\n{terminal.to_json({'name': guesses[0].name, 'top': best})}")
+        file.write("\n]}\n")
+
+    def _print_preview(self) -> None:
+        for name, y in self.arrays.items():
+            click.secho(printable(f"{name} {y.shape} {y.dtype}"), bold=True)
+            rows = list(itertools.islice(outputs.rows_of(y), _SHOWN_ROWS))
+            names = [
+                printable(name) for name in (self.names or [str(n) for n in range(len(rows))])[: len(rows)]
+            ]
+            for label, row in zip(names, rows, strict=False):
+                prefix = label.ljust(max(map(len, names)) + 2)
+                text = np.array2string(np.asarray(row), 110, 4, True, prefix=prefix, threshold=50)
+                click.echo(prefix + text)
+        if any(y.rows > _SHOWN_ROWS or y.row_bytes > 200 for y in self.arrays.values()):
+            terminal.note("this is shortened. -o FILE, --json or a pipe gives every value.")

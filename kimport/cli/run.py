@@ -1,0 +1,126 @@
+"""kimport run"""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kimport.atomic import staged
+from kimport.cli import options, terminal
+from kimport.cli.command import Command
+from kimport.data.options import ReadOptions
+
+if TYPE_CHECKING:
+    from kimport.data.dataset import Array, Dataset
+    from kimport.model import Model
+
+_DEFAULT_TOP = 5
+_EXAMPLES = """\b
+Examples:
+  kimport run model.h5 input.npy -o output.npy
+  kimport run model.h5 data.h5:/x -o output.csv
+  kimport run resnet.h5 photos/ --preprocess caffe --labels classes.txt --top 5
+  kimport run resnet.h5 photos/ --outputs avg_pool -o features.npy
+  kimport run model.h5 huge.npy -o output.npy --scheduler tcp://127.0.0.1:8786
+"""
+
+
+@dataclass(frozen=True)
+class _Job:
+    model: Model
+    datasets: Sequence[Dataset]
+    batch_size: int | None
+    shard: bool
+    scheduler: str | None
+
+    def blocks(self) -> Iterator[list[Array]]:
+        from kimport import blocks, dask
+
+        size, total = blocks.block_rows(self.model, self.datasets, self.batch_size), self.datasets[0].rows
+        inputs = blocks.input_blocks(self.datasets, size)
+        if self.scheduler:
+            dask.require_independent(blocks.rows_are_independent(self.model, self.datasets))
+            results = dask.predict_blocks(self.model, inputs, self.scheduler, size)
+        else:
+            batch_size = size if total > size else self.batch_size
+            results = (
+                blocks.predict_block(self.model, block, batch_size, start, self.shard)
+                for start, block in zip(itertools.count(0, size), inputs)
+            )
+        with terminal.progress(total, "rows") as advance, closing(results):
+            for start, outputs in zip(itertools.count(0, size), results):
+                yield outputs
+                advance(min(size, total - start))
+
+    def spool(self, folder: Path) -> dict[str, Dataset]:
+        from kimport.data.outputs import spool
+
+        with closing(self.blocks()) as blocks:
+            return dict(zip(self.model.output_names, spool(blocks, folder), strict=True))
+
+
+@click.command(cls=Command, epilog=_EXAMPLES)
+@options.model_argument
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
+@click.option("-o", "--output", type=options.PATH, help="A .npy, .npz, .csv, .tsv or .json file.")
+@click.option("--labels", "labels_file", type=options.PATH, help="Class names, one a line, or as JSON.")
+@click.option("--top", type=options.POSITIVE, metavar="N", help="Print the N best classes of each example.")
+@options.outputs
+@options.batch_size
+@click.option("--shard", is_flag=True, help="Spread each batch over all local devices.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@options.reading
+@options.loading
+def run(
+    path: Path,
+    inputs: Sequence[Path],
+    output: Path | None,
+    labels_file: Path | None,
+    top: int | None,
+    outputs: Sequence[str],
+    reading: ReadOptions,
+    loading: dict[str, Any],
+    **running: Any,
+) -> None:
+    """Predict for arrays, tables, text or images of any size.
+
+    INPUT is .npy, .npz, an HDF5 dataset (data.h5:/x), CSV or TSV, lines of text, an image or a folder of images.
+    A model with several inputs takes a file for each, or one .npz or table with their names.
+    """
+    from kimport.cli import results
+    from kimport.data import labels
+    from kimport.data.inputs import open_files
+    from kimport.data.models import input_slots, output_slots
+    from kimport.data.outputs import check_writable
+
+    model = options.open_model(path, loading, outputs)
+    if output:
+        check_writable(output, len(model.output_names))
+        options.protect(output, [path, loading.get("weights"), labels_file, *inputs])
+    classes = labels.read_labels(labels_file, reading) if labels_file else None
+    if top := top or (classes is not None and _DEFAULT_TOP):
+        labels.check_classifier(output_slots(model), classes)
+    datasets = open_files(inputs, input_slots(model), reading)
+    notes = list(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
+    for note in notes:
+        terminal.note(note)
+    options.use_compile_cache()
+    with ExitStack() as stack:
+        draft = stack.enter_context(staged(output)) if output else None
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="kimport-", dir=draft and draft.parent)
+        )
+        arrays = _Job(model, datasets, **running).spool(Path(scratch))
+        found = results.Results(arrays, datasets[0].row_names, notes, classes, top or 0)
+        if draft is None:
+            found.print()
+            return
+        found.write(draft)
+    found.announce(str(output))
