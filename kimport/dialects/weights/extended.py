@@ -1,19 +1,77 @@
-"""Storage of the later layers: vocabularies, quantized weights and other special forms."""
+"""Storage of the later layers: what `adapt` has left, quantized weights and other special forms."""
 
 from collections.abc import Sequence
 
 from kimport.dialects.context import Context, Source
-from kimport.dialects.weights.storage import Storage
+from kimport.dialects.weights.adapted import has_idf, with_adapted
+from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storage
+from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree
 from kimport.layers.base import Layer
+from kimport.layers.categories import Discretization
 from kimport.layers.network import Network
+from kimport.layers.quantization import Quantizable
+from kimport.layers.rescaling import Normalization, SpectralNormalization
 from kimport.layers.weights import WeightSpec
 
 
 def complete(context: Context, network: Network) -> Network:
     """Fill in the fields that are stored with the weights, before the network is lowered."""
-    return network
+    return with_adapted(context, network)
 
 
 def storages(context: Context, source: Source, layer: Layer, specs: Sequence[WeightSpec]) -> list[Storage]:
     """The layer's forms, or none for the usual ones. Also asked for layers that declare no weights."""
+    stored, slots = context.file.weights, plain_storage(specs).slots
+    if has_idf(layer):
+        return _idf_forms(context, layer)
+    if isinstance(layer, Discretization) and _keeps_summary(context, source):
+        return [Storage([Slot("summary", (2, None), trainable=False)])]
+    if not specs:
+        return []
+    if isinstance(layer, Normalization):  # the count came later, and can be left out
+        return [
+            Storage(slots),
+            Storage(slots[:2], lambda arrays: {**arrays, "count": arrays["mean"].sum() * 0}),
+        ]
+    if isinstance(stored, LayerLists) and source.config.get("lora_rank"):
+        return [_with_lora(source, slots), Storage(slots)]
+    if isinstance(stored, ObjectTree) and isinstance(layer, SpectralNormalization):
+        # The wrapper stores the wrapped layer's kernel once more.
+        return [Storage([Slot("kernel", (None,) * rank), *slots]) for rank in (2, 3, 4, 5)] + [Storage(slots)]
+    if isinstance(stored, ObjectTree) and isinstance(layer, Quantizable) and layer.quantization:
+        return [Storage([slot._replace(trainable=True) for slot in slots])]  # in one list, as declared
     return []
+
+
+def _keeps_summary(context: Context, source: Source) -> bool:
+    config = source.config
+    is_adapted = config.get("bin_boundaries") is None and not isinstance(config.get("bins"), list)
+    return (
+        is_adapted and context.era.lineage == "tf.keras" and not isinstance(context.file.weights, Checkpoint)
+    )
+
+
+def _idf_forms(context: Context, layer: Layer) -> list[Storage]:
+    """`complete` has read these; they are listed so that every stored array is accounted for."""
+    own = Slot("idf_weights", (None,), trainable=False)
+    inner = own._replace(name="_lookup_layer/idf_weights")
+    if isinstance(context.file.weights, ObjectTree):
+        return (
+            [Storage([own, inner]), Storage([own])] if layer.kind == "TextVectorization" else [Storage([own])]
+        )
+    return [Storage([own]), Storage([own, Slot("num_elements", (), trainable=False)]), Storage([])]
+
+
+def _with_lora(source: Source, slots: Sequence[Slot]) -> Storage:
+    """The old format stores LoRA's two factors apart from the kernel, which it freezes."""
+    kernel, *others = slots
+    rank = source.config["lora_rank"]
+    factors = [Slot("lora_a", (*kernel.shape[:-1], rank)), Slot("lora_b", (rank, kernel.shape[-1]))]
+
+    def merge(arrays: Arrays) -> Arrays:
+        update = (source.config.get("lora_alpha") or rank) / rank * (arrays["lora_a"] @ arrays["lora_b"])
+        if arrays[kernel.name].dtype.kind in "iu":
+            raise ValueError("LoRA on a quantized kernel is supported in .keras files only")
+        return {**arrays, kernel.name: arrays[kernel.name] + update}
+
+    return Storage([kernel._replace(trainable=False), *others, *factors], merge)

@@ -1,0 +1,190 @@
+"""Layers that resize and crop images, and augmentations, which do nothing at inference."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from kimport.errors import UnsupportedError
+from kimport.graph import INTEGERS, Builder, Extent, Tensor, ops
+from kimport.layers.base import DataFormat, Layer, Positive
+from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.resampling import Library, resize
+from kimport.layers.windows import spatial_axes
+
+AUGMENTATIONS = (
+    *("AugMix", "CutMix", "Equalization", "MaxNumBoundingBoxes", "MixUp", "Mosaic", "RandAugment"),
+    *("RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast"),
+    *("RandomElasticTransform", "RandomErasing", "RandomFlip", "RandomGaussianBlur", "RandomGrayscale"),
+    *("RandomHeight", "RandomHue", "RandomInvert", "RandomPerspective", "RandomPosterization"),
+    *("RandomRotation", "RandomSaturation", "RandomSharpness", "RandomShear", "RandomTranslation"),
+    *("RandomWidth", "RandomZoom", "Solarization"),
+)
+
+
+def _require_images(x: object) -> None:
+    if isinstance(x, dict):
+        raise UnsupportedError("it is given a dict of images with boxes or labels; only images are supported")
+
+
+def _require_inference(graph: Lowering) -> None:
+    if graph.training:
+        raise UnsupportedError(
+            "it was called with training=True, so it distorts images at random in every prediction. Save the "
+            "model without that argument."
+        )
+
+
+class Augmentation(Layer, frozen=True):
+    keras_classes = {name: {} for name in AUGMENTATIONS}
+    masks = "keep"
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        _require_images(x)
+        _require_inference(graph)
+        return x
+
+
+class Pipeline(Layer, frozen=True):
+    layers: tuple[Layer, ...]
+
+    keras_classes = {"Pipeline": {}}
+    masks = "own"
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = graph.call(layer, x)
+        return x
+
+
+class ImageLayer(Layer, frozen=True, kw_only=True):
+    """As in Keras, an input of rank 3 is one image, and its first axis is no batch."""
+
+    data_format: DataFormat = "channels_last"
+
+    keras_keys = {"bounding_box_format": None, "rng_type": None}
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        _require_images(x)
+        require_rank(x, 3, 4)
+        if x.rank == 3:
+            return graph.squeeze(self.transform(graph, graph.expand_dims(x, 0)), 0)
+        return self.transform(graph, x)
+
+    def transform(self, graph: Lowering, images: Tensor) -> Tensor:
+        """Takes a batch in any numeric type, and returns floats."""
+        raise NotImplementedError
+
+    @property
+    def axes(self) -> range:
+        return spatial_axes(4, self.data_format)
+
+
+class _Sized(ImageLayer, frozen=True, kw_only=True):
+    height: Positive
+    width: Positive
+
+    def sizes(self, graph: Builder, x: Tensor) -> list[Tensor]:
+        return [graph.extent(graph.size(x, axis)) for axis in self.axes]
+
+    def in_aspect(self, graph: Builder, x: Tensor, choice: Literal["minimum", "maximum"]) -> list[Tensor]:
+        """The sizes of a box of the target's aspect ratio, inside the image or around it."""
+        height, width = self.sizes(graph, x)
+        pairs = (height, width * self.height // self.width), (width, height * self.width // self.height)
+        return [graph.math("maximum", graph.math(choice, *pair), 1) for pair in pairs]
+
+    def centre(self, graph: Builder, x: Tensor, box: Sequence[Extent]) -> Tensor:
+        for axis, size, kept in zip(self.axes, self.sizes(graph, x), box, strict=True):
+            start = (size - kept) // 2
+            x = graph.slice(x, axis, start, start + kept)
+        return x
+
+    def bilinear(self, graph: Builder, x: Tensor, sizes: Sequence[Extent] | None = None) -> Tensor:
+        if sizes is None and [x.shape[axis] for axis in self.axes] == [self.height, self.width]:
+            return x
+        last = self.data_format == "channels_last"
+        return resize(graph, x, sizes or (self.height, self.width), "bilinear", channels_last=last)
+
+
+class Resizing(_Sized, frozen=True):
+    interpolation: str = "bilinear"
+    crop_to_aspect_ratio: bool = False
+    pad_to_aspect_ratio: bool = False
+    fill_mode: Literal["constant"] = "constant"
+    fill_value: float = 0.0
+    antialias: bool = False
+    library: Library = "tensorflow"
+    rounds_integers: bool = False  # integer images give whole numbers, within their type's range
+
+    keras_classes = {"Resizing": {}}
+
+    def transform(self, graph: Lowering, images: Tensor) -> Tensor:
+        x = graph.to_float(images)
+        if self.crop_to_aspect_ratio:
+            x = self.centre(graph, x, self.in_aspect(graph, x, "minimum"))
+        elif self.pad_to_aspect_ratio:
+            x = self._padded(graph, x)
+        y = resize(
+            graph,
+            x,
+            (self.height, self.width),
+            self.interpolation.lower(),
+            channels_last=self.data_format == "channels_last",
+            antialias=self.antialias,
+            library=self.library,
+        )
+        if self.rounds_integers and images.dtype in INTEGERS:
+            bounds = np.iinfo(images.dtype)
+            y = graph.apply(ops.Clip(float(bounds.min), float(bounds.max)), graph.math("round", y))
+        return y
+
+    def _padded(self, graph: Builder, x: Tensor) -> Tensor:
+        boxes = zip(self.axes, self.sizes(graph, x), self.in_aspect(graph, x, "maximum"), strict=True)
+        for axis, size, wanted in list(boxes):
+            margin = (wanted - size) // 2
+            if margin.static != 0:
+                sizes = [margin if a == axis else n for a, n in enumerate(graph.sizes(x))]
+                border = graph.full(sizes, self.fill_value, x.dtype)
+                x = graph.concat([border, x, border], axis)
+        return x
+
+
+class CenterCrop(_Sized, frozen=True):
+    """An image that is too small is cropped to the aspect ratio and enlarged."""
+
+    keras_classes = {"CenterCrop": {}}
+
+    def transform(self, graph: Lowering, images: Tensor) -> Tensor:
+        height, width = self.sizes(graph, images)
+        fits = (height >= self.height) & (width >= self.width)
+        boxes = zip((self.height, self.width), self.in_aspect(graph, images, "minimum"), strict=True)
+        box = [graph.where(fits, *choices) for choices in boxes]
+        return self.bilinear(graph, self.centre(graph, graph.to_float(images), box))
+
+
+class RandomCrop(_Sized, frozen=True):
+    """Each era does something else at inference. `corner` crops at the start of the aspect-ratio box."""
+
+    inference: Literal["resize_then_crop", "crop_then_resize", "corner", "identity"] = "crop_then_resize"
+
+    keras_classes = {"RandomCrop": {}}
+
+    def transform(self, graph: Lowering, images: Tensor) -> Tensor:
+        _require_inference(graph)
+        x, target = graph.to_float(images), (self.height, self.width)
+        if self.inference == "identity":
+            return x
+        if self.inference == "resize_then_crop":
+            height, width = self.sizes(graph, x)
+            scaled = (self.width * height // width, self.height * width // height)
+            cover = [graph.math("maximum", *pair) for pair in zip(scaled, target, strict=True)]
+            return self.bilinear(graph, self.centre(graph, self.bilinear(graph, x, cover), target))
+        box = self.in_aspect(graph, x, "minimum")
+        if self.inference == "crop_then_resize":
+            return self.bilinear(graph, self.centre(graph, x, box))
+        for axis, size, kept, wanted in zip(self.axes, self.sizes(graph, x), box, target, strict=True):
+            start = (size - kept) // 2
+            x = graph.slice(x, axis, start, start + wanted)
+        return self.bilinear(graph, x)
