@@ -3,15 +3,13 @@
 import contextlib
 from typing import Any
 
-from msgspec import Struct
-
 from kimport.errors import InvalidFileError, KimportError
 from kimport.graph import FLOATS, Tensor
 from kimport.lambdas.interpreter import Cell, Closure, World, is_known
 from kimport.lambdas.program import Program
 from kimport.lambdas.reading import read_function
 from kimport.lambdas.rendering import render
-from kimport.layers.base import Layer
+from kimport.layers.base import Layer, Record
 from kimport.layers.custom import as_callee
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, MissingGlobal, Semantics
@@ -24,7 +22,7 @@ from kimport.layers.nests import leaves, map_leaves, refill
 _TRIALS = [(2, 4), (3, 96)]
 
 
-class StoredFunction(Struct, frozen=True):
+class StoredFunction(Record, frozen=True):
     """Marshalled `code` as Keras stored it, or else the `name` of a function."""
 
     code: str = ""
@@ -36,8 +34,12 @@ class StoredFunction(Struct, frozen=True):
     def program(self) -> Program | None:
         return read_function(self.code).program if self.code else None
 
+    @property
+    def is_library_function(self) -> bool:
+        return self.name.startswith(("keras.", "tf."))
+
     def global_names(self) -> list[str]:
-        return self.program.global_names() if self.program else [self.name.partition(".")[0]]
+        return self.program.global_names() if self.program else [self.name] * (not self.is_library_function)
 
     def takes(self, parameter: str) -> bool:
         return self.program is not None and parameter in self.program.positional
@@ -52,7 +54,7 @@ class StoredFunction(Struct, frozen=True):
 
     def callee(self, world: World) -> object:
         if self.program is None:
-            if not is_known(self.global_names()[0]) and self.name not in world.globals:
+            if not self.is_library_function and self.name not in world.globals:
                 raise MissingGlobal(self.name)
             return world.globals.get(self.name, self.name)
         if len(self.closure) != len(self.program.free):
@@ -72,8 +74,7 @@ class Lambda(Layer, frozen=True):
     masks = "own"
     casts_inputs = False
 
-    def source(self) -> str:
-        """The function as Python, as far as it can be read."""
+    def source_text(self) -> str:
         try:
             return self.function.source()
         except KimportError as error:
@@ -99,7 +100,7 @@ class Lambda(Layer, frozen=True):
         return self._with_known_sizes(graph, inputs, outputs)
 
     def _world(self) -> World:
-        return World({name: as_callee(name, fresh(value)) for name, value in self.supplied.items()})
+        return World({name: as_callee(fresh(value)) for name, value in self.supplied.items()})
 
     def _translate(self, context: Context, inputs: Any) -> Any:
         world = self._world()
@@ -163,7 +164,7 @@ class Lambda(Layer, frozen=True):
             )
 
     def _advice(self, error: Exception) -> str:
-        lines = ["", *(f"    {line}" for line in self.source().split("\n"))]
+        lines = ["", *(f"    {line}" for line in self.source_text().split("\n"))]
         if isinstance(error, MissingGlobal):
             names = dict.fromkeys([error.name, *self.missing_globals()])
             entries = ", ".join(f"{name!r}: ..." for name in names)

@@ -7,6 +7,7 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
 from kimport.layers.functions.names import call
 from kimport.layers.functions.operators import truth
+from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import define, offer
 from kimport.layers.nests import refill
 
@@ -30,12 +31,12 @@ def backend(context: Context) -> str:
 
 @offer("K.image_data_format")
 def image_data_format(context: Context) -> str:
-    return context.semantics.data_format
+    return data_format(context, None)
 
 
 @offer("K.image_dim_ordering")
 def image_dim_ordering(context: Context) -> str:
-    return "tf" if context.semantics.data_format == "channels_last" else "th"
+    return "tf" if data_format(context, None) == "channels_last" else "th"
 
 
 @offer("{tf,ops}.is_tensor K.is_{keras_,}tensor")

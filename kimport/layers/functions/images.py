@@ -34,14 +34,22 @@ def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -
 
 
 def _resize(
-    context: Context, x: Tensor, size: list[Extent], method: object, grid: Grid, antialias: bool = False
+    context: Context,
+    x: Tensor,
+    size: list[Extent],
+    method: object,
+    grid: Grid,
+    antialias: bool = False,
+    library: resampling.Library = "tensorflow",
 ) -> Tensor:
     graph, name = context.graph, choose(method, _METHODS, "the method")
     height, width = size
     y = _on_batch(
         context,
         x,
-        lambda batch: resampling.resize(graph, batch, [height, width], name, grid, antialias=antialias),
+        lambda batch: resampling.resize(
+            graph, batch, [height, width], name, grid, antialias=antialias, library=library
+        ),
     )
     return graph.cast(y, x.dtype) if name == "nearest" else y
 
@@ -112,9 +120,9 @@ def resize_in_keras3(
     layout: str | None = None,
 ) -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
-    return graph.move_axis(
-        _resize(context, graph.move_axis(x, axis, -1), size, method, "half_pixel", antialias), -1, axis
-    )
+    last = graph.move_axis(x, axis, -1)
+    resized = _resize(context, last, size, method, "half_pixel", antialias, context.semantics.resizing)
+    return graph.move_axis(resized, -1, axis)
 
 
 @offer("K.resize_images", "x|X, height_factor, width_factor, data_format|dim_ordering, interpolation")

@@ -29,6 +29,9 @@ class Operation(Layer, frozen=True):
     casts_inputs = False
     takes_raw_call = True
 
+    def source_text(self) -> str:
+        return self.function.replace(".compat.v2", "")
+
     def problem(self) -> str | None:
         known = canonical(self.function, self.semantics)
         return None if known else f"{not_in_table(self.function, self.semantics)} {supply_whole(self)}"
@@ -37,6 +40,8 @@ class Operation(Layer, frozen=True):
         if problem := self.problem():
             raise Untranslatable(problem)
         context, arguments = Context(graph, self.semantics), list(args)
+        if self.kind == "SlicingOpLambda":
+            kwargs = {key: _with_slices(value) for key, value in kwargs.items()}
         if self.inserted is not None:
             arguments = list(args[0]) if len(args) == 1 and isinstance(args[0], list | tuple) else arguments
             for place in sorted(self.inserted):
@@ -59,6 +64,13 @@ class Member(Layer, frozen=True):
         with explained(lambda _: f" {supply_whole(self)}"):
             member = attribute(context, obj, self.attribute)
             return as_outputs(context, invoke(context, member, args, kwargs or {}) if self.called else member)
+
+
+def _with_slices(value: Any) -> Any:
+    """SlicingOpLambda stores a slice as a dict."""
+    if isinstance(value, dict) and value.keys() == {"start", "stop", "step"}:
+        return slice(value["start"], value["stop"], value["step"])
+    return list(map(_with_slices, value)) if isinstance(value, list | tuple) else value
 
 
 def supply_whole(layer: Layer) -> str:

@@ -84,7 +84,15 @@ def matvec(
 @offer("K.batch_dot")
 def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
     axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
-    if context.semantics.batch_dot == "matmul" and not x.rank == y.rank == 2:
+    style = context.semantics.batch_dot
+    if style == "either" and max(x.rank, y.rank) > 3:
+        style = "matmul"
+        context.graph.assume(
+            "K.batch_dot multiplies matrices, as up to TensorFlow 2.0; the file does not tell that from 2.1. "
+            "For the later form, use --assume keras_version=2.4.0",
+            changes_numbers=True,
+        )
+    if style == "matmul" and not x.rank == y.rank == 2:
         result = _batch_dot_by_matmul(context, x, y, axes[0], axes[-1])
     elif 0 in (resolve_axis(axes[0], x.rank), resolve_axis(axes[-1], y.rank)):
         raise Untranslatable("it cannot sum over the batch axis")

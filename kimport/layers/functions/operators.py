@@ -146,6 +146,9 @@ def _on_sequences(context: Context, symbol: str, left: object, right: object) ->
     for value in (left, right):
         if isinstance(value, to.Symbol):
             raise to.refuse(value, "a number")
+    # Arithmetic that no list allows: tf.keras stores a NumPy array as a list.
+    if list in (type(left), type(right)) and symbol in ("+", "-", "*", "/", "//", "**"):
+        return _elementwise(context, _ARITHMETIC[symbol][1] or "", left, right)
     raise Untranslatable(f"cannot compute {describe(left)} {symbol} {describe(right)}")
 
 

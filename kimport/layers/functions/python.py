@@ -24,7 +24,7 @@ from kimport.layers.functions.context import (
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.elementwise import dtype_range
 from kimport.layers.functions.indexing import dict_key, get_item
-from kimport.layers.functions.names import call, canonical, resolve
+from kimport.layers.functions.names import aliases, call, canonical, resolve
 from kimport.layers.functions.operators import as_text, binary, equal, truth
 from kimport.layers.functions.table import FUNCTIONS, choose, define, offer
 
@@ -61,6 +61,8 @@ def attribute(context: Context, owner: object, name: str) -> object:
     kind = next((word for kind, word in _KINDS if isinstance(owner, kind)), "")
     if f"{kind}.{name}" in FUNCTIONS:
         return _Method(FUNCTIONS[f"{kind}.{name}"], owner)
+    if type(owner) is str and owner.partition(".")[0] in aliases():  # a module, named in custom_objects
+        return resolve(context, f"{owner}.{name}")
     raise Untranslatable(f"the attribute {name[:40]!r} of {describe(owner)} is not supported")
 
 

@@ -1,0 +1,215 @@
+"""Read a Lambda: its functions and stored values, and what the names in its code meant in its era."""
+
+import itertools
+import re
+import types
+from typing import Any
+
+import numpy as np
+
+from kimport.dialects.context import Context, Source, is_keras_own
+from kimport.dialects.custom_classes import known_activation, usual_data_format
+from kimport.dialects.era import Era
+from kimport.dialects.maths import ERA_RULES
+from kimport.dialects.nodes import parse_links
+from kimport.errors import InvalidFileError, KimportError, UnsupportedError
+from kimport.lambdas.layer import Lambda, StoredFunction
+from kimport.lambdas.reading import read_function
+from kimport.layers.base import DataFormat, Layer
+from kimport.layers.functions.context import Semantics
+from kimport.layers.functions.names import aliases, canonical
+from kimport.layers.merging import Dot
+
+_KEYS = re.compile(
+    r"(function|mode|mask|output_mask|output_shape)(_type|_module)?|module|arguments|(concat_axis|dot_axes)"
+)
+# Where a library keeps the source of a function that was given to Lambda as it is, and its public home.
+_LIBRARY_FILES = [
+    (r"keras(\.src)?(\.legacy)?\.backend(\.\w+_backend)?", "keras.backend"),
+    (r"keras(\.src)?\.activations(\.activations)?", "keras.activations"),
+    (r"keras(\.src)?[._]applications\.(?P<network>\w+)", "keras.applications"),
+    (r"keras(\.src)?\.ops\.image", "keras.ops.image"),
+    (r"keras(\.src)?\.ops(\.\w+)?", "keras.ops"),
+    (r"tensorflow(_core)?\.python\.ops\.(gen_)?image_ops\w*", "tf.image"),
+    (
+        r"tensorflow(_core)?\.python\.ops\.(gen_|weak_tensor_|special_)?(math_|nn_|array_|clip_|linalg_|sort_)?(ops|impl)\w*",
+        "tf",
+    ),
+]
+
+
+def _spans_tensorflows(era: Era) -> bool:
+    """Keras 2.3 ran on TensorFlow 1 and 2 alike, and "2.2.4-tf" names both."""
+    return era.since("keras2", 2, 3) or (era.before("tf.keras", 2) and not era.release_is_known)
+
+
+def note_doubts(context: Context, code: str) -> None:
+    """List what the file leaves open, where this code depends on it."""
+    era = context.era
+    if (
+        _spans_tensorflows(era)
+        and "bilinear_grid" not in context.options.assume
+        and "tf.image.resize(" in code
+    ):
+        context.assume(
+            f"tf.image.resize is that of TensorFlow {semantics_of(context).library[-1]}; the file does not say, "
+            "and the two sample on other grids. --assume bilinear_grid=asymmetric chooses 1, and half_pixel 2",
+            changes_numbers=True,
+        )
+    if (
+        era.lineage == "keras3"
+        and era.backend_basis == "guessed"
+        and re.search("image.resize.*(nearest|bicubic)", code)
+    ):
+        context.assume(
+            "keras.ops.image.resize is TensorFlow's; the file does not name its back end, and JAX's differs. "
+            'keras_backend="jax" (--keras-backend) chooses that',
+            changes_numbers=True,
+        )
+    if era.is_standalone and re.search(r"\.(l2_normalize|batch_dot|pool[23]d|backend\(\))", code):
+        context.on_theano()
+
+
+def semantics_of(context: Context, data_format: DataFormat = "channels_last") -> Semantics:
+    era, grid = context.era, context.options.assume.get("bilinear_grid")
+    is_first = era.is_standalone or era.before("tf.keras", 2)
+    if _spans_tensorflows(era):
+        is_first = grid == "asymmetric" if grid else era.lineage == "tf.keras"
+    on_theano, in_keras3 = era.backend == "theano", era.lineage == "keras3"
+    by_matmul = not on_theano and (era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2))
+    from_corner = era.is_standalone or era.before("tf.keras", 1, 15)
+    return Semantics(
+        library="keras3"
+        if in_keras3
+        else "theano"
+        if on_theano
+        else "tensorflow1"
+        if is_first
+        else "tensorflow2",
+        l2_floor=ERA_RULES[Dot](context, {"normalize": on_theano}).get("squared_floor", 1e-12),
+        batch_dot="matmul" if by_matmul else "either" if era.before("tf.keras", 2, 2) else "outer",
+        upsampling_grid="asymmetric" if grid == "asymmetric" or (from_corner and not grid) else "half_pixel",
+        resizing="jax" if era.backend == "jax" else "tensorflow",
+        data_format=data_format,
+    )
+
+
+def read_lambda(context: Context, source: Source, key: str = "function", mask_key: str = "mask") -> Layer:
+    config = source.config
+    function = _read_function(context, config, key)
+    if function is None:
+        raise InvalidFileError("it has no function")
+    mask = _read_function(context, config, mask_key)
+    supplied = _supplied_globals(context, [function, mask])
+    if function.name and function.name not in supplied and (name := known_activation(context, function.name)):
+        function = StoredFunction(name=f"keras.activations.{name}")
+    layer = context.record(
+        Lambda,
+        source,
+        {name: value for name, value in config.items() if not _KEYS.fullmatch(name)},
+        function=function,
+        mask=mask,
+        semantics=semantics_of(context, usual_data_format(context)),
+        arguments=_stored_value(config.get("arguments") or {}),
+        supplied=supplied,
+        identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
+    )
+    note_doubts(context, layer.source_text() or "")
+    return layer
+
+
+def _read_function(context: Context, config: dict[str, Any], key: str) -> StoredFunction | None:
+    given, module = config.get(key), config.get("module" if key == "function" else f"{key}_module")
+    if given is None:
+        return None
+    if isinstance(given, dict) and given.get("class_name") == "__lambda__":
+        given = [given["config"].get(part) for part in ("code", "defaults", "closure")]
+    elif isinstance(given, dict):
+        if given.get("class_name") != "function":
+            raise UnsupportedError(f"its {key} is an object of the class {given.get('class_name')}")
+        given, module = str(given["config"]), given.get("module") if is_keras_own(given) else None
+    elif isinstance(given, str) and config.get(f"{key}_type") == "lambda":  # early Keras 1: the code alone
+        given = [given, None, None]
+    if isinstance(given, str):
+        return StoredFunction(name=_library_function(context, str(module), [given]) or given)
+    code, defaults, closure = given
+    if not isinstance(code, str):
+        raise InvalidFileError(f"its {key} holds no code")
+    function = StoredFunction(
+        code, "", tuple(_stored_value(defaults or [])), tuple(_stored_value(closure or []))
+    )
+    return _as_library_function(context, function, str(module)) or function
+
+
+def _as_library_function(context: Context, function: StoredFunction, module: str) -> StoredFunction | None:
+    """`Lambda(K.sum)` stores the library's own code, or that of a wrapper which holds the function's name."""
+    try:
+        reading = read_function(function.code)
+    except KimportError:
+        return None  # the layer reports it, and the user may have replaced the layer
+    if reading.repaired:
+        context.assume(
+            "a Lambda was saved on Windows, where Keras stores each backslash byte as a slash; they are restored"
+        )
+    names = [reading.program.name, *(value for value in function.closure if isinstance(value, str))]
+    file = re.sub(r"[\\/]", ".", reading.filename[-300:]).removesuffix(".py")
+    name = _library_function(context, file, names[:1]) or _library_function(context, module, names[-8:])
+    return StoredFunction(name=name) if name else None
+
+
+def _library_function(context: Context, module: str, names: list[str]) -> str | None:
+    for (pattern, home), name in itertools.product(_LIBRARY_FILES, names):
+        if match := re.search(rf"(^|\.|tf_){pattern}$", module[-300:]):
+            # Inside TensorFlow, the plain name is the first version's.
+            space = home.replace("tf", "tf.compat.v2" if name.endswith("_v2") else "tf.compat.v1", 1)
+            leaf = re.sub(r"(_images)?_v[12]$", "", name) if home.startswith("tf") else name
+            path = ".".join(filter(None, [space, match.groupdict().get("network"), leaf]))
+            if canonical(path, semantics_of(context)):
+                return path
+    return None
+
+
+def _supplied_globals(context: Context, functions: list[StoredFunction | None]) -> dict[str, Any]:
+    """What custom_objects gives for the globals of the code. Each alias that it leaves open is an assumption."""
+    supplied, given = {}, context.options.custom_objects
+    for function in filter(None, functions):
+        try:
+            names = function.global_names()
+        except KimportError:
+            continue
+        for name in names:
+            value = given.get(name, given.get(name.rpartition(">")[2], types))
+            if not isinstance(value, types.ModuleType):  # a file of custom code imports modules of its own
+                supplied[name] = _as_plain(value)
+            elif name in aliases() and function.code:
+                context.assume(f"in a Lambda's code, the global {name!r} is taken to be {aliases()[name]}")
+    return supplied
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, type) and issubclass(value, Layer):
+        return value()
+    if isinstance(value, np.generic):
+        return value.item()
+    return np.asarray(value) if hasattr(value, "__array__") and not callable(value) else value
+
+
+def _stored_value(value: Any) -> Any:
+    """A default, a closure's value or an argument."""
+    if isinstance(value, list):
+        return list(map(_stored_value, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "ndarray" and value.keys() == {"type", "value"}:
+        return np.array(
+            value["value"], dtype=float if np.array(value["value"]).dtype.kind not in "ib" else None
+        )
+    if value.get("class_name") == "function":
+        return (
+            f"{value['module']}.{value['config']}"
+            if is_keras_own(value) and "module" in value
+            else value["config"]
+        )
+    if str(value.get("class_name")).startswith("__"):
+        return parse_links(value, ())
+    return {key: _stored_value(item) for key, item in value.items()}

@@ -1,0 +1,82 @@
+"""Custom classes that published models often hold. `dialects/custom_classes.py` says when each is used."""
+
+from kimport.graph import Tensor, resolve_axis
+from kimport.layers.base import DataFormat, Layer, Positive
+from kimport.layers.functions.activations import local_response_normalization
+from kimport.layers.functions.context import Context, Semantics
+from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.weights import Initial
+from kimport.layers.windows import channel_axis, spatial_axes
+
+
+def _along(graph: Lowering, x: Tensor, name: str, axis: int | None, initial: Initial = "zeros") -> Tensor:
+    """A weight for each position along an axis, or without one, a single weight."""
+    size = 1 if axis is None else x.shape[resolve_axis(axis, x.rank)]
+    return graph.along(graph.weight(name, [size], initial), axis or 0, x.rank)
+
+
+class ChannelScale(Layer, frozen=True):
+    """Caffe's Scale layer; without `center`, ConvNeXt's LayerScale."""
+
+    axis: int = -1
+    center: bool = True
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        y = x * _along(graph, x, "gamma", self.axis, "ones")
+        return y + _along(graph, x, "beta", self.axis) if self.center else y
+
+
+class ScaledResidual(Layer, frozen=True):
+    scale: float
+
+    def lower(self, graph: Lowering, inputs: list[Tensor]) -> Tensor:
+        shortcut, residual = inputs
+        return shortcut + residual * self.scale
+
+
+class LocalResponseNormalization(Layer, frozen=True):
+    """Caffe's, across channels: `alpha` weighs the mean of `n` squares."""
+
+    alpha: float
+    k: float
+    beta: float
+    n: Positive
+    data_format: DataFormat
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        axis, context = channel_axis(x.rank, self.data_format), Context(graph, Semantics())
+        last = graph.move_axis(x, axis, -1)
+        y = local_response_normalization(context, last, self.n // 2, self.k, self.alpha / self.n, self.beta)
+        return graph.move_axis(y, -1, axis)
+
+
+class InstanceNormalization(Layer, frozen=True):
+    axis: int | None = -1
+    epsilon: float = 1e-3
+    center: bool = True
+    scale: bool = True
+    epsilon_outside: bool = False  # keras-contrib adds it to the deviation, the others to the variance
+
+    masks = "keep"
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        kept = None if self.axis is None else resolve_axis(self.axis, x.rank)
+        axes = [axis for axis in range(1, x.rank) if axis != kept]
+        if self.epsilon_outside:
+            centred = x - graph.reduce("mean", x, axes, keepdims=True)
+            variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+            y = centred / (graph.math("sqrt", variance) + self.epsilon)
+        else:
+            y = graph.standardize(x, axes, self.epsilon)
+        y = y * _along(graph, x, "gamma", kept, "ones") if self.scale else y
+        return y + _along(graph, x, "beta", kept) if self.center else y
+
+
+class ReflectionPadding(Layer, frozen=True):
+    amount: int
+    data_format: DataFormat
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        require_rank(x, 4)
+        axes = spatial_axes(x.rank, self.data_format)
+        return graph.pad(x, [[self.amount * (axis in axes)] * 2 for axis in range(x.rank)], "reflect")
