@@ -7,7 +7,7 @@ from typing import Any
 from kimport import stored
 from kimport.dialects import ReadOptions, read_architecture
 from kimport.dialects.weights.binding import bind
-from kimport.errors import InvalidFileError, KimportError, format_shape, printable
+from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
 from kimport.formats import open_model
 from kimport.formats.model_file import ModelFile
 from kimport.graph import Shape
@@ -93,10 +93,12 @@ def inspect(
         _add_layers(info, found.network, limits)
         _add_source(info, found.source)
         return info
-    with open_model(path, weights, limits) as file:
-        return _inspect_keras(
-            file, ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
-        )
+    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
+    try:
+        with open_model(path, weights, limits) as file:
+            return _inspect_keras(file, options)
+    except UnsupportedError as error:
+        return Info("not a Keras layer graph", problems=[str(error)])
 
 
 def _inspect_keras(file: ModelFile, options: ReadOptions) -> Info:

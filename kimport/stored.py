@@ -1,6 +1,7 @@
 """kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,7 +27,8 @@ from kimport.provenance import Reference, Settings, Source
 
 FORMAT_VERSION = 1
 _KEY = "kimport"
-_PEEKED_BYTES = 64
+_MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
+_HEADER_BYTES = 100_000_000  # the most that safetensors allows
 
 
 class _Versioned(msgspec.Struct):
@@ -100,9 +102,11 @@ def is_stored(source: Any) -> bool:
     if not hasattr(source, "seekable") or not source.seekable():
         return False
     position = source.tell()
-    start = source.read(_PEEKED_BYTES)
+    start = source.read(9)
+    is_safetensors = isinstance(start, bytes) and start[8:] == b"{"
+    header = source.read(min(int.from_bytes(start[:8], "little"), _HEADER_BYTES)) if is_safetensors else b""
     source.seek(position)
-    return isinstance(start, bytes) and start[8:].startswith(b'{"__metadata__":{"%s"' % _KEY.encode())
+    return _MARK.search(header) is not None
 
 
 def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredModel:

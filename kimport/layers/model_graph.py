@@ -7,7 +7,7 @@ from typing import Any
 
 from kimport.errors import KimportError
 from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
-from kimport.layers.base import Path
+from kimport.layers.base import Layer, Path
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
 from kimport.layers.lowering import Assumption, LoweredCall, Lowering
 from kimport.layers.nests import leaves, refill
@@ -45,8 +45,18 @@ def free_batch_shapes(network: Network) -> list[Shape]:
 
 
 def lower_with(builder: Lowering, network: Network, shapes: Sequence[Shape] | None = None) -> Lowered:
+    builder.limits.check("layers", _count_calls(network, builder.limits), "layer calls")
     pairs = zip(network.input_layers, shapes or free_batch_shapes(network), strict=True)
     return lower_on(builder, network, [add_input(builder, layer, shape) for layer, shape in pairs])
+
+
+def _count_calls(layer: Layer, limits: Limits, depth: int = 0) -> int:
+    """Counted before any is lowered: a few nested models that each call the next twice make billions."""
+    limits.check("nesting", depth, "layers inside each other")
+    inner = {child.name: _count_calls(child, limits, depth + 1) for _, child in layer.sublayers()}
+    return 1 + sum(
+        [inner[call.layer] for call in layer.calls] if isinstance(layer, Network) else inner.values()
+    )
 
 
 def add_input(builder: Lowering, layer: Input, shape: Shape) -> Tensor:

@@ -46,6 +46,10 @@ class Network(Layer, frozen=True):
     casts_inputs = False
     is_model: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        if missing := {call.layer for call in self.calls} - {layer.name for layer in self.layers}:
+            raise InvalidFileError(f"it calls layers that it does not hold: {sorted(missing)}")
+
     @property
     def input_layers(self) -> list[Input]:
         known = {layer.name: layer for layer in self.layers if isinstance(layer, Input)}

@@ -153,3 +153,20 @@ def test_control_characters_are_escaped(tmp_path):
     for text in (str(caught.value), kimport.inspect(path).summary()):
         assert "\\x1b[2J" in text
         assert "\x1b" not in text and "\x07" not in text
+
+
+def test_calls_that_double_at_each_level_are_counted_before_lowering(tmp_path):
+    inner = layer("Activation", "inner", activation="relu")
+    for _ in range(25):
+        entries = [
+            {**layer("InputLayer", "x", batch_input_shape=[None, 1]), "name": "x"},
+            {**inner, "name": "inner", "inbound_nodes": [[["x", 0, 0]], [["inner", 0, 0]]]},
+        ]
+        ends = {"input_layers": [["x", 0, 0]], "output_layers": [["inner", 1, 0]]}
+        inner = layer("Model", "inner", layers=entries, **ends)
+    with pytest.raises(kimport.InvalidFileError, match=r"layer calls: [\d,]{10,} is past the limit"):
+        kimport.load(write_model(tmp_path, inner))
+
+
+def test_inspect_reports_a_file_that_holds_no_layer_graph():
+    assert "subclassed" in kimport.inspect(files("tfk_savedmodel_subclassed")[0]).problems[0]
