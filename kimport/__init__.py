@@ -11,21 +11,26 @@ if TYPE_CHECKING:
     from kimport.limits import Limits
     from kimport.loading import load
     from kimport.model import Model
+    from kimport.training import Evaluation, evaluate, fit
     from kimport.verification import Report, verify
 
 # Imported at first use, so that `kimport --help` and an idle pytest plugin cost nothing.
 _LAZY = {
+    "Evaluation": "training",
     "Info": "inspection",
     "Limits": "limits",
     "Model": "model",
     "Report": "verification",
+    "evaluate": "training",
+    "fit": "training",
     "inspect": "inspection",
     "load": "loading",
     "verify": "verification",
 }
-_SUBMODULES = ("dask", "detection", "layers", "testing", "text")
+_SUBMODULES = ("batching", "dask", "detection", "layers", "testing", "text")
 
 __all__ = [
+    "Evaluation",
     "Info",
     "InputError",
     "InvalidFileError",
@@ -36,6 +41,8 @@ __all__ = [
     "Report",
     "UnsupportedError",
     "__version__",
+    "evaluate",
+    "fit",
     "inspect",
     "load",
     "verify",

@@ -89,6 +89,12 @@ def positive(name: str, value: object) -> int:
     return int(value)
 
 
+def generator(seed: object) -> np.random.Generator:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be an integer from 0 up, not {seed!r}")
+    return np.random.default_rng(seed)
+
+
 def fits(shape: Sequence[int], wanted: Shape) -> bool:
     return len(shape) == len(wanted) and all(
         size in (None, got) for size, got in zip(wanted, shape, strict=True)

@@ -1,16 +1,27 @@
 """Convolutions, each written once for one to three spatial axes."""
 
+from typing import TYPE_CHECKING
+
 from kimport.graph import Dim, ShapeError, Tensor, ops
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Count, DataFormat, Layer, Positive
 from kimport.layers.lowering import Lowering
-from kimport.layers.windows import ConvPadding, Window, channel_axis, conv_padding, per_axis, spatial_axes
+from kimport.layers.windows import (
+    ConvPadding,
+    Window,
+    channel_axis,
+    conv_padding,
+    per_axis,
+    spatial_axes,
+    window_margins,
+)
 
 
 class Convolution(Layer, frozen=True, kw_only=True):
     """What all convolutions share. Their rank is the input's."""
 
-    kernel_size: Window
+    if TYPE_CHECKING:  # each subclass declares it, so that Conv(8, 3) means what it does in Keras
+        kernel_size: Window
     strides: Window = 1
     padding: ConvPadding = "valid"
     data_format: DataFormat = "channels_last"
@@ -52,6 +63,7 @@ def kernel(graph: Lowering, name: str, window: tuple[int, ...], inner: Dim, oute
 
 class Conv(Convolution, frozen=True):
     filters: Positive
+    kernel_size: Window
     groups: Positive = 1
 
     keras_classes = {
@@ -69,6 +81,7 @@ class Conv(Convolution, frozen=True):
 
 
 class DepthwiseConv(Convolution, frozen=True):
+    kernel_size: Window
     depth_multiplier: Positive = 1
 
     keras_classes = {"DepthwiseConv1D": {}, "DepthwiseConv2D": {}}
@@ -104,6 +117,7 @@ class SeparableConv(DepthwiseConv, frozen=True, kw_only=True):
 
 class ConvTranspose(Convolution, frozen=True):
     filters: Positive
+    kernel_size: Window
     output_padding: Count | tuple[Count, ...] | None = None
     output_size: tuple[Positive, ...] | None = None  # Keras 1 states it
 
@@ -120,7 +134,7 @@ class ConvTranspose(Convolution, frozen=True):
 
     def _crop(self, x: Tensor, axis: int, stride: int) -> tuple[int, int]:
         span = self.spans(x)[axis]
-        margin = {"valid": 0, "same": span // 2, "half": span // 2, "full": span - 1}[self.padding]
+        margin = max(window_margins(self.padding, span))
         size = x.shape[spatial_axes(x.rank, self.data_format)[axis]]
         if self.output_size is not None and size is not None:
             total = (size - 1) * stride + span - self.output_size[axis]

@@ -9,11 +9,12 @@ from kimport.layers.activations import activate
 from kimport.layers.base import Positive
 from kimport.layers.convolution import Convolution
 from kimport.layers.lowering import Lowering
-from kimport.layers.windows import channel_axis, per_axis, spatial_axes
+from kimport.layers.windows import Window, channel_axis, per_axis, spatial_axes
 
 
 class LocallyConnected(Convolution, frozen=True):
     filters: Positive
+    kernel_size: Window
     implementation: Literal[1, 2, 3] = (
         1  # the kernel is patches, a dense matrix, or that matrix's used values
     )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from kimport.graph import Tensor, ops
+from kimport.graph import Builder, Tensor, ops
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.lowering import Lowering
 from kimport.layers.windows import spatial_axes
@@ -19,20 +19,35 @@ def report_noise(graph: Lowering) -> None:
     )
 
 
-def kept_values(graph: Lowering, x: Tensor, rate: float, shared_axes: Collection[int] = ()) -> Tensor:
+def kept_values(graph: Builder, x: Tensor, rate: float, shared_axes: Collection[int] = ()) -> Tensor:
     """A random boolean for each value of x, False at `rate`."""
     sizes = [1 if axis in shared_axes else size for axis, size in enumerate(graph.sizes(x))]
     return graph.random("uniform", sizes, "float32") >= rate
 
 
+def drop(graph: Builder, op: ops.Dropout, x: Tensor) -> Tensor:
+    """What dropout does in training."""
+    kept = kept_values(graph, x, op.rate, op.shared_axes)
+    if op.kind == "plain":
+        return graph.where(kept, x / (1 - op.rate), 0)
+    scale: float = ((1 - op.rate) * (1 + op.rate * _SELU_FLOOR**2)) ** -0.5
+    return scale * (graph.where(kept, x, _SELU_FLOOR) - _SELU_FLOOR * op.rate)
+
+
 class Identity(Layer, frozen=True):
-    keras_classes = {"Identity": {}, "ActivityRegularization": {}, "AddLoss": {}, "AddMetric": {}}
-    keras_keys = {"unconditional": None, "aggregation": None, "metric_name": None}
+    keras_classes = {"Identity": {}}
     masks = "own"
     casts_inputs = False
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         return x
+
+
+class LossTerm(Identity, frozen=True):
+    """Layers that only add to the loss or the metrics."""
+
+    keras_classes = {"ActivityRegularization": {}, "AddLoss": {}, "AddMetric": {}}
+    keras_keys = {"unconditional": None, "aggregation": None, "metric_name": None}
 
 
 class Dropout(Layer, frozen=True):
@@ -54,14 +69,11 @@ class Dropout(Layer, frozen=True):
         shared = self._shared_axes(x)
         if not 0 < self.rate < 1 or not (graph.training or "float" in x.dtype):
             return x
+        op = ops.Dropout(self.rate, self.style, shared)
         if not graph.training:
-            return graph.apply(ops.Dropout(self.rate, self.style, shared), x)
+            return graph.apply(op, x)
         report_noise(graph)
-        kept = kept_values(graph, x, self.rate, shared)
-        if self.style == "plain":
-            return graph.where(kept, x / (1 - self.rate), 0)
-        scale: float = ((1 - self.rate) * (1 + self.rate * _SELU_FLOOR**2)) ** -0.5
-        return scale * (graph.where(kept, x, _SELU_FLOOR) - _SELU_FLOOR * self.rate)
+        return drop(graph, op, x)
 
     def _shared_axes(self, x: Tensor) -> tuple[int, ...]:
         if self.spatial:

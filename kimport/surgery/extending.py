@@ -10,6 +10,7 @@ from msgspec.structs import asdict, replace
 
 from kimport.errors import InputError, KimportError
 from kimport.graph import Array, Params
+from kimport.inputs import generator
 from kimport.layers import records
 from kimport.layers.base import Layer, join_path
 from kimport.layers.merging import Concatenate, Dot, Merge
@@ -25,15 +26,13 @@ def extend(model: Subject, layers: Sequence[Layer | Sequence[Layer]], seed: int)
     listed = [layer for item in layers for layer in (item if isinstance(item, list | tuple) else [item])]
     if not listed or not all(isinstance(layer, Layer) for layer in listed):
         raise InputError(f"extend takes layers from kimport.layers, such as Dense(10), not {layers!r:.200}")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"seed must be an integer from 0 up, not {seed!r}")
     try:
         for layer in listed:
             network = _appended(network, layer)
         lowered = lower_model(network, settings.dtype, settings.limits)
     except KimportError as error:
         raise InputError(f"cannot extend the model: {error}") from error
-    random, params = np.random.default_rng(seed), model.params
+    random, params = generator(seed), model.params
     dtype = "float64" if settings.dtype == "float64" else "float32"
     for path, specs in lowered.weights.items():
         if path not in model.lowered.weights:

@@ -1,0 +1,188 @@
+"""Keras's standard losses. Each takes labels and outputs, and reduces their last axis."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from kimport.errors import InputError, UnsupportedError, nearest
+
+EPSILON = 1e-7
+
+
+def _probabilities(found: Array) -> Array:
+    return jnp.clip(found / found.sum(-1, keepdims=True), EPSILON, 1 - EPSILON)
+
+
+def _smoothed(wanted: Array, amount: float, classes: int) -> Array:
+    return wanted * (1 - amount) + amount / classes
+
+
+def _categorical(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
+    logs = jax.nn.log_softmax(found) if from_logits else jnp.log(_probabilities(found))
+    return -(_smoothed(wanted, label_smoothing, found.shape[-1]) * logs).sum(-1)
+
+
+def _sparse(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
+    one_hot = jax.nn.one_hot(wanted, found.shape[-1], dtype=found.dtype)
+    return _categorical(one_hot, found, from_logits, label_smoothing)
+
+
+def _surprise(wanted: Array, found: Array, from_logits: bool) -> Array:
+    if from_logits:
+        return -wanted * jax.nn.log_sigmoid(found) - (1 - wanted) * jax.nn.log_sigmoid(-found)
+    found = jnp.clip(found, EPSILON, 1 - EPSILON)
+    return -wanted * jnp.log(found) - (1 - wanted) * jnp.log1p(-found)
+
+
+def _binary(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
+    return _surprise(_smoothed(wanted, label_smoothing, 2), found, from_logits).mean(-1)
+
+
+def _binary_focal(
+    wanted: Array,
+    found: Array,
+    from_logits: bool = False,
+    label_smoothing: float = 0,
+    apply_class_balancing: bool = False,
+    alpha: float = 0.25,
+    gamma: float = 2,
+) -> Array:
+    wanted, chance = _smoothed(wanted, label_smoothing, 2), jax.nn.sigmoid(found) if from_logits else found
+    missed = wanted * (1 - chance) + (1 - wanted) * chance
+    balance = wanted * alpha + (1 - wanted) * (1 - alpha) if apply_class_balancing else 1
+    return (balance * missed**gamma * _surprise(wanted, found, from_logits)).mean(-1)
+
+
+def _categorical_focal(
+    wanted: Array,
+    found: Array,
+    from_logits: bool = False,
+    label_smoothing: float = 0,
+    alpha: Any = 0.25,
+    gamma: float = 2,
+) -> Array:
+    chances = _probabilities(jax.nn.softmax(found) if from_logits else found)
+    weights = jnp.broadcast_to(jnp.asarray(alpha, found.dtype), found.shape) * (1 - chances) ** gamma
+    return -(weights * _smoothed(wanted, label_smoothing, found.shape[-1]) * jnp.log(chances)).sum(-1)
+
+
+def _huber(wanted: Array, found: Array, delta: float = 1) -> Array:
+    error = jnp.abs(found - wanted)
+    return jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2)).mean(-1)
+
+
+def _divergence(wanted: Array, found: Array) -> Array:
+    wanted, found = jnp.clip(wanted, EPSILON, 1), jnp.clip(found, EPSILON, 1)
+    return (wanted * jnp.log(wanted / found)).sum(-1)
+
+
+def _unit(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.maximum((x * x).sum(-1, keepdims=True), 1e-12))
+
+
+def _floored_log(x: Array) -> Array:
+    return jnp.log1p(jnp.maximum(x, EPSILON))
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "mean_squared_error": lambda wanted, found: ((found - wanted) ** 2).mean(-1),
+    "mean_absolute_error": lambda wanted, found: jnp.abs(found - wanted).mean(-1),
+    "mean_absolute_percentage_error": lambda wanted, found: (
+        100 * (jnp.abs(found - wanted) / jnp.maximum(jnp.abs(wanted), EPSILON)).mean(-1)
+    ),
+    "mean_squared_logarithmic_error": lambda wanted, found: (
+        (_floored_log(found) - _floored_log(wanted)) ** 2
+    ).mean(-1),
+    "hinge": lambda wanted, found: jax.nn.relu(1 - wanted * found).mean(-1),
+    "squared_hinge": lambda wanted, found: (jax.nn.relu(1 - wanted * found) ** 2).mean(-1),
+    "categorical_hinge": lambda wanted, found: jax.nn.relu(
+        ((1 - wanted) * found).max(-1) - (wanted * found).sum(-1) + 1
+    ),
+    "log_cosh": lambda wanted, found: (jnp.logaddexp(found - wanted, wanted - found) - jnp.log(2)).mean(-1),
+    "poisson": lambda wanted, found: (found - wanted * jnp.log(found + EPSILON)).mean(-1),
+    "cosine_similarity": lambda wanted, found: -(_unit(wanted) * _unit(found)).sum(-1),
+    "huber": _huber,
+    "kl_divergence": _divergence,
+    "categorical_crossentropy": _categorical,
+    "sparse_categorical_crossentropy": _sparse,
+    "binary_crossentropy": _binary,
+    "binary_focal_crossentropy": _binary_focal,
+    "categorical_focal_crossentropy": _categorical_focal,
+}
+_ALIASES = {
+    "mse": "mean_squared_error",
+    "mae": "mean_absolute_error",
+    "mape": "mean_absolute_percentage_error",
+    "msle": "mean_squared_logarithmic_error",
+    "bce": "binary_crossentropy",
+    "kld": "kl_divergence",
+    "kullback_leibler_divergence": "kl_divergence",
+    "cosine": "cosine_similarity",
+    "cosine_proximity": "cosine_similarity",
+}
+_MEANS = ("auto", "mean", "sum_over_batch_size")
+_INERT_KEYS = ("name", "fn", "dtype")
+
+
+def plain_name(name: str) -> str:
+    """What a class name and a function name have in common."""
+    return re.sub(r"^(custom|keras)>|_", "", name.lower())
+
+
+_KNOWN = {plain_name(key): _ALIASES.get(key, key) for key in (*FUNCTIONS, *_ALIASES)}
+
+
+@dataclass(frozen=True)
+class Loss:
+    name: str  # empty for the caller's own function
+    function: Callable[..., Array]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    axis: int = -1  # of the classes or features
+    ignore_class: int | None = None
+    is_summed: bool = False  # over a batch, instead of averaged
+
+
+def read_loss(given: Any) -> Loss:
+    """From a Keras name, a Keras config, or a JAX function of (labels, outputs)."""
+    if callable(given):
+        return Loss("", given)
+    name, config = given, {}
+    if isinstance(given, Mapping):
+        name, config = given.get("class_name"), given.get("config", {})
+        name, config = (config, {}) if isinstance(config, str) else (name, config)
+    if not isinstance(name, str) or not isinstance(config, Mapping):
+        raise InputError(f"a loss is a Keras name, its config, or a JAX function, not {given!r:.200}")
+    known = None if name.lower().startswith("custom>") else _KNOWN.get(plain_name(name))
+    if known is None:
+        raise UnsupportedError(
+            f"the loss {name!r} is not one of Keras's standard ones. {nearest(name, FUNCTIONS)} Pass loss= with "
+            "a name, or a JAX function of (labels, outputs)."
+        )
+    options = {key: value for key, value in config.items() if key not in _INERT_KEYS and value is not None}
+    reduction, axis, ignored = (
+        options.pop("reduction", "auto"),
+        options.pop("axis", -1),
+        options.pop("ignore_class", None),
+    )
+    takes = list(inspect.signature(FUNCTIONS[known]).parameters)[2:]
+    is_plain = all(key in takes and _is_numeric(value) for key, value in options.items())
+    if (
+        not is_plain
+        or reduction not in (*_MEANS, "sum")
+        or not isinstance(axis, int)
+        or not isinstance(ignored, int | None)
+    ):
+        raise UnsupportedError(
+            f"kimport cannot compute the loss {name!r} with {dict(config)!r:.300}. Pass loss=."
+        )
+    return Loss(known, FUNCTIONS[known], options, axis, ignored, reduction == "sum")
+
+
+def _is_numeric(value: Any) -> bool:
+    return all(isinstance(item, int | float) for item in (value if isinstance(value, list) else [value]))
