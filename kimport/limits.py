@@ -11,6 +11,7 @@ class Limits:
 
     weight_bytes: int = 64 << 30  # all arrays of a model together
     expansion: int = 1_000  # bytes declared for each byte stored
+    compression: int = 100  # bytes unpacked for each byte of an archive
     config_bytes: int = 128 << 20  # one config, index or vocabulary
     config_values: int = 8_000_000  # commas and opening brackets in JSON, values in YAML
     config_depth: int = 200  # brackets in JSON or YAML

@@ -38,7 +38,7 @@ def decompress(blob: Blob, reading: Reading) -> Blob:
             chunk = head
             while chunk:
                 copy.write(chunk)
-                reading.check_expansion(f"the start of {blob.name}", copy.tell(), packed.tell())
+                reading.check_compression(f"the start of {blob.name}", copy.tell(), packed.tell())
                 reading.limits.check(limit, copy.tell(), f"the size of {name} in bytes")
                 _count_unpacked(len(chunk), blob.name, reading)
                 chunk = _read_chunk(stream, blob.name)
@@ -58,7 +58,7 @@ def _temporary_file(reading: Reading) -> IO[bytes]:
 
 def _count_unpacked(size: int, name: str, reading: Reading) -> None:
     reading.totals["unpacked"] += size
-    reading.check_expansion(name, reading.totals["unpacked"], reading.source_bytes)
+    reading.check_compression(name, reading.totals["unpacked"], reading.source_bytes)
 
 
 def _add_member(root: ArchiveFolder, path: str, blob: Blob, reading: Reading) -> None:
@@ -77,10 +77,10 @@ def open_zip(blob: Blob, reading: Reading) -> Folder:
         archive = reading.open_files.enter_context(zipfile.ZipFile(stream))
     members = archive.infolist()
     total = sum(member.file_size for member in members)
-    reading.check_expansion(f"the archive {blob.name}", total, blob.size)
+    reading.check_compression(f"the archive {blob.name}", total, blob.size)
     for member in members:
         name = f"{blob.name}/{member.filename}"
-        reading.check_expansion(name, member.file_size, min(member.compress_size, blob.size))
+        reading.check_compression(name, member.file_size, min(member.compress_size, blob.size))
         if member.filename.endswith(("/", "\\")):
             path_parts(member.filename, blob.name)
         else:

@@ -34,7 +34,7 @@ def is_keras_folder(folder: Folder) -> bool:
 
 def is_whole(folder: Folder) -> bool:
     """Whether it is an unpacked archive beyond doubt, and not just an architecture beside weights."""
-    return _METADATA in folder.files and is_keras_folder(folder)
+    return {_CONFIG, _METADATA} <= folder.files and bool(folder.files & {_WEIGHTS, _SHARD_INDEX})
 
 
 def is_shard(name: str, folder: Folder) -> bool:

@@ -40,6 +40,11 @@ class Reading:
                 f"{what} declares a size of {declared:,} bytes but stores {stored:,}; the expansion",
             )
 
+    def check_compression(self, what: str, unpacked: int, packed: int) -> None:
+        if unpacked > FREE_EXPANSION_BYTES:
+            ratio = f"{what} expands from {packed:,} to {unpacked:,} bytes; the compression ratio"
+            self.limits.check("compression", unpacked // max(packed, 1), ratio)
+
     def declare_array(self, what: str, shape: Sequence[int], item_bytes: int, stored: int) -> None:
         """Account for an array before any memory is set aside for it."""
         if len(shape) > MAX_RANK or min(shape, default=0) < 0:

@@ -34,7 +34,7 @@ _NUMPY = f"holds NumPy arrays, not a model. {_FORMATS}"
 
 # What stands in for a file that did not arrive.
 _FAILED_DOWNLOADS = [
-    (rb"\s*\Z", "is empty. Download, copy or save it again."),
+    (rb"\s{0,99}\Z", "is empty. Download, copy or save it again."),
     (
         rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)",
         "is a Git LFS pointer, not the file itself. Run `git lfs pull`, or download the raw file.",
@@ -48,6 +48,10 @@ _FAILED_DOWNLOADS = [
 ]
 _OTHER_FORMATS = [
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
+    (
+        rb'.{8}\{"__metadata__":\{"kimport"',
+        "is a file that kimport stored. Unpack it, and give its own path.",
+    ),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),

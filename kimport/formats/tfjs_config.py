@@ -47,10 +47,23 @@ def _respell_layer(
             config.pop(key, None)
     elif class_name == "ConvLSTM2D":
         config.pop("implementation", None)
+    elif class_name == "DepthwiseConv2D":  # it records a dilation that it does not apply
+        config.pop("dilation_rate", None)
+    elif class_name.endswith("3D") and config.get("padding") == "same":
+        _check_window(class_name, config)
     elif class_name == "Reshape":
         config["target_shape"] = [-1 if size is None else size for size in config["target_shape"]]
     elif class_name == "SeparableConv2D" and (shape := shapes.get(f"{config['name']}/depthwise_kernel")):
         config.setdefault("depth_multiplier", shape[-1])
+
+
+def _check_window(class_name: str, config: Entry) -> None:
+    window = config.get("kernel_size") or config["pool_size"]
+    if any(size < stride for size, stride in zip(window, config["strides"], strict=True)):
+        raise UnsupportedError(
+            f"layer {config['name']!r} ({class_name}): with a window smaller than its stride, TensorFlow.js "
+            "pads by a negative amount, which kimport does not reproduce. Build the model in Keras."
+        )
 
 
 def _makes_mask(entry: Entry) -> bool:

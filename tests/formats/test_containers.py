@@ -15,7 +15,6 @@ import pytest
 
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats import open_model
-from kimport.limits import Limits
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped
 
 H5 = CASES / "tf23_nested_h5/model.h5"
@@ -182,8 +181,8 @@ def test_download_cache_made_of_links(tmp_path):
     "pack", [lambda data: gzip.compress(data, 1), lambda data: zipped({"model.h5": data})]
 )
 def test_archive_that_expands_past_the_limit(pack):
-    with pytest.raises(InvalidFileError, match="--limit expansion="):
-        contents(io.BytesIO(pack(H5.read_bytes() + bytes(70 << 20))), limits=Limits(expansion=100))
+    with pytest.raises(InvalidFileError, match="--limit compression="):
+        contents(io.BytesIO(pack(H5.read_bytes() + bytes(70 << 20))))
 
 
 def test_archives_without_end():

@@ -1,10 +1,13 @@
 import io
+import json
 import struct
 
 import cramjam
 import google_crc32c
+import numpy as np
 import pytest
 
+import kimport
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.tensorflow.sorted_table import MAGIC, Cursor, masked
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped
@@ -117,3 +120,29 @@ def test_asset_outside_the_folder(tmp_path):
     graph.write_bytes(graph.read_bytes().replace(b"numbers.txt", b"../../a.txt"))
     with pytest.raises(InvalidFileError, match="leaves the model's folder"):
         contents(graph)
+
+
+def load_edited(edit):
+    case = CASES / "tfk_checkpoint_sliced"
+    config = json.loads((case / "model.json").read_text())
+    edit(config["config"]["layers"])
+    return kimport.load(io.BytesIO(json.dumps(config).encode()), weights=case / "weights/ckpt")
+
+
+def test_layers_without_weights_may_differ_from_the_checkpoint():
+    dropout = {"class_name": "Dropout", "config": {"name": "added", "rate": 0.5}}
+    changed = load_edited(lambda layers: layers.insert(2, dropout))
+    np.testing.assert_equal(changed.params, load_edited(lambda layers: None).params)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda layers: layers.pop(), "2 arrays that the model has no weight for"),
+        (lambda layers: layers[-1]["config"].update(use_bias=False), "no weight for: 'dense_1/bias'"),
+        (lambda layers: layers[-1]["config"].update(units=3), r"'dense_1'.*kernel.*\(9, 3\).*\(9, 2\)"),
+    ],
+)
+def test_checkpoint_of_another_architecture(edit, message):
+    with pytest.raises(InvalidFileError, match=message):
+        load_edited(edit)

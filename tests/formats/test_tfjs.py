@@ -1,7 +1,10 @@
 import json
+import math
 
+import numpy as np
 import pytest
 
+import kimport
 from kimport.errors import InvalidFileError, UnsupportedError
 from tests.formats.support import contents, copy_case
 
@@ -57,4 +60,41 @@ def test_bad_weight(folder, fields, cause):
 def test_shard_outside_the_folder(folder):
     edit(folder, lambda model: model["weightsManifest"][0].update(paths=["../input.npy"]))
     with pytest.raises(InvalidFileError, match="leaves the model's folder"):
+        contents(folder)
+
+
+def test_order_of_the_manifest_does_not_count(tmp_path):
+    case = copy_case("tfjs_recurrent", tmp_path)
+    folder = case / "model"
+    data, offset, groups = (folder / "weights.bin").read_bytes(), 0, []
+    for weight in json.loads((folder / "model.json").read_text())["weightsManifest"][0]["weights"]:
+        size = 4 * math.prod(weight["shape"])
+        (folder / f"part{offset}").write_bytes(data[offset : offset + size])
+        groups.insert(0, {"paths": [f"part{offset}"], "weights": [weight]})
+        offset += size
+    expected = kimport.load(folder).params
+    edit(folder, lambda model: model.update(weightsManifest=groups))
+    np.testing.assert_equal(kimport.load(folder).params, expected)
+
+
+def test_weight_of_another_name_is_not_taken_instead(folder):
+    def rename(model):
+        (weight,) = (w for w in model["weightsManifest"][0]["weights"] if w["name"].endswith("gamma"))
+        weight["name"] = weight["name"].replace("gamma", "bias")
+
+    edit(folder, rename)
+    with pytest.raises(InvalidFileError, match=r"'batch_normalization'.* gamma with shape \(3,\).* missing"):
+        kimport.load(folder)
+
+
+def test_mask_that_tensorflow_js_would_leak(tmp_path):
+    def drop_mask(model):
+        layers = model["modelTopology"]["config"]["layers"]
+        next(layer for layer in layers if layer["class_name"] == "GRU")["inbound_nodes"][0][0][0] = layers[0][
+            "name"
+        ]
+
+    folder = copy_case("tfjs_recurrent", tmp_path) / "model"
+    edit(folder, drop_mask)
+    with pytest.raises(UnsupportedError, match=r"\(GRU\).*mask of an unrelated layer"):
         contents(folder)

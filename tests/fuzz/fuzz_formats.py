@@ -28,6 +28,7 @@ with atheris.instrument_imports(include=["kimport.formats"]):
 from kimport.errors import KimportError
 from kimport.limits import DEFAULT_LIMITS
 from tests.formats.support import CASES, files_of, stored_arrays, zipped
+from tests.formats.test_text import NUMPY_SCALAR
 
 
 def tarred(members):
@@ -49,6 +50,7 @@ def text_slots():
         (sharded, "model.weights.json"),
         ({"model.json": sharded["model.json"]}, "model.json"),
         ({"model.yaml": (CASES / "k20tf_nested_yaml/model.yaml").read_bytes()}, "model.yaml"),
+        ({"model.yaml": f"class_name: Model\nconfig: {NUMPY_SCALAR}".encode()}, "model.yaml"),
     ]
 
 

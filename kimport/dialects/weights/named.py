@@ -71,10 +71,12 @@ def own_arrays(context: Context, network: Network, stored: NamedArrays) -> dict[
     for path, layer in units.items():
         # A wrapped layer that was built before it was wrapped keeps its own name in those of its weights.
         inner_names = [
-            context.sources[key].config.get("name") for key, _ in walk(layer, path) if key in context.sources
+            str(context.sources[key].config.get("name"))
+            for key, _ in walk(layer, path)
+            if key in context.sources
         ]
         for name in dict.fromkeys([next((part for part in reversed(path) if part), ""), *inner_names]):
-            named[str(name)].append(path)
+            named[name].append(path)
     grouped: dict[Path, Named] = defaultdict(dict)
     for name, array in stored.arrays.items():
         for path in _owners(name, named):
