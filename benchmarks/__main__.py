@@ -1,14 +1,13 @@
 """python -m benchmarks --peers PYTHON"""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import click
 
 from benchmarks.engines import ENGINES
-from benchmarks.measure import ROOT, measure
+from benchmarks.measure import ROOT, measure, prepare_missing
 from benchmarks.report import report
 from benchmarks.workloads import WORKLOADS
 
@@ -37,11 +36,7 @@ def main(peers, models, rounds, seconds, only):
     """Time kimport beside ONNX Runtime, Keras 3 on JAX and tf_keras, and print the tables as Markdown."""
     peers = os.path.abspath(peers)  # not resolved: a virtual environment's Python is a link
     workloads = [workload for workload in WORKLOADS if not only or str(workload) in only]
-    missing = sorted({w.model for w in workloads if not (models / w.model / "expected.npy").exists()})
-    if missing:
-        command = [peers, "-m", "benchmarks.prepare", models, *missing]
-        environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
-        subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr, check=True)
+    prepare_missing(peers, models, {workload.model for workload in workloads})
     pythons = {engine: sys.executable if engine == "kimport" else peers for engine in ENGINES}
     results = {}
     for workload in workloads:

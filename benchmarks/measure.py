@@ -1,8 +1,10 @@
 """Start each engine in turn, check its output, then time all of them in alternating rounds."""
 
 import json
+import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -45,6 +47,15 @@ class Engine:
             self.log.seek(0)
             raise SystemExit(f"{self.name} stopped:\n{self.log.read()}")
         return json.loads(line)
+
+
+def prepare_missing(peers, models, names):
+    """Have the peers' Python write those of the named models that are not in the folder yet."""
+    missing = sorted(name for name in names if not (models / name / "expected.npy").exists())
+    if missing:
+        command = [peers, "-m", "benchmarks.prepare", models, *missing]
+        environment = os.environ | {"KERAS_BACKEND": "tensorflow"}
+        subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr, check=True)
 
 
 def measure(pythons, folder, batch, rounds, seconds):

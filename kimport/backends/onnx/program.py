@@ -11,7 +11,7 @@ import numpy as np
 from kimport.backends.common.sizes import SizeOrigins
 from kimport.graph import Array, Tensor, ops
 
-# Operators that only move values. They take every dtype, and are never a layer's main node.
+# Operators that only move values. They take every dtype.
 MOVES = frozenset(
     {"Cast", "Concat", "Flatten", "Gather", "GatherElements", "Identity", "Reshape", "Scan", "Shape"}
     | {"Slice", "Squeeze", "Transpose", "Unsqueeze"}

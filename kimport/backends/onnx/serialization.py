@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 OPSET = 20  # the first with Gelu
 INLINE_BYTES = 2_000_000_000  # a protobuf message holds less than 2 GiB
 _IR_VERSION = 9
+_PRINCIPAL = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _SMALL_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
 _ALIGNMENT = 1 << 16  # lets a runtime map external weights into memory on every system
 
@@ -36,6 +37,10 @@ class Serializer:
         self.node_names, self.value_names = Names([""]), Names([""])
         self.names: dict[Value | None, str] = {None: ""}
         self.arrays: dict[str, Array] = {}
+        ranked = sorted(
+            program.walk(), key=lambda operator: (operator.kind in _PRINCIPAL, operator.kind not in MOVES)
+        )
+        self.main_operators = {operator.layer: operator for operator in ranked}
         for value in (*program.inputs, *program.outputs):
             self._name(value)
         self.model = self.onnx.ModelProto(
@@ -91,9 +96,9 @@ class Serializer:
         return graph
 
     def _label(self, operator: Operator) -> str:
-        """A layer's first operator that computes has the layer's name; the others add their kind to it."""
+        """A layer's main operator has the layer's name; the others add their kind to it."""
         layer = printable(operator.layer)
-        is_main = layer not in self.node_names and operator.kind not in MOVES - {"Scan"}
+        is_main = layer and self.main_operators[operator.layer] is operator
         return self.node_names.claim(layer if is_main else f"{layer}/{operator.kind}".removeprefix("/"))
 
     def _name(self, value: Value | None, wish: str = "value") -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kimport.backends.common.flattening import absorb_flatten_order
 from kimport.backends.common.products import as_matmul
 from kimport.backends.common.recurrence import RecurrentLayer, join_directions
 from kimport.backends.common.refusal import refuse_inexpressible
@@ -48,7 +49,7 @@ def translate(graph: Graph, params: Params, seed: int | None = None) -> Program:
 
 def _prepare(graph: Graph, params: Params) -> Graph:
     graph = passes.rewrite(join_directions(graph, recurrence.has_operator), _restate)
-    graph = passes.with_layout(passes.expand(graph, is_native), channels_last=False)
+    graph = absorb_flatten_order(passes.with_layout(passes.expand(graph, is_native), channels_last=False))
     graph = passes.rewrite(passes.rewrite(graph, _merge_padding), compose)
     return passes.inline_weights(graph, params)
 

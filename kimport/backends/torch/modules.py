@@ -223,19 +223,11 @@ def _group_norm(out: Writer, op: ops.GroupNorm, x: Tensor, *weights: Tensor | No
     return call(out.module("norm", constructor, affine), out.tensor(x))
 
 
-def channel_slopes(slope: Tensor) -> Tensor | None:
-    """The weight behind a PReLU's slope, if that varies along axis 1 alone, as nn.PReLU needs."""
-    if slope.rank < 2 or any(size != 1 for axis, size in enumerate(slope.shape) if axis != 1):
-        return None
-    while isinstance(slope.node.op, ops.ExpandDims | ops.Squeeze | ops.Transpose):
-        slope = slope.node.operands[0]
-    return slope if is_weight(slope) else None
-
-
 def _prelu(out: Writer, op: ops.PRelu, x: Tensor, slope: Tensor) -> str:
-    if (weight := channel_slopes(slope)) is None:
+    is_per_channel = slope.rank > 1 and all(size == 1 for axis, size in enumerate(slope.shape) if axis != 1)
+    if not (is_per_channel and is_weight(slope)):
         return f"torch.where({out.tensor(x)} >= 0, {out.tensor(x)}, {out.tensor(slope)} * {out.tensor(x)})"
-    stored = out.stored(weight, "flat")
+    stored = out.stored(slope, "flat")
     constructor = call("nn.PReLU", stored.array.size, dtype=dtype_argument(x.dtype))
     return call(
         out.module("prelu", constructor, {"weight": stored._replace(array=stored.array.ravel())}),

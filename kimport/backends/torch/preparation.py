@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from kimport.backends.common.flattening import absorb_flatten_order
 from kimport.backends.common.products import as_dense, contracted_axes
 from kimport.backends.common.recurrence import RecurrentLayer, join_directions
 from kimport.backends.common.windows import pad_with_slices, simplify_padding
@@ -25,7 +26,7 @@ def prepare(graph: Graph) -> Graph:
         return can_rearrange(*node.inputs[1:]) if isinstance(op, ops.Linear) else _is_native(node)
 
     graph = passes.expand(join_directions(_Projections(mixed).run(graph), is_native), is_native)
-    return passes.rewrite(passes.with_layout(graph, channels_last=False), _restate)
+    return absorb_flatten_order(passes.rewrite(passes.with_layout(graph, channels_last=False), _restate))
 
 
 def _mixed_weights(graph: Graph) -> set[ops.Weight]:

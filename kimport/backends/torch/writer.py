@@ -18,7 +18,7 @@ from kimport.backends.torch.code import (
     call,
     parse,
 )
-from kimport.graph import FLOATS, Array, Params, Scope, Tensor, ops
+from kimport.graph import FLOATS, Array, Node, Params, Scope, Tensor, ops
 
 _CASTS = {
     "float16": "half",
@@ -52,19 +52,26 @@ def dtype_argument(dtype: str, default: str = "float32") -> str | None:
 
 
 def is_weight(*operands: Tensor | None) -> bool:
-    """Whether all that are given are float weights, at most reshaped, so that a module can hold them."""
-    return all(x is None or (isinstance(_origin(x), ops.Weight) and x.dtype in FLOATS) for x in operands)
+    """Whether all that are given are float weights, at most rearranged, so that a module can hold them."""
+    return all(
+        x is None or (isinstance(_history(x)[0].op, ops.Weight) and x.dtype in FLOATS) for x in operands
+    )
 
 
 def weight_of(x: Tensor) -> ops.Weight:
-    op = _origin(x)
+    op = _history(x)[0].op
     assert isinstance(op, ops.Weight)
     return op
 
 
-def _origin(x: Tensor) -> ops.Op:
-    is_reshaped = isinstance(x.node.op, ops.Reshape) and None not in x.shape
-    return x.node.operands[0].node.op if is_reshaped else x.node.op
+def _history(x: Tensor) -> list[Node]:
+    """The node that makes the values of x, then those that only rearrange them."""
+    nodes = [x.node]
+    while isinstance(nodes[0].op, ops.ExpandDims | ops.Reshape | ops.Squeeze | ops.Transpose):
+        if any(size.value is None for size in nodes[0].operands[1:]):
+            break
+        nodes.insert(0, nodes[0].operands[0].node)
+    return nodes
 
 
 @dataclass
@@ -113,7 +120,11 @@ class Writer:
             )
         if x.value is None:
             return self.names[x]
-        return self._bare("constant", Stored(x.value), False) if x.rank else literal(x.value, x.dtype)
+        return (
+            self._bare("mask" if x.dtype == "bool" else "constant", Stored(x.value), False)
+            if x.rank
+            else literal(x.value, x.dtype)
+        )
 
     def tensor(self, x: Tensor) -> str:
         if not self.is_number(x):
@@ -136,9 +147,10 @@ class Writer:
         """A weight's entry. A caller that rearranges the array says so with `form`."""
         op = weight_of(x)
         array = np.asarray(self.params[op.path][op.name]).astype(x.dtype, copy=False)
-        return Stored(
-            array.reshape([size or 0 for size in x.shape]), (op.path, op.name, x.type, form), not op.trainable
-        )
+        steps = _history(x)[1:]
+        for node in steps:
+            array = np.asarray(node.op.fold(array, *(size.value for size in node.operands[1:])))
+        return Stored(array, (op, form, *((node.op, node.types) for node in steps)), not op.trainable)
 
     def module(self, role: str, constructor: str, stored: dict[str, Stored] | None = None) -> str:
         stored = stored or {}

@@ -50,7 +50,7 @@ class _LayoutRewriter(Rewriter):
             to_last = (0, *range(2, rank), 1)
             there = to_last if self.channels_last else _inverse(to_last)
             y = self.builder.apply(
-                replace(op, channels_last=self.channels_last), self._transpose(inputs[0], there), *inputs[1:]
+                replace(op, channels_last=self.channels_last), self._enter(inputs[0], there), *inputs[1:]
             )
             return self._transpose(y, _inverse(there))
         if isinstance(op, ops.Reshape) and (regrouped := self._regroup(*inputs)) is not None:
@@ -77,8 +77,16 @@ class _LayoutRewriter(Rewriter):
             order = tuple(sorted(kept).index(axis) for axis in kept)
         return self._transpose(y, order) if y.rank else y
 
+    def _enter(self, x: Tensor, order: Order) -> Tensor:
+        """Transpose ahead of any padding, which then lies next to the window that can absorb it."""
+        if not isinstance(x.node.op, ops.Pad):
+            return self._transpose(x, order)
+        source = self._enter(x.node.operands[0], order)
+        with self.builder.within(x.node.scope):
+            return self.builder.apply(x.node.op.permuted(_inverse(order)), source)
+
     def _regroup(self, x: Tensor, *sizes: Tensor) -> Tensor | None:
-        """Sink a transpose below a reshape of the axes before those it moves, as when time joins the batch."""
+        """Sink a transpose below a reshape of the axes ahead of it, as when time joins the batch."""
         source, order = _unwrap(x)
         fixed = next((axis for axis, origin in enumerate(order) if axis != origin), x.rank)
         lead = len(sizes) - (x.rank - fixed)

@@ -2,16 +2,33 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
+import kimport
 from kimport.graph import Builder, Frame, TensorType, ops
 from kimport.graph.ops.elementwise import ACTIVATIONS, ARITHMETIC, COMPARISONS, FLOAT_FUNCTIONS, LOGICAL
 from kimport.graph.ops.recurrence import GATE_COUNTS
 
 TANH, SIGMOID = ops.Activation("tanh"), ops.Activation("sigmoid")
 GRAPHS = {}
+CASES = Path(__file__).parents[3] / "fixtures" / "cases"
+
+
+def load_case(name, **options):
+    weights = next((CASES / name).glob("*weights*"), None)
+    model = next(path for path in (CASES / name).glob("model*") if path != weights)
+    return kimport.load(model, weights=weights, **options)
+
+
+def case_arrays(name, stem):
+    (path,) = (CASES / name).glob(f"{stem}.np[yz]")
+    if path.suffix == ".npy":
+        return [np.load(path)]
+    with np.load(path) as arrays:
+        return list(arrays.values())
 
 
 class Sample(Builder):
@@ -130,6 +147,19 @@ def products(s):
     yield from (s.einsum("abc,abc->a", x, x), s.einsum("abc->cb", x), s.einsum("ab,acb,adb->adc", flat, x, y))
     tokens, table = s.feed(s.rng.integers(0, 6, (2, 5)), ()), s.weight(6, 4)
     yield s.matmul(s.apply(ops.Embedding(), tokens, table), s.transpose(table, (1, 0)))
+
+
+@graph
+def flattening(s):
+    x, shared = s.floats(2, 4, 3, 2, known=(1, 2, 3)), s.weight(24, 5)
+
+    def flat():
+        y = s.apply(ops.Pool("max", (2, 2), (1, 1), "same", channels_last=True), x)
+        return s.reshape(y, [s.size(y, 0), 24])
+
+    yield s.linear(s.activate("relu", s.apply(ops.Dropout(0.5), flat())), s.weight(24, 5), s.weight(5))
+    yield from (s.linear(y, shared) for y in (flat(), s.reshape(x, [s.size(x, 0), 24])))
+    yield from (y := flat(), s.linear(y, s.weight(24, 5)), s.linear(flat(), s.weight(24, 5)))
 
 
 @graph

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from kimport.backends.jax import Runner
+from kimport.backends.jax import apply
 from kimport.graph import FLOATS, ops
 from tests.backends.exports.graphs import GRAPHS, Sample
 
@@ -17,7 +17,7 @@ RESIZE_TOLERANCE = 3e-6
 @cache
 def reference(name):
     sample = Sample("float64", is_dynamic=False)
-    return Runner(sample.graph(GRAPHS[name](sample)), sample.params).run(sample.arrays)
+    return [np.asarray(y) for y in apply(sample.graph(GRAPHS[name](sample)), sample.params, sample.arrays)]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,75 @@
+"""Flatten channels-first, and reorder the kernel of the dense layer that follows to match."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kimport.graph import Builder, Graph, Node, Tensor, ops
+from kimport.graph.passes import Rewriter
+
+
+class _Flattened(NamedTuple):
+    transposed: Tensor
+    steps: list[Node]  # the reshape, then what acts on each value alone
+
+
+def absorb_flatten_order(graph: Graph) -> Graph:
+    consumers = graph.consumers()
+    found = {node: chain for node in graph.nodes if (chain := _trace(node, consumers, graph.results))}
+
+    def order_for(node: Node) -> object:
+        x = found[node].transposed if node in found else None
+        return x if x is None else (x.shape, x.node.op)
+
+    # A shared kernel stays one weight, so all its users must want one order.
+    agreed = {
+        node: chain
+        for node, chain in found.items()
+        if all(order_for(user) == order_for(node) for user in consumers[node.operands[1]])
+    }
+    return _Absorber(agreed).run(graph) if agreed else graph
+
+
+def _trace(
+    node: Node, consumers: Mapping[Tensor, list[Node]], results: Sequence[Tensor]
+) -> _Flattened | None:
+    if not isinstance(node.op, ops.Linear | ops.MatMul) or not isinstance(
+        node.operands[1].node.op, ops.Weight
+    ):
+        return None
+    x, steps = node.operands[0], []
+    while x.rank == 2 and len(consumers[x]) == 1 and x not in results:
+        op = x.node.op
+        is_plain_dropout = isinstance(op, ops.Dropout) and not op.shared_axes
+        if not (is_plain_dropout or isinstance(op, ops.Activation | ops.Reshape)):
+            return None
+        steps.insert(0, x.node)
+        flat, x = x, x.node.operands[0]
+        if isinstance(op, ops.Reshape):
+            is_whole = None not in x.shape[1:] and math.prod(n or 0 for n in x.shape[1:]) == flat.shape[1]
+            keeps_batch = isinstance(x.node.op, ops.Transpose) and x.node.op.order[0] == 0
+            return _Flattened(x, steps) if is_whole and keeps_batch else None
+    return None
+
+
+class _Absorber(Rewriter):
+    def __init__(self, chains: Mapping[Node, _Flattened]) -> None:
+        super().__init__()
+        self.chains = chains
+
+    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+        if node in self.chains:
+            transposed, steps = self.chains[node]
+            x = self.copies[transposed.node.operands[0]]
+            for step in steps:
+                with self.builder.within(step.scope):
+                    x = self.builder.apply(step.op, x, *(self.copies[size] for size in step.operands[1:]))
+            inputs[:2] = x, _reordered(self.builder, inputs[1], transposed)
+        return super().rewrite(node, inputs)
+
+
+def _reordered(builder: Builder, kernel: Tensor, transposed: Tensor) -> Tensor:
+    assert isinstance(transposed.node.op, ops.Transpose)
+    order, sizes = transposed.node.op.order[1:], builder.sizes(kernel)
+    spread = builder.reshape(kernel, [*(size or 0 for size in transposed.shape[1:]), sizes[1]])
+    return builder.reshape(builder.transpose(spread, [*map(order.index, sorted(order)), len(order)]), sizes)
