@@ -10,6 +10,7 @@ from kimport.dialects.context import Context, ReadOptions
 from kimport.dialects.entries import era_fields, read_entry
 from kimport.dialects.era import detect_era, recorded_backend
 from kimport.dialects.networks import dtype_name
+from kimport.dialects.run_order import in_run_order
 from kimport.dialects.weights.extended import complete
 from kimport.errors import InputError, InvalidFileError, UnsupportedError
 from kimport.formats.model_file import ModelFile
@@ -44,7 +45,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         if options.input_shapes is not None:
             network = _with_input_shapes(network, options.input_shapes)
         _note_doubts(context)
-        return Architecture(complete(context, network), _float_dtype(context), context)
+        return Architecture(complete(context, in_run_order(network)), _float_dtype(context), context)
     except MALFORMED as error:
         raise InvalidFileError(
             f"the model's config is not valid ({type(error).__name__}: {error})"
@@ -71,11 +72,7 @@ def _note_doubts(context: Context) -> None:
             f"the back end is {era.backend}, as asked, although the file records {recorded}",
             changes_numbers=True,
         )
-    has_masks = any(
-        source.class_name == "Masking" or source.config.get("mask_zero")
-        for source in context.sources.values()
-    )
-    if era.lineage == "keras3" and not era.release_is_known and has_masks:
+    if era.lineage == "keras3" and not era.release_is_known and context.has_masks:
         context.assume(
             "masks follow the newest Keras 3; the file records no version, and the rules changed in 3.4 and "
             "3.16. --assume keras_version=3.8 chooses another",

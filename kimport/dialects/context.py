@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from kimport.dialects.era import Era
+from kimport.dialects.era import Era, objects
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
@@ -100,6 +101,27 @@ class Context:
                 changes_numbers=True,
             )
         return era.backend == "theano"
+
+    def on_jax(self, doubt: str | None = None) -> bool:
+        """Keras 3's own formats record no back end. `doubt` says what depends on it, if anything does."""
+        is_open = self.era.lineage == "keras3" and self.era.backend_basis == "guessed"
+        if is_open and doubt:
+            self.assume(
+                f"{doubt}, as on JAX; the file does not say which back end wrote it. "
+                'keras_backend="tensorflow", "torch" or "jax" (--keras-backend) decides it',
+                changes_numbers=True,
+            )
+        return is_open or self.era.backend in ("jax", "numpy")
+
+    @cached_property
+    def has_masks(self) -> bool:
+        items = objects(self.file.config)
+        return any(item.get("class_name") == "Masking" or item.get("mask_zero") for item in items)
+
+    @cached_property
+    def has_fixed_batch(self) -> bool:
+        shapes = (item.get("batch_input_shape") for item in objects(self.file.config))
+        return bool(next(filter(None, shapes), [None])[0])
 
     def record(
         self, kind: type[Layer], source: Source, config: Mapping[str, Any] | None = None, /, **fields: Any

@@ -72,13 +72,10 @@ def detect_era(file: ModelFile, keras_backend: str | None, keras_version: str | 
         return Era(lineage, release, is_known, backend, "recorded")
     if backend := _backend_by_names(file):
         return Era(lineage, release, is_known, backend, "inferred")
-    return Era(
-        lineage,
-        release,
-        is_known,
-        "theano" if (lineage, release) < ("keras1", (1, 1)) else "tensorflow",
-        "guessed",
-    )
+    # Theano was the default back end until Keras 1.1, and `th` is its ordering.
+    has_th = any(item.get("dim_ordering") == "th" for item in objects(file.config or {}))
+    is_theano = has_th or (lineage, release) < ("keras1", (1, 1))
+    return Era(lineage, release, is_known, "theano" if is_theano else "tensorflow", "guessed")
 
 
 def recorded_backend(file: ModelFile) -> str | None:

@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from kimport.dialects.context import Context
+from kimport.errors import UnsupportedError
 from kimport.layers.activations import Softmax
 from kimport.layers.base import Layer
 from kimport.layers.cells import ConvLSTMCell
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
-from kimport.layers.merging import Concatenate, Dot, Merge
+from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
 from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.recurrent import Bidirectional
-from kimport.layers.reshaping import UpSampling
+from kimport.layers.regularization import Identity
+from kimport.layers.reshaping import Permute, Reshape, UpSampling
 from kimport.layers.wrappers import TimeDistributed
 
 Fields = dict[str, Any]
@@ -23,12 +27,22 @@ def _convolution(context: Context, fields: Fields) -> Fields:
     return {"padding": "half"} if fields.get("padding") == "same" and context.on_theano() else {}
 
 
+def _separable(context: Context, fields: Fields) -> Fields:
+    return {"padding": "symmetric"} if _convolution(context, fields) else {}
+
+
 def _conv_lstm(context: Context, fields: Fields) -> Fields:
     return {**_convolution(context, fields), "recurrent_padding": "half" if context.on_theano() else "same"}
 
 
 def _pooling(context: Context, fields: Fields) -> Fields:
-    return {"padding": "theano"} if fields.get("padding") == "same" and context.on_theano() else {}
+    if fields.get("padding") != "same" or not context.on_theano():
+        return {}
+    era = context.era
+    if np.size(fields.get("pool_size", 2)) == 3:
+        return {"padding": "theano_uncut" if era.before("keras2", 2, 1, 6) else "theano"}
+    counts_padding = era.since("keras2", 2, 0, 4) and era.before("keras2", 2, 1, 5)
+    return {"padding": "theano", "counts_padding": counts_padding and fields["reduction"] == "average"}
 
 
 def _global_pooling(context: Context, fields: Fields) -> Fields:
@@ -38,6 +52,13 @@ def _global_pooling(context: Context, fields: Fields) -> Fields:
 
 
 def _upsampling(context: Context, fields: Fields) -> Fields:
+    is_interpolated = fields.get("interpolation", "nearest") != "nearest"
+    if (
+        is_interpolated
+        and fields.get("data_format") == "channels_first"
+        and context.era.before("keras3", 3, 2)
+    ):
+        raise UnsupportedError("before 3.2, Keras 3 interpolated channels_first images to the wrong size")
     if fields.get("interpolation") != "bilinear":
         return {}
     era, grid = context.era, context.options.assume.get("bilinear_grid")
@@ -63,6 +84,7 @@ def _batch_normalization(context: Context, fields: Fields) -> Fields:
         )
     return {
         "divides_by_deviation": is_deviation or (era.before("keras1", 1, 0, 7) and context.on_theano()),
+        "adds_epsilon_last": era.lineage == "keras1" and era.release == (1, 0, 7) and context.on_theano(),
         "trains_when_frozen": era.is_standalone or era.before("tf.keras", 2),
     }
 
@@ -77,17 +99,27 @@ def _merge(context: Context, fields: Fields) -> Fields:
     return {**_concatenate(context, fields), "skips_masked": context.era.since("keras3", 3, 4)}
 
 
-def _dot(context: Context, fields: Fields) -> Fields:
+def _contraction(context: Context, fields: Fields) -> Fields:
     era = context.era
-    if not fields.get("normalize"):
-        return {}
-    if era.lineage == "keras3":
-        return {"squared_floor": 1e-14}
-    if era.backend == "theano":
-        return {
-            "squared_floor": 1e-7 if era.since("keras2", 2, 0, 8) else 1e-12 * era.since("keras2", 2, 0, 6)
-        }
-    return {}
+    is_old = era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2)
+    return {"by_matmul": is_old and era.backend == "tensorflow"}
+
+
+def _dot(context: Context, fields: Fields) -> Fields:
+    era, floor = context.era, 1e-12
+    if fields.get("normalize") and era.lineage == "keras3":
+        floor = 1e-14
+    elif fields.get("normalize") and era.backend == "theano":
+        floor = 1e-7 if era.since("keras2", 2, 0, 8) else 1e-12 * era.since("keras2", 2, 0, 6)
+    return {**_contraction(context, fields), "squared_floor": floor}
+
+
+def _identity(context: Context, fields: Fields) -> Fields:
+    return {"drops_mask": True} if context.era.lineage == "tf.keras" else {}
+
+
+def _rearrangement(context: Context, fields: Fields) -> Fields:
+    return {"keeps_idle_mask": context.on_jax()}
 
 
 def _softmax(context: Context, fields: Fields) -> Fields:
@@ -105,21 +137,27 @@ def sequence_mask(context: Context, fields: Fields) -> Fields:
 
 def _time_distributed(context: Context, fields: Fields) -> Fields:
     era = context.era
-    is_blind = era.is_early or era.before("keras2", 2, 2) or era.before("tf.keras", 1, 13)
+    # With a fixed batch size these releases loop over the steps, and hand no mask in.
+    loops = (era.is_standalone or era.before("tf.keras", 1, 14)) and context.has_fixed_batch
+    is_blind = loops or era.is_early or era.before("keras2", 2, 2) or era.before("tf.keras", 1, 13)
     takes_mask = not is_blind and era.lineage != "keras3"
     return {**sequence_mask(context, fields), "gives_mask": not is_blind, "takes_mask": takes_mask}
 
 
 ERA_RULES: dict[type[Layer], EraRule] = {
-    **dict.fromkeys([Conv, ConvTranspose, DepthwiseConv, SeparableConv], _convolution),
+    **dict.fromkeys([Conv, ConvTranspose, DepthwiseConv], _convolution),
+    **dict.fromkeys([Permute, Reshape], _rearrangement),
     BatchNormalization: _batch_normalization,
     Bidirectional: sequence_mask,
     Concatenate: _concatenate,
     ConvLSTMCell: _conv_lstm,
+    Cosine: _contraction,
     Dot: _dot,
     GlobalPooling: _global_pooling,
+    Identity: _identity,
     Merge: _merge,
     Pooling: _pooling,
+    SeparableConv: _separable,
     Softmax: _softmax,
     TimeDistributed: _time_distributed,
     UpSampling: _upsampling,

@@ -5,6 +5,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Source, common_fields
 from kimport.dialects.nodes import Link, parse_links, parse_node
+from kimport.dialects.recurrent import call_keywords
 from kimport.dialects.sequential import as_functional, entry_name
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.layers.base import Layer
@@ -52,6 +53,10 @@ def read_network(context: Context, source: Source) -> Layer:
         for name, entry in entries.items()
         for index, node in enumerate(entry.get("inbound_nodes") or [])
         if node
+    }
+    calls = {
+        key: Call(call.layer, call.args, call_keywords(context, layers[call.layer], call))
+        for key, call in calls.items()
     }
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")

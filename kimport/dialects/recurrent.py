@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from kimport.dialects.context import Context, Source
 from kimport.dialects.maths import sequence_mask
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell
+from kimport.layers.network import Call
 from kimport.layers.recurrent import RNN, Bidirectional
 from kimport.layers.wrappers import TimeDistributed
 
@@ -24,6 +27,7 @@ _LOOP_KEYS = (
     "zero_output_for_mask",
 )
 _DENSE_CELLS = {"SimpleRNN": "simple", "GRU": "gru", "LSTM": "lstm", "CuDNNGRU": "gru", "CuDNNLSTM": "lstm"}
+_LEADING_STEPS = "masked steps at the start of a sequence output the initial state instead of zeros"
 _CELL_WRAPPERS = ("DropoutWrapper", "DeviceWrapper", "ResidualWrapper")
 
 
@@ -53,16 +57,46 @@ def _read_rnn(context: Context, source: Source) -> Layer:
 
 
 def _loop(context: Context, source: Source, config: dict[str, Any], cell: Layer) -> Layer:
-    era, zeroes = context.era, config.pop("zero_output_for_mask", False)
-    is_unrolled = bool(config.get("unroll"))
-    repeats_state = era.backend == "jax" or (
-        era.backend != "theano" and era.is_standalone and not era.since("keras2", 2, 2, 5)
+    era = context.era
+    # Only Keras 3 hands the setting to a convolutional cell's loop.
+    zeroes = config.pop("zero_output_for_mask", False) and (
+        era.lineage == "keras3" or not isinstance(cell, ConvLSTMCell)
     )
-    masked_output = "state" if repeats_state and not is_unrolled else "previous"
-    if zeroes and not (is_unrolled and era.backend == "jax"):
-        masked_output = "zeros"
+    masked_output = _masked_output(context, config, zeroes)
+    if isinstance(cell, StackedCells) and masked_output == "state" and era.since("keras2", 2, 2, 3):
+        cell = msgspec.structs.replace(cell, masked_from_first=True)
     fields = {"masked_output": masked_output, "prefers_carried_state": era.since("tf.keras", 2, 1)}
     return context.record(RNN, source, config, cell=cell, **fields, **sequence_mask(context, {}))
+
+
+def _masked_output(context: Context, config: dict[str, Any], zeroes: bool) -> str:
+    era, shows = context.era, context.has_masks and config.get("return_sequences")
+    if config.get("unroll"):
+        doubt = "an unrolled recurrent layer repeats its output at masked steps instead of giving zeros"
+        return "zeros" if zeroes and not context.on_jax(doubt if shows else None) else "previous"
+    if zeroes:
+        return "zeros"
+    if era.is_standalone:
+        return "previous" if era.backend == "theano" or era.since("keras2", 2, 2, 5) else "state"
+    return (
+        "state"
+        if context.on_jax(_LEADING_STEPS if shows and config.get("stateful") else None)
+        else "previous"
+    )
+
+
+def call_keywords(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
+    """Keras 3 fills in `mask` only where a call has one tensor argument, so not beside an initial state."""
+    if context.era.lineage != "keras3" or not isinstance(layer, RNN | Bidirectional):
+        return call.kwargs
+    if not any(state is not None for state in (*call.args[1:2], call.kwargs.get("initial_state"))):
+        return call.kwargs
+    if call.kwargs.get("mask") is not None:
+        context.on_jax(_LEADING_STEPS if isinstance(layer, RNN) and layer.return_sequences else None)
+        return call.kwargs
+    if context.has_masks:
+        context.assume(f"layer {layer.name!r} ignores masks, as Keras 3 does in a call with an initial state")
+    return {**call.kwargs, "uses_mask": False}
 
 
 def _read_cell(context: Context, entry: Any, path: Path) -> Layer:
@@ -99,17 +133,27 @@ def _read_bidirectional(context: Context, source: Source) -> Layer:
         "go_backwards": era.lineage == "keras3" or not forward["config"].get("go_backwards"),
     }
     backward = config.pop("backward_layer", None) or {**forward, "config": mirrored}
-    halves = {}
+    halves, is_stateless = {}, forward["config"].get("stateful") and _forgets_state(context, source)
     for name, entry in (("forward", forward), ("backward", backward)):
         if era.lineage == "keras3" or era.since("tf.keras", 1, 14):
             zeroes = entry["config"].get("return_sequences", False)
             entry = {**entry, "config": {**entry["config"], "zero_output_for_mask": zeroes}}
+        if is_stateless:
+            entry = {**entry, "config": {**entry["config"], "stateful": False}}
         half = halves[f"{name}_layer"] = context.read(entry, (*source.path, name))
         if not isinstance(half, RNN):
             raise UnsupportedError(
                 f"its {half.kind} cannot run: {half.problem() or 'it is no recurrent layer'}"
             )
     return context.record(Bidirectional, source, config, **halves)
+
+
+def _forgets_state(context: Context, source: Source) -> bool:
+    """For years Bidirectional lost its `stateful` flag as it was built, so `predict` never updated its state."""
+    forgets = context.era.since("keras2", 2, 1, 4) or context.era.before("tf.keras", 2)
+    if forgets:
+        context.assume(f"layer {source.name!r} carries no state, as in the Keras that wrote the file")
+    return forgets
 
 
 def _read_time_distributed(context: Context, source: Source) -> Layer:

@@ -148,6 +148,7 @@ class StackedCells(Cell, frozen=True):
 
     cells: tuple[Cell, ...]
     reverse_state_order: bool = False
+    masked_from_first: bool = False  # whether a masked step outputs the first cell's state, not the last's
 
     @property
     def state_count(self) -> int:
@@ -159,10 +160,13 @@ class StackedCells(Cell, frozen=True):
     def run(self, graph: Lowering, x: Tensor, states: States, reverse: bool) -> list[Tensor]:
         given = iter(states)
         own = {cell.name: [next(given) for _ in range(cell.state_count)] for cell in self._in_state_order()}
-        last, mask = {}, x.mask
+        last, mask, sequences = {}, x.mask, []
         for cell in self.cells:
             with graph.enter(cell):
                 x, *last[cell.name] = cell.run(graph, x.with_mask(mask), own[cell.name], reverse)
+            sequences.append(x)
+        if self.masked_from_first and mask is not None and sequences[0].shape == x.shape:
+            x = graph.where(graph.extend(mask, x.rank), x, sequences[0])
         return [x, *(state for cell in self._in_state_order() for state in last[cell.name])]
 
     def _in_state_order(self) -> tuple[Cell, ...]:

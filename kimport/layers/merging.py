@@ -99,6 +99,23 @@ def batch_dot(graph: Builder, x: Tensor, y: Tensor, axes: int | Sequence[int]) -
     return graph.extend(product, 2)
 
 
+def batch_matmul(graph: Builder, x: Tensor, y: Tensor, axes: Sequence[int]) -> Tensor:
+    """`batch_dot` on TensorFlow up to Keras 2.2.4: a product of the last two axes, whatever `axes` are.
+
+    They only say which matrix to transpose, and -1 does not count as the last. Ranks up to 3 hide this.
+    """
+    rank = max(x.rank, y.rank)
+    if rank == 2:
+        return batch_dot(graph, x, y, axes)
+    left, right = graph.extend(x, rank), graph.extend(y, rank)
+    product = graph.matmul(
+        left if axes[0] == rank - 1 else graph.move_axis(left, -1, -2),
+        graph.move_axis(right, -1, -2) if axes[1] == rank - 1 else right,
+    )
+    first = x.rank + y.rank - 3 if x.rank > y.rank else x.rank - 1
+    return graph.squeeze(product, range(first, first + abs(x.rank - y.rank)))
+
+
 def l2_normalize(
     graph: Builder, x: Tensor, axes: int | Sequence[int], squared_floor: float = 1e-12
 ) -> Tensor:
@@ -106,28 +123,36 @@ def l2_normalize(
     return x / graph.math("sqrt", graph.math("maximum", squared, squared_floor))
 
 
-class Dot(Layer, frozen=True):
+class _Contraction(Layer, frozen=True):
     axes: int | tuple[int, int] = -1
+    by_matmul: bool = False
+
+    def _axes(self, x: Tensor, y: Tensor) -> tuple[int, int]:
+        first, second = (self.axes, self.axes) if isinstance(self.axes, int) else self.axes
+        return resolve_axis(first, x.rank), resolve_axis(second, y.rank)
+
+    def _contract(self, graph: Lowering, x: Tensor, y: Tensor) -> Tensor:
+        return (batch_matmul if self.by_matmul else batch_dot)(graph, x, y, self._axes(x, y))
+
+
+class Dot(_Contraction, frozen=True):
     normalize: bool = False
     squared_floor: float = 1e-12  # under the root of each norm
 
     keras_classes = {"Dot": {}}
 
     def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
-        axes = (self.axes, self.axes) if isinstance(self.axes, int) else self.axes
         x, y = (
             l2_normalize(graph, given, axis, self.squared_floor) if self.normalize else given
-            for given, axis in zip(inputs, axes, strict=True)
+            for given, axis in zip(inputs, self._axes(*inputs), strict=True)
         )
-        return batch_dot(graph, x, y, axes)
+        return self._contract(graph, x, y)
 
 
-class Cosine(Layer, frozen=True):
+class Cosine(_Contraction, frozen=True):
     """Keras 1's Merge in `cos` mode."""
-
-    axes: int | tuple[int, int] = -1
 
     def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
         x, y = inputs
-        norms = graph.math("sqrt", batch_dot(graph, x, x, self.axes) * batch_dot(graph, y, y, self.axes))
-        return graph.expand_dims(batch_dot(graph, x, y, self.axes) / graph.math("maximum", norms, 1e-7), 1)
+        norms = graph.math("sqrt", self._contract(graph, x, x) * self._contract(graph, y, y))
+        return graph.expand_dims(self._contract(graph, x, y) / graph.math("maximum", norms, 1e-7), 1)

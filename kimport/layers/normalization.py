@@ -16,6 +16,7 @@ class BatchNormalization(Layer, frozen=True):
     scale: bool = True
     mode: Literal[0, 1, 2] = 0  # Keras 1's: stored statistics, each example's own, or the batch's
     divides_by_deviation: bool = False  # early Keras 1 stores a deviation, and adds epsilon to that
+    adds_epsilon_last: bool = False  # to the root of a stored variance
     trains_when_frozen: bool = False  # whether training=True outranks trainable=False
 
     keras_classes = {
@@ -53,8 +54,9 @@ class BatchNormalization(Layer, frozen=True):
         if len(axes) > 1:
             return scale_and_shift((x - mean) / graph.math("sqrt", variance + self.epsilon), gamma, beta)
         epsilon = self.epsilon
-        if self.divides_by_deviation:
-            variance, epsilon = (variance + epsilon) * (variance + epsilon), 0.0
+        if self.divides_by_deviation or self.adds_epsilon_last:
+            divisor = (variance if self.divides_by_deviation else graph.math("sqrt", variance)) + epsilon
+            variance, epsilon = divisor * divisor, 0.0
         (axis,) = axes
         place = 1 if axis == 1 and x.rank > 2 else x.rank - 1
         op = ops.BatchNorm(epsilon, self.momentum, channels_last=place == x.rank - 1)

@@ -21,9 +21,11 @@ class Pooling(Layer, frozen=True):
     reduction: Reduction = "max"
     pool_size: Window = 2
     strides: Window | None = None
-    padding: Literal["valid", "same", "theano"] = "valid"  # the last is Theano's `same`
+    # The last two are Theano's `same`: cut to the size that TensorFlow gives, or not.
+    padding: Literal["valid", "same", "theano", "theano_uncut"] = "valid"
     data_format: DataFormat = "channels_last"
     p: Power = 2.0  # of pnorm
+    counts_padding: bool = False  # whether Theano's padding counts as zeros in an average
 
     keras_classes = {
         f"{stem}Pooling{rank}D": {"reduction": reduction}
@@ -36,6 +38,9 @@ class Pooling(Layer, frozen=True):
         strides = per_axis(self.strides or window, x.rank - 2)
         padding: ops.Padding = "same" if self.padding == "same" else tuple(map(self._pads, window))
         last = self.data_format == "channels_last"
+        if self.counts_padding and padding != "same":
+            x = graph.pad(x, [(0, 0), *padding, (0, 0)] if last else [(0, 0), (0, 0), *padding])
+            padding = ((0, 0),) * len(window)
         if self.reduction == "average" or self.reduction == "max":
             return graph.apply(ops.Pool(self.reduction, window, strides, padding, channels_last=last), x)
         channels = x.shape[channel_axis(x.rank, self.data_format)]
@@ -51,7 +56,8 @@ class Pooling(Layer, frozen=True):
     def _pads(self, size: int) -> tuple[int, int]:
         if self.padding == "valid":
             return 0, 0
-        return (size - 2, 1) if size > 2 and size % 2 else (size - 1, 0)
+        before = size - 2 if size > 2 and size % 2 else size - 1
+        return before, before if self.padding == "theano_uncut" else size - 1 - before
 
 
 class GlobalPooling(Layer, frozen=True):

@@ -28,13 +28,24 @@ class RNN(Layer, frozen=True):
     masks = "own"
 
     def lower(
-        self, graph: Lowering, inputs: Any, initial_state: Any = None, *, in_input_order: bool = False
+        self,
+        graph: Lowering,
+        inputs: Any,
+        initial_state: Any = None,
+        *,
+        uses_mask: bool = True,
+        in_input_order: bool = False,
     ) -> Tensor | list[Tensor]:
-        """Keras leaves a `go_backwards` sequence reversed; Bidirectional asks for it `in_input_order`."""
+        """Keras leaves a `go_backwards` sequence reversed; Bidirectional asks for it `in_input_order`.
+
+        Without `uses_mask` masked steps count like any other, though the mask still goes on.
+        """
         x, *initial = leaves(inputs, Tensor)
         initial = [graph.to_float(state) for state in initial or leaves(initial_state, Tensor)]
         mask, carried = x.mask, []
-        x = self._swap_time(graph, x).with_mask(mask if mask is None else self._swap_time(graph, mask))
+        x = self._swap_time(graph, x).with_mask(
+            self._swap_time(graph, mask) if mask is not None and uses_mask else None
+        )
         count = self.cell.state_count
         if len(initial) not in (0, count):
             raise ShapeError(f"has {count} states, but is given {len(initial)}")
@@ -108,13 +119,16 @@ class Bidirectional(Layer, frozen=True):
 
     masks = "own"
 
-    def lower(self, graph: Lowering, inputs: Any, initial_state: Any = None) -> Tensor | list[Tensor]:
+    def lower(
+        self, graph: Lowering, inputs: Any, initial_state: Any = None, *, uses_mask: bool = True
+    ) -> Tensor | list[Tensor]:
         x, *initial = leaves(inputs, Tensor)
         initial = initial or leaves(initial_state, Tensor)
         half, is_reversed = len(initial) // 2, self.backward_layer.go_backwards
-        forward, *forward_states = leaves(graph.call(self.forward_layer, x, initial[:half]), Tensor)
+        seen = x if uses_mask else x.with_mask(None)
+        forward, *forward_states = leaves(graph.call(self.forward_layer, seen, initial[:half]), Tensor)
         backward, *backward_states = leaves(
-            graph.call(self.backward_layer, x, initial[half:], in_input_order=True), Tensor
+            graph.call(self.backward_layer, seen, initial[half:], in_input_order=True), Tensor
         )
         has_time = self.forward_layer.return_sequences
         if has_time and not is_reversed:  # Keras mirrors the second half whichever way it ran

@@ -30,24 +30,40 @@ class Flatten(Layer, frozen=True):
         return graph.reshape(x, [graph.size(x, 0), width])
 
 
-class Reshape(Layer, frozen=True):
+class _Rearrangement(Layer, frozen=True, kw_only=True):
+    keeps_idle_mask: bool = False  # JAX returns the very array where nothing moves, and Keras's mask is on it
+
+    masks = "own"
+    casts_inputs = False
+
+    def _finish(self, graph: Lowering, x: Tensor, y: Tensor, is_idle: bool) -> Tensor:
+        if not (is_idle and self.keeps_idle_mask and x.mask is not None):
+            return y.with_mask(None)
+        graph.assume(
+            'it moves nothing and so keeps its mask, as on JAX; keras_backend="tensorflow" drops the mask',
+            changes_numbers=True,
+        )
+        return x
+
+
+class Reshape(_Rearrangement, frozen=True):
     target_shape: tuple[int, ...]
 
     keras_classes = {"Reshape": {}}
-    casts_inputs = False
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        return graph.reshape(x, [graph.size(x, 0), *(max(size, -1) for size in self.target_shape)])
+        y = graph.reshape(x, [graph.size(x, 0), *(max(size, -1) for size in self.target_shape)])
+        return self._finish(graph, x, y, is_idle=y.shape == x.shape)
 
 
-class Permute(Layer, frozen=True):
+class Permute(_Rearrangement, frozen=True):
     dims: tuple[Positive, ...]
 
     keras_classes = {"Permute": {}}
-    casts_inputs = False
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        return graph.transpose(x, [0, *self.dims])
+        y = graph.transpose(x, [0, *self.dims])
+        return self._finish(graph, x, y, is_idle=list(self.dims) == sorted(self.dims))
 
 
 class RepeatVector(Layer, frozen=True):

@@ -7,8 +7,9 @@ from kimport.graph import ShapeError, ops
 from kimport.layers.base import DataFormat, Positive
 
 Window = Positive | tuple[Positive, ...]  # one size for all axes, or one for each
-# "same" is TensorFlow's. "half" is what Theano does for `same`: half the window goes before the input.
-ConvPadding = Literal["valid", "same", "causal", "half", "full"]
+# "same" is TensorFlow's. Theano pads half the window at both ends, "symmetric", which with an even window
+# gives an output too many; "half" leaves that one out, as Keras does for all but separable convolutions.
+ConvPadding = Literal["valid", "same", "causal", "half", "symmetric", "full"]
 
 
 def per_axis(window: int | Sequence[int], rank: int) -> tuple[int, ...]:
@@ -29,9 +30,16 @@ def channel_axis(rank: int, data_format: DataFormat) -> int:
 def conv_padding(padding: ConvPadding, spans: Sequence[int]) -> ops.Padding:
     if padding == "same":
         return "same"
-    return tuple(
-        {"valid": (0, 0), "causal": (n - 1, 0), "half": (n // 2, (n - 1) // 2), "full": (n - 1, n - 1)}[
-            padding
-        ]
-        for n in spans
-    )
+    return tuple(window_margins(padding, span) for span in spans)
+
+
+def window_margins(padding: ConvPadding, span: int) -> tuple[int, int]:
+    """The padding before and after an axis, at stride 1."""
+    return {
+        "valid": (0, 0),
+        "same": ((span - 1) // 2, span // 2),
+        "causal": (span - 1, 0),
+        "half": (span // 2, (span - 1) // 2),
+        "symmetric": (span // 2, span // 2),
+        "full": (span - 1, span - 1),
+    }[padding]

@@ -12,7 +12,7 @@ from kimport.layers.nests import leaves, map_leaves
 class TimeDistributed(Layer, frozen=True):
     layer: Layer
     gives_mask: bool = True  # whether the wrapped layer sees the mask
-    takes_mask: bool = True  # whether a mask that it makes comes out
+    takes_mask: bool = True  # whether its mask comes out, rather than the one that came in
 
     keras_classes = {"TimeDistributed": {}}
     masks = "own"
@@ -32,11 +32,11 @@ class TimeDistributed(Layer, frozen=True):
             return graph.reshape(y, [batch, steps, *graph.sizes(y)[1:]])
 
         def finish(y: Tensor) -> Tensor:
-            if y.mask is not None and self.takes_mask:
-                return unfold(y).with_mask(unfold(y.mask))
             mask = first.mask
-            return unfold(y).with_mask(
-                mask if mask is None else graph.reduce("any", mask, range(2, mask.rank))
-            )
+            if self.takes_mask and y.mask is not None:
+                mask = unfold(y.mask)
+            elif self.takes_mask and mask is not None:
+                mask = graph.reduce("any", mask, range(2, mask.rank))
+            return unfold(y).with_mask(mask)
 
         return map_leaves(graph.call(self.layer, map_leaves(inputs, Tensor, fold)), Tensor, finish)
