@@ -99,6 +99,7 @@ def _read_multi_head(context: Context, source: Source) -> Layer:
         uses_masks=not era.before("tf.keras", 2, 10),
         masked_scores=_masked_scores(source, replaces),
         zeroes_masked=era.since("keras3", 3, 10),
+        erases_masks=era.since("keras3", 3, 8) and source.class_name == "MultiHeadAttention",
         fuses=era.since("keras3", 3, 7),
         **quantization_fields(context, source),
     )
@@ -142,7 +143,9 @@ def _read_pipeline(context: Context, source: Source) -> Layer:
 
 def _read_spectral(context: Context, source: Source) -> Layer:
     inner = context.read(source.config["layer"], (*source.path, "layer"))
-    return context.record(SpectralNormalization, source, layer=inner)
+    return context.record(
+        SpectralNormalization, source, layer=inner, keeps_dtype=context.era.lineage == "keras3"
+    )
 
 
 def _read_augmentation(context: Context, source: Source) -> Layer:

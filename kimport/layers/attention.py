@@ -135,6 +135,7 @@ class MultiHeadAttention(Quantizable, frozen=True):
     uses_masks: bool = True  # whether the masks of query, value and key count
     masked_scores: MaskedScores = "lowered"
     zeroes_masked: bool = False
+    erases_masks: bool = False  # Keras takes the masks off its inputs, also for the layers that run later
     fuses: bool = False  # Keras calls its back end's attention where it can, which treats masks its own way
 
     keras_classes = {"MultiHeadAttention": {}, "GroupedQueryAttention": {}, "GroupQueryAttention": {}}
@@ -182,6 +183,8 @@ class MultiHeadAttention(Quantizable, frozen=True):
         features = self.output_shape or query.shape[-1:]
         y = self._project(graph, "output", y, 2, [features] if isinstance(features, int) else features)
         y = y.with_mask(query.mask if self.uses_masks else None)
+        if self.erases_masks:
+            graph.erased_masks += [x for x in (query, value, key) if x.mask is not None]
         return [y, weights] if return_attention_scores else y
 
     def _position_masks(self, graph: Lowering, query: Tensor, value: Tensor, causal: bool) -> list[Tensor]:

@@ -37,6 +37,7 @@ class Lowering(Builder):
         self.weights: dict[Path, dict[str, WeightSpec]] = {}
         self.calls: list[LoweredCall] = []
         self.assumptions: list[Assumption] = []
+        self.erased_masks: list[Tensor] = []  # layers that run later see these tensors without a mask
         self._weight_tensors: dict[tuple[Path, str], Tensor] = {}
         self._call_numbers = itertools.count()
 

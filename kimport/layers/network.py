@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import DTYPES, Frame, Tensor, describe_scope
+from kimport.graph import DTYPES, Frame, Tensor, describe_scope, ops
 from kimport.layers.base import Count, Layer, Record, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
@@ -81,7 +81,10 @@ class Network(Layer, frozen=True):
                 continue
             args, kwargs = map_leaves([call.args, call.kwargs], Ref, lambda ref: self._output(results, ref))
             try:
-                results[index] = leaves(graph.call(layer, *args, **kwargs), Tensor)
+                erased_before = len(graph.erased_masks)
+                made = leaves(graph.call(layer, *args, **kwargs), Tensor)
+                _erase_masks(results, graph.erased_masks[erased_before:])
+                results[index] = made
             except LayerFailures as failed:
                 failures.errors += failed.errors
         if failures.errors:
@@ -93,6 +96,17 @@ class Network(Layer, frozen=True):
             name = self.calls[ref.call].layer
             raise InvalidFileError(f"output {ref.output} of layer {name!r} is used, but it has {len(made)}")
         return made[ref.output]
+
+
+def _erase_masks(results: dict[int, list[Tensor]], erased: list[Tensor]) -> None:
+    def source(x: Tensor) -> Tensor:  # at inference, Keras's Dropout returns the very tensor that it is given
+        while isinstance(x.node.op, ops.Dropout):
+            (x,) = x.node.operands
+        return x
+
+    if sources := set(map(source, erased)):
+        for made in results.values():
+            made[:] = [x.with_mask(None) if x.mask is not None and source(x) in sources else x for x in made]
 
 
 def _conform(graph: Lowering, x: Tensor, layer: Input) -> Tensor:

@@ -143,6 +143,7 @@ class SpectralNormalization(Layer, frozen=True):
     """Training divides the wrapped layer's stored kernel, so inference only runs that layer."""
 
     layer: Layer
+    keeps_dtype: bool = False  # so that an embedding of integers is cut to whole numbers
 
     keras_classes = {"SpectralNormalization": {}}
     keras_keys = {"power_iterations": None}
@@ -161,4 +162,4 @@ class SpectralNormalization(Layer, frozen=True):
         if kernel is None:
             raise UnsupportedError(f"the {self.layer.kind} that it wraps has no kernel")
         graph.weight("vector_u", (1, kernel.keras_shape[-1]), trainable=False)
-        return y
+        return graph.cast(y, x.dtype) if self.keeps_dtype and "int" in x.dtype else y

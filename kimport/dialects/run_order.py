@@ -1,0 +1,63 @@
+"""The order in which Keras 3 runs a model's calls. It counts where a layer erases its inputs' masks."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kimport.layers.attention import MultiHeadAttention
+from kimport.layers.base import Layer, Path, transform, walk
+from kimport.layers.nests import leaves, map_leaves
+from kimport.layers.network import Call, Network, Ref
+
+
+def in_run_order(network: Network) -> Network:
+    if not any(isinstance(layer, MultiHeadAttention) and layer.erases_masks for _, layer in walk(network)):
+        return network
+    ordered = transform(network, _reordered)
+    assert isinstance(ordered, Network)
+    return ordered
+
+
+def _reordered(path: Path, layer: Layer) -> Layer:
+    if not isinstance(layer, Network):
+        return layer
+    depths = _depths(layer.calls, [ref.call for ref in leaves(layer.outputs, Ref)])
+    order = sorted(depths, key=lambda call: -depths[call])
+    order += [call for call in range(len(layer.calls)) if call not in depths]
+    position = {call: index for index, call in enumerate(order)}
+
+    def moved(ref: Ref) -> Ref:
+        return Ref(position[ref.call], ref.output)
+
+    calls = (layer.calls[index] for index in order)
+    return replace(
+        layer,
+        calls=tuple(Call(call.layer, *map_leaves([call.args, call.kwargs], Ref, moved)) for call in calls),
+        inputs=map_leaves(layer.inputs, Ref, moved),
+        outputs=map_leaves(layer.outputs, Ref, moved),
+    )
+
+
+def _depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
+    """Each call's distance from the outputs. Equally distant calls run in the order of this dict."""
+    parents = [[ref.call for ref in leaves([call.args, call.kwargs], Ref)] for call in calls]
+    depths: dict[int, int] = {}
+    of_layers: dict[str, int] = {}  # a shared layer's call is never nearer than its later ones
+    for index in reversed(_parents_first(parents, outputs)):
+        name = calls[index].layer
+        depth = depths[index] = of_layers[name] = max(depths.get(index, 0), of_layers.get(name, 0))
+        for parent in parents[index]:
+            depths[parent] = max(depth + 1, depths.get(parent, 0))
+    return depths
+
+
+def _parents_first(parents: list[list[int]], outputs: list[int]) -> list[int]:
+    finished: dict[int, None] = {}
+    pending = [(index, False) for index in reversed(outputs)]
+    while pending:
+        index, is_ready = pending.pop()
+        if is_ready:
+            finished[index] = None
+        elif index not in finished:
+            pending += [(index, True), *((parent, False) for parent in reversed(parents[index]))]
+    return list(finished)
