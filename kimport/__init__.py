@@ -8,6 +8,7 @@ from kimport.version import __version__
 
 if TYPE_CHECKING:
     from kimport.inspection import Info, inspect
+    from kimport.layers import Layer, Lowering
     from kimport.limits import Limits
     from kimport.loading import load
     from kimport.model import Model
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 _LAZY = {
     "Evaluation": "training",
     "Info": "inspection",
+    "Layer": "layers",
     "Limits": "limits",
+    "Lowering": "layers",
     "Model": "model",
     "Report": "verification",
     "evaluate": "training",
@@ -36,7 +39,9 @@ __all__ = [
     "InvalidFileError",
     "KimportError",
     "KimportWarning",
+    "Layer",
     "Limits",
+    "Lowering",
     "Model",
     "Report",
     "UnsupportedError",

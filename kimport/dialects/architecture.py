@@ -45,7 +45,8 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         if options.input_shapes is not None:
             network = _with_input_shapes(network, options.input_shapes)
         _note_doubts(context)
-        return Architecture(complete(context, in_run_order(network)), _float_dtype(context), context)
+        network = custom.with_stored_weights(context, in_run_order(network))
+        return Architecture(complete(context, network), _float_dtype(context), context)
     except MALFORMED as error:
         raise InvalidFileError(
             f"the model's config is not valid ({type(error).__name__}: {error})"

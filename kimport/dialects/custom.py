@@ -69,8 +69,9 @@ def _as_layer(context: Context, source: Source, value: Any) -> Layer:
         return Activation(_activation_name(value), **common_fields(source))
     if not callable(value) or isinstance(value, type):
         raise InputError(
-            f"custom_objects gives {value!r:.80} for the layer {source.name!r} ({source.class_name}). Give a "
-            "function of (config, weights, inputs) or a subclass of kimport.Layer; a Keras class cannot run here."
+            f"custom_objects gives {value!r:.80} for the layer {source.name!r} ({source.class_name}). "
+            "Give a function of (config, weights, inputs) or a subclass of kimport.Layer; a Keras class "
+            "cannot run here."
         )
     return UserLayer(value, source.config, **common_fields(source))
 
@@ -126,6 +127,7 @@ def _fitted(layer: Layer, arrays: Mapping[str, StoredArray]) -> Layer:
         return layer
     reason = (
         f"{layer.kind} is a custom class, and its weights {list(shapes.values())} are not those of the class "
-        f"that kimport knows by that name. Give it with custom_objects={{{layer.kind!r}: ...}} or --custom FILE.py"
+        f"that kimport knows by that name. Give it with custom_objects={{{layer.kind!r}: ...}} "
+        "or --custom FILE.py"
     )
     return Unsupported(reason, name=layer.name, keras_class=layer.keras_class)

@@ -1,4 +1,4 @@
-"""Custom classes and activations that are known by name. The name is no proof, so each use is an assumption."""
+"""Custom classes and activations known by name. A name is no proof, so each use is an assumption."""
 
 import itertools
 from collections.abc import Callable
@@ -49,8 +49,7 @@ def _picked(*keys: str, **fixed: Any) -> Callable[[Config, DataFormat], Config]:
 
 
 def _response_normalization(config: Config, data_format: DataFormat) -> Config | None:
-    fields = {key: config[key] for key in ("alpha", "k", "beta", "n")}
-    return fields | {"data_format": data_format} if config["n"] % 2 else None
+    return {key: config[key] for key in ("alpha", "k", "beta", "n")} | {"data_format": data_format}
 
 
 def _reflection(config: Config, data_format: DataFormat) -> Config | None:
@@ -76,8 +75,13 @@ _KNOWN_CLASSES = [
         "StochasticDepth", "TensorFlow Addons'", "survival_probability", ScaledResidual,
         lambda config, _: {"scale": config["survival_probability"]},
     ),
-    KnownClass("FixedDropout", "EfficientNet's Dropout", "rate noise_shape? seed?", Dropout, _picked("rate", "noise_shape")),
-    KnownClass("LRN", "GoogLeNet's, across channels", "alpha k beta n", LocalResponseNormalization, _response_normalization, True),
+    KnownClass(
+        "FixedDropout", "EfficientNet's", "rate noise_shape? seed?", Dropout, _picked("rate", "noise_shape")
+    ),
+    KnownClass(
+        "LRN", "GoogLeNet's, across channels", "alpha k beta n", LocalResponseNormalization,
+        _response_normalization, varies=True,
+    ),
     KnownClass(
         "PoolHelper", "GoogLeNet's, which drops the first row and column", "", Cropping,
         lambda _, data_format: {"cropping": ((1, 0), (1, 0)), "data_format": data_format},
@@ -87,8 +91,8 @@ _KNOWN_CLASSES = [
         _picked(*_NORMALIZATION, epsilon_outside=True),
     ),
     KnownClass(
-        "InstanceNormalization", "TensorFlow Addons'", " ".join([*_NORMALIZATION, "groups"]), InstanceNormalization,
-        _picked(*_NORMALIZATION),
+        "InstanceNormalization", "TensorFlow Addons'", " ".join([*_NORMALIZATION, "groups"]),
+        InstanceNormalization, _picked(*_NORMALIZATION),
     ),
     KnownClass("ReflectionPadding2D", "CycleGAN's", "padding", ReflectionPadding, _reflection),
     _activation_class("swish"),

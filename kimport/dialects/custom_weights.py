@@ -62,15 +62,17 @@ def _in_tree(
     context: Context, network: Network, wanted: Mapping[Path, Layer], root: ObjectTree
 ) -> dict[Path, Arrays]:
     """Groups are named after classes, so those of the wanted classes are matched on their own."""
-    stems = {tree._stem(layer.kind) for layer in wanted.values()} | {"layer", "cell"}
+    stems = {tree.class_stem(layer.kind) for layer in wanted.values()} | {"layer", "cell"}
     groups = {
-        id(child): tree._stem(re.sub(r"_\d+$", "", key))
+        id(child): tree.class_stem(re.sub(r"_\d+$", "", key))
         for node in _descendants(root)
         for key, child in node.children.items()
-        if tree._stem(re.sub(r"_\d+$", "", key)) in stems and next(_variables(child), None)
+        if tree.class_stem(re.sub(r"_\d+$", "", key)) in stems and next(_variables(child), None)
     }
     with_weights = [
-        path for path, layer in wanted.items() if not layer.name or tree._stem(layer.kind) in groups.values()
+        path
+        for path, layer in wanted.items()
+        if not layer.name or tree.class_stem(layer.kind) in groups.values()
     ]
     nodes = tree.locate(context, network, root, with_weights, lambda node: id(node) in groups)
     return {path: dict(_variables(nodes.get(path, ObjectTree()))) for path in wanted}

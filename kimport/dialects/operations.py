@@ -7,7 +7,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.nodes import parse_links
-from kimport.dialects.operations_code import note_doubts, read_lambda, semantics_of
+from kimport.dialects.operations_code import read_lambda, semantics_of
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.functions.layer import Member, Operation
@@ -39,7 +39,9 @@ def read_operation(context: Context, source: Source) -> Layer | None:
 
 
 def _operation(context: Context, source: Source, function: str, **fields: Any) -> Layer:
-    return context.record(Operation, source, {}, function=function, semantics=semantics_of(context), **fields)
+    method = source.config.get("interpolation")
+    semantics = semantics_of(context, f"{function} {method}" if method else "")
+    return context.record(Operation, source, {}, function=function, semantics=semantics, **fields)
 
 
 def _read_tensorflow_function(context: Context, source: Source) -> Layer:
@@ -114,12 +116,11 @@ def _read_keras3_node(context: Context, source: Source, module: str) -> Layer:
         for key, value in source.config.items()
         if key != "name" and not (key == "dtype" and (value is None or isinstance(value, dict)))
     }
-    note_doubts(context, f"{function} {keywords.get('interpolation')}")
     return _operation(context, source, f"keras.{function}", keywords=keywords)
 
 
 def _read_unmarked_node(context: Context, source: Source) -> Layer | None:
-    """Keras 3's HDF5 files name no modules. There a layer has the key `trainable`, and an operation lacks it."""
+    """Keras 3's HDF5 files name no modules. A layer has the key `trainable`, and an operation lacks it."""
     if "trainable" in source.config or "layers" in source.config or source.class_name == "InputLayer":
         return None
     spaces = [

@@ -9,14 +9,14 @@ import numpy as np
 
 from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.custom_classes import known_activation, usual_data_format
-from kimport.dialects.era import Era
+from kimport.dialects.extended import resizing_library
 from kimport.dialects.maths import ERA_RULES
 from kimport.dialects.nodes import parse_links
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.lambdas.layer import Lambda, StoredFunction
 from kimport.lambdas.reading import read_function
-from kimport.layers.base import DataFormat, Layer
-from kimport.layers.functions.context import Semantics
+from kimport.layers.base import Layer
+from kimport.layers.functions.context import Library, Semantics
 from kimport.layers.functions.names import aliases, canonical
 from kimport.layers.merging import Dot
 
@@ -31,67 +31,46 @@ _LIBRARY_FILES = [
     (r"keras(\.src)?\.ops\.image", "keras.ops.image"),
     (r"keras(\.src)?\.ops(\.\w+)?", "keras.ops"),
     (r"tensorflow(_core)?\.python\.ops\.(gen_)?image_ops\w*", "tf.image"),
-    (
-        r"tensorflow(_core)?\.python\.ops\.(gen_|weak_tensor_|special_)?(math_|nn_|array_|clip_|linalg_|sort_)?(ops|impl)\w*",
-        "tf",
-    ),
+    (r"tensorflow(_core)?\.python\.ops\.(\w+_)?(math|nn|array|clip|linalg|sort|tensor)_(ops|impl)\w*", "tf"),
 ]
 
 
-def _spans_tensorflows(era: Era) -> bool:
-    """Keras 2.3 ran on TensorFlow 1 and 2 alike, and "2.2.4-tf" names both."""
-    return era.since("keras2", 2, 3) or (era.before("tf.keras", 2) and not era.release_is_known)
-
-
-def note_doubts(context: Context, code: str) -> None:
-    """List what the file leaves open, where this code depends on it."""
-    era = context.era
-    if (
-        _spans_tensorflows(era)
-        and "bilinear_grid" not in context.options.assume
-        and "tf.image.resize(" in code
-    ):
-        context.assume(
-            f"tf.image.resize is that of TensorFlow {semantics_of(context).library[-1]}; the file does not say, "
-            "and the two sample on other grids. --assume bilinear_grid=asymmetric chooses 1, and half_pixel 2",
-            changes_numbers=True,
-        )
-    if (
-        era.lineage == "keras3"
-        and era.backend_basis == "guessed"
-        and re.search("image.resize.*(nearest|bicubic)", code)
-    ):
-        context.assume(
-            "keras.ops.image.resize is TensorFlow's; the file does not name its back end, and JAX's differs. "
-            'keras_backend="jax" (--keras-backend) chooses that',
-            changes_numbers=True,
-        )
+def semantics_of(context: Context, code: str = "") -> Semantics:
+    """What names meant in the file's era. What the file leaves open is listed if `code` depends on it."""
+    era, grid = context.era, context.options.assume.get("bilinear_grid")
     if era.is_standalone and re.search(r"\.(l2_normalize|batch_dot|pool[23]d|backend\(\))", code):
         context.on_theano()
-
-
-def semantics_of(context: Context, data_format: DataFormat = "channels_last") -> Semantics:
-    era, grid = context.era, context.options.assume.get("bilinear_grid")
-    is_first = era.is_standalone or era.before("tf.keras", 2)
-    if _spans_tensorflows(era):
-        is_first = grid == "asymmetric" if grid else era.lineage == "tf.keras"
-    on_theano, in_keras3 = era.backend == "theano", era.lineage == "keras3"
+    on_theano = era.backend == "theano"
     by_matmul = not on_theano and (era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2))
-    from_corner = era.is_standalone or era.before("tf.keras", 1, 15)
+    from_corner = grid == "asymmetric" if grid else era.is_standalone or era.before("tf.keras", 1, 15)
+    method = re.search("image.resize.{0,200}(nearest|bicubic)", code)
     return Semantics(
-        library="keras3"
-        if in_keras3
-        else "theano"
-        if on_theano
-        else "tensorflow1"
-        if is_first
-        else "tensorflow2",
-        l2_floor=ERA_RULES[Dot](context, {"normalize": on_theano}).get("squared_floor", 1e-12),
-        batch_dot="matmul" if by_matmul else "either" if era.before("tf.keras", 2, 2) else "outer",
-        upsampling_grid="asymmetric" if grid == "asymmetric" or (from_corner and not grid) else "half_pixel",
-        resizing="jax" if era.backend == "jax" else "tensorflow",
-        data_format=data_format,
+        library=_library(context, code),
+        l2_floor=ERA_RULES[Dot](context, {"normalize": True})["squared_floor"] if on_theano else 1e-12,
+        batch_dot="matmul" if by_matmul else "outer",
+        upsampling_grid="asymmetric" if from_corner else "half_pixel",
+        resizing=resizing_library(context, method[1] if method else "nearest"),
+        data_format=usual_data_format(context) if code else "channels_last",
     )
+
+
+def _library(context: Context, code: str) -> Library:
+    era, grid = context.era, context.options.assume.get("bilinear_grid")
+    if era.lineage == "keras3":
+        return "keras3"
+    if era.backend == "theano":
+        return "theano"
+    is_first = era.before("keras2", 2, 3) or era.is_early or era.before("tf.keras", 2)
+    # Keras 2.3 ran on TensorFlow 1 and 2 alike, and "2.2.4-tf" names both.
+    if era.since("keras2", 2, 3) or (era.before("tf.keras", 2) and not era.release_is_known):
+        is_first = grid == "asymmetric" if grid else is_first
+        if not grid and "tf.image.resize(" in code:
+            context.assume(
+                f"tf.image.resize is that of TensorFlow {2 - is_first}; the file does not say, and the two "
+                "sample on other grids. --assume bilinear_grid=asymmetric chooses 1, and half_pixel 2",
+                changes_numbers=True,
+            )
+    return "tensorflow1" if is_first else "tensorflow2"
 
 
 def read_lambda(context: Context, source: Source, key: str = "function", mask_key: str = "mask") -> Layer:
@@ -103,19 +82,17 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
     supplied = _supplied_globals(context, [function, mask])
     if function.name and function.name not in supplied and (name := known_activation(context, function.name)):
         function = StoredFunction(name=f"keras.activations.{name}")
-    layer = context.record(
+    return context.record(
         Lambda,
         source,
         {name: value for name, value in config.items() if not _KEYS.fullmatch(name)},
         function=function,
         mask=mask,
-        semantics=semantics_of(context, usual_data_format(context)),
+        semantics=semantics_of(context, function.source()),
         arguments=_stored_value(config.get("arguments") or {}),
         supplied=supplied,
         identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
     )
-    note_doubts(context, layer.source_text() or "")
-    return layer
 
 
 def _read_function(context: Context, config: dict[str, Any], key: str) -> StoredFunction | None:
@@ -148,9 +125,7 @@ def _as_library_function(context: Context, function: StoredFunction, module: str
     except KimportError:
         return None  # the layer reports it, and the user may have replaced the layer
     if reading.repaired:
-        context.assume(
-            "a Lambda was saved on Windows, where Keras stores each backslash byte as a slash; they are restored"
-        )
+        context.assume("a Lambda was saved on Windows: the backslash bytes of its code are restored")
     names = [reading.program.name, *(value for value in function.closure if isinstance(value, str))]
     file = re.sub(r"[\\/]", ".", reading.filename[-300:]).removesuffix(".py")
     name = _library_function(context, file, names[:1]) or _library_function(context, module, names[-8:])
@@ -170,7 +145,7 @@ def _library_function(context: Context, module: str, names: list[str]) -> str | 
 
 
 def _supplied_globals(context: Context, functions: list[StoredFunction | None]) -> dict[str, Any]:
-    """What custom_objects gives for the globals of the code. Each alias that it leaves open is an assumption."""
+    """What custom_objects gives for the code's globals. Each alias that it leaves open is an assumption."""
     supplied, given = {}, context.options.custom_objects
     for function in filter(None, functions):
         try:

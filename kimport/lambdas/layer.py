@@ -45,8 +45,12 @@ class StoredFunction(Record, frozen=True):
         return self.program is not None and parameter in self.program.positional
 
     def source(self) -> str:
-        if self.program is None:
-            return self.name
+        """The function as Python, as far as it can be read."""
+        try:
+            if self.program is None:
+                return self.name
+        except KimportError as error:
+            return f"...  # {error}".partition("\n")[0]
         captured = zip(self.program.free, self.closure, strict=False)
         return "\n".join(
             [*(f"{name} = {value!r:.200}" for name, value in captured), render(self.program, self.defaults)]
@@ -75,10 +79,7 @@ class Lambda(Layer, frozen=True):
     casts_inputs = False
 
     def source_text(self) -> str:
-        try:
-            return self.function.source()
-        except KimportError as error:
-            return f"...  # {error}".partition("\n")[0]
+        return self.function.source()
 
     def missing_globals(self) -> list[str]:
         names = [name for f in (self.function, self.mask) if f for name in f.global_names()]

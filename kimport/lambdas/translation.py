@@ -363,7 +363,7 @@ def _keyword_call(count: int, keyed: Keyed) -> Steps:
 
 
 def _old_call(opcode: Opcode, version: Version) -> Steps:
-    """Up to Python 3.5, keywords lie on the stack as names and values: in 2.7 before `*star`, then after it."""
+    """Up to Python 3.5, keywords lie on the stack in pairs: in 2.7 before `*star`, in 3.5 after it."""
     named, positional = divmod(opcode.argument, 256)
     star, double_star = "VAR" in opcode.name, "KW" in opcode.name
     steps: list[Instruction] = []

@@ -1,9 +1,12 @@
 """Custom classes that published models often hold. `dialects/custom_classes.py` says when each is used."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from kimport.graph import Tensor, resolve_axis
-from kimport.layers.base import DataFormat, Layer, Positive
-from kimport.layers.functions.activations import local_response_normalization
-from kimport.layers.functions.context import Context, Semantics
+from kimport.layers.base import DataFormat, Layer
+from kimport.layers.functions.activations import neighbouring_squares
 from kimport.layers.lowering import Lowering, require_rank
 from kimport.layers.weights import Initial
 from kimport.layers.windows import channel_axis, spatial_axes
@@ -40,14 +43,12 @@ class LocalResponseNormalization(Layer, frozen=True):
     alpha: float
     k: float
     beta: float
-    n: Positive
+    n: Annotated[int, Meta(ge=1, le=4096)]
     data_format: DataFormat
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        axis, context = channel_axis(x.rank, self.data_format), Context(graph, Semantics())
-        last = graph.move_axis(x, axis, -1)
-        y = local_response_normalization(context, last, self.n // 2, self.k, self.alpha / self.n, self.beta)
-        return graph.move_axis(y, -1, axis)
+        squares = neighbouring_squares(graph, x, channel_axis(x.rank, self.data_format), self.n)
+        return x / (self.k + self.alpha / self.n * squares) ** self.beta
 
 
 class InstanceNormalization(Layer, frozen=True):

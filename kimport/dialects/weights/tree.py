@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
-from functools import partial
+from functools import partial, reduce
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.storage import Bound, Holders, Storage, unused
@@ -76,10 +76,10 @@ def locate(
             visit_list(children, path, _numbered(node, field, has_content))
 
     def visit_list(children: list[Layer], path: Path, groups: dict[str, list[ObjectTree]]) -> None:
-        counts = Counter(_stem(child.kind) for child in children)
+        counts = Counter(class_stem(child.kind) for child in children)
         lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
         for child in children:
-            stem, paths = _stem(child.kind), inside[(*path, child.name)]
+            stem, paths = class_stem(child.kind), inside[(*path, child.name)]
             if lacking[stem] > 0 and all(identity(inner) in seen for inner in paths):
                 lacking[stem] -= 1
                 found.update((inner, seen[identity(inner)]) for inner in paths)
@@ -90,7 +90,7 @@ def locate(
     return found
 
 
-def _stem(name: str) -> str:
+def class_stem(name: str) -> str:
     return re.sub(r"[\W_]", "", name.rpartition(">")[2]).lower()
 
 
@@ -106,7 +106,7 @@ def _numbered(
                 numbered.append((int(number), stem, child) if number.isdecimal() else (0, key, child))
     groups = defaultdict(list)
     for _, stem, child in sorted(numbered, key=lambda item: -item[0]):
-        groups[_stem(stem)].append(child)
+        groups[class_stem(stem)].append(child)
     return groups
 
 
@@ -133,7 +133,7 @@ def _pick(node: ObjectTree, storage: Storage) -> list[StoredArray]:
     for slot in storage.in_keras_order():
         owner = slot.name.rpartition("/")[0]
         if owner not in remaining:
-            remaining[owner] = iter((_child(node, owner) if owner else node).variables)
+            remaining[owner] = iter((reduce(_child, owner.split("/"), node) if owner else node).variables)
         if (array := next(remaining[owner], None)) is None:
             break
         picked.append(array)

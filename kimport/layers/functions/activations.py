@@ -1,6 +1,6 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
-from kimport.graph import Operand, Tensor, ops, resolve_axes
+from kimport.graph import Builder, Operand, Tensor, ops, resolve_axes
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
@@ -172,7 +172,13 @@ def rms_normalization(
 def local_response_normalization(
     context: Context, x: Tensor, radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:
-    graph, channels = context.graph, context.graph.size(x, -1)
-    squares = graph.pad(x * x, [(0, 0)] * (x.rank - 1) + [(radius, radius)])
-    windows = [graph.slice(squares, -1, start, start + channels) for start in context.repeat(2 * radius + 1)]
-    return x / (bias + alpha * sum(windows[1:], windows[0])) ** beta
+    context.repeat(2 * radius + 1)
+    return x / (bias + alpha * neighbouring_squares(context.graph, x, -1, 2 * radius + 1)) ** beta
+
+
+def neighbouring_squares(graph: Builder, x: Tensor, axis: int, width: int) -> Tensor:
+    """The sum of `width` squares around each position of an axis; an even window starts one earlier."""
+    length = graph.size(x, axis)
+    squares = graph.pad(x * x, [[width // 2 * (a == axis % x.rank)] * 2 for a in range(x.rank)])
+    windows = [graph.slice(squares, axis, start, start + length) for start in range(width)]
+    return sum(windows[1:], windows[0])

@@ -10,7 +10,9 @@ from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
 from kimport.layers.base import DataFormat, Record
 from kimport.layers.lowering import Lowering
-from kimport.layers.resampling import Library
+from kimport.layers.resampling import Library as Resizer
+
+Library = Literal["theano", "tensorflow1", "tensorflow2", "keras3"]
 
 GRAPH_STEP = 10  # what a step that adds to the graph counts as, being that much slower
 
@@ -18,11 +20,11 @@ GRAPH_STEP = 10  # what a step that adds to the graph counts as, being that much
 class Semantics(Record, frozen=True):
     """Where one name meant different maths in different eras."""
 
-    library: Literal["theano", "tensorflow1", "tensorflow2", "keras3"] = "tensorflow2"
+    library: Library = "tensorflow2"
     l2_floor: float = 1e-12  # of the squared norm in K.l2_normalize
-    batch_dot: Literal["matmul", "outer", "either"] = "outer"  # what becomes of further axes
+    batch_dot: Literal["matmul", "outer"] = "outer"  # what becomes of further axes
     upsampling_grid: Literal["asymmetric", "half_pixel"] = "half_pixel"  # of K.resize_images
-    resizing: Library = "tensorflow"  # whose keras.ops.image.resize
+    resizing: Resizer = "tensorflow"  # whose keras.ops.image.resize
     data_format: DataFormat = "channels_last"  # the global default
 
     @property

@@ -148,7 +148,7 @@ for names, two in _BINARY.items():
 define("K.pow", binary, "x, a", function=_native("power"))
 define("tf.scalar_mul", binary, "scalar, x", function=_native("multiply"))
 for names, comparison in [("eq raw.Equal", "equal"), ("ne raw.NotEqual", "not_equal")]:
-    signature = "x|self, y|other, ~incompatible_shape_error"
+    signature = "self|x, other|y, ~incompatible_shape_error"
     define(f"tf.__operators__.{names}", binary, signature, function=_native(comparison))
 
 

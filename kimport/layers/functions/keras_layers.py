@@ -65,9 +65,10 @@ class _Instance(Callee):
             raise Untranslatable(f"kimport does not know this way to call {self.layer.kind}")
         inputs = to.tensors_in(context, arguments[0])
         context.repeat(4 * len(inputs))
-        if any(x.mask is not None for x in inputs) and not isinstance(self.layer, GlobalPooling):
-            if isinstance(self.layer, Softmax) or context.semantics.library == "keras3":
-                raise Untranslatable(f"{self.layer.kind} inside a function is given a masked input")
+        # How these two treat a mask changed from release to release.
+        in_doubt = (Softmax, Merge) if context.semantics.library == "keras3" else (Softmax,)
+        if isinstance(self.layer, in_doubt) and any(x.mask is not None for x in inputs):
+            raise Untranslatable(f"{self.layer.kind} inside a function is given a masked input")
         many = isinstance(self.layer, Merge | Concatenate | Dot)
         if many == isinstance(arguments[0], Tensor):
             raise to.refuse(arguments[0], "a list of tensors" if many else "one tensor")

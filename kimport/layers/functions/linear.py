@@ -3,6 +3,7 @@
 import string
 
 from kimport.graph import Extent, Tensor, resolve_axis
+from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.table import offer
@@ -84,31 +85,8 @@ def matvec(
 @offer("K.batch_dot")
 def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
     axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
-    style = context.semantics.batch_dot
-    if style == "either" and max(x.rank, y.rank) > 3:
-        style = "matmul"
-        context.graph.assume(
-            "K.batch_dot multiplies matrices, as up to TensorFlow 2.0; the file does not tell that from 2.1. "
-            "For the later form, use --assume keras_version=2.4.0",
-            changes_numbers=True,
-        )
-    if style == "matmul" and not x.rank == y.rank == 2:
-        result = _batch_dot_by_matmul(context, x, y, axes[0], axes[-1])
-    elif 0 in (resolve_axis(axes[0], x.rank), resolve_axis(axes[-1], y.rank)):
-        raise Untranslatable("it cannot sum over the batch axis")
-    else:
-        result = _contract(context, x, y, [(axes[0], axes[-1])], batch=1)
-    return context.graph.extend(result, 2)
-
-
-def _batch_dot_by_matmul(context: Context, x: Tensor, y: Tensor, x_axis: int, y_axis: int) -> Tensor:
-    """Up to Keras 2.2.4 on TensorFlow, the axes only say which matrix to transpose; -1 is not the last."""
-    graph, rank = context.graph, max(x.rank, y.rank)
-    first = x.rank + y.rank - 3 if x.rank > y.rank else x.rank - 1
-    product = matmul(
-        context, graph.extend(x, rank), graph.extend(y, rank), x_axis != rank - 1, y_axis == rank - 1
-    )
-    return graph.squeeze(product, range(first, first + abs(x.rank - y.rank)))
+    multiply = merging.batch_matmul if context.semantics.batch_dot == "matmul" else merging.batch_dot
+    return context.graph.extend(multiply(context.graph, x, y, (axes[0], axes[-1])), 2)
 
 
 @offer("T.batched_dot", "a|x, b|y")
@@ -118,6 +96,8 @@ def batched_dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
 
 @offer("{tf,ops}.einsum", "equation|subscripts, ~optimize")
 def einsum(context: Context, equation: str, *operands: Tensor) -> Tensor:
+    if not operands:
+        raise Untranslatable("tf.keras did not save its operands, and could not load this file either")
     return context.graph.einsum(equation, *operands)
 
 

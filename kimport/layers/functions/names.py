@@ -40,7 +40,8 @@ _MEMBER_ALIASES = {
 }
 _REWRITES = [
     (r"(tensorflow|tensorflow_core)(\.python(\.ops(\.(math|array|nn|clip)_ops)?)?)?", "tf"),
-    (r"(tf(\.compat\.v[12]|\.contrib)?\.keras|tf_keras|keras)(\.src|\.api(\._v[12]\.keras)?|\._tf_keras\.keras)?", "keras"),
+    (r"tf(\.compat\.v[12]|\.contrib)?\.keras|tf_keras", "keras"),
+    (r"keras(\.src|\.api(\._v[12]\.keras)?|\._tf_keras\.keras)", "keras"),
     (r"keras_applications", "keras.applications"),
     (r"keras(\.legacy)?\.backend(\.(tensorflow|theano)_backend|\.common)?", "K"),
     (r"K\.tf", "tf"),

@@ -15,7 +15,8 @@ def _draw(
     if any(isinstance(size, int) and size < 0 for size in shape) or dtype not in (None, *FLOATS):
         raise Untranslatable("cannot draw samples of this shape or dtype")
     context.graph.assume(
-        "it draws random numbers, so predictions are random. Pass seed= to repeat them; the draws are not Keras's",
+        "it draws random numbers, so predictions are random. Pass seed= to repeat them; the draws "
+        "are not Keras's",
         changes_numbers=True,
     )
     return context.graph.random(distribution, shape, dtype or context.graph.float_dtype)

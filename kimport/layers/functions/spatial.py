@@ -25,8 +25,8 @@ _REDUCTIONS = {"max": "max", "avg": "average"}
 def data_format(context: Context, name: str | None) -> DataFormat:
     if name is None or name == "default":
         context.graph.assume(
-            f"Keras's global image data format was {context.semantics.data_format}; the file does not record it. "
-            "--assume data_format=... chooses"
+            f"Keras's global image data format was {context.semantics.data_format}; the file does not "
+            "record it. --assume data_format=... chooses"
         )
         return context.semantics.data_format
     return choose(name, _FORMATS, "the data format")
