@@ -67,9 +67,8 @@ def _check_window(class_name: str, config: Entry) -> None:
 
 
 def _makes_mask(entry: Entry) -> bool:
-    return entry["class_name"] == "Masking" or (
-        entry["class_name"] == "Embedding" and entry["config"].get("mask_zero")
-    )
+    kind = entry["class_name"]
+    return bool(kind == "Masking" or (kind == "Embedding" and entry["config"].get("mask_zero")))
 
 
 def _check_masks(model: Entry) -> None:

@@ -103,10 +103,14 @@ def _pair_layers(
     if nodes and all(node.name for node in nodes):
         by_name = {node.name: node for node in nodes}
         return ((layer, by_name[layer.name]) for layer in network.layers if layer.name in by_name)
+    weighted = {layer.name for layer in with_weights}
+
+    def fits(layer: Layer, node: Checkpoint) -> bool:
+        return not isinstance(layer, Input) if variables(node) else layer.name not in weighted
+
     # Releases differ on whether a Sequential model's input counts as one of its layers.
     for layers in (network.layers, [layer for layer in network.layers if not isinstance(layer, Input)]):
-        paired = dict(zip((layer.name for layer in layers), nodes, strict=False))
-        if len(layers) == len(nodes) and all(variables(paired[layer.name]) for layer in with_weights):
+        if len(layers) == len(nodes) and all(map(fits, layers, nodes)):
             return zip(layers, nodes, strict=True)
     # Keras lets layers without weights come and go between saving and loading.
     return zip(with_weights, filter(variables, _numbered(model, "layer_with_weights")), strict=False)

@@ -43,7 +43,7 @@ def _pick(arrays: Named, storage: Storage) -> list[StoredArray]:
         wanted = _words(slot.name)
         name = next((name for name in left if _words(name)[-len(wanted) :] == wanted), None)
         matched.append(None if name is None else left.pop(name))
-    picked = []
+    picked: list[StoredArray] = []
     for slot, array in zip(slots, matched, strict=True):
         if array is None:
             free = (name for name in left if not (_is_keras_role(name) and _is_keras_role(slot.name)))
