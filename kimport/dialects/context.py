@@ -27,7 +27,16 @@ ASSUMABLE: dict[str, tuple[str, ...] | None] = {
 _INERT_KEYS = frozenset(
     {"name", "trainable", "dtype", "autocast", "dynamic", "seed", "weights", "init", "cache_enabled"}
     | {"batch_input_shape", "batch_shape", "input_shape", "input_dtype", "input_dim", "input_length"}
-    | {"batch_size", "l1", "l2", "lora_rank", "lora_alpha", "quantization_config", "force_generator"}
+    | {
+        "batch_size",
+        "l1",
+        "l2",
+        "lora_rank",
+        "lora_alpha",
+        "quantization_config",
+        "force_generator",
+        "rng_type",
+    }
 )
 _INERT_SUFFIXES = ("_initializer", "_init", "_regularizer", "_constraint", "_learning_rate_multiplier")
 _ACTIVATION_ALIASES = {

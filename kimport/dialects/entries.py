@@ -64,7 +64,7 @@ def _read(context: Context, source: Source) -> Layer:
     lacks_later = context.era.is_standalone and context.era.backend != "tensor_flow.js"
     is_built_in = is_keras_own(source.entry) and not (lacks_later and _LATER_CLASSES.fullmatch(name))
     if is_built_in and (name in READERS or name in record_classes()):
-        if context.era.is_early:
+        if context.era.is_early or name in keras1.KEPT_IN_KERAS2:
             source = context.sources[source.path] = replace(
                 source, config=keras1.modernize(context, name, source.config)
             )

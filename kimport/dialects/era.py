@@ -70,7 +70,7 @@ def detect_era(file: ModelFile, keras_backend: str | None, keras_version: str | 
         return Era(lineage, release, is_known, keras_backend, "given")
     if backend := recorded_backend(file) or ("tensorflow" if lineage == "tf.keras" else None):
         return Era(lineage, release, is_known, backend, "recorded")
-    if backend := _backend_by_names(file):
+    if lineage != "keras3" and (backend := _backend_by_names(file)):
         return Era(lineage, release, is_known, backend, "inferred")
     # Theano was the default back end until Keras 1.1, and `th` is its ordering.
     has_th = any(item.get("dim_ordering") == "th" for item in objects(file.config or {}))

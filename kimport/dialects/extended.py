@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.context import Context, Source
-from kimport.dialects.maths import EraRule, Fields
+from kimport.dialects.maths import EraRule, Fields, resizing_library
 from kimport.dialects.networks import dtype_name
 from kimport.dialects.nodes import parse_links
 from kimport.dialects.quantization import quantization_fields
@@ -19,7 +19,6 @@ from kimport.layers.core import Dense, Embedding
 from kimport.layers.images import AUGMENTATIONS, Augmentation, Pipeline, RandomCrop, Resizing
 from kimport.layers.lookups import IntegerLookup, StringLookup
 from kimport.layers.projections import EinsumDense, QuantizedDense, ReversibleEmbedding, TernaryDense
-from kimport.layers.resampling import Library
 from kimport.layers.rescaling import (
     GroupNormalization,
     Normalization,
@@ -150,24 +149,6 @@ def _read_spectral(context: Context, source: Source) -> Layer:
 
 def _read_augmentation(context: Context, source: Source) -> Layer:
     return context.record(Augmentation, source, {})  # no setting counts at inference
-
-
-def resizing_library(context: Context, method: str, antialias: bool = False) -> Library:
-    """Whose resizing the file means. Keras 3 leaves it to its back end, which a `.keras` file omits."""
-    era = context.era
-    if era.lineage != "keras3" or method not in ("bicubic", "nearest") or (antialias and method == "bicubic"):
-        return "tensorflow"
-    if era.backend_basis in ("given", "recorded"):
-        if era.backend == "torch" and method == "bicubic":
-            raise UnsupportedError("kimport does not have the bicubic resizing of Keras on PyTorch")
-        return "tensorflow" if era.backend == "tensorflow" else "jax"
-    if method == "bicubic":
-        context.assume(
-            "bicubic resizing follows Keras on JAX; the file does not say which back end wrote it. "
-            'TensorFlow\'s differs by about 0.001 of the range of values: keras_backend="tensorflow" '
-            "(--keras-backend) chooses it"
-        )
-    return "jax"
 
 
 def _resizing(context: Context, fields: Fields) -> Fields:

@@ -35,6 +35,7 @@ _MAY_OMIT_ORDERING = {
     for stem in ("ZeroPadding", "Cropping", "UpSampling", "SpatialDropout")
     for rank in (2, 3)
 }
+KEPT_IN_KERAS2 = ("Highway", "MaxoutDense")  # with Keras 1's keys
 _MERGE_MODES = {"sum": "add", "mul": "multiply", "ave": "average", "max": "maximum"}
 
 

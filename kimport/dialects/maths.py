@@ -7,7 +7,7 @@ import numpy as np
 
 from kimport.dialects.context import Context
 from kimport.errors import UnsupportedError
-from kimport.layers.activations import Softmax
+from kimport.layers.activations import Softmax, SReLU
 from kimport.layers.base import Layer
 from kimport.layers.cells import ConvLSTMCell
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
@@ -16,6 +16,7 @@ from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.recurrent import Bidirectional
 from kimport.layers.regularization import Identity
+from kimport.layers.resampling import Library
 from kimport.layers.reshaping import Permute, Reshape, UpSampling
 from kimport.layers.wrappers import TimeDistributed
 
@@ -51,6 +52,24 @@ def _global_pooling(context: Context, fields: Fields) -> Fields:
     return {"uses_mask": False} if is_blind else {}
 
 
+def resizing_library(context: Context, method: str, antialias: bool = False) -> Library:
+    """Whose resizing the file means. Keras 3 leaves it to its back end, which a `.keras` file omits."""
+    era = context.era
+    if era.lineage != "keras3" or method not in ("bicubic", "nearest") or (antialias and method == "bicubic"):
+        return "tensorflow"
+    if era.backend_basis in ("given", "recorded"):
+        if era.backend == "torch" and method == "bicubic":
+            raise UnsupportedError("kimport does not have the bicubic resizing of Keras on PyTorch")
+        return "tensorflow" if era.backend == "tensorflow" else "jax"
+    if method == "bicubic":
+        context.assume(
+            "bicubic resizing follows Keras on JAX; the file does not say which back end wrote it. "
+            'TensorFlow\'s differs by about 0.001 of the range of values: keras_backend="tensorflow" '
+            "(--keras-backend) chooses it"
+        )
+    return "jax"
+
+
 def _upsampling(context: Context, fields: Fields) -> Fields:
     is_interpolated = fields.get("interpolation", "nearest") != "nearest"
     if (
@@ -60,7 +79,7 @@ def _upsampling(context: Context, fields: Fields) -> Fields:
     ):
         raise UnsupportedError("before 3.2, Keras 3 interpolated channels_first images to the wrong size")
     if fields.get("interpolation") != "bilinear":
-        return {}
+        return {"library": resizing_library(context, fields["interpolation"])} if is_interpolated else {}
     era, grid = context.era, context.options.assume.get("bilinear_grid")
     if grid is None and era.lineage == "tf.keras" and not era.release_is_known:
         context.assume(
@@ -159,6 +178,7 @@ ERA_RULES: dict[type[Layer], EraRule] = {
     Pooling: _pooling,
     SeparableConv: _separable,
     Softmax: _softmax,
+    SReLU: lambda context, _: {"clips_last": context.era.backend == "theano"},
     TimeDistributed: _time_distributed,
     UpSampling: _upsampling,
 }

@@ -47,6 +47,7 @@ def read_network(context: Context, source: Source) -> Layer:
     entries = {entry_name(entry) or "": entry for entry in config["layers"]}
     if len(entries) != len(config["layers"]):
         raise InvalidFileError("two of its layers have one name")
+    context.options.limits.check("layers", len(entries), "layers")
     layers = {name: context.read(entry, (*source.path, name)) for name, entry in entries.items()}
     calls = {
         (name, index): Call(name, *parse_node(node, entry["class_name"], entries))

@@ -9,8 +9,7 @@ import numpy as np
 
 from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.custom_classes import known_activation, usual_data_format
-from kimport.dialects.extended import resizing_library
-from kimport.dialects.maths import ERA_RULES
+from kimport.dialects.maths import ERA_RULES, resizing_library
 from kimport.dialects.nodes import parse_links
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.lambdas.layer import Lambda, StoredFunction

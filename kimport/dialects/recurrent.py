@@ -149,7 +149,7 @@ def _read_bidirectional(context: Context, source: Source) -> Layer:
 
 
 def _forgets_state(context: Context, source: Source) -> bool:
-    """For years Bidirectional lost its `stateful` flag as it was built, so `predict` never updated its state."""
+    """In these releases Bidirectional lost its `stateful` flag, so `predict` never updated its state."""
     forgets = context.era.since("keras2", 2, 1, 4) or context.era.before("tf.keras", 2)
     if forgets:
         context.assume(f"layer {source.name!r} carries no state, as in the Keras that wrote the file")

@@ -118,6 +118,7 @@ class Softmax(Layer, frozen=True):
     zeroes_masked: bool = False
 
     keras_classes = {"Softmax": {}}
+    keras_keys = {"robust_masking": None}
     masks = "keep"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
@@ -160,6 +161,8 @@ class ParametricSoftplus(_Learned, frozen=True):
 
 
 class SReLU(_Learned, frozen=True):
+    clips_last: bool = False  # on Theano a negative left slope rises no higher than the right threshold
+
     keras_classes = {"SReLU": {}}
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
@@ -167,9 +170,11 @@ class SReLU(_Learned, frozen=True):
             graph, x, "t_left", "a_left", "t_right", "a_right"
         )
         right = left + graph.math("abs", width)
-        middle = graph.math("minimum", graph.math("maximum", x, left), right)
-        return (
-            middle
-            - left_slope * graph.activate("relu", left - x)
-            + right_slope * graph.activate("relu", x - right)
+        below = left_slope * graph.activate("relu", left - x)
+        y = graph.math("maximum", x, left)
+        y = (
+            graph.math("minimum", y - below, right)
+            if self.clips_last
+            else graph.math("minimum", y, right) - below
         )
+        return y + right_slope * graph.activate("relu", x - right)

@@ -7,7 +7,7 @@ from kimport.graph import ShapeError, Tensor, ops
 from kimport.graph.ops.spatial import Grid
 from kimport.layers.base import Count, DataFormat, Layer, Positive
 from kimport.layers.lowering import Lowering, require_rank
-from kimport.layers.resampling import resize
+from kimport.layers.resampling import Library, resize
 from kimport.layers.windows import Window, per_axis, spatial_axes
 
 # One amount for all ends; or for each axis an amount or (before, after); with one axis, just (before, after).
@@ -120,6 +120,7 @@ class UpSampling(Layer, frozen=True):
     data_format: DataFormat = "channels_last"
     interpolation: str = "nearest"
     grid: Grid = "half_pixel"
+    library: Library = "tensorflow"
 
     keras_classes = {f"UpSampling{rank}D": {} for rank in (1, 2, 3)}
 
@@ -131,5 +132,11 @@ class UpSampling(Layer, frozen=True):
             return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
         sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
         return resize(
-            graph, x, sizes, self.interpolation, self.grid, channels_last=self.data_format == "channels_last"
+            graph,
+            x,
+            sizes,
+            self.interpolation,
+            self.grid,
+            channels_last=self.data_format == "channels_last",
+            library=self.library,
         )
