@@ -6,7 +6,8 @@ import pytest
 
 import kimport
 from kimport.errors import InvalidFileError, UnsupportedError
-from tests.formats.support import contents, copy_case
+from kimport.formats import open_model
+from tests.formats.support import CASES, contents, copy_case, stored_arrays
 
 
 @pytest.fixture
@@ -98,3 +99,21 @@ def test_mask_that_tensorflow_js_would_leak(tmp_path):
     edit(folder, drop_mask)
     with pytest.raises(UnsupportedError, match=r"\(GRU\).*mask of an unrelated layer"):
         contents(folder)
+
+
+@pytest.mark.parametrize("case", ["k22tf_cells", "tfk_bidirectional", "tf23_nested_h5", "k3_nested_h5"])
+def test_names_from_the_python_converter(tmp_path, case):
+    """It copies the config and the names of the weights from an HDF5 file, whose params are the reference."""
+    original = CASES / case / "model.h5"
+    with open_model(original) as file:
+        arrays = {array.name.removesuffix(":0"): array.read() for array in stored_arrays(file.weights)}
+        topology = {
+            "model_config": file.config,
+            "keras_version": file.writer.version,
+            "backend": "tensorflow",
+        }
+    weights = [{"name": name, "shape": array.shape, "dtype": "float32"} for name, array in arrays.items()]
+    manifest = [{"paths": ["shard"], "weights": weights}]
+    (tmp_path / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
+    (tmp_path / "shard").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
+    np.testing.assert_equal(kimport.load(tmp_path).params, kimport.load(original).params)

@@ -134,13 +134,16 @@ def _direction(name: str) -> str | None:
 
 
 def _by_cell(arrays: Named) -> list[Named]:
-    """TensorFlow.js numbers the cells of a stack. Keras's come in order, under any names."""
-    cells: dict[str, Named] = defaultdict(dict)
+    """TensorFlow.js numbers the cells of a stack. Keras's come in order, perhaps all in one scope."""
+    scopes: dict[str, list[Named]] = defaultdict(lambda: [{}])
     for name, array in arrays.items():
-        cells[name.rpartition("/")[0]][name] = array
+        scope, _, role = _COPY_NUMBER.sub("", name).rpartition("/")
+        if role in scopes[scope][-1]:
+            scopes[scope].append({})
+        scopes[scope][-1][role] = array
 
     def number(scope: str) -> int:
         match = re.search(r"RNNCell_(\d{1,6})$", scope)
         return int(match[1]) if match else 0
 
-    return [cells[scope] for scope in sorted(cells, key=number)]
+    return [cell for scope in sorted(scopes, key=number) for cell in scopes[scope]]
