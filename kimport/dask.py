@@ -8,7 +8,7 @@ import pickle
 import threading
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,8 +94,8 @@ def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
 def require_independent(rows_are_independent: bool) -> None:
     if not rows_are_independent:
         raise InputError(
-            "the rows of a batch affect each other in this model (state, batch statistics, attention across the "
-            "batch or random draws), so they cannot be spread over workers. Predict on one machine."
+            "the rows of a batch affect each other in this model (state, batch statistics, attention "
+            "across the batch or random draws), so they cannot be spread over workers. Use one machine."
         )
 
 
@@ -110,7 +110,7 @@ def _output_types(model: Model, sample: Sequence[Array]) -> list[tuple[tuple[int
 
 def predict_blocks(
     model: Model, blocks: Iterable[Sequence[Array]], scheduler: str, batch_size: int
-) -> Iterator[list[Array]]:
+) -> Generator[list[Array], None, None]:
     """The outputs of each block, in order. Only a few blocks a worker are in memory at a time."""
     distributed = import_extra("distributed", "dask")
     try:

@@ -10,6 +10,7 @@ from kimport.cli.bench import bench
 from kimport.cli.command import remember_flag
 from kimport.cli.completion import completion
 from kimport.cli.convert import convert
+from kimport.cli.evaluate import evaluate
 from kimport.cli.inspect import inspect
 from kimport.cli.recorder import recorder
 from kimport.cli.run import run
@@ -32,7 +33,7 @@ Exit status:
 
 
 @click.group(
-    commands=[inspect, run, verify, convert, view, bench, recorder, completion],
+    commands=[inspect, run, verify, convert, view, evaluate, bench, recorder, completion],
     epilog=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

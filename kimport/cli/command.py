@@ -1,4 +1,4 @@
-"""What every command has: --json, --debug, warnings on standard error, and an exit status for each failure."""
+"""What every command has: --json, --debug, warnings on standard error, an exit status for each failure."""
 
 import os
 import sys

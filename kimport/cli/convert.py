@@ -55,8 +55,8 @@ def convert(
 ) -> int:
     """Write ONNX, PyTorch or safetensors, and check it.
 
-    The result is run against --expected, or else against kimport's own result on a seeded input. If it differs,
-    nothing is written. A .safetensors file keeps --input and --expected, and can then verify itself.
+    The result is run against --expected, or else against kimport's own result on a seeded input. If it
+    differs, nothing is written. A .safetensors file keeps --input and --expected, to verify itself.
     """
     from kimport.cli.discovery import Found, find_models, is_model
     from kimport.verification import conversion

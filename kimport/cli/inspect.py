@@ -22,7 +22,7 @@ Examples:
 def inspect(path: Path, loading: dict[str, Any]) -> None:
     """Describe a model, also one that cannot be loaded.
 
-    Shows the format, the Keras that wrote it, its layers, what kimport assumes, and what stops it from loading.
+    Shows the format, the Keras that wrote it, its layers, what kimport assumes, and what blocks loading.
     """
     from kimport import inspection
 

@@ -17,8 +17,8 @@ Examples:
 def recorder() -> None:
     """Print a script that records what Keras computes.
 
-    The script stands alone, and runs on Python 2.7 or 3 with Keras 1 to 3. It writes a case folder: the model,
-    an input, the predictions, each layer's activations and the versions.
+    The script stands alone, and runs on Python 2.7 or 3 with Keras 1 to 3. It writes a case folder: the
+    model, an input, the predictions, each layer's activations and the versions.
     """
     from importlib.resources import files
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +40,7 @@ class _Job:
     shard: bool
     scheduler: str | None
 
-    def blocks(self) -> Iterator[list[Array]]:
+    def blocks(self) -> Generator[list[Array], None, None]:
         from kimport import blocks, dask
 
         size, total = blocks.block_rows(self.model, self.datasets, self.batch_size), self.datasets[0].rows
@@ -91,11 +91,12 @@ def run(
 ) -> None:
     """Predict for arrays, tables, text or images of any size.
 
-    INPUT is .npy, .npz, an HDF5 dataset (data.h5:/x), CSV or TSV, lines of text, an image or a folder of images.
+    INPUT is .npy, .npz, an HDF5 dataset (data.h5:/x), CSV or TSV, lines of text, or images and folders.
     A model with several inputs takes a file for each, or one .npz or table with their names.
     """
     from kimport.cli import results
     from kimport.data import labels
+    from kimport.data.dataset import notes_of
     from kimport.data.inputs import open_files
     from kimport.data.models import input_slots, output_slots
     from kimport.data.outputs import check_writable
@@ -108,9 +109,8 @@ def run(
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(output_slots(model), classes)
     datasets = open_files(inputs, input_slots(model), reading)
-    notes = list(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
-    for note in notes:
-        terminal.note(note)
+    notes = notes_of(datasets)
+    terminal.note(*notes)
     options.use_compile_cache()
     with ExitStack() as stack:
         draft = stack.enter_context(staged(output)) if output else None

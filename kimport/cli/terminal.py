@@ -18,8 +18,9 @@ def _tell(label: str, colour: str | None, text: str) -> None:
     click.echo(f"{click.style(f'{label}:', fg=colour, bold=bool(colour))} {lines}", sys.stderr)
 
 
-def note(text: str) -> None:
-    _tell("note", None, text)
+def note(*texts: str) -> None:
+    for text in texts:
+        _tell("note", None, text)
 
 
 def warn(text: str) -> None:

@@ -76,8 +76,7 @@ def show(report: Report) -> None:
 
 
 def remark(report: Report, prefix: str = "") -> None:
-    for text in report.notes:
-        terminal.note(prefix + text)
+    terminal.note(*(prefix + text for text in report.notes))
     for text in report.warnings:
         terminal.warn(prefix + text)
 
@@ -134,6 +133,5 @@ def _print_table(attempts: Sequence[Attempt[Path, Report]]) -> None:
         rows.append(("match" if report.ok else "MISMATCH", each.item, f"{report.max_abs_error:.2g}", comment))
     terminal.print_table(("result", "case", "largest error", ""), rows)
     counts = Counter(row[0] for row in rows)
-    click.echo(
-        f"\n{counts['match']} of {len(rows)} match, {counts['MISMATCH']} differ, {counts['FAILED']} could not run"
-    )
+    matching, differing, failed = (counts[verdict] for verdict in ("match", "MISMATCH", "FAILED"))
+    click.echo(f"\n{matching} of {len(rows)} match, {differing} differ, {failed} could not run")

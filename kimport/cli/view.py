@@ -79,8 +79,8 @@ class _Subject:
 def view(output: Path, row: int, reading: ReadOptions, **given: Any) -> None:
     """Draw a model, and what it computes for an input.
 
-    The page stands alone. It shows the layer graph, Lambdas' source and assumptions; with an INPUT, feature maps
-    and heat maps; with a reference, the error by layer.
+    The page stands alone. It shows the layer graph, Lambdas' source and assumptions; with an INPUT,
+    feature maps and heat maps; with a reference, the error by layer.
     """
     from kimport import pictures
     from kimport.inspection import inspect
@@ -150,12 +150,12 @@ def _around_row(
     import itertools
 
     from kimport.blocks import block_rows, input_blocks
+    from kimport.data.dataset import notes_of
     from kimport.data.inputs import open_files
     from kimport.data.models import input_slots
 
     datasets = open_files(paths, input_slots(model), reading)
-    for note in dict.fromkeys(note for dataset in datasets for note in dataset.notes):
-        terminal.note(note)
+    terminal.note(*notes_of(datasets))
     size = block_rows(model, datasets, None)
     if row >= datasets[0].rows:
         raise InputError(f"there is no row {row}: the input has {datasets[0].rows}, counted from 0")

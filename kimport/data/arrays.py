@@ -30,7 +30,7 @@ _DAMAGE = (
 
 def read_npy(path: Path) -> Dataset:
     with reading(path):
-        return _npy(str(path), partial(path.open, "rb"), path.stat().st_size, mappable=path)
+        return _npy(str(path), lambda: path.open("rb"), path.stat().st_size, mappable=path)
 
 
 def read_npz(path: Path) -> dict[str, Callable[[], Dataset]]:

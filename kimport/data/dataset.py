@@ -71,6 +71,10 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
+def notes_of(datasets: Iterable[Dataset]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
+
+
 def chained(parts: Sequence[Dataset]) -> Dataset:
     """The rows of several datasets, one after another."""
     if len(parts) == 1:
@@ -86,7 +90,7 @@ def chained(parts: Sequence[Dataset]) -> Dataset:
         lambda size: _refilled((block for part in parts for block in part.blocks(size)), size),
         ragged=any(part.ragged or part.shape[1:] != first.shape[1:] for part in parts),
         row_names=_chained_names(parts),
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        notes=notes_of(parts),
     )
 
 
@@ -112,6 +116,7 @@ def _chained_names(parts: Sequence[Dataset]) -> list[str] | None:
 @contextmanager
 def reading(origin: object, *damage: type[Exception]) -> Iterator[None]:
     """Report a data file that cannot be opened, or that raises one of `damage`, as an InputError."""
+    faults: tuple[type[Exception], ...] = (OSError, *damage)
     try:
         yield
     except UnicodeError as error:
@@ -119,5 +124,5 @@ def reading(origin: object, *damage: type[Exception]) -> Iterator[None]:
             f"{origin} is not text in the expected encoding ({error}). Save it as UTF-8, or name its "
             "encoding, such as --encoding utf-16 or --encoding cp1252."
         ) from error
-    except (OSError, *damage) as error:
+    except faults as error:
         raise InputError(f"cannot read {origin}: {getattr(error, 'strerror', None) or error}") from error

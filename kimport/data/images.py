@@ -155,7 +155,8 @@ def _pixels(path: Path, wanted: Geometry, options: ReadOptions) -> Array:
         else:
             image = image.convert(_MODES[wanted.channels])
         size = (wanted.width or image.width, wanted.height or image.height)
-        pixels = np.atleast_3d(image.resize(size, PIL.Image.Resampling[options.resize.upper()]))
+        resized = image.resize(size, PIL.Image.Resampling[options.resize.upper()])
+    pixels: Array = np.atleast_3d(np.asarray(resized))
     if is_deep:
         pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][: wanted.channels])
     return pixels.astype("float32")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -143,13 +144,12 @@ def _read_text(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     is_text = slot.dtype == "string"
     if len(slots) == 1 and is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
         return [tables.read_lines(path, options)]
-    if len(slots) > 1 or (is_text and not options.columns):
-        if named := table_layout.find_named(path, options, [each.name for each in slots]):
-            parts = zip(slots, named.columns or (), strict=True)
-            return [
-                _unflattened(replace(named, columns=[column], is_text=each.dtype == "string"), each)
-                for each, column in parts
-            ]
+    may_be_named = len(slots) > 1 or (is_text and not options.columns)
+    if may_be_named and (named := table_layout.find_named(path, options, [each.name for each in slots])):
+        return [
+            _unflattened(replace(named, columns=[column], is_text=each.dtype == "string"), each)
+            for each, column in zip(slots, named.columns or (), strict=True)
+        ]
     width = None if None in slot.shape[1:] else math.prod(size or 0 for size in slot.shape[1:])
     return [_unflattened(table_layout.find_layout(path, options, width, is_text), slot)]
 
@@ -170,8 +170,8 @@ def _unflattened(layout: table_layout.Layout, slot: Slot) -> Dataset:
     if columns == 1 and slot.fits((1, rows)):
         return table.reshaped(())
     raise InputError(
-        f"{layout.path}, row {layout.first_line}: the table has {columns} columns of values, but {slot.name!r} is "
-        f"{format_shape(slot.shape)}, which is {known} a row. Choose columns with --columns."
+        f"{layout.path}, row {layout.first_line}: the table has {columns} columns of values, "
+        f"but {slot.name!r} is {format_shape(slot.shape)}, which is {known} a row. Try --columns."
     )
 
 
@@ -180,7 +180,7 @@ def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFA
     if isinstance(given, Mapping):
         names = [slot.name for slot in slots]
         given = [given[key] for key in (names if set(names) == set(given) else sorted(given))]
-    items = list(given) if isinstance(given, list | tuple) else [given]
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     takes_text = any(slot.dtype == "string" for slot in slots)
     if items and all(_is_path(item, takes_text and len(items) > 1) for item in items):
         return open_files(items, slots, options)

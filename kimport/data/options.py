@@ -31,6 +31,10 @@ class ReadOptions:
         except LookupError:
             raise InputError(f"{self.encoding!r} is no text encoding. Try utf-16 or cp1252.") from None
 
+    def for_outputs(self) -> "ReadOptions":
+        """What also holds for the file of expected outputs."""
+        return ReadOptions(decimal=self.decimal, encoding=self.encoding)
+
 
 DEFAULT_READING = ReadOptions()
 

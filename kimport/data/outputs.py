@@ -135,7 +135,7 @@ def write_json(file: IO[str], results: Results, names: Names, **extra: object) -
     for number, (name, dataset) in enumerate(results.items()):
         file.write(f"{', ' * bool(number)}{json.dumps(name)}: [")
         for index, row in enumerate(rows_of(dataset)):
-            values = np.where(np.isfinite(row), row.astype(object), None) if row.dtype.kind == "f" else row
+            values = np.ma.masked_invalid(row) if row.dtype.kind == "f" else row  # masked values become None
             file.write(f"{',' * bool(index)}\n{json.dumps(values.tolist())}")
         file.write("\n]")
     file.write("}}\n")

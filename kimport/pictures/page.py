@@ -24,11 +24,11 @@ _ERROR_DECADES = 8  # a bar spans errors from 1e-8 to 1
 
 
 def _tag(name: str, /, *content: Element | str | None, **attributes: object) -> Element:
-    """`kind=` is the class attribute. Text must come before the children."""
+    """`kind=` is the class attribute. Text comes before the children. No attribute holds a name from a file."""
     named = {
         "class" if key == "kind" else key.replace("_", "-"): str(value) for key, value in attributes.items()
     }
-    element = Element(name, {key: printable(value) for key, value in named.items()})
+    element = Element(name, named)
     text = "".join(part for part in content if isinstance(part, str))
     element.text = "\n".join(map(printable, text.split("\n")))
     element.extend(part for part in content if isinstance(part, Element))
@@ -119,7 +119,7 @@ def _layers(layers: Sequence[LayerInfo], anchors: Mapping[str, str], report: Rep
     if report is None:
         return [table]
     legend = (
-        "Each layer ran on Keras's own input to it, so an error is that layer's alone. Red is more than rounding."
+        "Each layer ran on Keras's own input to it, so its error is its own. Red is more than rounding."
         if report.layers
         else "Only the outputs have a reference. For the error of every layer, see kimport recorder."
     )
@@ -134,7 +134,6 @@ def _name_cell(layer: LayerInfo, anchor: str | None, later_inputs: Sequence[str]
         _tag("pre", layer.source) if layer.source else None,
         kind="name",
         style=f"padding-left:{8 + 18 * layer.depth}px",
-        title=f"fed by {', '.join(layer.inputs)}" if layer.inputs else "an input",
     )
 
 
@@ -185,4 +184,4 @@ def _figure(picture: Picture, anchor: str) -> Element:
     picture.image.save(png, "PNG")
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     caption = _tag("figcaption", _tag("b", picture.layer), _tag("span", picture.caption))
-    return _tag("figure", caption, _tag("img", src=source, alt=f"activations of {picture.layer}"), id=anchor)
+    return _tag("figure", caption, _tag("img", src=source, alt="the layer's activations"), id=anchor)

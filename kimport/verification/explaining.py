@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,7 +68,8 @@ def explained(report: Report, trial: Trial, got: Sequence[Array], recorded: Reco
                 reasons += _layer_reasons(trial, layers, recorded)
             except KimportError as error:
                 reasons.append(f"The recorded activations do not fit this model and input: {error}")
-        tried, choices = _search(trial)
+        are_layers_right = bool(layers) and all(layer.ok for layer in layers)
+        tried, choices = _search(trial, {"layout": _DOUBTS["layout"]} if are_layers_right else _DOUBTS)
     if choices is not None:
         reasons.append(f"It matches with {_as_flags(choices)}; in Python, {_as_python(choices)}.")
     elif tried:
@@ -121,7 +122,8 @@ def _layer_reasons(trial: Trial, layers: Sequence[Comparison], recorded: Recorde
             f"on Keras's own input to it, it {fault}, which rounding does not explain."
         )
         if differing[1:]:
-            yield f"Later layers that differ by themselves: {', '.join(differing[1:9])}{' ...' * bool(differing[9:])}."
+            more = " ..." * bool(differing[9:])
+            yield f"Later layers that differ by themselves: {', '.join(differing[1:9])}{more}."
         return
     matched = f"All {len(layers)} recorded activations match when each layer is given Keras's own input"
     arrays = [array for calls in recorded.values() for array in calls]
@@ -138,10 +140,10 @@ def _next_steps(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
     yield "To find the first layer that differs, record Keras's activations: kimport recorder --help"
 
 
-def _search(trial: Trial) -> tuple[list[Choices], Choices | None]:
+def _search(trial: Trial, doubts: Mapping[str, Sequence[str]]) -> tuple[list[Choices], Choices | None]:
     """The single choices that change the model, and the fewest with which it matches."""
     effective: list[Choices] = []
-    for name, values in _DOUBTS.items():
+    for name, values in doubts.items():
         for choices in ({name: value} for value in values):
             if (other := _variant(trial, choices)) and _differs(trial.model, other):
                 if replace(trial, model=other).passes():
@@ -165,8 +167,8 @@ def _variant(trial: Trial, choices: Choices) -> Model | None:
             if model.origin is None:
                 return None
             path, original = model.origin
-            assume = {**(original.get("assume") or {}), **keywords.get("assume", {})}
-            model = load(path, **original | keywords | {"assume": assume})
+            keywords["assume"] = {**(original.get("assume") or {}), **keywords.get("assume", {})}
+            model = load(path, **original | keywords)
         if layout := choices.get("layout"):
             model = with_layout(model, layout.replace("channels_last", "keras"))
         model.prepare(as_argument(trial.inputs))

@@ -103,7 +103,7 @@ def compare_layers(
 
 
 def _rounding(keras: Array, tolerance: Tolerance) -> Tolerance:
-    """What one layer's rounding can explain. It scales with the layer's largest value, not with each value."""
+    """What one layer's rounding can explain. It scales with its largest value, not with each value."""
     share = max(tolerance.rtol, DEFAULT_TOLERANCE)
     peak = np.abs(keras[np.isfinite(keras)]).max(initial=0) if keras.dtype.kind == "f" else 0
     return Tolerance(share * float(peak) or tolerance.atol, 0)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kimport.data.dataset import Array
+from kimport.data.dataset import Array, notes_of
 from kimport.data.inputs import open_given
 from kimport.data.models import input_slots, output_slots
 from kimport.data.options import DEFAULT_READING, ReadOptions
@@ -96,9 +96,8 @@ def read_reference(
     given = open_given(inputs, input_slots(model), reading)
     if not given[0].rows:
         raise InputError(f"{given[0].origin} has no rows, so there is nothing to compare")
-    plain = ReadOptions(decimal=reading.decimal, encoding=reading.encoding)
-    wanted = open_given(expected, output_slots(model), plain)
-    notes = tuple(dict.fromkeys(note for dataset in (*given, *wanted) for note in dataset.notes))
+    wanted = open_given(expected, output_slots(model), reading.for_outputs())
+    notes = notes_of([*given, *wanted])
     return [dataset.read() for dataset in given], [dataset.read() for dataset in wanted], notes
 
 
