@@ -9,34 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kimport.backends.jax.weights import recipes
-from kimport.graph import Array, Graph, Node, Tensor, ops
+from kimport.backends.jax.footprint import Footprint
+from kimport.graph import Array
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+SHARING_SECONDS = 1e-3  # less work than this is done before a second core is of help
 
-_CACHE_BYTES = int(os.environ.get("CB", 1 << 20))  # a chunk's largest tensor, if it is to stay near one core
-_MEMORY_BYTES = 256 << 20  # the largest tensors of all chunks that run at once
-_THREAD_BYTES = 2 << 20  # below this much traffic, waking a thread takes longer than it saves
+_CALL_SECONDS = 1e-4
+_CACHE_BYTES = 4 << 20  # a chunk's largest tensor, if it is to stay in the cache
+_WEIGHT_SHARE = 0.1  # chunks outgrow the cache while fetching weights takes more than this of their time
+_MEMORY_BYTES = 128 << 20  # the largest tensors of all chunks that run at once
 _MOST_ROWS = 1 << 14
 
 _helpers = ThreadPoolExecutor(max(CORES - 1, 1), "kimport")  # its threads start at first use
-
-
-class Footprint(NamedTuple):
-    """What a graph moves through memory for one row, in bytes."""
-
-    largest: int  # tensor
-    activations: int  # all of them
-    weights: int  # each as often as it is read
-
-    @classmethod
-    def of(cls, graph: Graph) -> "Footprint":
-        """`graph` has a batch of one, and no unknown size."""
-        weights = recipes(graph)
-        sizes = [_bytes(x) for x in graph.arguments]
-        sizes += [_bytes(y) for node in graph.nodes for y in node.outputs if node.inputs and y not in weights]
-        read = sum(_bytes(x) * _steps(node) for node in graph.nodes for x in node.operands if x in weights)
-        return cls(max([1, *sizes]), max(sum(sizes), 1), read)
 
 
 class Split(NamedTuple):
@@ -44,18 +29,27 @@ class Split(NamedTuple):
     threads: int
 
 
-def choose_split(footprint: Footprint, rows: int, most: int | None, *, across_cores: bool) -> Split:
-    """Chunks have `most` rows or a power of two, so that batches of all sizes need few programs."""
-    room = max(_MEMORY_BYTES // footprint.largest, 1)
-    threads = min(CORES, room, rows * footprint.activations // _THREAD_BYTES) if across_cores else 1
-    threads = max(threads, 1)
-    best = room // threads
-    if across_cores:
-        # Small enough to stay in the cache, unless fetching the weights again would cost more than that saves.
-        worthwhile = 2 * footprint.weights // footprint.activations
-        best = min(best, max(_CACHE_BYTES // footprint.largest, worthwhile, 1))
-    best = min(1 << int(math.log2(best)), most or _MOST_ROWS, _MOST_ROWS)
-    return Split(min(best, 1 << math.ceil(math.log2(math.ceil(rows / threads)))), threads)
+def choose_split(row: Footprint, rows: int, batch_size: int | None, cores: int | None) -> Split:
+    """The quickest way through `rows`. `cores` is None where only memory limits a chunk, as on a GPU.
+
+    A chunk has `batch_size` rows or a power of two, so that batches of all sizes need few programs.
+    """
+    most = max(_MEMORY_BYTES // row.largest_bytes, 1)
+    threads = 1
+    if cores is not None:
+        threads = max(min(cores, most, rows, int(rows * row.seconds / SHARING_SECONDS)), 1)
+        amortized = int(row.weight_seconds / (_WEIGHT_SHARE * row.seconds)) if row.seconds else 1
+        most = min(most // threads, max(_CACHE_BYTES // row.largest_bytes, amortized, 1))
+    most = min(most, _MOST_ROWS)
+    sizes = [1 << power for power in range(most.bit_length())]
+    if batch_size is not None and batch_size <= most:
+        sizes = [*(size for size in sizes if size < batch_size), batch_size]
+
+    def seconds(size: int) -> float:
+        return math.ceil(rows / (size * threads)) * (size * row.seconds + row.weight_seconds + _CALL_SECONDS)
+
+    size = min(sizes, key=seconds)
+    return Split(size, min(threads, math.ceil(rows / size)))
 
 
 def run_in_chunks(
@@ -64,7 +58,7 @@ def run_in_chunks(
     results: Sequence[Array],
     split: Split,
 ) -> None:
-    """Fill `results`. A short last chunk is padded with copies of its last row, which cannot overflow."""
+    """Fill `results`. A short last chunk is padded with copies of its last row, which is valid input."""
     rows = len(arguments[0])
     starts = iter(range(0, rows, split.rows))  # shared: each thread takes the next chunk that is left
 
@@ -92,13 +86,3 @@ def run_in_chunks(
 
 def _padded(x: Array, rows: int) -> Array:
     return x if len(x) == rows else np.take(x, np.arange(rows), axis=0, mode="clip")
-
-
-def _bytes(x: Tensor) -> int:
-    return math.prod(n or 0 for n in x.shape) * np.dtype(x.dtype).itemsize
-
-
-def _steps(node: Node) -> int:
-    if isinstance(node.op, ops.Scan):
-        return node.operands[node.op.carries].shape[1] or 1
-    return node.operands[0].shape[1] or 1 if isinstance(node.op, ops.Recurrent) else 1

@@ -1,7 +1,7 @@
-"""Keep compiled programs on disk, so that a later process need not compile them. Off until `enable` is called.
+"""Keep compiled programs on disk, so that a later process need not compile them. See `enable`.
 
 An entry is machine code that kimport compiled itself, so the folder must be writable by its owner alone.
-Nothing from a model file is stored here, weights included, except the sizes and constants of its layers.
+It holds a model's sizes and constants, but not its weights.
 """
 
 import hashlib
@@ -20,9 +20,8 @@ import platformdirs
 from jax.experimental import serialize_executable
 
 from kimport.atomic import staged
+from kimport.backends.jax.options import Options, compile_with
 from kimport.errors import InputError, KimportWarning
-
-Options = dict[str, str | bool | int]
 
 DEFAULT_MAX_BYTES = 512 << 20
 _SUFFIX = ".xla"
@@ -98,7 +97,7 @@ def load_or_compile(
     """The compiled program, and whether it came from the cache."""
     folder = _folder
     if folder is None:
-        return lowered.compile(options), False
+        return compile_with(lowered, options), False
     key = _key(lowered, options, devices)
     if content := folder.read(key):
         with suppress(jax.errors.JaxRuntimeError):  # XLA refuses a program made for another processor
@@ -106,7 +105,7 @@ def load_or_compile(
             return serialize_executable.deserialize_and_load(
                 content, *trees, devices[0].client, devices
             ), True
-    compiled = lowered.compile(options)
+    compiled = compile_with(lowered, options)
     with suppress(jax.errors.JaxRuntimeError, ValueError):  # not every device can store its programs
         folder.write(key, serialize_executable.serialize(compiled)[0])
     return compiled, False

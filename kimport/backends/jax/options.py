@@ -1,9 +1,32 @@
-"""Options for XLA's compiler. They go to each compilation, never through the environment."""
+"""Options for XLA's CPU compiler. They go to each compilation, never through the environment."""
 
-from kimport.backends.jax.cache import Options
+import platform
 
-OPTIONS: Options = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+import jax
+
+Options = dict[str, str | bool]
 
 
-def compiler_options(enabled: frozenset[str]) -> Options:
-    return OPTIONS if "compiler_options" in enabled else {}
+def cpu_options(*, on_one_core: bool) -> Options:
+    """`on_one_core` keeps XLA from splitting single operations, where that costs more than it gains."""
+    # Otherwise XLA drops the rewrites' barriers before it fuses, and fused loops repeat their work.
+    skipped_passes = ["cse_barrier_expander"]
+    options: Options = {}
+    if platform.machine() in ("x86_64", "AMD64"):
+        # YNNPACK packs the weights anew on every call; there, XLA's other products (oneDNN's) are faster.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    if on_one_core:
+        skipped_passes.append("cpu-parallel-task-assigner")
+        options["xla_cpu_multi_thread_eigen"] = False
+    return options | {"xla_disable_hlo_passes": ",".join(skipped_passes)}
+
+
+def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
+    """Options come and go with XLA's versions, and only change the speed: one that it rejects is left out."""
+    try:
+        return lowered.compile(dict(options))
+    except jax.errors.JaxRuntimeError as error:
+        accepted = {name: value for name, value in options.items() if name not in str(error)}
+        if accepted == options:
+            raise
+        return compile_with(lowered, accepted)

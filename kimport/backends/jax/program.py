@@ -8,36 +8,32 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-from kimport.backends.jax import cache, rewrites
-from kimport.backends.jax.options import compiler_options
+from kimport.backends.jax import cache
+from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.tracing import draws, exact_types, trace
 from kimport.backends.jax.weights import WeightStore, recipes
-from kimport.graph import Array, Graph, Tensor, TensorType, ops, passes
+from kimport.graph import Array, Graph, Tensor, TensorType, ops
 
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
 
 
 class Program:
-    """With several devices, each takes arguments of `types`, and a call takes the rows of them all."""
+    """`graph` is what one device runs. With several devices, a call takes the rows of them all."""
 
     def __init__(
-        self,
-        graph: Graph,
-        types: Sequence[TensorType],
-        store: WeightStore,
-        devices: Sequence[jax.Device],
-        enabled: frozenset[str],
+        self, graph: Graph, store: WeightStore, devices: Sequence[jax.Device], options: Options
     ) -> None:
-        self.graph = rewrites.tune(passes.specialize(graph, types), enabled)
+        self.graph = graph
         self._devices = devices
-        self._draws = any(map(draws, self.graph.nodes))
+        self._draws = any(map(draws, graph.nodes))
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
-        wanted = recipes(self.graph)
+        wanted = recipes(graph)
+        lowered = self._lower(list(wanted))
         with ThreadPoolExecutor(1) as helper:  # NumPy and the compiler both let go of the interpreter
-            lowered = self._lower(list(wanted))
-            place = partial(store.place, sharding=self._sharding(_WHOLE))
-            weights = helper.map(place, wanted, wanted.values())
-            self.compiled, self.was_cached = self._compile(lowered, compiler_options(enabled))
+            weights = helper.map(
+                partial(store.place, sharding=self._sharding(_WHOLE)), wanted, wanted.values()
+            )
+            self.compiled, self.was_cached = self._compile(lowered, options)
             self._weights = list(weights)
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
@@ -70,17 +66,18 @@ class Program:
             return jax.jit(model, keep_unused=True).lower(*(self._placeholder(*slot) for slot in slots))
 
     def _placeholder(self, kind: TensorType, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
-        shape = [
-            (n or 0) * (len(self._devices) if spec == _ROWS and not axis else 1)
-            for axis, n in enumerate(kind.shape)
-        ]
+        shape = [n or 0 for n in kind.shape]
+        if spec == _ROWS and shape:
+            shape[0] *= len(self._devices)
         return jax.ShapeDtypeStruct(shape, np.dtype(kind.dtype), sharding=self._sharding(spec))
 
-    def _compile(
-        self, lowered: jax.stages.Lowered, options: cache.Options
-    ) -> tuple[jax.stages.Compiled, bool]:
+    def _compile(self, lowered: jax.stages.Lowered, options: Options) -> tuple[jax.stages.Compiled, bool]:
         with exact_types():
             # A user's function may call back into this process, which no stored program can.
-            if any(isinstance(node.op, ops.Foreign) for node in self.graph.walk()):
-                return lowered.compile(options), False
+            if calls_user_code(self.graph):
+                return compile_with(lowered, options), False
             return cache.load_or_compile(lowered, options, self._devices)
+
+
+def calls_user_code(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Foreign) for node in graph.walk())

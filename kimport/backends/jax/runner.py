@@ -1,17 +1,20 @@
 """Run a graph on NumPy arrays, as fast as the device allows."""
 
 import math
+import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
 import jax
 import numpy as np
 
-from kimport.backends.jax import rewrites
-from kimport.backends.jax.batching import Footprint, Split, choose_split, run_in_chunks
-from kimport.backends.jax.program import Program
+from kimport.backends.jax import devices, rewrites
+from kimport.backends.jax.batching import CORES, SHARING_SECONDS, Split, choose_split, run_in_chunks
+from kimport.backends.jax.footprint import Footprint
+from kimport.backends.jax.options import Options, cpu_options
+from kimport.backends.jax.program import Program, calls_user_code
 from kimport.backends.jax.weights import WeightStore
 from kimport.errors import InputError, format_shape
 from kimport.graph import Array, Graph, Params, TensorType, passes
@@ -37,10 +40,10 @@ class Runner:
         self._store = WeightStore(params)
         self._without = rewrites.switched_off(without)
         self._lock = threading.Lock()
-        self._programs: dict[tuple[Shapes, bool], Program] = {}
+        self._programs: dict[tuple[Shapes, int, bool], Program] = {}
         self._plans: dict[tuple[Shapes, int | None, bool], Plan] = {}
         self._footprints: dict[Shapes, Footprint | None] = {}
-        self._splits: dict[tuple[Shapes, int, bool], Split] = {}
+        self._streams: dict[Hashable, tuple[int, Split]] = {}
 
     def run(
         self, arguments: Sequence[Array], *, batch_size: int | None = None, seed: int = 0, shard: bool = False
@@ -69,28 +72,28 @@ class Runner:
         counts = {shape[0] if shape else 0 for shape in shapes}
         rows = counts.pop() if len(counts) == 1 else 0
         row = _with_rows(shapes, 1)
-        is_plain = rows == 0 or (rows == 1 and batch_size is None)  # spares one example the analysis
-        footprint = None if is_plain else _remember(self._footprints, row, partial(self._measure, row))
+        is_whole = rows == 0 or (rows == 1 and batch_size is None)  # spares one example the analysis
+        footprint = None if is_whole else _remember(self._footprints, row, partial(self._measure, row))
         if footprint is None:
-            return partial(_run_whole, self._program(shapes, shard=False))
-        shares = min(len(_devices(shard)), batch_size or rows * len(_devices(shard)))
-        shard = shard and shares == len(_devices(shard)) > 1
-        shares = shares if shard else 1
-        across_cores = not shard and "chunks" in self._enabled(shard)
-        split = choose_split(
-            footprint,
-            math.ceil(rows / shares),
-            batch_size and batch_size // shares,
-            across_cores=across_cores,
-        )
-        if batch_size is not None:  # the short end of a stream runs in the chunks of what came before it
-            split = self._splits[row, batch_size, shard] = max(
-                split, self._splits.get((row, batch_size, shard), split)
-            )
-        program = self._program(_with_rows(shapes, split.rows), shard)
+            return partial(_run_whole, self._program(shapes, shares=1, threads=1))
+
+        shares = min(len(devices.all_devices()), batch_size or sys.maxsize) if shard else 1
+        cores = CORES if shares == 1 and "chunks" in self._enabled else None
+        split = choose_split(footprint, math.ceil(rows / shares), batch_size and batch_size // shares, cores)
+        if batch_size is not None:
+            split = self._same_as_before((row, batch_size, shares), min(rows, batch_size), split)
+        program = self._program(_with_rows(shapes, split.rows), shares, split.threads)
         if split.rows * shares == rows:
             return partial(_run_whole, program)
         return partial(_run_split, program, split._replace(rows=split.rows * shares))
+
+    def _same_as_before(self, stream: Hashable, rows: int, split: Split) -> Split:
+        """Calls with one `batch_size` run in the chunks of the longest so far, so a short end compiles nothing."""
+        longest, earlier = _remember(self._streams, stream, lambda: (rows, split))
+        if rows <= longest:
+            return earlier
+        self._streams[stream] = rows, split
+        return split
 
     def _measure(self, row: Shapes) -> Footprint | None:
         """None where rows are not independent."""
@@ -99,29 +102,33 @@ class Runner:
             return None
         return Footprint.of(passes.specialize(self._graph, types))
 
-    def _program(self, shapes: Shapes, shard: bool) -> Program:
-        def build() -> Program:
-            program = Program(
-                self._graph, self._types(shapes), self._store, _devices(shard), self._enabled(shard)
-            )
-            self.compilations += 1
-            self.cache_hits += program.was_cached
-            return program
+    def _program(self, shapes: Shapes, shares: int, threads: int) -> Program:
+        """The program for `shares` devices, which `threads` threads will call at once."""
+        key = shapes, shares, threads >= CORES
+        return _remember(self._programs, key, partial(self._compile, *key))
 
-        return _remember(self._programs, (shapes, shard), build)
+    def _compile(self, shapes: Shapes, shares: int, cores_are_busy: bool) -> Program:
+        graph = passes.specialize(self._graph, self._types(shapes))
+        options: Options = {}
+        if "compiler_options" in self._enabled:
+            options = cpu_options(on_one_core=cores_are_busy or Footprint.of(graph).seconds < SHARING_SECONDS)
+        if shares > 1:
+            chosen = devices.all_devices()[:shares]
+        else:
+            chosen = [devices.inline_cpu() if "inline_calls" in self._enabled else devices.default_device()]
+        program = Program(rewrites.tune(graph, self._enabled), self._store, chosen, options)
+        self.compilations += 1
+        self.cache_hits += program.was_cached
+        return program
 
-    def _enabled(self, shard: bool) -> frozenset[str]:
-        return rewrites.for_platform(_devices(shard)[0].platform) - self._without
+    @property
+    def _enabled(self) -> frozenset[str]:
+        enabled = rewrites.for_platform(devices.default_device().platform) - self._without
+        # A user's function may hold arrays of JAX's own client.
+        return enabled - {"inline_calls"} if calls_user_code(self._graph) else enabled
 
     def _types(self, shapes: Shapes) -> list[TensorType]:
         return [TensorType(shape, x.dtype) for shape, x in zip(shapes, self._graph.arguments, strict=True)]
-
-
-def _devices(shard: bool) -> list[jax.Device]:
-    chosen = jax.default_device.value
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)[: None if shard else 1]
-    return jax.local_devices(backend=chosen.platform) if shard else [chosen]
 
 
 def _remember(known: dict[Key, Item], key: Key, make: Callable[[], Item]) -> Item:

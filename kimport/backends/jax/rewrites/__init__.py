@@ -3,30 +3,49 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from kimport.backends.jax.operations import is_native
-from kimport.backends.jax.rewrites import convolution, folding, pooling, recurrence
+from kimport.backends.jax.rewrites import (
+    convolution,
+    folding,
+    pooling,
+    products,
+    recurrence,
+    regrouping,
+    subsampling,
+    transposed,
+    winograd,
+)
 from kimport.errors import InputError, nearest
-from kimport.graph import Graph, passes
-from kimport.graph.passes.rewrite import Rule
+from kimport.graph import Builder, Graph, Node, passes
+from kimport.graph.passes.rewrite import Result, Rule
 
-# In running order.
+# These look at a node's neighbours, so each goes over the whole graph, in this order.
 _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "channels_last": partial(passes.with_layout, channels_last=True),
     "fold_batch_norm": folding.fold_batch_norm,
     "merge_padding": folding.merge_padding,
+    "subsample_early": subsampling.subsample_early,
 }
-# One more pass, in which the first rule that takes a node has it.
+# The first of these that takes a node has it. What it makes is offered to them all again.
 _RULES: dict[str, Rule] = {
+    "transposed": transposed.as_convolution,
     "pointwise": convolution.pointwise,
     "depthwise": convolution.depthwise,
+    "few_terms": convolution.few_terms,
+    "merge_groups": regrouping.merge_groups,
+    "volume_as_images": regrouping.volume_as_images,
+    "winograd": winograd.winograd,
     "kernel_layout": convolution.kernel_layout,
-    "pooling": pooling.shifted,
+    "weights_first": products.weights_first,
+    "max_pool": pooling.max_pool,
+    "global_sum": pooling.global_sum,
     "lstm_gates": recurrence.lstm_gates,
 }
-
-NAMES = (*_PASSES, *_RULES, "chunks", "compiler_options")
-_ON_ANY_DEVICE = frozenset({"fold_batch_norm", "merge_padding"})
+GRAPH_REWRITES = (*_PASSES, *_RULES)
+NAMES = (*GRAPH_REWRITES, "chunks", "inline_calls", "compiler_options")
+_ON_ANY_DEVICE = frozenset({"fold_batch_norm", "merge_padding", "subsample_early"})  # they only save work
 
 
 def for_platform(platform: str) -> frozenset[str]:
@@ -34,13 +53,14 @@ def for_platform(platform: str) -> frozenset[str]:
 
 
 def switched_off(names: Iterable[str] | None) -> frozenset[str]:
-    """Check names of rewrites; None stands for those in $KIMPORT_WITHOUT_REWRITES, and `all` for all."""
-    listed = (
-        os.environ.get("KIMPORT_WITHOUT_REWRITES", "").replace(",", " ").split() if names is None else names
-    )
-    chosen = frozenset(listed)
-    for name in sorted(chosen - {"all", *NAMES}):
-        raise InputError(f"there is no rewrite {name!r} to switch off. {nearest(name, NAMES)}")
+    """Check names of rewrites. None stands for those in $KIMPORT_WITHOUT_REWRITES, and `all` for all."""
+    if names is None:
+        names = os.environ.get("KIMPORT_WITHOUT_REWRITES", "").replace(",", " ").split()
+    chosen = frozenset(names)
+    if unknown := chosen - {"all", *NAMES}:
+        raise InputError(
+            f"there is no rewrite {min(unknown)!r} to switch off. {nearest(min(unknown), NAMES)}"
+        )
     return frozenset(NAMES) if "all" in chosen else chosen
 
 
@@ -50,8 +70,17 @@ def tune(graph: Graph, enabled: frozenset[str]) -> Graph:
         if name in enabled:
             graph = transform(graph)
     rules = [rule for name, rule in _RULES.items() if name in enabled]
+    changed = True
 
-    def first_that_applies(builder, node, inputs):
-        return next((made for rule in rules if (made := rule(builder, node, inputs)) is not None), None)
+    def first_that_applies(builder: Builder, node: Node, inputs: list[Any]) -> Result:
+        nonlocal changed
+        for rule in rules if node.inputs else ():
+            if (made := rule(builder, node, inputs)) is not None:
+                changed = True
+                return made
+        return None
 
-    return passes.expand(passes.rewrite(graph, first_that_applies), is_native)
+    while changed:
+        changed = False
+        graph = passes.rewrite(graph, first_that_applies)
+    return passes.expand(graph, is_native)

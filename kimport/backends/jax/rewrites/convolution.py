@@ -1,71 +1,86 @@
-"""Faster forms of a channels-last convolution on the CPU. Each is a rule for `passes.rewrite`."""
+"""The forms in which a convolution runs on the CPU."""
 
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.shifts import Window, add_bias, shifted_views
-from kimport.graph import Builder, Node, Tensor, ops
+from kimport.backends.jax.rewrites.common import (
+    Convolution,
+    Window,
+    add_bias,
+    convolution_rule,
+    shifted_views,
+)
+from kimport.graph import Builder, Tensor
 
+# A sum of shifted views is unrolled, so the time to compile it grows with these.
 _MOST_CELLS = 81
+_MOST_TERMS = 27
 
 
-def kernel_last(builder: Builder, kernel: Tensor) -> Tensor:
+@convolution_rule
+def pointwise(builder: Builder, conv: Convolution) -> Tensor | None:
+    """A 1x1 convolution is a matrix product."""
+    if conv.window.cells != 1 or conv.op.groups != 1:
+        return None
+    x = builder.pad(conv.x, [(0, 0), *conv.window.pads, (0, 0)])
+    for axis, stride in enumerate(conv.window.strides, 1):
+        x = builder.slice(x, axis, step=stride)
+    return builder.linear(x, _taps(builder, conv), conv.bias)
+
+
+@convolution_rule
+def depthwise(builder: Builder, conv: Convolution) -> Tensor | None:
+    """XLA's grouped convolution is tens of times slower than a weighted sum of shifted views."""
+    if conv.op.groups == 1 or conv.op.groups != conv.channels or conv.window.cells > _MOST_CELLS:
+        return None
+    return builder.apply(conv.routine(_weigh_views, conv.window), conv.x, _taps(builder, conv), conv.bias)
+
+
+@convolution_rule
+def few_terms(builder: Builder, conv: Convolution) -> Tensor | None:
+    """With short sums, as in a first layer, a matrix product would spend its time on gathering them."""
+    if conv.op.groups != 1 or conv.window.cells * conv.channels > _MOST_TERMS:
+        return None
+    return builder.apply(conv.routine(_weigh_planes, conv.window), conv.x, _taps(builder, conv), conv.bias)
+
+
+@convolution_rule
+def kernel_layout(builder: Builder, conv: Convolution) -> Tensor:
+    """XLA would transpose the kernel on every call."""
+    routine = conv.routine(_convolve, conv.window, conv.op.groups)
+    return builder.apply(routine, conv.x, _channels_last(builder, conv.kernel), conv.bias)
+
+
+def _channels_last(builder: Builder, kernel: Tensor) -> Tensor:
     """(out, in, *window) as (*window, in, out)."""
     return builder.transpose(kernel, [*range(2, kernel.rank), 1, 0])
 
 
-def pointwise(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not op.channels_last or op.groups != 1:
-        return None
-    x, kernel, bias = inputs
-    window = Window.of(op, x, kernel)
-    if window.cells != 1:
-        return None
-    x = builder.pad(x, [(0, 0), *window.pads, (0, 0)])
-    for axis, stride in enumerate(op.strides, 1):
-        x = builder.slice(x, axis, step=stride)
-    matrix = builder.transpose(builder.reshape(kernel, kernel.shape[:2]), [1, 0])
-    return builder.linear(x, matrix, bias)
-
-
-def depthwise(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not op.channels_last or op.groups == 1:
-        return None
-    x, kernel, bias = inputs
-    window = Window.of(op, x, kernel)
-    if kernel.shape[1] != 1 or window.cells > _MOST_CELLS:
-        return None
-    taps = builder.transpose(builder.reshape(kernel, [-1, window.cells]), [1, 0])
-    return builder.apply(Routine(_weighted_views, (window,), node.types), x, taps, bias)
+def _taps(builder: Builder, conv: Convolution) -> Tensor:
+    """The kernel as a matrix: a row for each cell and input channel, a column for each filter."""
+    return builder.reshape(_channels_last(builder, conv.kernel), [-1, conv.filters])
 
 
 @partial(jax.jit, static_argnums=3)
-def _weighted_views(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window: Window) -> jax.Array:
+def _weigh_views(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window: Window) -> jax.Array:
     if taps.shape[1] != x.shape[-1]:
         x = jnp.repeat(x, taps.shape[1] // x.shape[-1], -1)
-    terms = [
-        lax.mul(
-            view, lax.broadcast_in_dim(lax.slice_in_dim(taps, cell, cell + 1), view.shape, [0, x.ndim - 1])
-        )
-        for cell, view in enumerate(shifted_views(x, window))
-    ]
-    return add_bias(reduce(lax.add, terms), bias)
+    return add_bias(_weighted_sum(shifted_views(x, window), taps), bias)
 
 
-def kernel_layout(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-    op = node.op
-    if not isinstance(op, ops.Conv) or not op.channels_last:
-        return None
-    x, kernel, bias = inputs
-    routine = Routine(_convolve, (Window.of(op, x, kernel), op.groups), node.types)
-    return builder.apply(routine, x, kernel_last(builder, kernel), bias)
+@partial(jax.jit, static_argnums=3)
+def _weigh_planes(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window: Window) -> jax.Array:
+    views = shifted_views(x, window)
+    planes = [lax.index_in_dim(view, channel, x.ndim - 1) for view in views for channel in range(x.shape[-1])]
+    return add_bias(_weighted_sum(planes, taps), bias)
+
+
+def _weighted_sum(parts: list[jax.Array], taps: jax.Array) -> jax.Array:
+    rows = lax.expand_dims(taps, range(1, parts[0].ndim - 1))
+    return reduce(lax.add, [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)])
 
 
 def _convolve(

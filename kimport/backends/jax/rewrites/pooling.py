@@ -1,20 +1,22 @@
-"""Small max pools as the maximum of shifted views, which XLA vectorizes."""
+"""Pooling in forms that XLA vectorizes."""
 
 from functools import partial, reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.shifts import Window, shifted_views
+from kimport.backends.jax.rewrites.common import Window, shifted_views
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 _MOST_CELLS = 27
 
 
-def shifted(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+def max_pool(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """A small max pool is the maximum of shifted views."""
     op = node.op
     if not isinstance(op, ops.Pool) or op.reduction != "max" or not op.channels_last:
         return None
@@ -28,3 +30,21 @@ def shifted(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
 @partial(jax.jit, static_argnums=1)
 def _largest_of_views(x: jax.Array, window: Window) -> jax.Array:
     return reduce(lax.max, shifted_views(x, window, -np.inf))
+
+
+def global_sum(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """XLA sums over the middle axes one value at a time, but multiplies by a row of ones in vectors."""
+    op = node.op
+    if not isinstance(op, ops.Reduce) or op.reduction not in ("mean", "sum"):
+        return None
+    (x,) = inputs
+    if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS or 0 in x.shape:
+        return None
+    return builder.apply(Routine(_sum_positions, (op.reduction, node.types[0].shape), node.types), x)
+
+
+def _sum_positions(x: jax.Array, reduction: str, shape: tuple[int, ...]) -> jax.Array:
+    positions = x.reshape(len(x), -1, x.shape[-1])
+    count = positions.shape[1]
+    total = jnp.matmul(jnp.ones((len(x), 1, count), x.dtype), positions, precision="highest")
+    return (total / count if reduction == "mean" else total).reshape(shape)

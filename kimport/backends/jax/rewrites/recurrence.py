@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.shifts import add_bias
+from kimport.backends.jax.rewrites.common import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 
 _State = tuple[jax.Array, jax.Array]

@@ -1,0 +1,87 @@
+"""What the rewrites share. Activations are (batch, *space, channels)."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+
+from kimport.backends.jax.operations import Function, Routine
+from kimport.graph import Builder, Node, Tensor, ops
+from kimport.graph.passes.rewrite import Rule
+
+
+class Window(NamedTuple):
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: ops.Pads
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.sizes)
+
+
+class Convolution(NamedTuple):
+    """A channels-last Conv node, as a rule sees it."""
+
+    op: ops.Conv
+    x: Tensor
+    kernel: Tensor  # (out, in / groups, *window)
+    bias: Tensor | None
+    window: Window
+    result: Tensor  # in the old graph: only its type is of use
+
+    @property
+    def channels(self) -> int:
+        return static_shape(self.x)[-1]
+
+    @property
+    def filters(self) -> int:
+        return static_shape(self.kernel)[0]
+
+    def routine(self, function: Function, *settings: Hashable) -> Routine:
+        return Routine(function, settings, (self.result.type,))
+
+
+def convolution_rule(rule: Callable[[Builder, Convolution], Tensor | None]) -> Rule:
+    """Show a rule the channels-last convolutions, and no other node."""
+
+    def filtered(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+        op = node.op
+        if not isinstance(op, ops.Conv) or not op.channels_last:
+            return None
+        x, kernel, bias = inputs
+        window = Window(static_shape(kernel)[2:], op.strides, op.dilations, op.pads(x, kernel) or ())
+        return rule(builder, Convolution(op, x, kernel, bias, window, node.outputs[0]))
+
+    return filtered
+
+
+def static_shape(x: Tensor) -> tuple[int, ...]:
+    return tuple(n or 0 for n in x.shape)
+
+
+def pad_space(x: jax.Array, pads: ops.Pads, value: float = 0) -> jax.Array:
+    if not any(map(any, pads)):
+        return x
+    return lax.pad(x, np.array(value, x.dtype), [(0, 0, 0), *((*pair, 0) for pair in pads), (0, 0, 0)])
+
+
+def shifted_views(x: jax.Array, window: Window, fill: float = 0) -> list[jax.Array]:
+    """For each cell of the window, what it covers at every output position."""
+    # Without the barrier, XLA would compute x anew for each view.
+    x = lax.optimization_barrier(pad_space(x, window.pads, fill))
+    reaches = [range(0, size * step, step) for size, step in zip(window.sizes, window.dilations, strict=True)]
+    lengths = [n - reach[-1] for n, reach in zip(x.shape[1:-1], reaches, strict=True)]
+    return [
+        lax.slice(x, [0, *start, 0], [len(x), *np.add(start, lengths), x.shape[-1]], [1, *window.strides, 1])
+        for start in itertools.product(*reaches)
+    ]
+
+
+def add_bias(y: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return y if bias is None else lax.add(y, lax.broadcast_in_dim(bias, y.shape, [y.ndim - 1]))

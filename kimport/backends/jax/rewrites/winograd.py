@@ -1,0 +1,133 @@
+"""Winograd's 3x3 convolution: a tile of 4x4 outputs takes 36 multiplications for each pair of channels, not 144.
+
+Along one axis, a tile's outputs are `output @ ((kernel @ weights) * (data @ inputs))` for the three matrices of
+`Transforms`. Summed over channels, the product in the middle is a batch of matrix products.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from kimport.backends.jax.rewrites.common import (
+    Convolution,
+    add_bias,
+    convolution_rule,
+    pad_space,
+    static_shape,
+)
+from kimport.graph import Array, Builder, Tensor, ops
+
+# Where the polynomials are evaluated, by tile size. These round several times less than the usual 0, 1 and 2.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+
+# Costs, in multiplications of a large matrix product.
+_WEIGHT_COST = 12  # fetching one weight
+_TRANSFORM_COST = 32  # transforming one value, in or out
+_FIXED_COST = 1_000_000  # starting the additional kernels
+_WORTHWHILE = 0.85  # of the direct cost
+
+
+class Transforms(NamedTuple):
+    data: Array  # (tile + 2, tile + 2)
+    kernel: Array  # (tile + 2, 3)
+    output: Array  # (tile, tile + 2)
+
+
+@cache
+def transforms(tile: int) -> Transforms:
+    """Toom-Cook multiplication of polynomials at the points and at infinity, transposed."""
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
+
+    data = np.linalg.inv(evaluation(tile + 2)).T
+    scale = np.array([row[abs(row) > 1e-9][-1] for row in data])[
+        :, None
+    ]  # leaves numbers that floats hold exactly
+    return Transforms(np.round(data / scale, 9), evaluation(3) * scale, evaluation(tile).T)
+
+
+def best_tile(batch: int, space: Sequence[int], inputs: int, outputs: int) -> int | None:
+    """The cheapest tile size for an output of this size, or None for the direct convolution."""
+
+    def cost(tile: int) -> float:
+        tiles = batch * math.prod(math.ceil(n / tile) for n in space)
+        products = (tiles + _WEIGHT_COST) * inputs * outputs
+        return (tile + 2) ** 2 * (products + tiles * (inputs + outputs) * _TRANSFORM_COST) + _FIXED_COST
+
+    direct = 9 * (batch * math.prod(space) + _WEIGHT_COST) * inputs * outputs
+    tile = min(_POINTS, key=cost)
+    return tile if cost(tile) < _WORTHWHILE * direct else None
+
+
+@convolution_rule
+def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
+    if conv.op.groups != 1 or conv.window[:3] != ((3, 3), (1, 1), (1, 1)) or conv.x.dtype != "float32":
+        return None
+    batch, *space, _ = static_shape(conv.result)
+    tile = best_tile(batch, space, conv.channels, conv.filters)
+    if tile is None:
+        return None
+    cells = builder.reshape(builder.transpose(conv.kernel, [2, 3, 1, 0]), [9, -1])
+    upper, lower = (
+        builder.reshape(builder.matmul(spread, cells), [-1, conv.channels, conv.filters])
+        for spread in np.split(np.kron(transforms(tile).kernel, transforms(tile).kernel), 2)
+    )
+    return builder.apply(conv.routine(_convolve, conv.window.pads, tile), conv.x, upper, lower, conv.bias)
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _convolve(
+    x: jax.Array, upper: jax.Array, lower: jax.Array, bias: jax.Array | None, pads: ops.Pads, tile: int
+) -> jax.Array:
+    """The upper and lower lines of the tiles go separate ways, as XLA keeps products this small on one core."""
+    data, _, output = transforms(tile)
+    height, width = (n + sum(pair) - 2 for n, pair in zip(x.shape[1:3], pads, strict=True))
+    filled = tuple(
+        (before, after + -n % tile) for (before, after), n in zip(pads, (height, width), strict=True)
+    )
+    lines = _tile_cells(lax.optimization_barrier(pad_space(x, filled)), 1, tile)
+    products = [
+        line
+        for half, weights in zip(np.split(data, 2), (upper, lower), strict=True)
+        for line in _slabs(_multiply_lines(_mix(half, lines, 0), weights, tile))
+    ]
+    y = _mix(output, products, 2)  # (batch, rows, tile, width, out)
+    return add_bias(y.reshape(len(x), -1, *y.shape[3:])[:, :height, :width], bias)
+
+
+def _multiply_lines(x: jax.Array, weights: jax.Array, tile: int) -> jax.Array:
+    """Convolve (lines, batch, rows, width, in) along the width, each line with its own weights."""
+    data, _, output = transforms(tile)
+    x = lax.optimization_barrier(_mix(data, _tile_cells(lax.optimization_barrier(x), 3, tile), 1))
+    y = jnp.matmul(x.reshape(len(weights), -1, x.shape[-1]), weights, precision="highest")
+    y = lax.optimization_barrier(y).reshape(*x.shape[:-1], -1)  # (lines, tile + 2, batch, rows, columns, out)
+    y = lax.optimization_barrier(_mix(output, _slabs(y, 1), 4))
+    return y.reshape(*y.shape[:3], -1, y.shape[-1])
+
+
+def _tile_cells(x: jax.Array, axis: int, tile: int) -> list[jax.Array]:
+    """The first cell of every tile, then the second, and so on. Tiles overlap by two."""
+    length = x.shape[axis] - tile - 1
+    return [lax.slice_in_dim(x, cell, cell + length, tile, axis) for cell in range(tile + 2)]
+
+
+def _slabs(x: jax.Array, axis: int = 0) -> list[jax.Array]:
+    return [lax.index_in_dim(x, index, axis, keepdims=False) for index in range(x.shape[axis])]
+
+
+def _mix(matrix: Array, parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """`matrix @ parts`, along a new axis. As sums of slices it fuses into one loop, which a product does not."""
+    shape = [*parts[0].shape[:axis], len(matrix), *parts[0].shape[axis:]]
+    others = [other for other in range(len(shape)) if other != axis]
+    terms = [
+        lax.mul(lax.broadcast_in_dim(part, shape, others), lax.broadcast_in_dim(column, shape, [axis]))
+        for part, column in zip(parts, matrix.T.astype(np.float32), strict=True)
+    ]
+    return reduce(lax.add, terms)

@@ -1,0 +1,117 @@
+"""The cache of compiled programs."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from kimport import KimportWarning
+from kimport.backends.jax import cache
+from tests.backends.jax.support import Sketch
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield cache.enable(tmp_path / "cache")
+    cache.disable()
+
+
+def was_cached(offset=1.0, weight=2.0):
+    """Run a new model, check its numbers, and say whether its program came from the cache."""
+    g = Sketch()
+    runner = g.runner(g.normal(2, 3) * g.weight(3) + offset)
+    g.params["layer"]["w0"][:] = weight
+    np.testing.assert_allclose(runner.run(g.arrays)[0], g.arrays[0] * weight + offset, atol=1e-6)
+    return runner.cache_hits == 1
+
+
+def test_a_program_serves_other_weights_but_not_other_constants(folder):
+    assert [was_cached(), was_cached(), was_cached(weight=5.0), was_cached(offset=1.5)] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+
+
+def test_large_constants_count_too(folder):
+    for last in (0, 1):
+        g, table = Sketch(), np.arange(50_000, dtype="float32")
+        table[25_000] = last
+        assert g.run(g.gather(g.constant(table), g.given(np.array([25_000])), 0))[0] == [last]
+
+
+def test_it_is_off_unless_enabled(folder):
+    cache.disable()
+    assert not was_cached() and not was_cached() and not list(folder.iterdir())
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[: len(content) // 2],
+    "one bit": lambda content: content[:-100] + bytes([content[-100] ^ 1]) + content[-99:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_entry_is_replaced(folder, damage):
+    was_cached()
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [was_cached(), was_cached()] == [False, True]
+
+
+def test_an_entry_under_another_name_is_not_used(folder):
+    was_cached(offset=1.0), was_cached(offset=2.0)
+    shutil.copy(*folder.iterdir())
+    assert sorted([was_cached(offset=1.0), was_cached(offset=2.0)]) == [False, True]
+
+
+def test_the_entries_used_longest_ago_go_and_nothing_else(folder):
+    (folder / "mine.xla").write_bytes(bytes(1 << 20))
+    was_cached(offset=1.0), was_cached(offset=2.0)
+    entries = [entry for entry in folder.iterdir() if entry.stem != "mine"]
+    for entry in entries:
+        os.utime(entry, (0, 0))
+    cache.enable(folder, max_bytes=int(2.5 * entries[0].stat().st_size))
+    assert was_cached(offset=1.0) and not was_cached(offset=3.0)
+    assert len(list(folder.iterdir())) == 3 and (folder / "mine.xla").exists()
+    assert was_cached(offset=1.0) and not was_cached(offset=2.0)
+
+
+def test_a_folder_that_vanishes_does_no_harm(folder):
+    folder.rmdir()
+    assert not was_cached()
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(folder):
+    was_cached()
+    assert folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    with pytest.warns(KimportWarning, match="other users can write"):
+        cache.enable(folder)
+    assert not was_cached()
+
+
+def test_a_folder_that_cannot_be_made_gives_a_warning(folder):
+    (folder / "file").touch()
+    with pytest.warns(KimportWarning, match="not kept"):
+        cache.enable(folder / "file" / "below")
+    assert not was_cached()
+
+
+def test_processes_share_it_even_when_they_race(tmp_path):
+    script = f"import {__name__} as test; test.cache.enable(); print(test.was_cached())"
+    options = {
+        "env": os.environ | {"KIMPORT_CACHE_DIR": str(tmp_path)},
+        "text": True,
+        "stdout": subprocess.PIPE,
+    }
+    racers = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(2)]
+    assert "False\n" in [racer.communicate()[0] for racer in racers]
+    assert [racer.returncode for racer in racers] == [0, 0] and len(list(tmp_path.iterdir())) == 1
+    later = subprocess.run([sys.executable, "-c", script], stderr=subprocess.PIPE, check=True, **options)
+    assert (later.stdout, later.stderr) == ("True\n", "")
