@@ -49,7 +49,7 @@ def transformer(keras):
     x = sequence = keras.Input((128, 256))
     for _ in range(4):
         x = layers.LayerNormalization()(layers.Add()([x, layers.MultiHeadAttention(8, 32)(x, x)]))
-        update = layers.Dense(256)(layers.Dense(1024, activation="gelu")(x))
+        update = layers.Dense(256)(layers.Dense(1024, activation="relu")(x))
         x = layers.LayerNormalization()(layers.Add()([x, update]))
     return keras.Model(sequence, layers.Dense(10)(layers.GlobalAveragePooling1D()(x)))
 

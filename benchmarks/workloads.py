@@ -1,4 +1,4 @@
-"""What is timed. The targets are set on the core workloads; the others guard against tuning to those alone."""
+"""What is timed. The targets are set on the core workloads; the others guard against tuning to those."""
 
 from typing import NamedTuple
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
@@ -124,7 +124,12 @@ def _make_private(path: Path) -> str | None:
 
 
 def _key(lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]) -> str:
-    software = platform.python_version(), jax.__version__, jaxlib.__version__, os.environ.get("XLA_FLAGS")
+    software = (
+        platform.python_version(),
+        jax.__version__,
+        jaxlib.version.__version__,
+        os.environ.get("XLA_FLAGS"),
+    )
     processor = platform.machine(), os.cpu_count(), np.show_config("dicts").get("SIMD Extensions")
     hardware = [(device.id, device.device_kind, device.client.platform_version) for device in devices]
     described = repr((software, processor, hardware, sorted(options.items())))

@@ -12,7 +12,7 @@ def default_device() -> jax.Device:
 
 
 def all_devices() -> list[jax.Device]:
-    return jax.local_devices(backend=default_device().platform)
+    return list(jax.local_devices(backend=default_device().platform))
 
 
 @cache
@@ -22,6 +22,7 @@ def inline_cpu() -> jax.Device:
     JAX's hands each call to another thread and back, which takes longer than a small model does. Only a
     global setting would change that.
     """
-    if not hasattr(xla_client, "make_cpu_client"):  # JAX makes no promise to keep it
+    make_client = getattr(xla_client, "make_cpu_client", None)
+    if make_client is None:  # JAX makes no promise to keep it
         return default_device()
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    return make_client(asynchronous=False, num_devices=1).local_devices()[0]

@@ -66,8 +66,8 @@ def _linear(op: ops.Linear, x: jax.Array, kernel: jax.Array, bias: jax.Array | N
 
 
 def _slice(op: ops.Slice, x: jax.Array, *ends: Array | None) -> jax.Array:
-    wanted = slice(*(end if end is None else int(end) for end in ends), op.step)
-    start, stop, step = wanted.indices(x.shape[op.axis])
+    first, last = (end if end is None else int(end) for end in ends)
+    start, stop, step = slice(first, last, op.step).indices(x.shape[op.axis])
     return lax.slice_in_dim(x, start, max(start, stop), step, op.axis)
 
 

@@ -22,11 +22,14 @@ def cpu_options(*, on_one_core: bool) -> Options:
 
 
 def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
-    """Options come and go with XLA's versions, and only change the speed: one that it rejects is left out."""
+    """Options only change the speed, so XLA may do without those that it cannot take.
+
+    They come and go with its versions, and it cannot keep a barrier in a loop that it makes one kernel of.
+    """
     try:
         return lowered.compile(dict(options))
     except jax.errors.JaxRuntimeError as error:
-        accepted = {name: value for name, value in options.items() if name not in str(error)}
-        if accepted == options:
+        if not options:
             raise
-        return compile_with(lowered, accepted)
+        unnamed = {name: value for name, value in options.items() if name not in str(error)}
+        return compile_with(lowered, unnamed if unnamed != options else {})

@@ -88,7 +88,7 @@ class Runner:
         return partial(_run_split, program, split._replace(rows=split.rows * shares))
 
     def _same_as_before(self, stream: Hashable, rows: int, split: Split) -> Split:
-        """Calls with one `batch_size` run in the chunks of the longest so far, so a short end compiles nothing."""
+        """Calls with one `batch_size` use the chunks of the longest so far: a short end compiles nothing."""
         longest, earlier = _remember(self._streams, stream, lambda: (rows, split))
         if rows <= longest:
             return earlier

@@ -160,3 +160,9 @@ def test_a_random_graph_needs_a_key():
     with pytest.raises(InputError, match="pass key="):
         apply(graph, {}, g.arrays)
     assert len(np.unique(apply(graph, {}, g.arrays, jax.random.key(0))[0])) == 10
+
+
+def test_a_mean_over_a_million_pixels_keeps_its_digits():
+    g = Sketch()
+    (mean,) = g.run(g.reduce("mean", g.given(np.full((1, 1000, 1000, 2), 0.1, "float32")), (1, 2)))
+    np.testing.assert_allclose(mean, 0.1, rtol=1e-5)

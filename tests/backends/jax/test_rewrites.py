@@ -245,3 +245,13 @@ def test_the_environment_switches_rewrites_off(monkeypatch):
     monkeypatch.setenv("KIMPORT_WITHOUT_REWRITES", "vinograd")
     with pytest.raises(InputError, match=r"no rewrite 'vinograd'.*'winograd'"):
         rewrites.switched_off(None)
+
+
+def test_rewrites_work_inside_a_loop_small_enough_to_become_one_kernel():
+    g = Sketch()
+    kernel, op = g.weight(1, 1, 2), ops.Conv((1,), (1,), "same", channels_last=True)
+
+    def body(carries, steps):
+        return [g.apply(op, carries[0], kernel, None) + steps[0]]
+
+    assert_same_as_plain(g, g.scan(body, [g.normal(1, 3, 1)], [g.normal(1, 9, 3, 1)]), ())

@@ -65,6 +65,12 @@ def static_shape(x: Tensor) -> tuple[int, ...]:
     return tuple(n or 0 for n in x.shape)
 
 
+def barrier(x: jax.Array) -> jax.Array:
+    """Have XLA write x to memory here, and not fuse its making into the loops that read it."""
+    written: jax.Array = lax.optimization_barrier(x)
+    return written
+
+
 def pad_space(x: jax.Array, pads: ops.Pads, value: float = 0) -> jax.Array:
     if not any(map(any, pads)):
         return x
@@ -74,7 +80,7 @@ def pad_space(x: jax.Array, pads: ops.Pads, value: float = 0) -> jax.Array:
 def shifted_views(x: jax.Array, window: Window, fill: float = 0) -> list[jax.Array]:
     """For each cell of the window, what it covers at every output position."""
     # Without the barrier, XLA would compute x anew for each view.
-    x = lax.optimization_barrier(pad_space(x, window.pads, fill))
+    x = barrier(pad_space(x, window.pads, fill))
     reaches = [range(0, size * step, step) for size, step in zip(window.sizes, window.dilations, strict=True)]
     lengths = [n - reach[-1] for n, reach in zip(x.shape[1:-1], reaches, strict=True)]
     return [

@@ -1,5 +1,6 @@
 """Pooling in forms that XLA vectorizes."""
 
+import math
 from functools import partial, reduce
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import Window, shifted_views
+from kimport.backends.jax.rewrites.common import Window, shifted_views, static_shape
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 _MOST_CELLS = 27
+_MOST_POSITIONS = 4096  # a product adds them up in a row, so longer sums would lose digits
 
 
 def max_pool(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
@@ -38,7 +40,9 @@ def global_sum(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None
     if not isinstance(op, ops.Reduce) or op.reduction not in ("mean", "sum"):
         return None
     (x,) = inputs
-    if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS or 0 in x.shape:
+    if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS:
+        return None
+    if 0 in x.shape or math.prod(static_shape(x)[1:-1]) > _MOST_POSITIONS:
         return None
     return builder.apply(Routine(_sum_positions, (op.reduction, node.types[0].shape), node.types), x)
 

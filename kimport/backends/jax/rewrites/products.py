@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import add_bias, static_shape
+from kimport.backends.jax.rewrites.common import add_bias, barrier, static_shape
 from kimport.graph import Builder, Node, Tensor, ops
 
 _ROWS = range(2, 65)
@@ -26,6 +25,6 @@ def weights_first(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | N
 
 
 def _transposed(x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    columns = lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
-    y = lax.optimization_barrier(jnp.dot(kernel, columns, precision="highest"))
+    columns = barrier(x.reshape(-1, x.shape[-1]).T)
+    y = barrier(jnp.dot(kernel, columns, precision="highest"))
     return add_bias(y.T.reshape(*x.shape[:-1], -1), bias)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import add_bias
+from kimport.backends.jax.rewrites.common import add_bias, static_shape
 from kimport.graph import Builder, Node, Tensor, ops
 
 _State = tuple[jax.Array, jax.Array]
@@ -23,7 +23,7 @@ def lstm_gates(builder: Builder, node: Node, inputs: list[Any]) -> tuple[Tensor,
     x, kernel, recurrent_kernel, bias, mask, hidden, memory = inputs
     if (op.activation.function, op.gate_activation.function) != ("tanh", "sigmoid") or x.dtype != "float32":
         return None
-    batch, units = node.types[1].shape
+    batch, units = static_shape(node.outputs[1])
     halves = np.repeat([0.5, 0.5, 1, 0.5], units)
     weights = [w if w is None else w * halves for w in (kernel, recurrent_kernel, bias)]
     states = [
@@ -46,7 +46,7 @@ def _lstm(
     def step(state: _State, now: tuple[jax.Array, jax.Array | None]) -> tuple[_State, jax.Array]:
         (hidden, memory), (given, valid) = state, now
         summed = add_bias(given, bias) + jnp.dot(hidden, recurrent_kernel, precision="highest")
-        admit, keep, candidate, emit = jnp.split(lax.optimization_barrier(lax.tanh(summed)), 4, axis=1)
+        admit, keep, candidate, emit = jnp.split(lax.tanh(summed), 4, axis=1)
         memory = (0.5 * keep + 0.5) * memory + (0.5 * admit + 0.5) * candidate
         hidden = (0.5 * emit + 0.5) * lax.tanh(memory)
         if valid is not None:

@@ -34,7 +34,7 @@ def as_convolution(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | 
 
 
 def _phase_kernel(builder: Builder, kernel: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """(in, out, *window) as (phases * out, in, *taps): output cell q * stride + r meets the taps r, r + stride..."""
+    """(in, out, *window) as (phases * out, in, *taps). Phase r has the cells r, r + stride and so on."""
     channels, filters, *window = static_shape(kernel)
     pairs = [(math.ceil(size / stride), stride) for size, stride in zip(window, strides, strict=True)]
     missing = [(0, -size % stride) for size, stride in zip(window, strides, strict=True)]

@@ -1,7 +1,7 @@
-"""Winograd's 3x3 convolution: a tile of 4x4 outputs takes 36 multiplications for each pair of channels, not 144.
+"""Winograd's 3x3 convolution: 4x4 outputs take 36 multiplications for each pair of channels, not 144.
 
-Along one axis, a tile's outputs are `output @ ((kernel @ weights) * (data @ inputs))` for the three matrices of
-`Transforms`. Summed over channels, the product in the middle is a batch of matrix products.
+Along one axis, a tile's outputs are `output @ ((kernel @ weights) * (data @ inputs))`, with the matrices
+of `Transforms`. Summed over channels, the product in the middle is a batch of matrix products.
 """
 
 import math
@@ -17,14 +17,15 @@ from jax import lax
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     add_bias,
+    barrier,
     convolution_rule,
     pad_space,
     static_shape,
 )
 from kimport.graph import Array, Builder, Tensor, ops
 
-# Where the polynomials are evaluated, by tile size. These round several times less than the usual 0, 1 and 2.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+# Where the polynomials are evaluated, by tile size. The usual 1 and 2 magnify rounding more.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 # Costs, in multiplications of a large matrix product.
 _WEIGHT_COST = 12  # fetching one weight
@@ -47,9 +48,8 @@ def transforms(tile: int) -> Transforms:
         return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
 
     data = np.linalg.inv(evaluation(tile + 2)).T
-    scale = np.array([row[abs(row) > 1e-9][-1] for row in data])[
-        :, None
-    ]  # leaves numbers that floats hold exactly
+    # With a last entry of 1, a row holds only numbers that floats represent exactly.
+    scale = np.array([[row[abs(row) > 1e-9][-1]] for row in data])
     return Transforms(np.round(data / scale, 9), evaluation(3) * scale, evaluation(tile).T)
 
 
@@ -86,13 +86,13 @@ def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
 def _convolve(
     x: jax.Array, upper: jax.Array, lower: jax.Array, bias: jax.Array | None, pads: ops.Pads, tile: int
 ) -> jax.Array:
-    """The upper and lower lines of the tiles go separate ways, as XLA keeps products this small on one core."""
+    """The upper and lower lines of the tiles go separate ways, so that two cores can share the work."""
     data, _, output = transforms(tile)
     height, width = (n + sum(pair) - 2 for n, pair in zip(x.shape[1:3], pads, strict=True))
     filled = tuple(
         (before, after + -n % tile) for (before, after), n in zip(pads, (height, width), strict=True)
     )
-    lines = _tile_cells(lax.optimization_barrier(pad_space(x, filled)), 1, tile)
+    lines = _tile_cells(barrier(pad_space(x, filled)), 1, tile)
     products = [
         line
         for half, weights in zip(np.split(data, 2), (upper, lower), strict=True)
@@ -105,10 +105,10 @@ def _convolve(
 def _multiply_lines(x: jax.Array, weights: jax.Array, tile: int) -> jax.Array:
     """Convolve (lines, batch, rows, width, in) along the width, each line with its own weights."""
     data, _, output = transforms(tile)
-    x = lax.optimization_barrier(_mix(data, _tile_cells(lax.optimization_barrier(x), 3, tile), 1))
+    x = barrier(_mix(data, _tile_cells(barrier(x), 3, tile), 1))
     y = jnp.matmul(x.reshape(len(weights), -1, x.shape[-1]), weights, precision="highest")
-    y = lax.optimization_barrier(y).reshape(*x.shape[:-1], -1)  # (lines, tile + 2, batch, rows, columns, out)
-    y = lax.optimization_barrier(_mix(output, _slabs(y, 1), 4))
+    y = barrier(y).reshape(*x.shape[:-1], -1)  # (lines, tile + 2, batch, rows, columns, out)
+    y = barrier(_mix(output, _slabs(y, 1), 4))
     return y.reshape(*y.shape[:3], -1, y.shape[-1])
 
 
@@ -123,7 +123,7 @@ def _slabs(x: jax.Array, axis: int = 0) -> list[jax.Array]:
 
 
 def _mix(matrix: Array, parts: Sequence[jax.Array], axis: int) -> jax.Array:
-    """`matrix @ parts`, along a new axis. As sums of slices it fuses into one loop, which a product does not."""
+    """`matrix @ parts`, along a new axis. As a sum of slices it fuses into one loop, unlike a product."""
     shape = [*parts[0].shape[:axis], len(matrix), *parts[0].shape[axis:]]
     others = [other for other in range(len(shape)) if other != axis]
     terms = [
