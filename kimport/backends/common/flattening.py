@@ -37,7 +37,8 @@ def _trace(
         node.operands[1].node.op, ops.Weight
     ):
         return None
-    x, steps = node.operands[0], []
+    x = node.operands[0]
+    steps: list[Node] = []
     while x.rank == 2 and len(consumers[x]) == 1 and x not in results:
         op = x.node.op
         is_plain_dropout = isinstance(op, ops.Dropout) and not op.shared_axes

@@ -148,9 +148,14 @@ def _padding(pads: ops.Pads | None) -> dict[str, Any]:
     return {"auto_pad": "SAME_UPPER"} if pads is None else {"pads": _ends(pads)}
 
 
+def _window(op: ops.Conv | ops.ConvTranspose, kernel: Tensor) -> dict[str, Any]:
+    return {"kernel_shape": kernel.shape[2:], "strides": op.strides, "dilations": op.dilations}
+
+
 def _conv(out: Emitter, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Value:
-    window = {"kernel_shape": kernel.shape[2:], "strides": op.strides, "dilations": op.dilations}
-    return out.add("Conv", x, kernel, bias, group=op.groups, **window, **_padding(op.pads(x, kernel)))
+    return out.add(
+        "Conv", x, kernel, bias, group=op.groups, **_window(op, kernel), **_padding(op.pads(x, kernel))
+    )
 
 
 def _conv_transpose(
@@ -159,9 +164,7 @@ def _conv_transpose(
     return out.add(
         "ConvTranspose",
         *(x, kernel, bias),
-        kernel_shape=kernel.shape[2:],
-        strides=op.strides,
-        dilations=op.dilations,
+        **_window(op, kernel),
         pads=[max(crop, 0) for crop in _ends(op.crops)],
         output_padding=[max(-after, 0) for _, after in op.crops],
     )
@@ -175,7 +178,7 @@ def _pool(out: Emitter, op: ops.Pool, x: Tensor) -> Value:
 def _resize(out: Emitter, op: ops.Resize, x: Tensor, *sizes: Tensor) -> Value:
     kept = out.add("Shape", x, dtype="int64", end=2)
     shape = out.add("Concat", kept, out.vector(sizes), axis=0)
-    mode = {"mode": op.method, "coordinate_transformation_mode": op.grid}
+    mode: dict[str, Any] = {"mode": op.method, "coordinate_transformation_mode": op.grid}
     if op.method == "nearest":
         mode["nearest_mode"] = "round_prefer_ceil" if op.grid == "half_pixel" else "floor"
     return out.add("Resize", x, None, None, shape, **mode)
@@ -225,7 +228,9 @@ def _random(out: Emitter, op: ops.Random, *sizes: Tensor) -> Value:
     dtype = "float64" if op.dtype == "float64" else "float32"
     like = out.add("Expand", out.constant(0, dtype), out.vector(sizes))
     # The attribute is a float32, and equal seeds would give two layers the same noise.
-    seed = {} if out.seed is None else {"seed": float((out.seed * 7919 + len(out.operators)) % (1 << 24))}
+    seed: dict[str, Any] = (
+        {} if out.seed is None else {"seed": float((out.seed * 7919 + len(out.operators)) % (1 << 24))}
+    )
     return out.cast(out.add(f"Random{op.distribution.capitalize()}Like", like, **seed), op.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from kimport.backends.common.names import Names
 from kimport.backends.onnx.program import MOVES, Operator, Program, Value
+from kimport.backends.onnx.schema import Chunk, element_type, load_messages, long_field
 from kimport.backends.onnx.translation import translate
-from kimport.errors import import_extra, printable
+from kimport.errors import printable
 from kimport.graph import Array, Graph, Params
 from kimport.version import __version__
 
@@ -30,9 +32,13 @@ def write(graph: Graph, params: Params, path: Path) -> None:
     Serializer(translate(graph, params)).save(path)
 
 
+def _memory(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
+
+
 class Serializer:
     def __init__(self, program: Program) -> None:
-        self.onnx = import_extra("onnx", "onnx")
+        self.onnx = load_messages()
         self.program = program
         self.node_names, self.value_names = Names([""]), Names([""])
         self.names: dict[Value | None, str] = {None: ""}
@@ -43,41 +49,48 @@ class Serializer:
         self.main_operators = {operator.layer: operator for operator in ranked}
         for value in (*program.inputs, *program.outputs):
             self._name(value)
-        self.model = self.onnx.ModelProto(
-            ir_version=_IR_VERSION, producer_name="kimport", producer_version=__version__
-        )
-        self.model.opset_import.add(domain="", version=OPSET)
-        self.model.graph.CopyFrom(self._graph(program, "model"))
+        self.graph = self._graph(program, "model")
 
     @property
     def is_large(self) -> bool:
-        return sum(array.nbytes for array in self.arrays.values()) + self.model.ByteSize() > INLINE_BYTES
+        return sum(array.nbytes for array in self.arrays.values()) + self.graph.ByteSize() > INLINE_BYTES
 
     def to_bytes(self) -> bytes:
-        for name, array in self.arrays.items():
-            self._initializer(name, array).raw_data = array.tobytes()
-        self.arrays = {}
-        return bytes(self.model.SerializeToString())
+        return b"".join(self._encode())
 
     def save(self, path: Path) -> None:
         if self.is_large:
             self._move_arrays_out(path.with_name(f"{path.name}.data"))
-        path.write_bytes(self.to_bytes())
+        with path.open("wb") as file:
+            file.writelines(self._encode())
+
+    def _encode(self) -> list[Chunk]:
+        """The model's bytes, in pieces. The weights bypass protobuf, which would copy them three times."""
+        onnx = self.onnx
+        model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="kimport", producer_version=__version__)
+        model.opset_import.add(domain="", version=OPSET)
+        graph: list[Chunk] = [self.graph.SerializeToString()]
+        for name, array in self.arrays.items():
+            values = long_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [_memory(array)])
+            tensor = [self._tensor(name, array).SerializeToString(), *values]
+            graph += long_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+        return [model.SerializeToString(), *long_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
 
     def _move_arrays_out(self, path: Path) -> None:
         with path.open("wb") as file:
             for name in [name for name, array in self.arrays.items() if array.nbytes > _SMALL_BYTES]:
                 array = self.arrays.pop(name)
-                offset = file.seek(-file.tell() % _ALIGNMENT, 1)
-                file.write(np.ascontiguousarray(array).view(np.uint8).data)
-                tensor = self._initializer(name, array)
+                offset = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
+                file.write(_memory(array))
+                tensor = self._tensor(name, array)
                 tensor.data_location = self.onnx.TensorProto.EXTERNAL
                 for key, value in {"location": path.name, "offset": offset, "length": array.nbytes}.items():
                     tensor.external_data.add(key=key, value=str(value))
+                self.graph.initializer.append(tensor)
 
-    def _initializer(self, name: str, array: Array) -> TensorProto:
-        tensor: TensorProto = self.model.graph.initializer.add(
-            name=name, dims=array.shape, data_type=self._type(array.dtype)
+    def _tensor(self, name: str, array: Array) -> TensorProto:
+        tensor: TensorProto = self.onnx.TensorProto(
+            name=name, dims=array.shape, data_type=element_type(self.onnx, array.dtype.name)
         )
         return tensor
 
@@ -90,8 +103,9 @@ class Serializer:
             while not inputs[-1]:
                 inputs.pop()
             outputs = [self._name(y, f"{label}:{index}") for index, y in enumerate(operator.outputs)]
-            attributes = {key: self._attribute(value, label) for key, value in operator.attributes.items()}
-            graph.node.append(self.onnx.helper.make_node(operator.kind, inputs, outputs, label, **attributes))
+            node = graph.node.add(op_type=operator.kind, name=label, input=inputs, output=outputs)
+            for key, value in operator.attributes.items():
+                node.attribute.add(name=key, **self._attribute(value, label))
         graph.output.extend(map(self._declaration, program.outputs))
         return graph
 
@@ -109,18 +123,24 @@ class Serializer:
         return self.names[value]
 
     def _declaration(self, value: Value) -> ValueInfoProto:
-        shape = [printable(size) if isinstance(size, str) else size for size in value.shape]
-        info: ValueInfoProto = self.onnx.helper.make_tensor_value_info(
-            self._name(value), self._type(np.dtype(value.dtype)), shape
-        )
+        sizes = [
+            {"dim_param": printable(size)} if isinstance(size, str) else {"dim_value": size}
+            for size in value.shape
+        ]
+        tensor = {"elem_type": element_type(self.onnx, value.dtype), "shape": {"dim": sizes}}
+        info: ValueInfoProto = self.onnx.ValueInfoProto(name=self._name(value), type={"tensor_type": tensor})
         return info
 
-    def _attribute(self, value: Any, label: str) -> Any:
+    def _attribute(self, value: Any, label: str) -> dict[str, Any]:
         if isinstance(value, Program):
-            return self._graph(value, f"{label}/body")
-        return self._type(value) if isinstance(value, np.dtype) else value
-
-    def _type(self, dtype: np.dtype[Any]) -> int:
-        if dtype.name == "bfloat16":  # older releases of onnx do not know ml_dtypes
-            return int(self.onnx.TensorProto.BFLOAT16)
-        return int(self.onnx.helper.np_dtype_to_tensor_dtype(dtype))
+            return {"type": "GRAPH", "g": self._graph(value, f"{label}/body")}
+        if isinstance(value, np.dtype):
+            value = element_type(self.onnx, value.name)
+        is_list = isinstance(value, list | tuple)
+        items = [item.encode() if isinstance(item, str) else item for item in (value if is_list else [value])]
+        kind = "string" if isinstance(items[0], bytes) else "float" if isinstance(items[0], float) else "int"
+        return (
+            {"type": f"{kind.upper()}S", f"{kind}s": items}
+            if is_list
+            else {"type": kind.upper(), kind[0]: items[0]}
+        )

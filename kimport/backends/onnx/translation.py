@@ -48,7 +48,9 @@ def translate(graph: Graph, params: Params, seed: int | None = None) -> Program:
 
 
 def _prepare(graph: Graph, params: Params) -> Graph:
-    graph = passes.rewrite(join_directions(graph, recurrence.has_operator), _restate)
+    graph = join_directions(graph, recurrence.has_operator)
+    if any(isinstance(node.op, RecurrentLayer | ops.Einsum) for node in graph.walk()):
+        graph = passes.rewrite(graph, _restate)
     graph = absorb_flatten_order(passes.with_layout(passes.expand(graph, is_native), channels_last=False))
     graph = passes.rewrite(passes.rewrite(graph, _merge_padding), compose)
     return passes.inline_weights(graph, params)

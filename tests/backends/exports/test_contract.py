@@ -60,8 +60,8 @@ def test_names_from_the_file_stay_data(run_export, tmp_path, monkeypatch):
     assert written in ({"export"}, {"export", "export/model.py", "export/model.safetensors"})
 
 
-def test_state_is_optional_inputs_and_trailing_outputs(run_export):
-    case = "k1th_stateful"
+@pytest.mark.parametrize("case", ["k1th_stateful", "k22tf_stateful", "k3tf_stateful"])
+def test_state_is_optional_inputs_and_trailing_outputs(run_export, case):
     model, inputs = load_case(case), case_arrays(case, "input")
     count = len(model.graph.outputs)
     first = run_export(model.graph, model.params, inputs)
@@ -70,6 +70,35 @@ def test_state_is_optional_inputs_and_trailing_outputs(run_export):
     for results, stem in [(first, "predictions"), (second, "second_call")]:
         for y, expected in zip(results[:count], case_arrays(case, stem), strict=True):
             np.testing.assert_allclose(y, expected, atol=1e-5)
+
+
+def test_a_state_that_nothing_reads_keeps_its_place(run_export):
+    sample = Sample()
+    x, ignored, used = sample.floats(1, 2), *(sample.state(name, (None, 2), "float32") for name in "ba")
+    sample.states += [Carried(ignored, x), Carried(used, used + 1)]
+    (given,) = sample.arrays
+    np.testing.assert_array_equal(
+        run_export(sample.graph([x]), {}, [given, 2 * given, 4 * given])[2], 4 * given + 1
+    )
+
+
+def test_large_integers_stay_exact(run_export):
+    sample = Sample()
+    a, b = (
+        np.array([[2**53 + 1, -(2**40) - 3, 2**31, 5] * 4]),
+        np.array([[2**53, 7, -(2**33), 2**32 - 1] * 4]),
+    )
+    x, y = sample.feed(a), sample.feed(b)
+    names = ["maximum", "minimum", "mod", "floor_divide", "less", "subtract"]
+    outputs = [
+        *(sample.math(name, x, y) for name in names),
+        sample.math("sign", y),
+        sample.reduce("max", x, 1),
+    ]
+    expected = [*(getattr(np, name)(a, b) for name in names), np.sign(b), a.max(1)]
+    assert [z.tolist() for z in run_export(sample.graph(outputs), {}, [a, b])] == [
+        z.tolist() for z in expected
+    ]
 
 
 def test_a_fresh_state_fits_any_batch(run_export):

@@ -124,13 +124,15 @@ def test_a_clip_after_a_relu_loads_in_float64():
 
 
 class TestEngine:
-    def test_neither_it_nor_an_export_imports_jax_or_torch(self, tmp_path):
+    def test_neither_it_nor_an_export_makes_a_slow_import(self, tmp_path):
         script = (
             "import sys, numpy, kimport\n"
             "model = kimport.load(sys.argv[1], engine='onnxruntime')\n"
             "assert model.predict(numpy.zeros((2, 8, 8, 1))).shape == (2, 10)\n"
             "model.export('model.onnx'), model.export('source', to='torch')\n"
-            "assert not {'jax', 'torch'} & set(sys.modules)"
+            "assert not {'jax', 'torch', 'ml_dtypes'} & set(sys.modules)\n"
+            "import onnx\n"
+            "onnx.checker.check_model(onnx.load('model.onnx'), full_check=True)"
         )
         subprocess.run(
             [sys.executable, "-c", script, CASES / "digits" / "model.h5"], cwd=tmp_path, check=True

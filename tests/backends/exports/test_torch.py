@@ -156,7 +156,7 @@ def test_every_form_passes_ruff(tmp_path):
         backend.write(sample.graph(build(sample)), sample.params, tmp_path / name)
     for case in (
         "digits",
-        "k3_stateful",
+        "k3tf_stateful",
         "k22tf_nested_json",
         "k3_convolutional_lstm",
         "k3_masked_recurrence",
@@ -166,7 +166,7 @@ def test_every_form_passes_ruff(tmp_path):
     assert all(source in sources for source in helper_sources().values())
     for command in (
         ["check", "--select", "B,C4,E4,E7,E9,F,I,PIE,RET,RUF,SIM,UP,W", "."],
-        ["format", "--diff", "digits", "k3_stateful"],
+        ["format", "--diff", "digits", "k3tf_stateful"],
     ):
         ruff = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache"]
         result = subprocess.run(ruff, cwd=tmp_path, capture_output=True, text=True)
