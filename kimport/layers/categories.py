@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import Array, Builder, Tensor, TensorType, ops
+from kimport.graph import Array, Builder, Tensor, ops
 from kimport.layers.base import Layer, Positive
 from kimport.layers.hashes import cross_integers, cross_values, hash_integers, hash_strings
 from kimport.layers.lowering import Lowering, require_rank
@@ -100,7 +100,7 @@ class Hashing(Encoder, frozen=True):
         if not isinstance(x, Tensor):
             raise UnsupportedError("it crosses several inputs, which only TensorFlow 2.3 to 2.5 did here")
         if x.dtype == "string":
-            bins = graph.apply(ops.Host(self._hash_strings, TensorType(x.shape, "int64")), x)
+            bins = graph.apply(ops.Host(self._hash_strings, "int64"), x)
         else:
             bins = hash_integers(graph, x, self.num_bins - self._reserved, self.salt)
             if self._reserved:
@@ -125,7 +125,7 @@ class HashedCrossing(Encoder, frozen=True):
         for x in inputs:
             require_rank(x, inputs[0].rank)
         if any(x.dtype == "string" for x in inputs):
-            bins = graph.apply(ops.Host(self._cross, TensorType(inputs[0].shape, "int64")), *inputs)
+            bins = graph.apply(ops.Host(self._cross, "int64"), *inputs)
         else:
             bins = cross_integers(graph, inputs, self.num_bins)
         return self.encode(graph, bins, self.num_bins)

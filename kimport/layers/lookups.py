@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from kimport.errors import InputError, InvalidFileError, UnsupportedError
-from kimport.graph import Array, ShapeError, Tensor, TensorType, ops
+from kimport.graph import Array, ShapeError, Tensor, ops
 from kimport.layers.base import Count, Positive
 from kimport.layers.categories import Encoder, count_not_above
 from kimport.layers.hashes import hash_integers, hash_strings
@@ -135,9 +135,9 @@ class StringLookup(Lookup, frozen=True):
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         if self.invert:
             table = np.array([self.oov_token or "", self.mask_token or "", *self.tokens()], object)
-            return graph.apply(ops.Host(table.take, TensorType(x.shape, "string")), self.positions(graph, x))
+            return graph.apply(ops.Host(table.take, "string"), self.positions(graph, x))
         find = functools.partial(self.find, self.numbers(x))
-        indices = graph.apply(ops.Host(find, TensorType(x.shape, "int64")), x)
+        indices = graph.apply(ops.Host(find, "int64"), x)
         return self.weighted(graph, self.encode(graph, indices, self.depth()))
 
     def numbers(self, x: Tensor) -> dict[Token, int]:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from kimport.errors import format_shape
-from kimport.graph import Array, ShapeError, Tensor, TensorType, ops
+from kimport.graph import Array, ShapeError, Tensor, ops
 from kimport.layers.base import Positive
 from kimport.layers.lookups import StringLookup, Token
 from kimport.layers.lowering import Lowering
@@ -46,18 +46,18 @@ class TextVectorization(StringLookup, frozen=True):
         texts = self._texts_shape(x.shape)
         if x.rank == 1 and self.split is None and self._one_token_a_text():
             words = functools.partial(self._numbered_words, self.numbers(x))
-            return graph.apply(ops.Host(words, TensorType(x.shape, "int64")), x)
+            return graph.apply(ops.Host(words, "int64"), x)
         if not texts or (self.split and x.rank > 1 and x.shape[-1] not in (1, None)):
             raise ShapeError(f"cannot read texts from {format_shape(x.shape)}; give it (batch, 1)")
         if self.output_mode != "int":
             counts = functools.partial(self._counts, self.numbers(x), self.depth())
-            y = graph.apply(ops.Host(counts, TensorType((*texts, self.depth()), "float32")), x)
+            y = graph.apply(ops.Host(counts, "float32", (*texts[1:], self.depth())), x)
             return graph.to_float(self.weighted(graph, y))
         length = self.output_sequence_length or (None if self.split or self.ngrams else x.shape[-1])
         if length is None and self.split:
             graph.assume("it pads all texts of a call to the longest; Keras pads each batch on its own")
         sequences = functools.partial(self._sequences, self.numbers(x))
-        return graph.apply(ops.Host(sequences, TensorType((*texts, length), "int64")), x)
+        return graph.apply(ops.Host(sequences, "int64", (*texts[1:], length)), x)
 
     def _one_token_a_text(self) -> bool:
         return self.output_mode == "int" and not self.ngrams and not self.output_sequence_length

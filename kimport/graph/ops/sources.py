@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from kimport.graph.ops.base import Labels, Op
-from kimport.graph.values import Array, Tensor, TensorType
+from kimport.graph.ops.base import Labels, Op, aligned_labels
+from kimport.graph.values import Array, Shape, Tensor, TensorType
 
 
 class Input(Op, frozen=True):
@@ -62,13 +62,17 @@ class Host(Op, frozen=True):
     """
 
     function: Callable[..., Array]
-    type: TensorType
+    dtype: str
+    example_shape: Shape | None = None  # of the result; None where it maps each value on its own
 
     def infer(self, *inputs: Tensor) -> TensorType:
-        return self.type
+        shape = inputs[0].shape
+        return TensorType(
+            shape if self.example_shape is None else (shape[0], *self.example_shape), self.dtype
+        )
 
     def labels(self, *inputs: Tensor) -> Labels:
-        return Labels([[0]] * len(inputs), [[0]])
+        return aligned_labels(inputs) if self.example_shape is None else Labels([[0]] * len(inputs), [[0]])
 
 
 class Foreign(Op, frozen=True):

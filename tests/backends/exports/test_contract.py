@@ -127,9 +127,9 @@ def test_every_layer_that_cannot_be_expressed_is_named_before_anything_is_writte
     x, words = sample.floats(2, 3), sample.input("words", (None, 1), "string")
     sample.inputs.append(words)
     with sample.layer("lookup", "StringLookup"):
-        tokens = sample.apply(ops.Host(np.zeros_like, TensorType((None, 1), "int64")), words)
+        tokens = sample.apply(ops.Host(np.zeros_like, "int64"), words)
     with sample.layer("hash", "Hashing"):
-        bins = sample.apply(ops.Host(np.zeros_like, tokens.type), tokens)
+        bins = sample.apply(ops.Host(np.zeros_like, "int64"), tokens)
     with sample.layer("mine", "Custom"):
         y = sample.apply(ops.Foreign(list, lambda kind: [kind]), x)
     with sample.layer("huge", "Lambda"):
