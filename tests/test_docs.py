@@ -1,4 +1,4 @@
-"""Run the Python and shell blocks of the README and the docs. Other fences, such as `text`, are only shown."""
+"""Run the Python and shell blocks of the README and the docs. Fences such as `text` are only shown."""
 
 import os
 import re

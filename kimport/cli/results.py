@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
 import numpy as np
@@ -18,6 +18,7 @@ from kimport.data.labels import Guess, best_classes
 from kimport.errors import printable
 
 _SHOWN_ROWS = 10
+_FORMATTER: Any = {"float_kind": "{:9.4g}".format}
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -94,7 +95,9 @@ class Results:
             ]
             for label, row in zip(names, rows, strict=False):
                 prefix = label.ljust(max(map(len, names)) + 2)
-                text = np.array2string(np.asarray(row), 110, 4, True, prefix=prefix, threshold=50)
+                text = np.array2string(
+                    np.asarray(row), 120, prefix=prefix, threshold=50, formatter=_FORMATTER
+                )
                 click.echo(prefix + text)
         if any(y.rows > _SHOWN_ROWS or y.row_bytes > 200 for y in self.arrays.values()):
             terminal.note("this is shortened. -o FILE, --json or a pipe gives every value.")

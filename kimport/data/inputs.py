@@ -69,7 +69,7 @@ def _open(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
 
 def prepared(dataset: Dataset, slot: Slot, options: ReadOptions = DEFAULT_READING) -> Dataset:
     """The dataset with the axes that it may leave out, and with the preprocessing that was asked for."""
-    if not slot.fits(dataset.shape):
+    if not slot.exact and not slot.fits(dataset.shape):
         dataset = _with_axes(dataset, slot)
     if options.preprocess == "none" or dataset.dtype.kind not in "iuf":
         return dataset
@@ -182,7 +182,7 @@ def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFA
         given = [given[key] for key in (names if set(names) == set(given) else sorted(given))]
     items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     takes_text = any(slot.dtype == "string" for slot in slots)
-    if items and all(_is_path(item, takes_text and len(items) > 1) for item in items):
+    if items and all(_is_path(item, takes_text and item is not given) for item in items):
         return open_files(items, slots, options)
     if len(slots) == 1 and not all(
         isinstance(item, np.ndarray) and item.ndim == len(slots[0].shape) for item in items

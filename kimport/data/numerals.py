@@ -31,6 +31,15 @@ def parse(cell: str, convention: Decimal) -> float | None:
     return _WORDS.get(cell.lower())
 
 
+def parse_plain(cells: list[str]) -> list[float] | None:
+    """The quick way, for a row of numbers as programs write them."""
+    joined = "".join(cells)
+    try:
+        return list(map(float, cells)) if joined.isascii() and "_" not in joined else None
+    except ValueError:
+        return None
+
+
 def conventions(cell: str) -> list[Decimal]:
     """Those under which the cell is a number."""
     return [convention for convention in _MARKS if parse(cell, convention) is not None]

@@ -46,6 +46,7 @@ class Slot(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: str = "float32"
     channels_first: bool = False  # only asked where the shape leaves it open
+    exact: bool = False  # no axis is added to make an array fit
 
     def fits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a batch of this shape fits, whatever its number of rows."""

@@ -46,14 +46,19 @@ def read_table(layout: Layout) -> Dataset:
         ):
             raise layout.error(row, f"it has {len(row.cells)} cells, more than the other rows")
         if layout.is_text:
-            return [_cell(row, column) for column in columns]
+            return _cells(row, columns)
+        if convention == "point" and (plain := numerals.parse_plain(_cells(row, columns))):
+            return plain
         return [_number(layout, row, column, convention) for column in columns]
 
     def blocks(size: int) -> Iterator[Array]:
         return (np.array(batch) for batch in batched(map(values, layout.rows()), size))
 
+    # A model does not record what its features are called, so their order cannot be checked.
+    headings = _cells(Row(0, list(layout.header)), columns) if layout.header and not layout.columns else []
     notes = [
         *[f"the data starts at row {layout.first_line}"] * (layout.first_line > 1),
+        *[f"its columns go in as they stand: {_listed(headings)}"] * (len(headings) > 1),
         *["the first column names the rows"] * (names is not None),
         *["commas are decimal marks"] * (convention == "comma"),
     ]
@@ -61,6 +66,10 @@ def read_table(layout: Layout) -> Dataset:
         str(layout.path), (rows, len(columns)), np.dtype("U256" if layout.is_text else float), blocks
     )
     return replace(dataset, row_names=names, notes=(f"{layout.path}: {'; '.join(notes)}",) * bool(notes))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:3], "...", names[-1]])
 
 
 def _data_columns(layout: Layout) -> tuple[list[int], int | None]:
@@ -85,19 +94,23 @@ def _cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
 
 
+def _cells(row: Row, columns: Sequence[int]) -> list[str]:
+    cells = row.cells
+    return [cells[column] if column < len(cells) else "" for column in columns]
+
+
 def _convention(layout: Layout, columns: Sequence[int]) -> Decimal:
     """The first cell that is a number under one convention alone decides."""
     if layout.options.decimal:
         return layout.options.decimal
     doubts: dict[str, tuple[Row, str]] = {}
     for row in layout.rows():
-        for cell in (_cell(row, column) for column in columns):
-            for mark in {".", ","}.intersection(cell):
-                possible = numerals.conventions(cell)
-                if len(possible) == 1:
-                    return possible[0]
-                if possible:
-                    doubts.setdefault(mark, (row, cell))
+        for cell in [cell for cell in _cells(row, columns) if "." in cell or "," in cell]:
+            possible = numerals.conventions(cell)
+            if len(possible) == 1:
+                return possible[0]
+            if possible:
+                doubts.setdefault("." if "." in cell else ",", (row, cell))
     # Programs choose the semicolon where the comma is the decimal mark.
     usual = "," if layout.delimiter == ";" else "."
     for mark, (row, cell) in doubts.items():

@@ -24,7 +24,7 @@ _ERROR_DECADES = 8  # a bar spans errors from 1e-8 to 1
 
 
 def _tag(name: str, /, *content: Element | str | None, **attributes: object) -> Element:
-    """`kind=` is the class attribute. Text comes before the children. No attribute holds a name from a file."""
+    """`kind=` is the class attribute. Text comes before the children. Keep names out of attributes."""
     named = {
         "class" if key == "kind" else key.replace("_", "-"): str(value) for key, value in attributes.items()
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, as_list
 from kimport.errors import InputError, KimportWarning
+from kimport.execution import join_batches
 from kimport.loading import load
 from kimport.model import Model
 
@@ -42,7 +43,7 @@ def run(model: Model, inputs: Sequence[Array], via: str, batch_size: int | None 
 def run_written(
     model: Model, path: Path, target: str, inputs: Sequence[Array], batch_size: int | None = None
 ) -> list[Array]:
-    """Run what was written of `model`. An export's trailing states are left out."""
+    """Run what was written of `model`. An export's trailing states go from batch to batch, as in `predict`."""
     if target == "safetensors":
         settings = model.settings
         with warnings.catch_warnings():
@@ -50,5 +51,11 @@ def run_written(
             stored = load(path, engine=settings.engine, seed=settings.seed, limits=settings.limits)
         return predict(stored, inputs, batch_size)
     arrays = model.prepare(as_argument(inputs))
-    results: list[Array] = importlib.import_module(f"kimport.backends.{target}").run(path, arrays)
-    return results[: len(model.output_names)]
+    run_export, count = importlib.import_module(f"kimport.backends.{target}").run, len(model.output_names)
+    is_stateful, rows = bool(model.graph.states), len(arrays[0])
+    step = batch_size or (is_stateful and model.network.input_layers[0].shape[0]) or rows
+    batches: list[list[Array]] = []
+    for start in range(0, rows, step):
+        state = batches[-1][count:] if is_stateful and batches else []
+        batches.append(run_export(path, [*(x[start : start + step] for x in arrays), *state]))
+    return join_batches([results[:count] for results in batches])

@@ -96,7 +96,9 @@ def read_reference(
     given = open_given(inputs, input_slots(model), reading)
     if not given[0].rows:
         raise InputError(f"{given[0].origin} has no rows, so there is nothing to compare")
-    wanted = open_given(expected, output_slots(model), reading.for_outputs())
+    # Another shape must not pass, so only the outputs for a single example may leave out an axis.
+    slots = [slot._replace(exact=given[0].rows > 1) for slot in output_slots(model)]
+    wanted = open_given(expected, slots, reading.for_outputs())
     notes = notes_of([*given, *wanted])
     return [dataset.read() for dataset in given], [dataset.read() for dataset in wanted], notes
 

@@ -49,8 +49,8 @@ def test_the_page_stands_alone_and_names_stay_text(hostile_page):
 @pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
 def test_the_page_in_a_browser(hostile_page, tmp_path):
     Path("probe.html").write_text(PROBE)
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync allow-file-access-from-files dump-dom"
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
     done = subprocess.run(
@@ -74,9 +74,7 @@ def test_a_case_shows_the_error_by_layer(cli):
 
 
 def test_an_architecture_alone_is_drawn_with_its_lambdas(cli):
-    with h5py.File("cases/k22tf_lambda_backend/model.h5") as file:
-        Path("model.json").write_bytes(np.bytes_(file.attrs["model_config"]))
-    cli("view model.json -o page.html")
+    cli("view cases/k22tf_lambda_backend/model.json -o page.html")
     page = Path("page.html").read_text()
     assert "Cannot load" in page and re.search("<pre>(lambda|def) ", page)
 

@@ -11,7 +11,7 @@ EXPECTED = np.array([[0.001, 0.999], [8.0, 2.0]])
 
 
 def test_it_says_how_large_the_errors_are_and_where():
-    found = compare("y", EXPECTED + [[0.002, 0], [0, 7]], EXPECTED, Tolerance())
+    found = compare("y", EXPECTED + np.diag([0.002, 7]), EXPECTED, Tolerance())
     assert (found.max_abs_error, found.max_abs_at, found.got, found.expected) == (7, (1, 1), 9, 2)
     assert (found.max_rel_error, found.max_rel_at) == (3.5, (1, 1))
     assert (found.outside, found.size, found.top1_agreement, found.ok) == (2, 4, 0.5, False)

@@ -45,6 +45,10 @@ def test_a_single_example_needs_no_batch_axis(digits):
     assert kimport.verify(digits, X[3], Y[3]).ok
 
 
+def test_another_shape_fails_even_if_it_would_broadcast(digits):
+    assert kimport.verify(digits, X[[0, 0]], Y[0], explain=False).headline == "MISMATCH: the shapes differ"
+
+
 def test_a_failed_report_is_false_and_names_the_place(digits):
     wrong = Y.copy()
     wrong[7, 2] += 0.5
@@ -79,6 +83,14 @@ def test_a_stateful_model_starts_fresh_and_keeps_its_own_state():
     model.predict(x)
     assert kimport.verify(model, *arrays_of(case)).ok
     np.testing.assert_allclose(model.predict(x), np.load(case / "second_call.npy"), atol=1e-5)
+
+
+def test_an_export_carries_its_state_from_batch_to_batch():
+    case = CASES / "k22tf_stateful"
+    x, first, second = (np.load(case / f"{name}.npy") for name in ("input", "predictions", "second_call"))
+    assert kimport.verify(
+        case / "model.h5", np.concatenate([x, x]), np.concatenate([first, second]), via="onnx"
+    ).ok
 
 
 def test_a_case_sets_its_tolerance_and_an_argument_outranks_it(tmp_path):
