@@ -4,10 +4,14 @@ import platform
 
 import jax
 
+from kimport.graph import Graph, ops
+
 Options = dict[str, str | bool]
 
+_NEED_NEW_EMITTERS = {ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul}  # loops and attention
 
-def cpu_options(*, on_one_core: bool) -> Options:
+
+def cpu_options(graph: Graph, *, on_one_core: bool) -> Options:
     """`on_one_core` keeps XLA from splitting single operations, where that costs more than it gains."""
     # Otherwise XLA drops the rewrites' barriers before it fuses, and fused loops repeat their work.
     skipped_passes = ["cse_barrier_expander"]
@@ -18,6 +22,9 @@ def cpu_options(*, on_one_core: bool) -> Options:
     if on_one_core:
         skipped_passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
+    kinds = {type(node.op) for node in graph.nodes}
+    if jax.__version_info__ < (0, 11) and ops.Conv in kinds and not kinds & _NEED_NEW_EMITTERS:
+        options["xla_cpu_use_fusion_emitters"] = False  # as fast for these, and compiled a third sooner
     return options | {"xla_disable_hlo_passes": ",".join(skipped_passes)}
 
 

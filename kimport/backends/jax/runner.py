@@ -111,7 +111,9 @@ class Runner:
         graph = passes.specialize(self._graph, self._types(shapes))
         options: Options = {}
         if "compiler_options" in self._enabled:
-            options = cpu_options(on_one_core=cores_are_busy or Footprint.of(graph).seconds < SHARING_SECONDS)
+            options = cpu_options(
+                graph, on_one_core=cores_are_busy or Footprint.of(graph).seconds < SHARING_SECONDS
+            )
         if shares > 1:
             chosen = devices.all_devices()[:shares]
         else:

@@ -136,7 +136,10 @@ def test_no_global_setting_changes():
 
 def test_this_jax_has_the_options_and_the_client():
     lowered = jax.jit(lambda x: x + 1).lower(1.0)
-    assert lowered.compile(cpu_options(on_one_core=True))(1.0) == 2
+    g = Sketch()
+    assert (
+        lowered.compile(cpu_options(g.graph(g.conv(g.normal(1, 4, 1), 1, (1,))), on_one_core=True))(1.0) == 2
+    )
     assert devices.inline_cpu().client is not devices.default_device().client
 
 
