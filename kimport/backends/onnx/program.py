@@ -86,7 +86,8 @@ class Emitter:
         return x if x.dtype == dtype else self.add("Cast", x, dtype=dtype, to=np.dtype(dtype))
 
     def constant(self, values: Any, dtype: str = "int64", name: str = "constant") -> Value:
-        return Value(dtype, np.asarray(values, dtype), f"{self.layer}/{name}".removeprefix("/"))
+        with np.errstate(over="ignore"):  # a bound past the dtype's range is no bound
+            return Value(dtype, np.asarray(values, dtype), f"{self.layer}/{name}".removeprefix("/"))
 
     def vector(self, sizes: Sequence[Tensor | int]) -> Value:
         """Scalar sizes as the one int64 vector that ONNX takes."""

@@ -1,5 +1,6 @@
 """The functions and classes in helpers.py.in, which an export includes only if it uses them."""
 
+import ast
 import re
 from functools import cache
 from importlib.resources import files
@@ -12,9 +13,14 @@ def helper_sources() -> dict[str, str]:
     return {re.split(r"\W", source)[1]: source.strip() for source in text.split("\n\n\n")}
 
 
+def names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+
+
 def helpers_for(code: str) -> list[str]:
-    needed: list[str] = []
+    used, needed = names_in(code), []
     for name, source in reversed(helper_sources().items()):
-        if any(re.search(rf"(?<![\w.]){name}\b", user) for user in (code, *needed)):
-            needed.insert(0, source)
-    return needed
+        if name in used:
+            needed.append(source)
+            used |= names_in(source)
+    return needed[::-1]

@@ -1,4 +1,4 @@
-"""Lay out lines of generated code as `ruff format` does."""
+"""Lay out lines of generated code much as `ruff format` does."""
 
 import re
 
@@ -21,7 +21,8 @@ def wrap(line: str) -> list[str]:
         (pair for pair in pairs if pair[0] < WIDTH and len(margin + line[pair[1] :]) <= 20), pairs[-1]
     )
     inner = [line[start + 1 : stop]]
-    if len(margin + INDENT + inner[0]) > WIDTH and commas:
+    is_collection = line[start - 1] == " "
+    if commas and (is_collection or len(margin + INDENT + inner[0]) > WIDTH):
         items = (line[a + 1 : b].strip() for a, b in zip([start, *commas], [*commas, stop], strict=True))
         inner = [f"{item}," for item in items if item]
     return [
@@ -33,7 +34,8 @@ def wrap(line: str) -> list[str]:
 
 def _respace(line: str) -> str:
     """Where `ast.unparse` and ruff differ."""
-    return re.sub(r"\b(\w+) \*\* (-?[\w.]+)\b(?![(\[.])", r"\1**\2", line.replace("'", '"'))
+    line = re.sub(r"(?<=\de)\+(?=\d)", "", line.replace("'", '"'))
+    return re.sub(r"\b(\w+) \*\* (-?[\w.]+)\b(?![(\[.])", r"\1**\2", line)
 
 
 def _without_tuple_brackets(line: str) -> str:

@@ -104,7 +104,7 @@ def _short(value: float, like: Tensor) -> str:
 def _clip(out: Writer, op: ops.Clip, x: Tensor) -> str:
     if (op.low, op.high) == (0, 6):
         return call("F.relu6", out.tensor(x))
-    return call(f"{out.tensor(x)}.clamp", _short(op.low, x), _short(op.high, x))
+    return call(f"{out.tensor(x)}.clamp", literal(op.low, x.dtype), literal(op.high, x.dtype))
 
 
 def subscript(source: str, rank: int, axis: int, index: str) -> str:

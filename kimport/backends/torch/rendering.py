@@ -1,12 +1,11 @@
 """Write a tree of modules as the source of model.py, and gather its state dict."""
 
 import ast
-import re
 from collections.abc import Hashable, Iterator, Sequence
 
 from kimport.backends.common.names import Names
 from kimport.backends.torch.code import Block, Member, call, parse
-from kimport.backends.torch.helpers import helper_sources, helpers_for
+from kimport.backends.torch.helpers import helper_sources, helpers_for, names_in
 from kimport.backends.torch.layout import INDENT, wrap
 from kimport.graph import Array
 
@@ -30,7 +29,8 @@ def render(root: Block) -> tuple[str, dict[str, Array]]:
     model = _class_source("Model", [], [*classes.initialization(root), *_ties(root)], root)
     body = "\n\n\n".join([*classes.sources, model, _LOAD])
     body = "\n\n\n".join([*helpers_for(body), body])
-    imports = "\n".join(line for name, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){name}[.(]", body))
+    used = names_in(body)
+    imports = "\n".join(line for name, line in _IMPORTS.items() if name in used)
     tensors = {
         _join(path, key): stored.array
         for path, member in _walk(root)

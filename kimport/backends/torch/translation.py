@@ -113,8 +113,9 @@ def _loop(out: Writer, op: ops.Scan, node: Node, needed: Collection[Tensor]) -> 
     for name, step in lists.values():
         if step not in updated:
             out.add(f"{name}.append({out.tensor(step)})")
-    if carries:
-        out.add(f"{', '.join(carries)} = {', '.join(map(out.tensor, updated))}")
+    pairs = zip(carries, map(out.tensor, updated), strict=True)
+    if changes := {old: new for old, new in pairs if old != new}:
+        out.add(f"{', '.join(changes)} = {', '.join(changes.values())}")
     for name, step in lists.values():
         if step in updated:
             out.add(f"{name}.append({carries[updated.index(step)]})")

@@ -1,6 +1,5 @@
 """What rules write statements with: the source for each tensor, new variables, and members."""
 
-import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
@@ -33,14 +32,12 @@ _CASTS = {
 
 def literal(value: float | Array, dtype: str = "float64") -> str:
     """The shortest number that is `value` in this dtype."""
-    array = np.asarray(value).reshape(()).astype(dtype)
-    number = float(str(array)) if dtype == "float32" else float(array) if dtype in FLOATS else array.item()
-    text = (
-        repr(number)
-        if math.isfinite(number)
-        else repr(number).replace("inf", "torch.inf").replace("nan", "torch.nan")
-    )
-    return f"({text})"
+    with np.errstate(over="ignore"):
+        array = np.asarray(value).reshape(()).astype(dtype)
+    number = float(array) if dtype in FLOATS else array.item()
+    if dtype == "float32" and abs(array) < np.finfo(np.float32).max:  # shortened, the largest overflows
+        number = float(str(array))
+    return f"({number!r})".replace("inf", "torch.inf").replace("nan", "torch.nan")
 
 
 def cast(source: str, dtype: str) -> str:

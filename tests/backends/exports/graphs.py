@@ -126,7 +126,10 @@ def activations(s):
     x = s.floats(2, 5, 4, 3, low=-7, high=7)
     yield from (s.activate(name, x, 0.3) for name in ACTIVATIONS)
     yield from (s.activate("hard_sigmoid", x, slope) for slope in (0.2, 1 / 6))
-    yield from (s.apply(ops.Clip(low, high), x) for low, high in [(0, 6), (-1.5, math.inf), (-math.inf, 0.1)])
+    yield from (
+        s.apply(ops.Clip(low, high), x)
+        for low, high in [(0, 6), (-1.5, math.inf), (-1e300, 0.1), (0, float(np.finfo(np.float32).max))]
+    )
     yield from (
         s.apply(ops.Dropout(0.5, *options), x)
         for options in [(), ("alpha",), ("plain", (1,)), ("plain", (2, 3))]
@@ -402,6 +405,7 @@ def loops(s):
         y for reverse in (False, True) for y in s.scan(swap, [first, second], [x, mask], reverse=reverse)
     )
     yield s.scan(lambda carries, steps: [carries[0] + steps[0]], [s.gather(x, 0, 1)], [x])[0]
+    yield from s.scan(lambda carries, steps: [carries[0], steps[0] * 2], [first], [x])
     yield from s.scan(convolve, [s.gather(frames, 0, 1)], [frames])
     batch, time, *frame = s.sizes(frames)
     each = s.apply(same, s.reshape(frames, [batch * time, *frame]), filters, None)

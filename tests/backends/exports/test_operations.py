@@ -1,7 +1,8 @@
 """Every operation gives JAX's float64 result in both exports."""
 
-from functools import cache
+from functools import cache, partial
 
+import jax
 import numpy as np
 import pytest
 
@@ -12,12 +13,16 @@ from tests.backends.exports.graphs import GRAPHS, Sample
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.12}
 # Resize places its samples in float32 whatever the dtype, as TensorFlow does; PyTorch does better.
 RESIZE_TOLERANCE = 3e-6
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 @cache
 def reference(name):
     sample = Sample("float64", is_dynamic=False)
-    return [np.asarray(y) for y in apply(sample.graph(GRAPHS[name](sample)), sample.params, sample.arrays)]
+    graph = sample.graph(GRAPHS[name](sample))
+    with jax.enable_x64(True):
+        function = jax.jit(partial(apply, graph), compiler_options=QUICK_TO_COMPILE)
+        return [np.asarray(y) for y in function(sample.params, sample.arrays)]
 
 
 @pytest.mark.parametrize(

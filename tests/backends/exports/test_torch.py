@@ -165,7 +165,7 @@ def test_every_form_passes_ruff(tmp_path):
     sources = "".join(path.read_text() for path in tmp_path.glob("*/model.py"))
     assert all(source in sources for source in helper_sources().values())
     for command in (
-        ["check", "--select", "B,C4,E4,E7,E9,F,I,PIE,RET,RUF,SIM,UP,W", "."],
+        ["check", "--extend-select", "B,C4,E4,E7,E9,F,I,PIE,RET,RUF,SIM,UP,W", "."],
         ["format", "--diff", "digits", "k3tf_stateful"],
     ):
         ruff = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache"]
