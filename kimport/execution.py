@@ -46,7 +46,7 @@ class Executor:
         seed: int | None = None,
         shard: bool = False,
     ) -> list[Array]:
-        """Where rows affect each other, the batches are exactly those of `batch_size`; by default there is one."""
+        """Where rows affect each other, the batches are exactly those of `batch_size`, or else just one."""
         rows = len(arguments[0]) if arguments[0].ndim else 1
         if rows == 0:  # the results' other sizes come from a run on one made-up row
             return [

@@ -1,5 +1,6 @@
 """The model that users hold: a layer graph with its weights."""
 
+import html
 import importlib
 import os
 from collections.abc import Iterable, Sequence
@@ -27,11 +28,12 @@ from kimport.summary import layer_rows, layer_table
 from kimport.surgery.activations import Activations
 from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
-from kimport.surgery.masking import Masking, arguments_of, signature_of
+from kimport.surgery.masking import Masking
 from kimport.surgery.points import Names
 from kimport.surgery.ragged import Ragged
 from kimport.surgery.stepping import State, Stepper
 from kimport.surgery.subject import Layout, as_returned
+from kimport.surgery.variants import arguments_of, signature_of
 
 _EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
 
@@ -66,6 +68,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<kimport.Model {self.name!r}: {self.input_shapes} -> {self.output_shapes}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
     @property
     def name(self) -> str:
@@ -278,6 +283,8 @@ class Model:
         if streaming and masks:
             raise InputError("an export is either streaming or takes masks, not both")
         graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
+        if not (masks or streaming):
+            self.masking.warn_of_lost_masks("Export with masks=True to make it an input.")
         with staged(path) as draft:
             importlib.import_module(_EXPORTERS[target]).write(graph, self._params, draft)
 
@@ -287,14 +294,17 @@ class Model:
 
     @cached_property
     def _activations(self) -> Activations:
+        self.masking.warn_of_lost_masks()
         return Activations(self)
 
     @cached_property
     def _ragged(self) -> Ragged:
+        self.masking.warn_of_lost_masks()
         return Ragged(self, self.masking)
 
     @cached_property
     def _stepper(self) -> Stepper:
+        self.masking.warn_of_lost_masks()
         return Stepper(self)
 
     def _run(

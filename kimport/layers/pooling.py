@@ -61,7 +61,7 @@ class Pooling(Layer, frozen=True):
 
 
 class GlobalPooling(Layer, frozen=True):
-    """Reduce whole axes: by default every spatial or time axis. With `uses_mask`, masked steps do not count."""
+    """Reduce whole axes, by default those of space or time. With `uses_mask`, masked steps do not count."""
 
     reduction: Reduction = "average"
     data_format: DataFormat = "channels_last"

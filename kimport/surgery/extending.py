@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from kimport.errors import InputError, KimportError
-from kimport.graph import Array, Params
+from kimport.graph import Array, Params, Tensor
 from kimport.inputs import generator
 from kimport.layers import records
 from kimport.layers.base import Layer, join_path
@@ -23,7 +23,9 @@ from kimport.surgery.subject import Subject
 
 def extend(model: Subject, layers: Sequence[Layer | Sequence[Layer]], seed: int) -> tuple[Network, Params]:
     network, settings = model.network, model.settings
-    listed = [layer for item in layers for layer in (item if isinstance(item, list | tuple) else [item])]
+    listed: list[Any] = [
+        layer for item in layers for layer in (item if isinstance(item, list | tuple) else [item])
+    ]
     if not listed or not all(isinstance(layer, Layer) for layer in listed):
         raise InputError(f"extend takes layers from kimport.layers, such as Dense(10), not {layers!r:.200}")
     try:
@@ -32,6 +34,9 @@ def extend(model: Subject, layers: Sequence[Layer | Sequence[Layer]], seed: int)
         lowered = lower_model(network, settings.dtype, settings.limits)
     except KimportError as error:
         raise InputError(f"cannot extend the model: {error}") from error
+    count = len(leaves(lowered.calls[-1].outputs, Tensor))
+    if count > 1:
+        network = replace(network, outputs=[Ref(len(network.calls) - 1, output) for output in range(count)])
     random, params = generator(seed), model.params
     dtype = "float64" if settings.dtype == "float64" else "float32"
     for path, specs in lowered.weights.items():

@@ -1,27 +1,23 @@
-"""Run a model with masks that come from outside it, and return the masks of its outputs."""
+"""Fit a caller's masks to a model's inputs, and hand masks from one part of a cut model to the next."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from kimport.errors import InputError, KimportWarning, format_shape, nearest
-from kimport.execution import Executor
 from kimport.graph import Array, Graph, Tensor, ops
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.inputs import arrange, conform, fitted_shape
 from kimport.layers.base import walk
-from kimport.layers.lowering import Lowering
-from kimport.layers.model_graph import Lowered, add_input, lower_on
 from kimport.layers.nests import leaves
 from kimport.layers.parts import MaskedInput, Part
 from kimport.layers.wrappers import TimeDistributed
-from kimport.surgery.masks import with_masks
 from kimport.surgery.subject import Layout, Subject
+from kimport.surgery.variants import Masked, Signature, Variant
 
-Extras = Callable[[Lowered], Sequence[Tensor]]
 _KEPT_VARIANTS = 8  # each holds a re-laid copy of the weights
 
 
@@ -32,96 +28,22 @@ class Prediction(np.ndarray[Any, Any]):
     valid: Array | None = None
 
 
-class Masked(NamedTuple):
-    """An input or an output in Keras's layout."""
-
-    values: Any
-    keras_mask: Any = None  # over the leading axes; layers treat it as the Keras that wrote the file did
-    valid: Any = None  # from the caller; of the values' rank, with size 1 where it does not vary
-
-
-class Signature(NamedTuple):
-    """Which inputs have which masks."""
-
-    keras_masks: tuple[int, ...]
-    valid_axes: tuple[tuple[int, tuple[int, ...]], ...]
-
-
-class Variant:
-    """The model's graph for one signature. `extras` chooses more tensors to return after the outputs."""
-
-    def __init__(self, model: Subject, signature: Signature, extras: Extras | None = None) -> None:
-        self._model = model
-        builder = Lowering(model.settings.dtype, model.settings.limits)
-        layers = model.network.input_layers
-        inputs = [add_input(builder, *pair) for pair in zip(layers, _shapes(model), strict=True)]
-        arguments = list(inputs)
-        for position in signature.keras_masks:
-            layer, x = layers[position], inputs[position]
-            assert isinstance(layer, MaskedInput)
-            arguments.append(builder.input(f"{layer.name}_mask", x.shape[: layer.mask_rank], "bool"))
-            inputs[position] = x.with_mask(arguments[-1])
-        self.lowered = lower_on(builder, model.network, inputs, arguments)
-        outputs = [*leaves(self.lowered.outputs, Tensor), *(extras(self.lowered) if extras else ())]
-        masks = {index: y.mask for index, y in enumerate(outputs) if y.mask is not None}
-        names = self.lowered.graph.output_names
-        self.graph = builder.finish(
-            arguments,
-            [y.with_mask(None) for y in (*outputs, *masks.values())],
-            [] if extras else [*names, *(f"{names[index]}_mask" for index in masks)],
-        )
-        self._count, self._keras_masked, self._masked, self.is_exact = (
-            len(outputs),
-            list(masks),
-            list[int](),
-            True,
-        )
-        if signature.valid_axes:
-            self.graph, self._masked, self.is_exact = with_masks(
-                self.graph, dict(signature.valid_axes), model.settings.dtype
-            )
-
-    @cached_property
-    def executor(self) -> Executor:
-        return Executor(self.graph, self._model.params, self._model.settings.engine)
-
-    def outputs(self, results: Sequence[Any]) -> list[Masked]:
-        rest = iter(results[self._count :])
-        keras_masks, valid = (
-            dict(zip(found, rest, strict=False)) for found in (self._keras_masked, self._masked)
-        )
-        return [
-            Masked(results[index], keras_masks.get(index), valid.get(index)) for index in range(self._count)
-        ]
-
-
-def _shapes(model: Subject) -> list[tuple[int | None, ...]]:
-    return [x.shape for x in model.lowered.graph.inputs]
-
-
-def signature_of(inputs: Sequence[Masked]) -> Signature:
-    def axes(x: Masked) -> tuple[int, ...]:
-        return tuple(axis for axis, size in enumerate(x.valid.shape) if size > 1 or axis == 0)
-
-    return Signature(
-        tuple(position for position, x in enumerate(inputs) if x.keras_mask is not None),
-        tuple((position, axes(x)) for position, x in enumerate(inputs) if x.valid is not None),
-    )
-
-
-def arguments_of(inputs: Sequence[Masked]) -> list[Any]:
-    """The inputs of the variant for their signature."""
-    return [array for field in zip(*inputs, strict=True) for array in field if array is not None]
-
-
 class Masking:
     """A model's variants, and the caller's masks fitted to its inputs."""
 
     def __init__(self, model: Subject) -> None:
         self._model = model
         self._is_part = isinstance(model.network, Part)
-        self.layout = Layout(model)
-        self.variant = lru_cache(_KEPT_VARIANTS)(lambda *key: Variant(model, *key))
+        self.variant = lru_cache(_KEPT_VARIANTS)(partial(Variant, model))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self._model)
+
+    def warn_of_lost_masks(self, advice: str = "Only predict, evaluate and fit can take it.") -> None:
+        for layer in self._model.network.input_layers:
+            if isinstance(layer, MaskedInput):
+                _warn_of_lost_mask(layer.name, advice)
 
     def is_needed(self, x: Any, mask: Any) -> bool:
         """Whether a prediction has masks to take in or to hand on."""
@@ -170,7 +92,7 @@ class Masking:
             return [mask[0] if is_wrapped else mask]
         if mask is not None and not (is_list and len(mask) == len(names)):
             raise InputError(
-                f"the model takes {len(names)} inputs {names}, but got masks for {len(mask) if is_list else 1}. "
+                f"the model takes {len(names)} inputs, but got masks for {len(mask) if is_list else 1}. "
                 "Pass a list, with None for an input that has no mask."
             )
         return list(mask or [None] * len(names))
@@ -186,12 +108,7 @@ class Masking:
         if not isinstance(layer, MaskedInput):
             brought = brought._replace(keras_mask=None)
         elif mask is None and brought.keras_mask is None:
-            warnings.warn(
-                f"input {name!r} had a mask in the model that this one was cut from, and now has none. Pass "
-                "mask=, or the very array that the part before it predicted.",
-                KimportWarning,
-                stacklevel=5,
-            )
+            _warn_of_lost_mask(name, "Pass mask=, or the very array that the part before it predicted.")
         if mask is None:
             return brought
         layout = model.settings.layout
@@ -233,6 +150,11 @@ class Masking:
         """Channels-first layers may put the channels where the graph does not show them: after time, too."""
         formats = (getattr(layer, "data_format", "") for _, layer in walk(self._model.network))
         return [axis for axis in (1, 2) if axis < rank - 1] if "channels_first" in formats else []
+
+
+def _warn_of_lost_mask(name: str, advice: str) -> None:
+    message = f"input {name!r} had a mask in the model that this one was cut from, and now has none. {advice}"
+    warnings.warn(message, KimportWarning, stacklevel=5)
 
 
 def _stays_within(mask: Array, rank: int) -> bool:

@@ -15,9 +15,9 @@ def pad_to(arrays: Sequence[Array], shape: Sequence[int], *, before: bool = Fals
     if not is_text and not float(value).is_integer():
         dtype = np.result_type(dtype, value)
     padded = np.full((len(arrays), *shape), "" if is_text else value, dtype)
-    for row, array in enumerate(arrays):
+    for row, array in zip(padded[:, None], arrays, strict=True):
         corner = (
             slice(full - n, None) if before else slice(n) for n, full in zip(array.shape, shape, strict=True)
         )
-        padded[(row, *corner)] = array
+        row[(slice(None), *corner)] = array
     return padded

@@ -10,9 +10,10 @@ from kimport.errors import InputError, KimportError
 from kimport.execution import Executor, fresh_state
 from kimport.graph import Array, Graph, TensorType, ops
 from kimport.graph.passes import Rewriter, rows_are_independent
-from kimport.surgery.masking import Masked, Masking, Signature, Variant, arguments_of
+from kimport.surgery.masking import Masking
 from kimport.surgery.padding import pad_to
 from kimport.surgery.subject import Subject, as_returned
+from kimport.surgery.variants import Masked, Signature, Variant, arguments_of
 
 Shapes = tuple[tuple[int, ...], ...]  # one for each input or output, without the batch axis
 Example = list[Array]  # each with a batch axis of 1, in Keras's layout
@@ -29,7 +30,7 @@ class Ragged:
             [axis for axis in range(1, x.rank) if x.shape[axis] is None] for x in self._graph.inputs
         ]
         self._trimmed = lru_cache(_KEPT_SHAPES)(self._output_shapes)
-        self._paddable = lru_cache(_KEPT_SHAPES)(self._takes_padding)
+        self._batchable = lru_cache(_KEPT_SHAPES)(self._takes_batches)
 
     def run(self, examples: Iterable[Any], batch_size: int | None, seed: int | None) -> list[Any]:
         if not isinstance(examples, Iterable) or isinstance(examples, str | bytes | Mapping):
@@ -74,7 +75,7 @@ class Ragged:
             tuple(_bucket(size) if axis in free else size for axis, size in enumerate(shape, 1))
             for shape, free in zip(shapes, self._free_axes, strict=True)
         )
-        return (padded, True) if self._paddable(padded) else (shapes, False)
+        return (padded, True) if self._batchable(padded) else (shapes, False)
 
     @cached_property
     def _variant(self) -> Variant | None:
@@ -93,17 +94,17 @@ class Ragged:
         return [*inputs, *map(TensorType.of, fresh_state(self._graph))]
 
     def _output_shapes(self, shapes: Shapes) -> Shapes | None:
-        """Those of an example alone. None if it must run alone: it is empty, does not fit, or is broadcast."""
+        """Those of an example alone. None if it is empty or broadcast, or if they cannot be inferred."""
         alone = Rewriter()
         try:
             graph = alone.run(self._graph, self._types(shapes))
         except KimportError:
             return None
-        if any(0 in x.shape for x in alone.copies.values()) or _is_stretched(self._graph, alone):
+        if not all(all(x.shape) for x in alone.copies.values()) or _is_stretched(self._graph, alone):
             return None
         return tuple(tuple(size or 0 for size in y.shape[1:]) for y in graph.outputs)
 
-    def _takes_padding(self, shapes: Shapes) -> bool:
+    def _takes_batches(self, shapes: Shapes) -> bool:
         return self._trimmed(shapes) is not None and rows_are_independent(self._graph, self._types(shapes))
 
     def _run_padded(self, examples: Sequence[Example], shapes: Shapes, most_rows: int) -> list[Example]:
@@ -128,7 +129,7 @@ class Ragged:
         self, examples: Sequence[Example], batch_size: int | None, seed: int | None
     ) -> list[Example]:
         count, executor = len(self._graph.outputs), self._executor
-        if len(examples) == 1 or not rows_are_independent(self._graph, self._types(_shapes(examples[0]))):
+        if len(examples) == 1 or not self._batchable(_shapes(examples[0])):
             return [executor.run([*x, *fresh_state(self._graph)], seed=seed)[:count] for x in examples]
         stacked = [np.concatenate(arrays) for arrays in zip(*examples, strict=True)]
         outputs = executor.run([*stacked, *fresh_state(self._graph, len(examples))], batch_size=batch_size)
@@ -150,7 +151,7 @@ def _shapes(example: Example) -> Shapes:
 
 
 def _bucket(size: int) -> int:
-    """The next of 16, 32, 64, 96, 128, 192, 256, 384 ...: few sizes to compile, and little waste on long ones."""
+    """The next of 16, 32, 64, 96, 128, 192, 256, 384 ...: few sizes to compile, and little waste."""
     power = max(16, 1 << (size - 1).bit_length())
     return power * 3 // 4 if 64 < size <= power * 3 // 4 else power
 

@@ -104,8 +104,8 @@ class Stepper:
             f"{state!r:.200}" if given is None else _describe({name: x.shape for name, x in given.items()})
         )
         raise InputError(
-            f"for a batch of {rows} this model's state is {_describe(wanted)}, but got {found}. Start from its own "
-            f"initial_state({rows})."
+            f"for a batch of {rows} this model's state is {_describe(wanted)}, but got {found}. "
+            f"Start from its own initial_state({rows})."
         )
 
 
@@ -153,7 +153,7 @@ def _is_sequence(graph: Graph, x: Tensor) -> bool:
 
 
 def _with_any_length(model: Subject, time_axes: dict[int, int]) -> Graph:
-    """The graph with its time axes of unknown size. Streaming gives every RNN a state, so none keeps its own."""
+    """The graph with its time axes of unknown size. Streaming gives each RNN its state anew."""
 
     def stateless(_: Path, layer: Layer) -> Layer:
         return replace(layer, stateful=False) if isinstance(layer, RNN) else layer

@@ -1,6 +1,6 @@
 """Keras's `evaluate`, with a score for each example too."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +13,11 @@ from kimport.execution import CarriedState
 from kimport.graph import Array
 from kimport.inputs import positive
 from kimport.model import Model
-from kimport.training.objective import Objective, Sums, Target, check_classes
-from kimport.training.targets import Labels
+from kimport.training.objective import Objective
+from kimport.training.sums import Sums
+from kimport.training.targets import Labels, Target
 
 _KERAS_BATCH = 32
-_CLASSIFYING = ("crossentropy", "categorical_hinge", "kl_divergence")
 
 
 class OutputScore(NamedTuple):
@@ -35,6 +35,10 @@ class Evaluation:
     outputs: dict[str, OutputScore]
     per_example_loss: Array  # what each example scores alone, penalties included
     per_example_accuracy: Array | None
+
+    def __iter__(self) -> Iterator[float | None]:
+        """For `loss, accuracy = evaluate(...)`, as in Keras."""
+        return iter((self.loss, self.accuracy))
 
     def to_dict(self) -> dict[str, Any]:
         """The totals, as JSON data."""
@@ -58,12 +62,13 @@ def evaluate(
     """Loss and accuracy, as the Keras that wrote the file computes them. Masked steps are left out.
 
     Like Keras, this averages over batches, 32 rows by default, which matters with masks.
-    `loss` is a Keras name, a Keras config or a JAX function, or a list or dict of them; by default the file's.
+    `loss` is a Keras name or config, a JAX function, or a list or dict of them; by default the file's.
     `mask` is as for `predict`, and `labels_mask` marks the positions of an output that have a label.
     """
     declared = model.network.input_layers[0].shape[0] if model.graph.states else None
     size = positive("batch_size", (declared or _KERAS_BATCH) if batch_size is None else batch_size)
-    rules = scoring_rules(model.source.keras_version, model.source.keras_backend)
+    source = model.source
+    rules = scoring_rules(source.keras_version, source.keras_backend, source.training_config or {})
     labels = Labels(y, sample_weight, labels_mask)
     objective = Objective(
         model, x, labels, loss=loss, loss_weights=loss_weights, mask=mask, rules=rules, penalties=penalties
@@ -75,14 +80,9 @@ def evaluate(
         results = executor.run(objective.arguments, batch_size=size, seed=seed)
     with exact_types():
         sums, activity = jax.tree.map(np.float64, jax.jit(objective.sums)(results, objective.labels))
-    check_classes(objective.targets, [own.strays for own in sums], model)
+    objective.check_classes([own.strays for own in sums])
     sheet = _Sheet(objective, sums, activity, float(objective.weight_penalty(model.params)))
-    return sheet.evaluation(size, [_classifies(target, model) for target in objective.targets])
-
-
-def _classifies(target: Target, model: Model) -> bool:
-    metrics = str((model.source.training_config or {}).get("metrics")).lower()
-    return target.loss.name.endswith(_CLASSIFYING) or "'acc'" in metrics or "accuracy'" in metrics
+    return sheet.evaluation(size)
 
 
 def _ratio(top: Any, bottom: Any) -> Any:
@@ -98,15 +98,16 @@ class _Sheet:
     activity: Array
     weight_penalty: float
 
-    def evaluation(self, batch_size: int, classifies: Sequence[bool]) -> Evaluation:
+    def evaluation(self, batch_size: int) -> Evaluation:
         rows = self._added(np.ones(self.objective.rows), batch_size)
+        rows = rows if self.objective.rules.weighs_batches else np.ones_like(rows)
         outputs, hits = {}, []
-        for target, own, has_accuracy in zip(self.objective.targets, self.sums, classifies, strict=True):
+        for target, own in zip(self.objective.targets, self.sums, strict=True):
             loss = float(np.average(self._losses(target, own, batch_size), weights=rows))
             outputs[target.name] = OutputScore(
-                loss, self._accuracy(own, batch_size) if has_accuracy else None
+                loss, self._accuracy(own, batch_size) if target.has_accuracy else None
             )
-            hits += [_ratio(own.correct, own.scored)] * has_accuracy
+            hits += [_ratio(own.correct, own.judged)] * target.has_accuracy
         accuracies = [score.accuracy for score in outputs.values() if score.accuracy is not None]
         return Evaluation(
             float(np.average(self._totals(batch_size), weights=rows)),
@@ -139,6 +140,6 @@ class _Sheet:
 
     def _accuracy(self, own: Sums, size: int) -> float:
         if not self.objective.rules.normalizes_each_batch:
-            return float(_ratio(own.correct.sum(), own.scored.sum()))
-        shares = _ratio(self._added(own.correct, size), self._added(own.scored, size))
-        return float(np.average(shares, weights=self._added(np.ones_like(own.scored), size)))
+            return float(_ratio(own.correct.sum(), own.judged.sum()))
+        shares = _ratio(self._added(own.correct, size), self._added(own.judged, size))
+        return float(np.average(shares, weights=self._added(np.ones_like(own.judged), size)))

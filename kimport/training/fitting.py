@@ -20,7 +20,7 @@ from kimport.layers.network import Network
 from kimport.layers.regularization import drop
 from kimport.model import Model
 from kimport.surgery.points import listed, unknown_layer
-from kimport.training.objective import Objective, check_classes
+from kimport.training.objective import Objective
 from kimport.training.optimizers import make_optimizer
 from kimport.training.penalties import frozen_paths
 from kimport.training.targets import Labels
@@ -123,7 +123,7 @@ def _with_dropout(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | Non
 
 class _Trainer:
     def __init__(self, model: Model, objective: Objective, chosen: Params, optimizer: Any) -> None:
-        self._model, self._objective, self._optimizer = model, objective, optimizer
+        self._objective, self._optimizer = objective, optimizer
         TokenRanges(objective.variant.graph).check(objective.arguments)
         graph = passes.rewrite(objective.variant.graph, _with_dropout)
         self._trunk = Trunk(graph, model.params, chosen, objective.arguments)
@@ -140,7 +140,7 @@ class _Trainer:
         self.trained, self._state, (loss, strays) = self._update(
             self.trained, self._state, self._fixed, batch
         )
-        check_classes(self._objective.targets, strays, self._model)
+        self._objective.check_classes(strays)
         return float(loss)
 
     def _updated(self, trained: Any, state: Any, fixed: Any, batch: Any) -> tuple[Any, Any, Any]:

@@ -23,14 +23,16 @@ def _smoothed(wanted: Array, amount: float, classes: int) -> Array:
     return wanted * (1 - amount) + amount / classes
 
 
+def _distribution(wanted: Array, found: Array, smoothing: float) -> Array:
+    """From class numbers or one-hot rows."""
+    classes = found.shape[-1]
+    rows = jax.nn.one_hot(wanted, classes, dtype=found.dtype) if wanted.ndim < found.ndim else wanted
+    return _smoothed(rows, smoothing, classes)
+
+
 def _categorical(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
     logs = jax.nn.log_softmax(found) if from_logits else jnp.log(_probabilities(found))
-    return -(_smoothed(wanted, label_smoothing, found.shape[-1]) * logs).sum(-1)
-
-
-def _sparse(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
-    one_hot = jax.nn.one_hot(wanted, found.shape[-1], dtype=found.dtype)
-    return _categorical(one_hot, found, from_logits, label_smoothing)
+    return -(_distribution(wanted, found, label_smoothing) * logs).sum(-1)
 
 
 def _surprise(wanted: Array, found: Array, from_logits: bool) -> Array:
@@ -69,7 +71,7 @@ def _categorical_focal(
 ) -> Array:
     chances = _probabilities(jax.nn.softmax(found) if from_logits else found)
     weights = jnp.broadcast_to(jnp.asarray(alpha, found.dtype), found.shape) * (1 - chances) ** gamma
-    return -(weights * _smoothed(wanted, label_smoothing, found.shape[-1]) * jnp.log(chances)).sum(-1)
+    return -(weights * _distribution(wanted, found, label_smoothing) * jnp.log(chances)).sum(-1)
 
 
 def _huber(wanted: Array, found: Array, delta: float = 1) -> Array:
@@ -110,7 +112,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "huber": _huber,
     "kl_divergence": _divergence,
     "categorical_crossentropy": _categorical,
-    "sparse_categorical_crossentropy": _sparse,
+    "sparse_categorical_crossentropy": _categorical,
     "binary_crossentropy": _binary,
     "binary_focal_crossentropy": _binary_focal,
     "categorical_focal_crossentropy": _categorical_focal,
@@ -161,8 +163,8 @@ def read_loss(given: Any) -> Loss:
     known = None if name.lower().startswith("custom>") else _KNOWN.get(plain_name(name))
     if known is None:
         raise UnsupportedError(
-            f"the loss {name!r} is not one of Keras's standard ones. {nearest(name, FUNCTIONS)} Pass loss= with "
-            "a name, or a JAX function of (labels, outputs)."
+            f"the loss {name!r} is not one of Keras's standard ones. {nearest(name, FUNCTIONS)} "
+            "Pass loss= with a name, or a JAX function of (labels, outputs)."
         )
     options = {key: value for key, value in config.items() if key not in _INERT_KEYS and value is not None}
     reduction, axis, ignored = (

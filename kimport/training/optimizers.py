@@ -69,7 +69,7 @@ def _read(given: Any) -> tuple[str, dict[str, Any]]:
         return _read(inner)
     if plain_name(name) not in _OPTIMIZERS:
         raise UnsupportedError(
-            f"there is no optimizer {name!r}. {nearest(name.lower(), _OPTIMIZERS)} Pass optimizer= with a name, "
-            "or an optax optimizer."
+            f"there is no optimizer {name!r}. {nearest(name.lower(), _OPTIMIZERS)} "
+            "Pass optimizer= with a name, or an optax optimizer."
         )
     return plain_name(name), {key: value for key, value in config.items() if value is not None}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Tensor, scope_path
+from kimport.graph import Tensor, describe_scope, scope_path
 from kimport.layers.base import Layer, Path, Penalty, join_path, walk
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
@@ -40,6 +40,11 @@ def weight_penalties(
 def activity_penalties(lowered: Lowered) -> Iterator[Tensor]:
     """For each penalized output of a layer, each example's penalty."""
     for call, outputs in layer_outputs(lowered):
+        if call.layer.kind == "AddLoss":
+            raise UnsupportedError(
+                f"{describe_scope(call.scope)} adds a loss of its own, which kimport does not compute. "
+                "Pass penalties=False to leave it and all penalties out."
+            )
         if (penalty := call.layer.penalties.get("activity")) is not None:
             for y in outputs:
                 graph = y.node.builder

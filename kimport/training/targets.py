@@ -1,7 +1,7 @@
 """What each output is scored against: its loss, its labels, and which positions count how much."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,18 @@ import numpy as np
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError, format_shape, nearest
 from kimport.graph import Array, Shape
-from kimport.training.losses import FUNCTIONS, Loss
+from kimport.training.losses import Loss
 
-_DENSE, _SPARSE = "categorical_crossentropy", "sparse_categorical_crossentropy"
+
+@dataclass(frozen=True)
+class Target:
+    index: int  # of the output
+    name: str
+    loss: Loss
+    weight: float
+    has_logits: bool  # whether the loss is taken from what the last activation is given
+    has_accuracy: bool
+    is_binary: bool  # whether the accuracy judges each value alone, however many there are
 
 
 class Labels(NamedTuple):
@@ -27,7 +36,7 @@ def for_each_output(given: Any, names: Sequence[str], what: str, *, shared: bool
     if isinstance(given, Mapping) and "class_name" not in given:
         if unknown := [key for key in given if key not in names]:
             raise InputError(
-                f"{what} names the output {unknown[0]!r}, but there is none. {nearest(str(unknown[0]), names)}"
+                f"{what} names the unknown output {unknown[0]!r}. {nearest(str(unknown[0]), names)}"
             )
         return [given.get(name) for name in names]
     is_list = isinstance(given, list | tuple)
@@ -51,35 +60,30 @@ def numbers(given: Any, what: str, dtype: str) -> Array:
         raise InputError(f"{what} must be an array of numbers: {error}") from None
 
 
-def fitted_labels(
-    loss: Loss, labels: Labels, shape: Shape, name: str, rules: ScoringRules
-) -> tuple[Loss, Labels]:
+def fitted_labels(target: Target, labels: Labels, shape: Shape, rules: ScoringRules) -> Labels:
     """Check the labels against an output of this shape. Cross-entropy takes class numbers or one-hot rows."""
-    values, given = labels.values, labels.values.shape
+    loss, name, values, given = target.loss, target.name, labels.values, labels.values.shape
     if len(shape) < 2 or not -len(shape) <= loss.axis < len(shape) or loss.axis % len(shape) == 0:
         raise InputError(f"output {name!r} of {format_shape(shape)} has no axis {loss.axis} to score")
     axis = loss.axis % len(shape)
     positions, width = (*shape[:axis], *shape[axis + 1 :]), shape[axis]
     values = np.moveaxis(values, axis, -1) if values.ndim == len(shape) else values[..., None]
-    if loss.name in (_DENSE, _SPARSE):
-        if width == 1:
-            raise InputError(
-                f"output {name!r} has one value, so {loss.name} is always 0. Pass another loss=."
-            )
-        chosen = _SPARSE if values.shape[-1] == 1 else _DENSE
-        loss = replace(loss, name=chosen, function=FUNCTIONS[chosen])
-    if values.shape[:-1] != positions or (values.shape[-1] != width and loss.name not in (_SPARSE, "")):
+    is_categorical = "categorical" in loss.name and loss.name.endswith("crossentropy")
+    is_sparse = is_categorical and values.shape[-1] == 1
+    if is_categorical and width == 1:
+        raise InputError(f"output {name!r} has one value, so {loss.name} is always 0. Pass another loss=.")
+    if values.shape[:-1] != positions or (values.shape[-1] != width and loss.name and not is_sparse):
         raise InputError(f"output {name!r} has shape {shape}, but its labels have {given}")
     weights = _leading(labels.weights, positions, f"the sample weights of {name!r}")
     valid = _leading(labels.valid, positions, f"the mask of the labels of {name!r}") != 0
-    if loss.name == _SPARSE:
+    if is_sparse:
         values = values[..., 0]
         valid = valid if loss.ignore_class is None else valid & (values != loss.ignore_class)
     elif (
         loss.name in ("hinge", "squared_hinge") and rules.signs_hinge_labels and np.isin(values, (0, 1)).all()
     ):
         values = 2 * values - 1
-    return loss, Labels(values, weights, valid)
+    return Labels(values, weights, valid)
 
 
 def _leading(array: Array | None, positions: Shape, what: str) -> Array:

@@ -41,14 +41,16 @@ class Trunk:
         graph, rows = self._executor.graph, len(self._arguments[0])
         arrays = [*self._arguments, *fresh_state(graph, rows)]
         types = [*map(TensorType.of, arrays)]
-        size = sum(math.prod(n or 1 for n in y.shape) * 4 for y in passes.specialize(graph, types).outputs)
+        shapes = [y.shape for y in passes.specialize(graph, types).outputs]
+        # A size that is still unknown depends on the texts in the batch.
+        size = sum(4 * math.prod(n or math.inf for n in shape) for shape in shapes)
         if size > _KEPT_BYTES or not passes.rows_are_independent(graph, types):
             return None
         return self._executor.run(arrays)[: len(graph.outputs)]
 
 
 def _split(graph: Graph, trained: Params) -> tuple[list[Tensor], list[Node]]:
-    """The last tensors with a batch axis that no trained weight or random draw reaches, and the nodes after."""
+    """The last batched tensors that no trained weight or random draw reaches, and the nodes after them."""
     changing: set[Node] = set()
     for node in graph.nodes:
         op = node.op

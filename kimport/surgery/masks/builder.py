@@ -38,7 +38,7 @@ class MaskBuilder(Builder):
     def span(self, mask: Tensor, axis: int) -> Span:
         if not self.batch_is_first:
             raise UnsupportedError(
-                f"{describe_scope(self.scope)} cannot follow a mask once the batch is no longer the first axis"
+                f"{describe_scope(self.scope)} cannot follow a mask where the batch is not the first axis"
             )
         line = self.any_over(mask, [other for other in range(1, mask.rank) if other != axis])
         positions = self.positions(line, axis)

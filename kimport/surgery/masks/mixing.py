@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kimport.graph import FLOATS, Tensor, ops
+from kimport.errors import UnsupportedError
+from kimport.graph import FLOATS, Tensor, describe_scope, ops
 from kimport.layers.pooling import widen
 from kimport.surgery.masks.builder import MaskBuilder, both, varying
 
@@ -48,15 +49,26 @@ def _carried(graph: MaskBuilder, mask: Tensor, stays: dict[int, int], rank: int)
     return graph.along(graph.transpose(rest, np.argsort(targets).tolist()), targets, rank)
 
 
-def foreign(graph: MaskBuilder, op: ops.Foreign, *inputs: Tensor) -> list[Tensor]:
-    """The user's code sees zeros. A result with the masked axes of an operand keeps its mask."""
+def opaque(graph: MaskBuilder, op: ops.Foreign | ops.Host, *inputs: Tensor) -> list[Tensor]:
+    """Code outside the graph sees zeros, and must return the masked axes where they were."""
+    if isinstance(op, ops.Host) and op.example_shape is None:
+        return [pointwise(graph, op, *inputs)]
     graph.is_exact = False
+    masked = [(x, x.mask) for x in inputs if x.mask is not None]
 
-    def mask_for(y: Tensor) -> Tensor | None:
-        same_rank = (x for x in inputs if x.rank == y.rank)
-        return both(x.mask for x in same_rank if all(x.shape[a] == y.shape[a] for a in varying(x.mask)))
+    def keeps(y: Tensor, x: Tensor) -> bool:
+        return all(y.shape[axis : axis + 1] == x.shape[axis : axis + 1] for axis in varying(x.mask))
 
-    return [y.with_mask(mask_for(y)) for y in graph.emit(op, *map(graph.filled, inputs))]
+    def fitted(mask: Tensor, rank: int) -> Tensor:
+        return graph.extend(graph.squeeze(mask, range(rank, mask.rank)), rank)
+
+    results = graph.emit(op, *map(graph.filled, inputs))
+    if not all(any(keeps(y, x) for y in results) for x, _ in masked):
+        raise UnsupportedError(
+            f"{describe_scope(graph.scope)} combines masked positions in code that cannot be given the mask. "
+            "Use predict_ragged, or leave out mask=."
+        )
+    return [y.with_mask(both(fitted(mask, y.rank) for x, mask in masked if keeps(y, x))) for y in results]
 
 
 def reduce(graph: MaskBuilder, op: ops.Reduce, x: Tensor) -> Tensor:

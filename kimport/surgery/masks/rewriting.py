@@ -30,7 +30,8 @@ _RULES: dict[type[ops.Op], Rule] = {
     ops.Softmax: mixing.softmax,
     ops.Recurrent: mixing.recurrent,
     ops.BatchNorm: mixing.pointwise,
-    ops.Foreign: mixing.foreign,
+    ops.Foreign: mixing.opaque,
+    ops.Host: mixing.opaque,
 }
 
 
@@ -98,7 +99,7 @@ class _MaskRewriter(passes.Rewriter):
         return size
 
     def _scan(self, op: ops.Scan, inputs: list[Tensor]) -> list[Tensor]:
-        """A masked step keeps the carries. So does a masked pixel, where the carries are images like the steps."""
+        """A masked step keeps the carries. So does a masked pixel, where the carries are images too."""
         graph, looped = self.builder, op.carries + op.sequences
         carries, sequences, captured = inputs[: op.carries], inputs[op.carries : looped], inputs[looped:]
         first = sequences[0]
