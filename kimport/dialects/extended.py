@@ -15,6 +15,7 @@ from kimport.errors import UnsupportedError
 from kimport.layers.attention import Attention, MultiHeadAttention
 from kimport.layers.base import Layer
 from kimport.layers.categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
+from kimport.layers.contrast import AdaptiveEqualization
 from kimport.layers.core import Dense, Embedding
 from kimport.layers.images import AUGMENTATIONS, Augmentation, Pipeline, RandomCrop, Resizing
 from kimport.layers.lookups import IntegerLookup, StringLookup
@@ -98,6 +99,9 @@ def _read_multi_head(context: Context, source: Source) -> Layer:
         uses_masks=not era.before("tf.keras", 2, 10),
         masked_scores=_masked_scores(source, replaces),
         zeroes_masked=era.since("keras3", 3, 10),
+        keras_class=source.class_name.replace(
+            "GroupQuery", "GroupedQuery"
+        ),  # which its arrays are stored under
         erases_masks=era.since("keras3", 3, 8) and source.class_name == "MultiHeadAttention",
         fuses=era.since("keras3", 3, 7),
         **quantization_fields(context, source),
@@ -151,11 +155,18 @@ def _read_augmentation(context: Context, source: Source) -> Layer:
     return context.record(Augmentation, source, {})  # no setting counts at inference
 
 
+def _integer_images(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    if not era.since("keras3", 3, 6):
+        return {}
+    return {"keeps_integers": None if era.backend_basis == "guessed" else era.backend != "tensorflow"}
+
+
 def _resizing(context: Context, fields: Fields) -> Fields:
     method = str(fields.get("interpolation", "bilinear")).lower()
     return {
         "library": resizing_library(context, method, bool(fields.get("antialias"))),
-        "rounds_integers": context.era.since("keras3", 3, 6),
+        **_integer_images(context, fields),
     }
 
 
@@ -198,6 +209,7 @@ READERS: dict[str, Reader] = {
     "TextVectorization": _read_text,
 }
 ERA_RULES: dict[type[Layer], EraRule] = {
+    AdaptiveEqualization: _integer_images,
     CategoryEncoding: _encoding,
     Discretization: _encoding,
     GroupNormalization: lambda context, _: {"uses_mask": context.era.since("tf.keras", 2, 14)},

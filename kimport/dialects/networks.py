@@ -9,6 +9,7 @@ from kimport.dialects.recurrent import call_keywords
 from kimport.dialects.sequential import as_functional, entry_name
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.layers.base import Layer
+from kimport.layers.images import Augmentation, Pipeline, RandomCrop
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
 from kimport.layers.records import build
@@ -56,7 +57,7 @@ def read_network(context: Context, source: Source) -> Layer:
         if node
     }
     calls = {
-        key: Call(call.layer, call.args, call_keywords(context, layers[call.layer], call))
+        key: Call(call.layer, call.args, _as_predicted(context, layers[call.layer], call))
         for key, call in calls.items()
     }
     inputs, outputs = (
@@ -89,6 +90,18 @@ def read_network(context: Context, source: Source) -> Layer:
 def is_model(entry: dict[str, Any]) -> bool:
     config = entry.get("config")
     return entry["class_name"] in MODEL_CLASSES or (isinstance(config, dict) and "output_layers" in config)
+
+
+def _as_predicted(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
+    """A call's keywords without a `training` that Keras's `predict` overrides, as it does from 3.0 to 3.15.
+
+    Those releases also record the argument's default, which is True for augmentations.
+    """
+    era, keywords = context.era, call_keywords(context, layer, call)
+    is_default = not era.release_is_known and isinstance(layer, Augmentation | Pipeline | RandomCrop)
+    if era.lineage == "keras3" and (era.before("keras3", 3, 16) or is_default):
+        return {key: value for key, value in keywords.items() if key != "training"}
+    return keywords
 
 
 def _unwrap(nest: Any) -> Any:

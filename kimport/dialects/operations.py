@@ -14,7 +14,7 @@ from kimport.layers.functions.layer import Member, Operation
 from kimport.layers.functions.table import FUNCTIONS
 
 # Attributes that only restate the operands' types or number.
-_TYPE_ATTRIBUTES = {"N", "SrcT", "Index", "index_type", "S", "Ta", "Tb", "Tout"}
+_TYPE_ATTRIBUTES = {"T", "N", "SrcT", "Index", "index_type", "S", "Ta", "Tb", "Tout"}
 _TENSORFLOW_DTYPES = {"FLOAT": "float32", "DOUBLE": "float64", "HALF": "float16"}
 _KERAS3_SPACES = {"image": "ops.image", "activations": "activations"}
 _KERAS3_NAMES = {
@@ -27,15 +27,15 @@ _KERAS3_NAMES = {
 def read_operation(context: Context, source: Source) -> Layer | None:
     """None if the entry is no Lambda, operation node or Merge with a function."""
     name, module = source.class_name, str(source.entry.get("module"))
-    if not is_keras_own(source.entry) and name not in _READERS:
+    if not is_keras_own(source.entry) and name not in READERS:
         return None
     if name == "Merge" and source.config.get("mode_type") in ("lambda", "function"):
         return read_lambda(context, source, "mode", "output_mask")
     if {"ops", "activations"} & set(module.split(".")[:3]) and ".layers" not in module:
         return _read_keras3_node(context, source, module)
-    if name not in _READERS and context.era.lineage == "keras3" and "module" not in source.entry:
+    if name not in READERS and context.era.lineage == "keras3" and "module" not in source.entry:
         return _read_unmarked_node(context, source)
-    return _READERS[name](context, source) if name in _READERS else None
+    return READERS[name](context, source) if name in READERS else None
 
 
 def _operation(context: Context, source: Source, function: str, **fields: Any) -> Layer:
@@ -135,7 +135,7 @@ def _read_unmarked_node(context: Context, source: Source) -> Layer | None:
     )
 
 
-_READERS: dict[str, Callable[[Context, Source], Layer]] = {
+READERS: dict[str, Callable[[Context, Source], Layer]] = {
     "Lambda": read_lambda,
     "TFOpLambda": _read_tensorflow_function,
     "SlicingOpLambda": _read_tensorflow_function,

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kimport.layers.attention import MultiHeadAttention
-from kimport.layers.base import Layer, Path, transform, walk
+from kimport.layers.base import Layer, Path, walk
 from kimport.layers.nests import leaves, map_leaves
-from kimport.layers.network import Call, Network, Ref
+from kimport.layers.network import Call, Network, Ref, transform_network
 
 
 def in_run_order(network: Network) -> Network:
     if not any(isinstance(layer, MultiHeadAttention) and layer.erases_masks for _, layer in walk(network)):
         return network
-    ordered = transform(network, _reordered)
-    assert isinstance(ordered, Network)
-    return ordered
+    return transform_network(network, _reordered)
 
 
 def _reordered(path: Path, layer: Layer) -> Layer:

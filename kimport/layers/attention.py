@@ -163,6 +163,8 @@ class MultiHeadAttention(Quantizable, frozen=True):
         key = value if key is None else key
         for x in (value, key):
             require_rank(x, query.rank)
+        if self.erases_masks:  # that is also when it stops reading this argument
+            query_mask = None
         given = zip((query_mask, value_mask, key_mask), (query, value, key), strict=True)
         own = [x.mask if mask is None and self.uses_masks else mask for mask, x in given]
         masks = [

@@ -62,7 +62,7 @@ class AdaptiveEqualization(ImageLayer, frozen=True):
                 equalized = graph.reshape(graph.apply(ops.TakeAlong(2), tables, flat), sizes)
                 y = y + equalized * (row_share * column_share)
         y = graph.move_axis(_between(y, _FULL, self.value_range), 1, channel)
-        return graph.to_float(graph.cast(y, images.dtype))
+        return graph.to_float(graph.cast(y, images.dtype) if self.stays_whole(graph, images) else y)
 
     def _tables(self, graph: Builder, levels: Tensor, tiles: list[Extent]) -> Tensor:
         """What each level becomes in each tile: (batch, channels, tiles * levels)."""

@@ -62,6 +62,7 @@ class ImageLayer(Layer, frozen=True, kw_only=True):
     """As in Keras, an input of rank 3 is one image, and its first axis is no batch."""
 
     data_format: DataFormat = "channels_last"
+    keeps_integers: bool | None = False  # None where that depends on a back end which the file omits
 
     keras_keys = {"bounding_box_format": None, "rng_type": None}
     casts_inputs = False
@@ -76,6 +77,18 @@ class ImageLayer(Layer, frozen=True, kw_only=True):
     def transform(self, graph: Lowering, images: Tensor) -> Tensor:
         """Takes a batch in any numeric type, and returns floats."""
         raise NotImplementedError
+
+    def stays_whole(self, graph: Lowering, images: Tensor) -> bool:
+        """Whether Keras gives the result the images' integer type."""
+        if images.dtype not in INTEGERS:
+            return False
+        if self.keeps_integers is None:
+            graph.assume(
+                "integer images give whole numbers, as in Keras on JAX; the file does not say which back end "
+                'wrote it. On TensorFlow they do not: keras_backend="tensorflow" (--keras-backend) chooses that',
+                changes_numbers=True,
+            )
+        return self.keeps_integers is not False
 
     @property
     def axes(self) -> range:
@@ -116,7 +129,6 @@ class Resizing(_Sized, frozen=True):
     fill_value: float = 0.0
     antialias: bool = False
     library: Library = "tensorflow"
-    rounds_integers: bool = False  # integer images give whole numbers, within their type's range
 
     keras_classes = {"Resizing": {}}
 
@@ -135,7 +147,7 @@ class Resizing(_Sized, frozen=True):
             antialias=self.antialias,
             library=self.library,
         )
-        if self.rounds_integers and images.dtype in INTEGERS:
+        if self.stays_whole(graph, images):
             bounds = np.iinfo(images.dtype)
             y = graph.apply(ops.Clip(float(bounds.min), float(bounds.max)), graph.math("round", y))
         return y

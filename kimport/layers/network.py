@@ -1,10 +1,11 @@
 """The layer graph: layers, and calls of them in running order. It is a layer too, so models nest."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import DTYPES, Frame, Tensor, describe_scope, ops
-from kimport.layers.base import Count, Layer, Record, walk
+from kimport.layers.base import Count, Layer, Path, Record, transform, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves
@@ -96,6 +97,13 @@ class Network(Layer, frozen=True):
             name = self.calls[ref.call].layer
             raise InvalidFileError(f"output {ref.output} of layer {name!r} is used, but it has {len(made)}")
         return made[ref.output]
+
+
+def transform_network(network: Network, change: Callable[[Path, Layer], Layer]) -> Network:
+    """`transform`, for a change that leaves the outermost layer a network."""
+    changed = transform(network, change)
+    assert isinstance(changed, Network)
+    return changed
 
 
 def _erase_masks(results: dict[int, list[Tensor]], erased: list[Tensor]) -> None:

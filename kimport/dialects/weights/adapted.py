@@ -11,10 +11,10 @@ from kimport.dialects.weights import checkpoint, tree
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, StoredArray
 from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
 from kimport.graph import Array
-from kimport.layers.base import Layer, Path, transform, walk
+from kimport.layers.base import Layer, Path, walk
 from kimport.layers.categories import Discretization
 from kimport.layers.lookups import IntegerLookup, Lookup, Token
-from kimport.layers.network import Network
+from kimport.layers.network import Network, transform_network
 from kimport.layers.records import build
 
 _VOCABULARY = "vocabulary.txt"
@@ -40,9 +40,7 @@ def with_adapted(context: Context, network: Network) -> Network:
             type(layer), {name: getattr(layer, name) for name in layer.__struct_fields__} | fields[path]
         )
 
-    filled = transform(network, fill)
-    assert isinstance(filled, Network)
-    return filled
+    return transform_network(network, fill)
 
 
 def _lacks_vocabulary(layer: Layer) -> bool:

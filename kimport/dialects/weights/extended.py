@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from kimport.dialects.context import Context, Source
+from kimport.dialects.weights import tree
 from kimport.dialects.weights.adapted import has_idf, with_adapted
 from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storage
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree
-from kimport.layers.base import Layer
+from kimport.layers.attention import MultiHeadAttention
+from kimport.layers.base import Layer, Path, walk
 from kimport.layers.categories import Discretization
-from kimport.layers.network import Network
+from kimport.layers.network import Network, transform_network
 from kimport.layers.quantization import Quantizable
 from kimport.layers.rescaling import Normalization, SpectralNormalization
 from kimport.layers.weights import WeightSpec
@@ -16,7 +20,38 @@ from kimport.layers.weights import WeightSpec
 
 def complete(context: Context, network: Network) -> Network:
     """Fill in the fields that are stored with the weights, before the network is lowered."""
-    return with_adapted(context, network)
+    return with_adapted(context, _with_quantized_attention(context, network))
+
+
+def _with_quantized_attention(context: Context, network: Network) -> Network:
+    """`Model.quantize` reaches the projections inside attention, but only their stored arrays show it."""
+    stored, layers = context.file.weights, dict(walk(network))
+    paths = {path for path, layer in layers.items() if isinstance(layer, MultiHeadAttention)}
+    if not paths or not isinstance(stored, ObjectTree):
+        return network
+    nodes = tree.locate(context, network, stored, paths, lambda node: "query_dense" in node.children)
+    quantized = {path for path, node in nodes.items() if _has_scales(node.children.get("query_dense"))}
+    if not quantized:
+        return network
+    # It gives every layer the same settings.
+    others = (layer for layer in layers.values() if isinstance(layer, Quantizable) and layer.quantization)
+    like = next(others, Quantizable(quantization="int8", quantizes_inputs=True))
+    fields = {
+        name: getattr(like, name)
+        for name in Quantizable.__struct_fields__
+        if name not in Layer.__struct_fields__
+    }
+
+    def change(path: Path, layer: Layer) -> Layer:
+        is_unmarked = path in quantized and isinstance(layer, Quantizable) and not layer.quantization
+        return replace(layer, **fields) if is_unmarked else layer
+
+    return transform_network(network, change)
+
+
+def _has_scales(node: ObjectTree | None) -> bool:
+    arrays = node.variables if node else []
+    return len(arrays) > 2 or any(array.dtype.kind in "iu" for array in arrays)
 
 
 def storages(context: Context, source: Source, layer: Layer, specs: Sequence[WeightSpec]) -> list[Storage]:
