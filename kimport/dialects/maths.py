@@ -121,7 +121,7 @@ def _merge(context: Context, fields: Fields) -> Fields:
 def _contraction(context: Context, fields: Fields) -> Fields:
     era = context.era
     is_old = era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2)
-    return {"by_matmul": is_old and era.backend == "tensorflow"}
+    return {"by_matmul": is_old and era.backend == "tensorflow", "resolves_axes": not era.is_early}
 
 
 def _dot(context: Context, fields: Fields) -> Fields:

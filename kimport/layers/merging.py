@@ -126,8 +126,11 @@ def l2_normalize(
 class _Contraction(Layer, frozen=True):
     axes: int | tuple[int, int] = -1
     by_matmul: bool = False
+    resolves_axes: bool = True  # Keras 1 hands a pair of axes on as it is, negative ones too
 
     def _axes(self, x: Tensor, y: Tensor) -> tuple[int, int]:
+        if not self.resolves_axes and not isinstance(self.axes, int):
+            return self.axes
         first, second = (self.axes, self.axes) if isinstance(self.axes, int) else self.axes
         return resolve_axis(first, x.rank), resolve_axis(second, y.rank)
 
