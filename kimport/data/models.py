@@ -8,7 +8,7 @@ import numpy as np
 from kimport.data.dataset import Array
 from kimport.data.options import Slot
 from kimport.errors import InputError
-from kimport.graph import TensorType, passes
+from kimport.graph import TensorType, ops, passes
 from kimport.graph.passes.channels import channels_last_ends
 from kimport.inputs import TokenRanges
 from kimport.layers.nests import leaves
@@ -57,12 +57,18 @@ def in_keras_layout(model: Model, inputs: Sequence[Array]) -> list[Array]:
     ]
 
 
-def seeded_inputs(model: Model, rows: int = 2, seed: int = 0) -> list[Array]:
-    """Random inputs, with tokens in range and open sizes large enough for the model's windows."""
+def seeded_inputs(model: Model, rows: int, *, varied: bool = False) -> list[Array]:
+    """Random inputs, with tokens in range and open sizes large enough for the model's windows.
+
+    Floats lie between 0 and 1, which suits any model. To a trained one such rows all look alike, so `varied`
+    makes some of them signed and some sparse.
+    """
+    # Floats may be token numbers that reach an embedding by a longer way.
+    varied = varied and not any(isinstance(node.op, ops.Embedding) for node in model.graph.walk())
     failure = None
     for size in _OPEN_SIZES:
         shapes = [(x.shape[0] or rows, *(n or size for n in x.shape[1:])) for x in model.graph.inputs]
-        inputs = _draw(model, shapes, np.random.default_rng(seed))
+        inputs = _draw(model, shapes, varied)
         states = [TensorType((shapes[0][0], *x.shape[1:]), x.dtype) for x, _ in model.graph.states]
         try:
             passes.specialize(model.graph, [*map(TensorType.of, inputs), *states])
@@ -73,7 +79,8 @@ def seeded_inputs(model: Model, rows: int = 2, seed: int = 0) -> list[Array]:
     raise InputError(f"kimport found no size of input that fits; give an input of your own. {failure}")
 
 
-def _draw(model: Model, shapes: list[tuple[int, ...]], generator: np.random.Generator) -> list[Array]:
+def _draw(model: Model, shapes: list[tuple[int, ...]], varied: bool) -> list[Array]:
+    generator = np.random.default_rng(0)
     counts = sorted(TokenRanges(model.graph).checks, key=lambda check: -check[1])
     tokens = {position: count for position, count, _ in counts}  # the smallest vocabulary stays
     arrays = []
@@ -84,5 +91,9 @@ def _draw(model: Model, shapes: list[tuple[int, ...]], generator: np.random.Gene
             high = tokens.get(position, 256 if dtype == "uint8" else 2)
             arrays.append(generator.integers(high, size=shape).astype(dtype))
         else:
-            arrays.append(generator.uniform(size=shape).astype(dtype))
+            values = generator.uniform(size=shape)
+            if varied:
+                values[1::3] = generator.normal(size=values[1::3].shape)
+                values[2::3] *= generator.uniform(size=values[2::3].shape) < 0.2
+            arrays.append(values.astype(dtype))
     return arrays

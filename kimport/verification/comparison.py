@@ -18,9 +18,10 @@ class Tolerance:
 
     atol: float = DEFAULT_TOLERANCE
     rtol: float = DEFAULT_TOLERANCE
+    scaled: bool = False  # `atol` grows with an array whose values pass 1, as its rounding does
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
             if not isinstance(value, int | float | np.floating) or not 0 <= value < math.inf:
                 raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}")
 
@@ -28,8 +29,14 @@ class Tolerance:
     def of(cls, atol: float | None, rtol: float | None) -> "Tolerance":
         return cls(*(DEFAULT_TOLERANCE if value is None else value for value in (atol, rtol)))
 
+    def allowed(self, expected: Array) -> Array:
+        """The error that each value may have."""
+        sizes = np.abs(expected)
+        scale = sizes[np.isfinite(sizes)].max(initial=1) if self.scaled else 1
+        return np.asarray(self.atol * scale + self.rtol * sizes)
+
     def __str__(self) -> str:
-        return f"atol {self.atol:g}, rtol {self.rtol:g}"
+        return f"atol {self.atol:g}{' of the largest value' * self.scaled}, rtol {self.rtol:g}"
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ def _errors(got: Array, expected: Array, tolerance: Tolerance) -> tuple[Array, A
         absolute = np.where(np.isnan(absolute), math.inf, absolute)
         # An error against an expected zero has no relative size.
         relative = np.where(np.isfinite(expected) & (expected != 0), absolute / np.abs(expected), 0.0)
-        outside = np.isinf(absolute) | (absolute > tolerance.atol + tolerance.rtol * np.abs(expected))
+        outside = np.isinf(absolute) | (absolute > tolerance.allowed(expected))
     return absolute, np.where(np.isinf(absolute), math.inf, relative), outside
 
 
@@ -126,7 +133,7 @@ def weakness(name: str, expected: Array, tolerance: Tolerance) -> str | None:
     values = values.astype(float)
     # A single value has no spread; zero is then the answer that it must be told from.
     spread = np.ptp(values, axis=0 if has_rows else None) if values.size > 1 else np.abs(values)
-    allowed = tolerance.atol + tolerance.rtol * np.abs(values).max(axis=0 if has_rows else None)
+    allowed = tolerance.allowed(values).max(axis=0 if has_rows else None)
     if (allowed >= spread).all():
         return f"the tolerance ({tolerance}) is wider than the spread of output {name!r} ({spread.max():.2g})"
     return None

@@ -1,5 +1,7 @@
 """Write a model in another format, and keep the result only if it computes the same."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kimport.atomic import staged
+from kimport.data.dataset import Array
 from kimport.data.inputs import open_given
 from kimport.data.models import as_argument, input_slots, seeded_inputs
 from kimport.data.options import DEFAULT_READING, ReadOptions
@@ -20,6 +23,7 @@ from kimport.verification.verifying import judged, read_reference
 
 # What runs each target, and how to install it.
 _RUNTIMES = {"onnx": ("onnxruntime", "pip install onnxruntime"), "torch": ("torch", "pip install torch")}
+_SEEDED_ROWS = 3
 _NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
 
@@ -56,19 +60,14 @@ def convert(model: Model, path: Path, target: str, check: Check, streaming: bool
     if streaming and target == "safetensors":
         raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
     keras = _keras_trial(model, check)
-    try:
-        with staged(path) as draft:
-            if target != "safetensors":
-                model.export(draft, target, **({"streaming": True} if streaming else {}))
-            elif keras is None:
-                model.save(draft)
-            else:
-                model.save(draft, reference=(as_argument(keras.inputs), keras.expected))
-            outcome = _checked(model, draft, target, check, keras)
-            if not outcome.ok:
-                raise _Rejected
-    except _Rejected:
-        pass
+    with suppress(_Rejected), staged(path) as draft:
+        if target != "safetensors":
+            model.export(draft, target, streaming=streaming)
+        else:
+            model.save(draft, reference=keras and (as_argument(keras.inputs), keras.expected))
+        outcome = _checked(model, draft, target, check, keras)
+        if not outcome.ok:
+            raise _Rejected
     return outcome
 
 
@@ -107,23 +106,25 @@ def _checked(model: Model, draft: Path, target: str, check: Check, keras: Trial 
 
 def _own_trial(model: Model, check: Check) -> Trial | str:
     """What kimport computes, or why that cannot serve."""
-    if check.inputs is not None:
-        inputs = [dataset.read() for dataset in open_given(check.inputs, input_slots(model), check.reading)]
-    try:
-        inputs = seeded_inputs(model) if check.inputs is None else inputs
-        expected = routes.predict(model, inputs, len(inputs[0]))
-    except InputError as error:
-        if check.inputs is not None:
-            raise
-        return f"a made-up input does not fit, so give --input ({error})"
-    floats = [y.astype(float) for y in expected if "float" in y.dtype.name]
-    if not all(np.isfinite(y).all() for y in floats):
-        return "the model gives NaN or infinity on this input, so give an --input like its real ones"
-    # Two runtimes round differently, in proportion to the largest values.
     share = _NARROW_TOLERANCES.get(model.settings.dtype, DEFAULT_TOLERANCE)
-    peak = max([1.0, *(float(np.abs(y).max(initial=0)) for y in floats)])
-    tolerance = Tolerance(
-        float(f"{share * peak:.1g}") if check.atol is None else check.atol,
-        share if check.rtol is None else check.rtol,
-    )
-    return Trial(model, inputs, expected, tolerance, len(inputs[0]))
+    atol, rtol = (share if given is None else given for given in (check.atol, check.rtol))
+    tolerance = Tolerance(atol, rtol, scaled=check.atol is None)
+
+    def trial_on(inputs: Sequence[Array]) -> Trial | str:
+        expected = routes.predict(model, inputs, len(inputs[0]))
+        if not all(np.isfinite(y).all() for y in expected if "float" in y.dtype.name):
+            return "the model gives NaN or infinity on this input, so give an --input like its real ones"
+        return Trial(model, inputs, expected, tolerance, len(inputs[0]))
+
+    if check.inputs is not None:
+        datasets = open_given(check.inputs, input_slots(model), check.reading)
+        if not datasets[0].rows:
+            raise InputError(f"{datasets[0].origin} has no rows")
+        return trial_on([dataset.read() for dataset in datasets])
+    with suppress(InputError):
+        if isinstance(trial := trial_on(seeded_inputs(model, _SEEDED_ROWS, varied=True)), Trial):
+            return trial
+    try:
+        return trial_on(seeded_inputs(model, _SEEDED_ROWS))
+    except InputError as error:
+        return f"a made-up input does not fit, so give --input ({error})"

@@ -43,7 +43,7 @@ def run(model: Model, inputs: Sequence[Array], via: str, batch_size: int | None 
 def run_written(
     model: Model, path: Path, target: str, inputs: Sequence[Array], batch_size: int | None = None
 ) -> list[Array]:
-    """Run what was written of `model`. An export's trailing states go from batch to batch, as in `predict`."""
+    """Run what was written of `model`. An export's states go from batch to batch, as in `predict`."""
     if target == "safetensors":
         settings = model.settings
         with warnings.catch_warnings():

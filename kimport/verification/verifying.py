@@ -21,6 +21,8 @@ from kimport.verification.explaining import Trial, explained
 from kimport.verification.layerwise import read_recorded
 from kimport.verification.report import Report
 
+_LISTED_DOUBTS = 2
+
 
 def verify(
     model: Model | File,
@@ -79,6 +81,8 @@ def judged(trial: Trial, got: Sequence[Array]) -> Report:
     report = Report(trial.judge(got), trial.tolerance)
     weaknesses = map(partial(weakness, tolerance=trial.tolerance), trial.model.output_names, trial.expected)
     doubts = [f"this match proves little: {text}" for text in weaknesses if text] if report.ok else []
+    if len(doubts) > _LISTED_DOUBTS + 1:
+        doubts[_LISTED_DOUBTS:] = [f"nor does that of {len(doubts) - _LISTED_DOUBTS} more outputs prove much"]
     return replace(report, warnings=tuple(doubts))
 
 

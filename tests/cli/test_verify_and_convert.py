@@ -69,7 +69,9 @@ def test_a_failed_check_leaves_the_old_output(cli, wrong):
 def test_a_faulty_export_is_caught_without_a_reference(cli, monkeypatch):
     export = kimport.Model.export
     shifted = {"digit": {"bias": np.arange(10)}}
-    monkeypatch.setattr(kimport.Model, "export", lambda model, *to: export(model.with_params(shifted), *to))
+    monkeypatch.setattr(
+        kimport.Model, "export", lambda model, *to, **_: export(model.with_params(shifted), *to)
+    )
     cli("convert digits/model.h5 -o m.onnx", 1)
     assert "the fault is in the conversion" in cli(f"convert digits/model.h5 -o m.onnx {REFERENCE}", 1).stdout
     assert "the fault is in the onnx route" in cli("verify digits --via onnx", 1).stdout

@@ -42,6 +42,13 @@ def test_nan_another_shape_or_other_text_never_passes(got, expected):
     assert (found.ok, found.max_abs_error) == (False, np.inf)
 
 
+def test_a_scaled_tolerance_grows_only_with_values_past_one():
+    scaled = Tolerance(1e-4, 0, scaled=True)
+    assert compare("y", np.array([0.09, 1000]), np.array([0.0, 1000]), scaled).ok
+    assert not compare("y", np.array([0.11, 1000]), np.array([0.0, 1000]), scaled).ok
+    assert compare("y", np.array([9e-5, 0.01]), np.array([0, 0.01]), scaled).ok
+
+
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, "1"])
 def test_a_tolerance_that_would_pass_anything_or_nothing_is_refused(value):
     with pytest.raises(InputError, match="atol must be"):
