@@ -18,9 +18,10 @@ from kimport.layers.base import Layer
 from kimport.layers.functions.context import Library, Semantics
 from kimport.layers.functions.names import aliases, canonical
 from kimport.layers.merging import Dot
+from kimport.layers.nests import leaves
 
 _KEYS = re.compile(
-    r"(function|mode|mask|output_mask|output_shape)(_type|_module)?|module|arguments|(concat_axis|dot_axes)"
+    r"(function|mode|mask|output_mask|output_shape)(_type|_module)?|module|arguments|concat_axis|dot_axes|layers"
 )
 # Where a library keeps the source of a function that was given to Lambda as it is, and its public home.
 _LIBRARY_FILES = [
@@ -78,9 +79,17 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
     if function is None:
         raise InvalidFileError("it has no function")
     mask = _read_function(context, config, mask_key)
+    arguments = _stored_value(config.get("arguments") or {})
     supplied = _supplied_globals(context, [function, mask])
-    if function.name and function.name not in supplied and (name := known_activation(context, function.name)):
-        function = StoredFunction(name=f"keras.activations.{name}")
+    for name in leaves([function.defaults, function.closure, arguments], str):  # perhaps a function's name
+        if callable(value := context.options.custom_objects.get(name)) or isinstance(value, str):
+            supplied[name] = _as_plain(value)
+    if (
+        function.name
+        and function.name not in supplied
+        and (meaning := known_activation(context, function.name))
+    ):
+        function = StoredFunction(name=f"keras.activations.{meaning}")
     return context.record(
         Lambda,
         source,
@@ -88,7 +97,7 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
         function=function,
         mask=mask,
         semantics=semantics_of(context, function.source()),
-        arguments=_stored_value(config.get("arguments") or {}),
+        arguments=arguments,
         supplied=supplied,
         identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
     )
@@ -103,8 +112,9 @@ def _read_function(context: Context, config: dict[str, Any], key: str) -> Stored
     elif isinstance(given, dict):
         if given.get("class_name") != "function":
             raise UnsupportedError(f"its {key} is an object of the class {given.get('class_name')}")
-        given, module = str(given["config"]), given.get("module") if is_keras_own(given) else None
-    elif isinstance(given, str) and config.get(f"{key}_type") == "lambda":  # early Keras 1: the code alone
+        module = given.get("module") if is_keras_own(given) else None
+        given = str(given["config"])
+    elif isinstance(given, str) and "\0" in given:  # Keras 0.3 and 1.0 store the code alone
         given = [given, None, None]
     if isinstance(given, str):
         return StoredFunction(name=_library_function(context, str(module), [given]) or given)

@@ -7,8 +7,12 @@ import itertools
 import struct
 from collections.abc import Iterator
 
-SLASH, BACKSLASH = 0x2F, 0x5C
+from kimport.errors import UnsupportedError
 
+SLASH, BACKSLASH = 0x2F, 0x5C
+TOO_DAMAGED = "Keras on Windows replaced too many bytes of its code to restore them"
+
+_MAX_QUESTIONS = 32
 # A literal of at most this many characters, where the stored float needs about 17, is no coincidence.
 _SHORT_LITERAL = 10
 
@@ -28,6 +32,8 @@ class Guesses:
 
     def _answer(self) -> bool:
         asked = len(self.given)
+        if asked >= _MAX_QUESTIONS:
+            raise UnsupportedError(TOO_DAMAGED)
         self.given.append(asked < len(self._answers) and self._answers[asked])
         return self.given[-1]
 
@@ -39,7 +45,8 @@ class Guesses:
 
 def restore_float(data: bytes, guesses: Guesses) -> float:
     """The float that was written in the source: the one reading that is a short literal, if any."""
-    options = [(SLASH, BACKSLASH) if byte == SLASH else (byte,) for byte in data]
+    doubtful = data.count(SLASH) <= 3
+    options = [(SLASH, BACKSLASH) if byte == SLASH and doubtful else (byte,) for byte in data]
     readings: list[float] = [struct.unpack("<d", bytes(b))[0] for b in itertools.product(*options)]
     short = [value for value in readings if len(repr(value)) <= _SHORT_LITERAL]
     if len(short) == 1:

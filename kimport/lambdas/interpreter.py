@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from kimport.errors import InvalidFileError
 from kimport.lambdas import program as p
 from kimport.layers.functions import conversion as to
+from kimport.layers.functions.attributes import attribute
 from kimport.layers.functions.context import Callee, Context, Members, MissingGlobal, Untranslatable
-from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.indexing import dict_key, set_item
-from kimport.layers.functions.names import aliases, invoke, is_builtin, resolve
+from kimport.layers.functions.names import aliases, imported, invoke, is_builtin, resolve
 from kimport.layers.functions.operators import as_text, binary, truth, unary
-from kimport.layers.functions.python import attribute
 
 MAX_CALL_DEPTH = 24
 
@@ -75,7 +74,7 @@ class Closure(Callee):
 
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         program = self.program
-        names = (*program.positional, *program.keyword_only)
+        names = dict.fromkeys([*program.positional, *program.keyword_only])
         given: dict[str, object] = dict(zip(program.positional, arguments, strict=False))
         extra, unknown = arguments[len(given) :], {k: v for k, v in keywords.items() if k not in names}
         if (extra and not program.star) or (unknown and not program.double_star) or given.keys() & keywords:
@@ -181,9 +180,8 @@ class _Frame:
                 self.yielded.append(item)
                 return None
             case p.Import(name), [level, names]:
-                if isinstance(level, int) and level > 0:
-                    raise Untranslatable("its code imports from the package that defined it")
-                return Symbol(name if names else name.partition(".")[0])
+                relative = "." * (isinstance(level, int) and level > 0)
+                return imported(relative + (name if names else name.partition(".")[0]))
             case p.MakeFunction(), [p.Program() as program]:
                 context.spend(len(program.free))
                 cells = {name: self.variables.setdefault(name, Cell()) for name in program.free}
@@ -272,4 +270,6 @@ class _Frame:
         if not isinstance(keywords, dict) or not all(isinstance(name, str) for name in keywords):
             raise to.refuse(keywords, "a dict of keyword arguments")
         self.context.spend(len(keywords))
+        if type(function) is str:
+            function = self.closure.world.globals.get(function, function)
         return invoke(self.context, function, [*arguments, *spread], keywords)

@@ -90,8 +90,10 @@ class Lambda(Layer, frozen=True):
             missing = self.missing_globals()
         except KimportError as error:
             return f"{error}. {supply_whole(self)}"
-        error_ = MissingGlobal(missing[0]) if missing else None
-        return error_ and f"{error_}.{self._advice(error_)}"
+        if not missing:
+            return None
+        lacking = MissingGlobal(missing[0])
+        return f"{lacking}.{self._advice(lacking)}"
 
     def lower(self, graph: Lowering, inputs: Any) -> Any:
         inputs = map_leaves(inputs, Tensor, lambda x: graph.to_float(x) if x.dtype in FLOATS else x)
@@ -112,6 +114,10 @@ class Lambda(Layer, frozen=True):
         return as_outputs(context, invoke(context, self.function.callee(world), [fresh(inputs)], keywords))
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:
+        if self.mask is None and not self.identity_keeps_mask and _masks(inputs) is not None:
+            context.graph.assume(
+                "it ends the mask that reaches it; Keras up to 2.3 did not save a mask= function"
+            )
         if self.mask is None:
             return (
                 outputs
@@ -143,9 +149,8 @@ class Lambda(Layer, frozen=True):
             for index, (y, a, b) in enumerate(zip(tensors, first, second, strict=False)):
                 sizes = graph.sizes(y)
                 for axis in range(y.rank)[doubtful] if y.rank == a.rank == b.rank > 1 else ():
-                    sizes[axis] = (
-                        a.shape[axis] if a.shape[axis] and a.shape[axis] == b.shape[axis] else sizes[axis]
-                    )
+                    if (size := a.shape[axis]) and size == b.shape[axis]:
+                        sizes[axis] = size
                 tensors[index] = graph.reshape(y, sizes).with_mask(y.mask)
         return refill(outputs, Tensor, tensors)
 

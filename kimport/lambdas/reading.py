@@ -8,8 +8,8 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.lambdas.damage import BACKSLASH, SLASH, Guesses
+from kimport.errors import InvalidFileError, KimportError, UnsupportedError
+from kimport.lambdas.damage import BACKSLASH, SLASH, TOO_DAMAGED, Guesses
 from kimport.lambdas.marshalled import Code, Misread, Version, read_code
 from kimport.lambdas.opcodes import VERSIONS, Opcode, split
 from kimport.lambdas.program import (
@@ -45,9 +45,23 @@ class Reading:
     repaired: bool
 
 
-@functools.lru_cache(maxsize=256)
 def read_function(text: str) -> Reading:
     """Read the `code` of a Lambda's config."""
+    outcome = _remembered(text)
+    if isinstance(outcome, KimportError):
+        raise type(outcome)(str(outcome))
+    return outcome
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(text: str) -> Reading | KimportError:
+    try:
+        return _read(text)
+    except KimportError as error:
+        return error.with_traceback(None)
+
+
+def _read(text: str) -> Reading:
     data = _code_bytes(text)
     readings = _readings(data, damaged=False)
     from_windows = not readings or _WINDOWS_PATH.match(readings[0].filename)
@@ -89,7 +103,7 @@ def _readings(data: bytes, *, damaged: bool) -> list[Reading]:
             if not pending:
                 break
             if attempts * len(data) > MAX_REPAIR_BYTES // len(VERSIONS):
-                raise UnsupportedError("Keras on Windows replaced too many bytes of its code to restore them")
+                raise UnsupportedError(TOO_DAMAGED)
             guesses = pending.pop()
             try:
                 code = read_code(data, version, guesses)
@@ -159,7 +173,8 @@ class _Decoder:
             positions[opcode.start] = len(steps)
             translated = translator.translate(index)
             steps += translated
-            self.instructions += len(translated) or 1
+            # A large constant or name counts for more, each time that it is used.
+            self.instructions += (len(translated) or 1) + sum(len(repr(step)) // 100 for step in translated)
             if self.instructions > MAX_INSTRUCTIONS:
                 raise Misread("there are too many instructions")
         return [_retarget(step, positions) for step in steps]

@@ -3,30 +3,19 @@
 import dataclasses
 import heapq
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kimport.lambdas import program as p
 from kimport.lambdas import text
+from kimport.lambdas.statements import NULL, Statement, as_comprehension, as_lines, branches
 from kimport.lambdas.text import Text
 
 MAX_STEPS = 20_000
 MAX_DEPTH = 30
 MAX_LINES = 200
 
-_NULL = Text("", kind="null")
 _SHADOWED = Text("", kind="shadowed")
 _COMPREHENSIONS = {"<listcomp>": "[]", "<setcomp>": "{}", "<dictcomp>": "{}", "<genexpr>": "()"}
-
-
-@dataclass
-class _Statement:
-    """A line, or with a body, a block. `kind` marks those that may yet fold into an expression."""
-
-    line: str
-    kind: str = ""
-    value: Text = _NULL
-    body: list["_Statement"] = field(default_factory=list)
-    otherwise: list["_Statement"] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -48,41 +37,8 @@ class _Budget:
 
 def render(program: p.Program, defaults: Sequence[object] = ()) -> str:
     function = _Function(program, tuple(map(text.constant, defaults)))
-    lines = _lines([_Writer(program, _Budget(), 0).definition(function)])
+    lines = as_lines([_Writer(program, _Budget(), 0).definition(function)])
     return "\n".join(lines[:MAX_LINES] + ["..."] * (len(lines) > MAX_LINES))
-
-
-def _lines(statements: Sequence[_Statement]) -> list[str]:
-    lines = []
-    for statement in statements:
-        lines.append(statement.line)
-        if statement.kind in ("if", "loop", "def"):
-            lines += [f"    {line}" for line in _lines(statement.body) or ["pass"]]
-        if statement.otherwise:
-            lines += ["else:", *(f"    {line}" for line in _lines(statement.otherwise))]
-    return lines
-
-
-def _if(test: Text, body: list[_Statement], otherwise: list[_Statement]) -> list[_Statement]:
-    if not body or (test.kind == "not" and otherwise and body[-1].kind != "raise"):
-        test, body, otherwise = text.unary("not", test), otherwise, body
-    if [s.kind for s in body] == [s.kind for s in otherwise] in (["return"], ["gather"]):
-        value = text.conditional(test, body[0].value, otherwise[0].value)
-        return [_Statement(f"return {value.source}", body[0].kind, value)]
-    if len(body) == 1 and body[0].kind == "if" and body[0].otherwise == otherwise:
-        test, body = text.binary("and", test, body[0].value), body[0].body
-    if body and body[-1].kind in ("return", "raise"):
-        return [_Statement(f"if {test.source}:", "if", test, body), *otherwise]
-    return [_Statement(f"if {test.source}:", "if", test, body, otherwise)]
-
-
-def _comprehension(statement: _Statement) -> str | None:
-    """`item for ... if ...`, if a loop does nothing but gather items."""
-    clauses = []
-    while statement.kind in ("loop", "if") and len(statement.body) == 1 and not statement.otherwise:
-        clauses.append(statement.line.removesuffix(":"))
-        statement = statement.body[0]
-    return " ".join([statement.value.source, *clauses]) if statement.kind == "gather" else None
 
 
 class _Writer:
@@ -99,7 +55,7 @@ class _Writer:
             if target <= position
         }
 
-    def definition(self, function: _Function) -> _Statement:
+    def definition(self, function: _Function) -> Statement:
         program = function.program
         defaults = dict(zip(program.positional[::-1], function.defaults[::-1], strict=False))
         names = [f"{n}={defaults[n].source}" if n in defaults else n for n in program.positional]
@@ -109,23 +65,23 @@ class _Writer:
         body = _Writer(program, self.budget, self.depth + 1).block(0, None, [], None)
         if program.name == "<lambda>" and [s.kind for s in body] == ["return"]:
             source = f"lambda{' ' * bool(parameters)}{parameters}: {body[0].value.source}"
-            return _Statement(source, "lambda", Text(source, text.LAMBDA))
-        return _Statement(f"def {program.name.strip('<>')}({parameters}):", "def", body=body)
+            return Statement(source, "lambda", Text(source, text.LAMBDA))
+        return Statement(f"def {program.name.strip('<>')}({parameters}):", "def", body=body)
 
     def block(
         self, position: int, stop: int | None, stack: list[Text], loop: _Loop | None, entering: bool = False
-    ) -> list[_Statement]:
+    ) -> list[Statement]:
         """The statements from `position` to `stop`. `entering` marks the first pass into a loop."""
-        out: list[_Statement] = []
+        out: list[Statement] = []
         self.depth += 1
         following: int | None = position
         while following is not None and (following != stop or entering):
             self.budget.steps -= 1
             if self.budget.steps < 0 or self.depth > MAX_DEPTH:
-                out.append(_Statement("..."))
+                out.append(Statement("..."))
                 break
             if loop and not entering and not loop.start < following < loop.end:
-                out.append(_Statement("continue" if following == loop.start else "break"))
+                out.append(Statement("continue" if following == loop.start else "break"))
                 break
             following = self.advance(following, stop, stack, loop, out, entering)
             entering = False
@@ -134,7 +90,7 @@ class _Writer:
 
     def advance(
         self, position: int, stop: int | None, stack: list[Text], loop: _Loop | None,
-        out: list[_Statement], entering: bool,
+        out: list[Statement], entering: bool,
     ) -> int | None:  # fmt: skip
         step = self.steps[position]
         # After a part that could not be shown, the stack may be short.
@@ -144,7 +100,7 @@ class _Writer:
         if position in self.repeats and not entering:
             end = self.repeats[position] + 1
             body = self.block(position, position, stack, _Loop(position, end), entering=True)
-            out.append(_Statement("while True:", "loop", body=body))
+            out.append(Statement("while True:", "loop", body=body))
             return end if end < len(self.steps) else None
         match step:
             case p.Jump(target):
@@ -154,22 +110,22 @@ class _Writer:
             case p.Store() | p.Unpack() if (assigned := self.assignment(position, stack, out)) is not None:
                 return assigned
             case p.Return():
-                out.append(_Statement(f"return {stack[-1].source}", "return", stack[-1]))
+                out.append(Statement(f"return {stack[-1].source}", "return", stack[-1]))
             case p.Raise(count):
-                out.append(_Statement(f"raise {text.listed(stack[len(stack) - count :])}", "raise"))
+                out.append(Statement(f"raise {text.listed(stack[len(stack) - count :])}", "raise"))
             case p.Unsupported(what):
-                out.append(_Statement(f"...  # {what}"))
+                out.append(Statement(f"...  # {what}"))
             case _:
                 self.evaluate(step, stack, out)
                 return position + 1
         return None
 
-    def for_loop(self, position: int, end: int, stack: list[Text], out: list[_Statement]) -> int | None:
+    def for_loop(self, position: int, end: int, stack: list[Text], out: list[Statement]) -> int | None:
         items = stack.pop()
         target, start = self.target(position + 1) or ("_", position + 1)
-        body = self.block(start, position, [*stack, _NULL], _Loop(position, end))
-        statement = _Statement(f"for {target} in {items.within(text.OR)}:", "loop", body=body)
-        gathered = _comprehension(statement)
+        body = self.block(start, position, [*stack, NULL], _Loop(position, end))
+        statement = Statement(f"for {target} in {items.within(text.OR)}:", "loop", body=body)
+        gathered = as_comprehension(statement)
         if gathered and stack and stack[-1].kind in ("list", "set", "dict"):
             stack[-1] = Text(gathered.join(stack[-1].source[:1] + stack[-1].source[-1:]))
         else:
@@ -178,7 +134,7 @@ class _Writer:
 
     def branch(
         self, step: p.Branch, position: int, stop: int | None, stack: list[Text], loop: _Loop | None,
-        out: list[_Statement],
+        out: list[Statement],
     ) -> int | None:  # fmt: skip
         test = stack.pop()
         starts = (step.target, position + 1) if step.when else (position + 1, step.target)
@@ -187,7 +143,7 @@ class _Writer:
         end = stop if join is None else join
         then, otherwise = (self.block(a, end, s, loop) for a, s in zip(starts, stacks, strict=True))
         if then or otherwise:
-            out += _if(test, then, otherwise)
+            out += branches(test, then, otherwise)
         stack[:] = [a if a == b else text.conditional(test, a, b) for a, b in zip(*stacks, strict=False)]
         return join
 
@@ -230,7 +186,7 @@ class _Writer:
         listed = ", ".join(names) + "," * (len(names) == 1)
         return f"({listed})" if depth else listed, position
 
-    def assignment(self, position: int, stack: list[Text], out: list[_Statement]) -> int | None:
+    def assignment(self, position: int, stack: list[Text], out: list[Statement]) -> int | None:
         """Stores that follow one another are one statement, as in `a, b = b, a`."""
         names, values = [], []
         while stack and (found := self.target(position)):
@@ -239,18 +195,18 @@ class _Writer:
             if isinstance(value.value, _Function) and value.kind == "def":
                 out.append(self.definition(value.value))
             elif value.kind == "module":
-                out.append(_Statement(str(value.value) + f" as {name}" * (name != value.parts[0].source)))
+                out.append(Statement(str(value.value) + f" as {name}" * (name != value.parts[0].source)))
             elif value.kind != "shadowed":
                 names.append(name)
                 values.append(value)
         if len(names) == 1 and values[0].kind == "augmented" and values[0].parts[0].source == names[0]:
-            out.append(_Statement(f"{names[0]} {values[0].value} {values[0].parts[1].source}"))
+            out.append(Statement(f"{names[0]} {values[0].value} {values[0].parts[1].source}"))
         elif names:
             targets = [f"({name})" if "," in name and len(names) > 1 else name for name in names]
-            out.append(_Statement(f"{', '.join(targets)} = {text.listed(values)}"))
+            out.append(Statement(f"{', '.join(targets)} = {text.listed(values)}"))
         return None if isinstance(self.steps[position], p.Unpack) and not names else position
 
-    def evaluate(self, step: p.Instruction, stack: list[Text], out: list[_Statement]) -> None:
+    def evaluate(self, step: p.Instruction, stack: list[Text], out: list[Statement]) -> None:
         taken, _ = p.stack_effect(step)
         operands = stack[len(stack) - taken :]
         del stack[len(stack) - taken :]
@@ -261,30 +217,30 @@ class _Writer:
                 operands[0], operands[-1] = operands[-1], operands[0]
                 stack += operands
             case p.Pop() if operands[0].kind == "call":
-                out.append(_Statement(operands[0].source.removesuffix(".__enter__()")))
+                out.append(Statement(operands[0].source.removesuffix(".__enter__()")))
             case p.Pop():
                 pass
             case p.StoreItem():
                 value, container, index = operands
-                out.append(_Statement(f"{text.binary('[]', container, index).source} = {value.source}"))
+                out.append(Statement(f"{text.binary('[]', container, index).source} = {value.source}"))
             case p.Unpack(count):
                 stack += [text.binary("[]", operands[0], Text(str(n))) for n in range(min(count, MAX_LINES))][
                     ::-1
                 ]
             case p.Yield():
-                out.append(_Statement(f"yield {operands[0].source}", "gather", operands[0]))
-                stack.append(_NULL)
+                out.append(Statement(f"yield {operands[0].source}", "gather", operands[0]))
+                stack.append(NULL)
             case p.Add(what, depth):
                 stack += operands[:depth]
                 self.add(what, stack, depth, operands[depth:], out)
             case _:
                 stack.append(self.expression(step, operands))
 
-    def add(self, what: str, stack: list[Text], depth: int, items: list[Text], out: list[_Statement]) -> None:
+    def add(self, what: str, stack: list[Text], depth: int, items: list[Text], out: list[Statement]) -> None:
         container = stack[-depth]
         item = text.entry(*items) if what == "entry" else items[0]
         if depth > 1 and what != "items":  # under a loop's iterator
-            out.append(_Statement(f"yield {item.source}", "gather", item))
+            out.append(Statement(f"yield {item.source}", "gather", item))
         elif container.kind in ("list", "set", "dict"):
             added = (
                 text.starred(item, "**" if container.kind == "dict" else "*") if what == "items" else [item]
@@ -318,7 +274,7 @@ class _Writer:
                 return self.function(_Function(operands[1].value.program, operands[0].parts))
             case p.MakeFunction() if isinstance(operands[0].value, _Function):
                 return self.function(operands[0].value)
-        return operands[-1] if operands else _NULL
+        return operands[-1] if operands else NULL
 
     def function(self, function: _Function) -> Text:
         if function.program.name != "<lambda>":
@@ -326,9 +282,9 @@ class _Writer:
         return dataclasses.replace(self.definition(function).value, value=function)
 
     def call(self, step: p.Call, operands: list[Text]) -> Text:
-        keywords = operands.pop() if step.keywords else _NULL
+        keywords = operands.pop() if step.keywords else NULL
         spread = text.starred(operands.pop()) if step.star else []
-        function, *arguments = [o for o in operands if o.kind != "null"] or [_NULL]
+        function, *arguments = [o for o in operands if o.kind != "null"] or [NULL]
         if isinstance(function.value, _Function) and function.source in _COMPREHENSIONS and arguments:
             return self.comprehension(function.value.program, arguments[0])
         named = text.starred(keywords, "**") if keywords.kind != "null" else []
@@ -339,8 +295,8 @@ class _Writer:
         """Before Python 3.12, and still for generators, a comprehension is a function of its items."""
         body = _Writer(program, self.budget, self.depth + 1, {".0": items}).block(0, None, [], None)
         if not body or body[0].kind == "return":
-            return body[0].value if body else _NULL
-        return Text((_comprehension(body[0]) or "...").join(_COMPREHENSIONS[program.name]))
+            return body[0].value if body else NULL
+        return Text((as_comprehension(body[0]) or "...").join(_COMPREHENSIONS[program.name]))
 
 
 def _attribute(owner: Text, name: str) -> Text:

@@ -10,7 +10,7 @@ _PRECEDENCE = {
     "or": OR, "and": AND, "|": 6, "^": 7, "&": 8, "<<": 9, ">>": 9, "+": 10, "-": 10,
     "*": 11, "/": 11, "//": 11, "%": 11, "@": 11, "**": POWER,
 }  # fmt: skip
-_BRACKETS = {"tuple": "()", "list": "[]", "set": "{}", "dict": "{}"}
+_BRACKETS = {"tuple": ("(", ")"), "list": ("[", "]"), "set": ("{", "}"), "dict": ("{", "}")}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,21 @@
 """What each Python's instructions mean in the neutral language. Jump targets are still byte offsets."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kimport.lambdas.marshalled import Code, Misread, Version
+from kimport.lambdas.meanings import (
+    ATTACHMENTS,
+    BOOKKEEPING,
+    BY_ARGUMENT,
+    COMPARISON_MASKS,
+    COMPARISONS,
+    FIXED,
+    Steps,
+    joined,
+    pick,
+    rotate,
+)
 from kimport.lambdas.opcodes import Opcode
 from kimport.lambdas.program import (
     Add,
@@ -14,10 +26,8 @@ from kimport.lambdas.program import (
     Call,
     Constant,
     Copy,
-    Freeze,
     Import,
     Instruction,
-    Iterate,
     Jump,
     Keyed,
     Load,
@@ -26,148 +36,11 @@ from kimport.lambdas.program import (
     Null,
     Operator,
     Pop,
-    Raise,
     Return,
     Store,
-    StoreItem,
     Swap,
-    Unpack,
     Unsupported,
-    Yield,
 )  # fmt: skip
-
-T = TypeVar("T")
-Steps = Sequence[Instruction]
-
-MAX_OPERANDS = 1_000  # of an instruction that expands into one step for each
-
-_ARITHMETIC = {
-    "ADD": "+", "AND": "&", "FLOOR_DIVIDE": "//", "LSHIFT": "<<", "MATRIX_MULTIPLY": "@", "MULTIPLY": "*",
-    "MODULO": "%", "OR": "|", "POWER": "**", "RSHIFT": ">>", "SUBTRACT": "-", "TRUE_DIVIDE": "/", "XOR": "^",
-}  # fmt: skip
-_BINARY_OP = [*_ARITHMETIC.values(), *(f"{symbol}=" for symbol in _ARITHMETIC.values()), "[]"]
-_COMPARISONS = ["<", "<=", "==", "!=", ">", ">=", "in", "not in", "is", "is not"]
-_COMPARISON_MASKS = [2, 10, 8, 7, 4, 12]  # the outcomes that make each true
-_ATTACHMENTS = {
-    16: Attach("annotations"),
-    8: Attach("closure"),
-    4: Attach("annotations"),
-    2: Attach("keyword defaults"),
-    1: Attach("defaults"),
-}
-_NO_EFFECT = """
-    NOP RESUME NOT_TAKEN PRECALL MAKE_CELL COPY_FREE_VARS GEN_START POP_BLOCK SETUP_LOOP TO_BOOL DELETE_FAST
-    PRINT_NEWLINE END_FINALLY POP_FINALLY WITH_CLEANUP_FINISH CONVERT_VALUE KW_NAMES
-"""
-
-
-def _rotate(count: int) -> Steps:
-    """Sink the top value to depth `count`."""
-    return [Swap(depth) for depth in range(_few(count), 1, -1)]
-
-
-def _few(count: int) -> int:
-    if count > MAX_OPERANDS:
-        raise Misread("an instruction has too many operands")
-    return count
-
-
-def _pick(items: Sequence[T], index: int) -> T:
-    if index >= len(items):
-        raise Misread("an instruction refers to something that is not there")
-    return items[index]
-
-
-def _joined(kind: Literal["list", "set", "dict"], count: int) -> Steps:
-    """Join `count` collections into one, as in `[*a, *b]`."""
-    steps: list[Instruction] = [Build(kind, 0)]
-    for depth in range(_few(count) + 1, 1, -1):
-        steps += [Copy(depth), Add("items", 1)]
-    return [*steps, *_rotate(count + 1), *[Pop()] * count]
-
-
-_ENTER = [Copy(1), Attribute("__exit__"), Swap(2), Attribute("__enter__"), Call(1)]
-_OLD_SLICES: list[Steps] = [
-    [Constant(None), Constant(None), Build("slice", 2)],
-    [Constant(None), Build("slice", 2)],
-    [Constant(None), Swap(2), Build("slice", 2)],
-    [Build("slice", 2)],
-]
-
-_FIXED: dict[str, Steps] = {
-    **dict.fromkeys(_NO_EFFECT.split(), ()),
-    **{f"BINARY_{name}": [Operator(symbol)] for name, symbol in _ARITHMETIC.items()},
-    **{f"INPLACE_{name}": [Operator(f"{symbol}=")] for name, symbol in _ARITHMETIC.items()},
-    **{f"SLICE+{n}": [*steps, Operator("[]")] for n, steps in enumerate(_OLD_SLICES)},
-    **{f"STORE_SLICE+{n}": [*steps, StoreItem()] for n, steps in enumerate(_OLD_SLICES)},
-    **dict.fromkeys(["POP_TOP", "POP_ITER", "PRINT_ITEM"], (Pop(),)),
-    **dict.fromkeys(["PUSH_NULL", "RETURN_GENERATOR"], (Null(),)),
-    **dict.fromkeys(["SETUP_WITH", "BEFORE_WITH"], _ENTER),
-    **dict.fromkeys(["WITH_CLEANUP", "WITH_CLEANUP_START"], (Pop(), Pop())),
-    **dict.fromkeys(["SETUP_EXCEPT", "SETUP_FINALLY"], (Unsupported("a try statement"),)),
-    "BEGIN_FINALLY": [Constant(None)],
-    "BINARY_DIVIDE": [Operator("classic/")],
-    "BINARY_SLICE": [Build("slice", 2), Operator("[]")],
-    "BINARY_SUBSCR": [Operator("[]")],
-    "DUP_TOP": [Copy(1)],
-    "DUP_TOP_TWO": [Copy(2), Copy(2)],
-    "FORMAT_SIMPLE": [Build("text", 1)],
-    "FORMAT_WITH_SPEC": [Operator("format")],
-    "GET_ITER": [Iterate()],
-    "INPLACE_DIVIDE": [Operator("classic/=")],
-    "LIST_TO_TUPLE": [Freeze()],
-    "LOAD_ASSERTION_ERROR": [Load("AssertionError", "global")],
-    "LOAD_BUILD_CLASS": [Unsupported("a class definition")],
-    "RETURN_VALUE": [Return()],
-    "ROT_TWO": _rotate(2),
-    "ROT_THREE": _rotate(3),
-    "ROT_FOUR": _rotate(4),
-    "STORE_ATTR": [Unsupported("an assignment to an attribute")],
-    "STORE_GLOBAL": [Unsupported("an assignment to a global")],
-    "STORE_MAP": [Swap(2), Add("entry", 1)],
-    "STORE_SLICE": [Build("slice", 2), StoreItem()],
-    "STORE_SUBSCR": [StoreItem()],
-    "UNARY_INVERT": [Operator("~", 1)],
-    "UNARY_NEGATIVE": [Operator("-", 1)],
-    "UNARY_NOT": [Operator("not", 1)],
-    "UNARY_POSITIVE": [Operator("+", 1)],
-    "YIELD_VALUE": [Yield()],
-}
-
-_BY_ARGUMENT: dict[str, Callable[[int], Steps]] = {
-    "BINARY_OP": lambda n: [Operator(_pick(_BINARY_OP, n))],
-    "BUILD_LIST": lambda n: [Build("list", n)],
-    "BUILD_LIST_UNPACK": lambda n: _joined("list", n),
-    "BUILD_MAP_UNPACK": lambda n: _joined("dict", n),
-    "BUILD_MAP_UNPACK_WITH_CALL": lambda n: _joined("dict", n & 0xFF),
-    "BUILD_SET": lambda n: [Build("set", n)],
-    "BUILD_SLICE": lambda n: [Build("slice", 3 if n == 3 else 2)],
-    "BUILD_STRING": lambda n: [Build("text", n)],
-    "BUILD_TUPLE": lambda n: [Build("tuple", n)],
-    "BUILD_TUPLE_UNPACK": lambda n: [*_joined("list", n), Freeze()],
-    "BUILD_TUPLE_UNPACK_WITH_CALL": lambda n: [*_joined("list", n), Freeze()],
-    "CALL_INTRINSIC_1": lambda n: [{5: Operator("+", 1), 6: Freeze()}.get(n, Unsupported("an intrinsic"))],
-    "CALL_METHOD": lambda n: [Call(n + 1)],
-    "CONTAINS_OP": lambda n: [Operator(_pick(["in", "not in"], n))],
-    "COPY": lambda n: [Copy(n)],
-    "DICT_MERGE": lambda n: [Add("items", n)],
-    "DICT_UPDATE": lambda n: [Add("items", n)],
-    "DUP_TOPX": lambda n: [Copy(n)] * _few(n),
-    "FORMAT_VALUE": lambda n: [Operator("format") if n & 4 else Build("text", 1)],
-    "IS_OP": lambda n: [Operator(_pick(["is", "is not"], n))],
-    "LIST_APPEND": lambda n: [Add("item", n)],
-    "LIST_EXTEND": lambda n: [Add("items", n)],
-    "LOAD_SMALL_INT": lambda n: [Constant(n)],
-    "LOAD_SPECIAL": lambda n: [Attribute(_pick(["__enter__", "__exit__"], n)), Null()],
-    "RAISE_VARARGS": lambda n: [Raise(n)],
-    "ROT_N": _rotate,
-    "SET_ADD": lambda n: [Add("item", n)],
-    "SET_FUNCTION_ATTRIBUTE": lambda n: [step for flag, step in _ATTACHMENTS.items() if n == flag],
-    "SET_UPDATE": lambda n: [Add("items", n)],
-    "SWAP": lambda n: [Swap(n)],
-    "UNPACK_EX": lambda n: [Unpack((n & 0xFF) + (n >> 8) + 1, star=n & 0xFF)],
-    "UNPACK_SEQUENCE": lambda n: [Unpack(n)],
-}
 
 
 class _Loop(NamedTuple):
@@ -189,35 +62,35 @@ class Translator:
     def translate(self, index: int) -> Steps:
         opcode = self.opcodes[index]
         self.track_loops(opcode)
-        if opcode.name in _FIXED:
-            return _FIXED[opcode.name]
-        if opcode.name in _BY_ARGUMENT:
-            return _BY_ARGUMENT[opcode.name](opcode.argument)
+        if opcode.name in FIXED:
+            return FIXED[opcode.name]
+        if opcode.name in BY_ARGUMENT:
+            return BY_ARGUMENT[opcode.name](opcode.argument)
         for family in (self.variables, self.operations, self.calls, self.jumps):
             if (steps := family(opcode, index)) is not None:
                 return steps
         return [Unsupported(f"the instruction {opcode.name}")]
 
     def load(self, index: int) -> Load:
-        name = _pick(self.code.variables, index)
+        name = pick(self.code.variables, index)
         return Load(name, "cell" if name in self.code.captured else "local")
 
     def store(self, index: int) -> Store:
-        return Store(_pick(self.code.variables, index))
+        return Store(pick(self.code.variables, index))
 
     def variables(self, opcode: Opcode, _: int) -> Steps | None:
         code, n = self.code, opcode.argument
         match opcode.name:
             case "LOAD_CONST":
-                return [Constant(_pick(self.constants, n))]
+                return [Constant(pick(self.constants, n))]
             case "RETURN_CONST":
-                return [Constant(_pick(self.constants, n)), Return()]
+                return [Constant(pick(self.constants, n)), Return()]
             case "LOAD_FAST" | "LOAD_FAST_CHECK" | "LOAD_FAST_BORROW":
                 return [self.load(n)]
             case "LOAD_FAST_LOAD_FAST" | "LOAD_FAST_BORROW_LOAD_FAST_BORROW":
                 return [self.load(n >> 4), self.load(n & 15)]
             case "LOAD_FAST_AND_CLEAR":
-                return [Load(_pick(code.variables, n), "shadow")]
+                return [Load(pick(code.variables, n), "shadow")]
             case "STORE_FAST":
                 return [self.store(n)]
             case "STORE_FAST_LOAD_FAST":
@@ -225,26 +98,30 @@ class Translator:
             case "STORE_FAST_STORE_FAST":
                 return [self.store(n >> 4), self.store(n & 15)]
             case "LOAD_DEREF":
-                return [Load(_pick(code.cells, n), "local")]
+                return [Load(pick(code.cells, n), "local")]
             case "LOAD_CLOSURE":
-                return [Load(_pick(code.cells, n), "cell")]
+                return [Load(pick(code.cells, n), "cell")]
             case "STORE_DEREF":
-                return [Store(_pick(code.cells, n))]
+                return [Store(pick(code.cells, n))]
             case "LOAD_GLOBAL" if self.version >= (3, 11):
-                load, null = Load(_pick(code.names, n >> 1), "global"), [Null()] * (n & 1)
+                load, null = Load(pick(code.names, n >> 1), "global"), [Null()] * (n & 1)
                 return [load, *null] if self.version >= (3, 13) else [*null, load]
             case "LOAD_GLOBAL":
-                return [Load(_pick(code.names, n), "global")]
+                return [Load(pick(code.names, n), "global")]
             case "LOAD_ATTR" if self.version >= (3, 12):
-                return [Attribute(_pick(code.names, n >> 1)), *[Null()] * (n & 1)]
+                return [Attribute(pick(code.names, n >> 1)), *[Null()] * (n & 1)]
             case "LOAD_METHOD" if self.version >= (3, 11):
-                return [Attribute(_pick(code.names, n)), Null()]
+                return [Attribute(pick(code.names, n)), Null()]
             case "LOAD_ATTR" | "LOAD_METHOD":
-                return [Attribute(_pick(code.names, n))]
+                return [Attribute(pick(code.names, n))]
+            case "STORE_ATTR" if pick(code.names, n) in BOOKKEEPING:
+                return [Pop(), Pop()]
+            case "STORE_ATTR":
+                return [Unsupported("an assignment to an attribute")]
             case "IMPORT_NAME":
-                return [Import(_pick(code.names, n))]
+                return [Import(pick(code.names, n))]
             case "IMPORT_FROM":
-                return [Copy(1), Attribute(_pick(code.names, n))]
+                return [Copy(1), Attribute(pick(code.names, n))]
         return None
 
     def operations(self, opcode: Opcode, index: int) -> Steps | None:
@@ -262,18 +139,18 @@ class Translator:
                 return [MakeFunction()]
             case "MAKE_FUNCTION" if self.version >= (3, 6):
                 qualified_name = [Pop()] * (self.version < (3, 11))
-                return [*qualified_name, MakeFunction(), *(a for flag, a in _ATTACHMENTS.items() if n & flag)]
+                return [*qualified_name, MakeFunction(), *(a for flag, a in ATTACHMENTS.items() if n & flag)]
             case "MAKE_FUNCTION" | "MAKE_CLOSURE":
                 return self.old_function(opcode)
         return None
 
     def comparison(self, argument: int) -> Instruction:
         if self.version < (3, 9):
-            return _pick([*map(Operator, _COMPARISONS), Unsupported("a try statement")], argument)
+            return Operator(COMPARISONS[argument]) if argument < 10 else Unsupported("a try statement")
         index = argument >> (5 if self.version >= (3, 13) else 4 if self.version >= (3, 12) else 0)
-        if self.version >= (3, 12) and argument & 15 != _pick(_COMPARISON_MASKS, index):
+        if self.version >= (3, 12) and argument & 15 != pick(COMPARISON_MASKS, index):
             raise Misread("a comparison's two halves disagree")
-        return Operator(_pick(_COMPARISONS[:6], index))
+        return Operator(pick(COMPARISONS[:6], index))
 
     def old_function(self, opcode: Opcode) -> Steps:
         """Up to Python 3.5, defaults lie on the stack one by one."""
@@ -287,12 +164,12 @@ class Translator:
             (Build("tuple", defaults), Attach("defaults")),
         ]:
             if gather.count:
-                steps += [*_rotate(gather.count + 1), gather, Swap(2), attach]
+                steps += [*rotate(gather.count + 1), gather, Swap(2), attach]
         return steps
 
     def keys_before(self, index: int) -> Keyed:
         previous = self.opcodes[index - 1]
-        keys = _pick(self.constants, previous.argument)
+        keys = pick(self.constants, previous.argument)
         if previous.name not in ("LOAD_CONST", "KW_NAMES") or not isinstance(keys, tuple):
             raise Misread("a call's keywords are not a constant tuple")
         return Keyed(keys)
@@ -344,7 +221,7 @@ class Translator:
             case "LOAD_COMMON_CONSTANT" if opcode.argument < 2:
                 return [Load(("AssertionError", "NotImplementedError")[opcode.argument], "global")]
             case "LOAD_COMMON_CONSTANT":  # tests for a shortcut to all, any or tuple: take the long way
-                return [Pop(), Jump(self.target(_pick(self.opcodes, index + 2)))]
+                return [Pop(), Jump(self.target(pick(self.opcodes, index + 2)))]
         return None
 
     def track_loops(self, opcode: Opcode) -> None:
@@ -369,8 +246,8 @@ def _old_call(opcode: Opcode, version: Version) -> Steps:
     steps: list[Instruction] = []
     if named:
         above = double_star + (star and version < (3, 5))
-        steps += [*list(_rotate(2 * named + above)) * above, Build("dict", 2 * named)]
+        steps += [*list(rotate(2 * named + above)) * above, Build("dict", 2 * named)]
         if double_star:
-            steps += _joined("dict", 2)
+            steps += joined("dict", 2)
     keywords = bool(named) or double_star
     return [*steps, Call(1 + positional + star + keywords, star=star, keywords=keywords)]

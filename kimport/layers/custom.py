@@ -66,7 +66,8 @@ class UserLayer(Layer, frozen=True):
     masks = "own"
     casts_inputs = False
 
-    def lower(self, graph: Lowering, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
+        inputs, *others = args
         weights = [graph.weight(name, shape) for name, shape in self.weight_shapes.items()]
         given, parameters = leaves(inputs, Tensor), _parameters(self.function)
         mask = next((x.mask for x in given if x.mask is not None), None)
@@ -75,7 +76,7 @@ class UserLayer(Layer, frozen=True):
         if "training" in parameters:
             kwargs["training"] = graph.training
         inputs = map_leaves(inputs, Tensor, lambda x: graph.to_float(x) if "float" in x.dtype else x)
-        outputs = call_foreign(graph, self._apply, [weights, inputs, *args], kwargs, self.function)
+        outputs = call_foreign(graph, self._apply, [weights, inputs, *others], kwargs, self.function)
         keeps_mask = getattr(self.function, "supports_masking", None)
         if mask is not None and keeps_mask is None and takes_config(self.function):
             graph.assume(
@@ -133,8 +134,8 @@ def call_foreign(
 
     if any(x.dtype == "string" for x in tensors):
         raise InputError("a JAX function cannot take strings")
-    structure = jax.tree.structure(trace([x.type for x in tensors], *_TRIALS[0]))
-    if not structure.num_leaves:
+    results, structure = jax.tree.flatten(trace([x.type for x in tensors], *_TRIALS[0]))
+    if not results:
         raise InputError(f"your function {getattr(shown, '__name__', '')} returned no array")
     op = ops.Foreign(lambda *arrays: jax.tree.leaves(on_arrays(*arrays)), result_types)
     return jax.tree.unflatten(structure, graph.emit(op, *tensors))

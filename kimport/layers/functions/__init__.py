@@ -1,23 +1,44 @@
-"""The one closed table of functions that a Lambda's code, an operation layer or a keras.ops node may call."""
+"""The one closed table of functions that a Lambda's code, an operation layer or a keras.ops node may call.
 
-from kimport.layers.functions import (  # importing a family enters its functions
+Importing a family enters its functions.
+"""
+
+from kimport.layers.functions import (
     activations,
+    attributes,
     colors,
     control,
     creation,
     elementwise,
     images,
     indexing,
+    joining,
     keras_layers,
     linear,
     python,
     reductions,
     sampling,
     shaping,
+    signals,
     spatial,
-)  # fmt: skip
+)
 
 __all__ = [
-    "activations", "colors", "control", "creation", "elementwise", "images", "indexing", "keras_layers",
-    "linear", "python", "reductions", "sampling", "shaping", "spatial",
-]  # fmt: skip
+    "activations",
+    "attributes",
+    "colors",
+    "control",
+    "creation",
+    "elementwise",
+    "images",
+    "indexing",
+    "joining",
+    "keras_layers",
+    "linear",
+    "python",
+    "reductions",
+    "sampling",
+    "shaping",
+    "signals",
+    "spatial",
+]

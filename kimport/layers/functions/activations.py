@@ -125,8 +125,8 @@ def softmax(context: Context, x: Tensor, axis: list[int] | None = None, *, log: 
 @offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")
 @offer("K.batch_normalization", "x, mean, var, beta, gamma, ~axis, epsilon")
 def batch_normalization(
-    context: Context, x: Tensor, mean: Operand, variance: Operand, offset: Operand | None, scale: Operand | None,
-    epsilon: float = 1e-3,
+    context: Context, x: Tensor, mean: Operand, variance: Operand, offset: Operand | None,
+    scale: Operand | None, epsilon: float = 1e-3,
 ) -> Tensor:  # fmt: skip
     y = (x - mean) / context.graph.math("sqrt", context.graph.math("add", variance, epsilon))
     y = y if scale is None else y * scale

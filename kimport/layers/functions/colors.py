@@ -7,8 +7,8 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.elementwise import dtype_range, saturate_cast
 from kimport.layers.functions.indexing import product
+from kimport.layers.functions.joining import repeat, unstack
 from kimport.layers.functions.reductions import moments
-from kimport.layers.functions.shaping import repeat, unstack
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import choose, define, offer
 

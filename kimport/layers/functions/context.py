@@ -109,6 +109,14 @@ class Members:
     items: list[object]
 
 
+@dataclass(frozen=True)
+class Complex:
+    """A spectrum, on its way from a Fourier transform to its size, angle or parts."""
+
+    real: Tensor
+    imaginary: Tensor
+
+
 class Scope:
     """What `with tf.name_scope(...)` enters. It changes no number."""
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from kimport.graph import DTYPES, FLOATS, INTEGERS, Extent, Operand, Tensor, resolve_axis
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
@@ -186,14 +184,3 @@ def sequence_mask(
         raise Untranslatable("without maxlen, the size of its result depends on the values")
     steps = graph.range(_count(context, longest))
     return graph.cast(steps < graph.expand_dims(graph.cast(lengths, "int64"), -1), dtype or "bool")
-
-
-@offer("tf.signal.hann_window", "window_length, periodic, dtype", low=0.5)
-@offer("tf.signal.hamming_window", "window_length, periodic, dtype", low=0.54)
-def window(
-    context: Context, length: int, periodic: bool = True, dtype: DType | None = None, *, low: float
-) -> Tensor:
-    context.spend(length // 256)
-    period = length - 1 + (periodic and length % 2 == 0)
-    values = low - (1 - low) * np.cos(2 * math.pi * np.arange(length) / period) if period else np.ones(length)
-    return context.graph.constant(values, _float(context, dtype))

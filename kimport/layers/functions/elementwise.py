@@ -36,7 +36,7 @@ def _truncated_division(graph: Builder, x: Tensor, y: Tensor) -> Tensor:
     return graph.math("abs", x) // graph.math("abs", y) * graph.math("sign", x) * graph.math("sign", y)
 
 
-def _arctan2(graph: Builder, y: Tensor, x: Tensor) -> Tensor:
+def arctan2(graph: Builder, y: Tensor, x: Tensor) -> Tensor:
     slope = graph.math("arctan", graph.where(graph.math("equal", y, 0), 0.0, y / x))
     return graph.where(x < 0, graph.where(y < 0, slope - math.pi, slope + math.pi), slope)
 
@@ -50,7 +50,7 @@ def _log_add_exp(graph: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 _UNARY: dict[str, Unary] = {
-    "{K,tf,ops,T}.abs ops.{absolute,fabs} T.abs_ math.fabs raw.Abs": _native("abs"),
+    "{ops,T}.abs ops.{absolute,fabs} T.abs_ math.fabs raw.Abs": _native("abs"),
     "{tf,ops}.negative tf1.neg T.neg raw.Neg": _native("negative"),
     "{K,tf,ops}.sign T.sgn raw.Sign": _native("sign"),
     "{tf,ops,T,math}.sqrt raw.Sqrt": _native("sqrt"),
@@ -93,7 +93,7 @@ _UNARY: dict[str, Unary] = {
     "tf1.to_int32": lambda graph, x: graph.cast(x, "int32"),
     "tf1.to_int64": lambda graph, x: graph.cast(x, "int64"),
     "K.cast_to_floatx": lambda graph, x: graph.cast(x, graph.float_dtype),
-    "{K,tf}.identity {K,tf,ops}.stop_gradient {ops,Tensor}.copy {tf,ops}.real K.to_dense"
+    "{K,tf}.identity {K,tf,ops}.stop_gradient {ops,Tensor}.copy ops.real K.{to_dense,eval,get_value}"
     " theano.gradient.{zero_grad,disconnected_grad} raw.{Identity,StopGradient,Snapshot}": lambda graph, x: x,
 }
 
@@ -115,7 +115,7 @@ _BINARY: dict[str, Binary] = {
     "{K,tf,ops,T}.maximum raw.Maximum": _native("maximum"),
     "{K,tf,ops,T}.minimum raw.Minimum": _native("minimum"),
     "tf.squared_difference raw.SquaredDifference": lambda graph, x, y: (x - y) * (x - y),
-    "{tf,math}.atan2 {ops,T}.arctan2 raw.Atan2": _arctan2,
+    "math.atan2 {ops,T}.arctan2": arctan2,
     "{ops,math}.hypot": lambda graph, x, y: graph.math("sqrt", x * x + y * y),
     "ops.logaddexp": _log_add_exp,
     "ops.heaviside": lambda graph, x, y: graph.where(
@@ -145,6 +145,7 @@ for names, one in _UNARY.items():
     define(names, unary, "x|input|variable|variables|tensor", function=one)
 for names, two in _BINARY.items():
     define(names, binary, "x|x1, y|x2", function=two)
+define("tf.atan2 raw.Atan2", binary, "x:y, y:x", function=arctan2)
 define("K.pow", binary, "x, a", function=_native("power"))
 define("tf.scalar_mul", binary, "scalar, x", function=_native("multiply"))
 for names, comparison in [("eq raw.Equal", "equal"), ("ne raw.NotEqual", "not_equal")]:
@@ -174,7 +175,12 @@ def add_each(context: Context, *inputs: object) -> Tensor:
     return add_n(context, to.tensors(context, inputs))
 
 
-@offer("{K,tf,ops,T}.cast Tensor.astype", "x, dtype")
+@offer("raw.IdentityN")
+def identity_each(context: Context, *inputs: Tensor) -> list[Tensor]:
+    return list(inputs)
+
+
+@offer("{ops,T}.cast Tensor.astype", "x, dtype")
 @offer("raw.Cast", "x, DstT, !Truncate=False")
 def cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
     return context.graph.cast(x, dtype)

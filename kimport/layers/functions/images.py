@@ -10,16 +10,15 @@ from kimport.graph.ops.spatial import Grid
 from kimport.layers import resampling
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
-from kimport.layers.functions.shaping import pad, repeat, swap_axes
+from kimport.layers.functions.joining import repeat
+from kimport.layers.functions.shaping import pad, swap_axes
 from kimport.layers.functions.spatial import convolve, data_format
 from kimport.layers.functions.table import CONSTANTS, choose, define, offer
 from kimport.layers.windows import spatial_axes
 
 _FIRST_METHODS = ["bilinear", "nearest", "bicubic", "area"]  # numbered so in TensorFlow 1
-_METHODS = {
-    **dict(enumerate(_FIRST_METHODS)),
-    **{name: name for name in [*_FIRST_METHODS, "lanczos3", "lanczos5", "gaussian", "mitchellcubic"]},
-}
+_METHODS: dict[object, str] = {name: name for name in resampling.METHODS}
+_METHODS.update(enumerate(_FIRST_METHODS))
 CONSTANTS |= {
     f"tf.image.ResizeMethod.{name.upper()}{'_NEIGHBOR' * (name == 'nearest')}": name
     for name in _METHODS.values()

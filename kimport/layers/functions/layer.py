@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kimport.errors import InvalidFileError, KimportError
+from kimport.errors import InputError, InvalidFileError, KimportError, UnsupportedError
 from kimport.graph import ShapeError, Tensor
 from kimport.layers.base import Layer
 from kimport.layers.failures import MALFORMED
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context, Fields, Semantics, Untranslatable
+from kimport.layers.functions.attributes import attribute
+from kimport.layers.functions.context import Context, Fields, Semantics
 from kimport.layers.functions.names import canonical, invoke, not_in_table
-from kimport.layers.functions.python import attribute
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import map_leaves
 
@@ -36,9 +36,9 @@ class Operation(Layer, frozen=True):
         known = canonical(self.function, self.semantics)
         return None if known else f"{not_in_table(self.function, self.semantics)} {supply_whole(self)}"
 
-    def lower(self, graph: Lowering, /, *args: Any, **kwargs: Any) -> Any:
+    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
         if problem := self.problem():
-            raise Untranslatable(problem)
+            raise UnsupportedError(problem)
         context, arguments = Context(graph, self.semantics), list(args)
         if self.kind == "SlicingOpLambda":
             kwargs = {key: _with_slices(value) for key, value in kwargs.items()}
@@ -74,7 +74,7 @@ def _with_slices(value: Any) -> Any:
 
 
 def supply_whole(layer: Layer) -> str:
-    return f"To supply the whole layer, pass custom_objects={{{layer.name!r}: function}}."
+    return f"To supply the whole layer, pass custom_objects={{{layer.name or layer.kind!r}: function}}."
 
 
 @contextmanager
@@ -88,10 +88,10 @@ def explained(advice: Callable[[Exception], str]) -> Iterator[None]:
         where = "".join(f"in {name}: " for name in getattr(error, "__notes__", [])[:1])
         if isinstance(error, ShapeError):  # stays one, since at run time the caller's arrays are to blame
             raise ShapeError(f"fails {where}it {error}") from error
-        if isinstance(error, InvalidFileError):
+        if isinstance(error, InvalidFileError | InputError):
             raise
         cause = str(error) if isinstance(error, KimportError) else f"{type(error).__name__}: {error}"
-        raise Untranslatable(f"{where}{cause.removesuffix('.')}.{advice(error)}") from error
+        raise UnsupportedError(f"{where}{cause.removesuffix('.')}.{advice(error)}") from error
 
 
 def as_outputs(context: Context, result: object) -> Any:

@@ -6,6 +6,7 @@ from kimport.graph import Extent, Tensor, resolve_axis
 from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.elementwise import dtype_range
 from kimport.layers.functions.table import offer
 
 
@@ -178,3 +179,23 @@ def diag(context: Context, x: Tensor) -> Tensor:
 @offer("ops.trace", "x|a, offset, axis1, axis2")
 def trace(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
     return context.graph.reduce("sum", diagonal(context, x, offset, first, second), -1)
+
+
+@offer(
+    "ops.dot_product_attention",
+    "query, key, value, bias, mask, scale, is_causal, ~flash_attention, !attn_logits_soft_cap=None",
+)
+def attention(
+    context: Context, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None,
+    mask: Tensor | None = None, scale: float | None = None, is_causal: bool = False,
+) -> Tensor:  # fmt: skip
+    graph = context.graph
+    scale = to.integer(context, graph.size(key, -1)) ** -0.5 if scale is None else scale
+    scores = graph.einsum("btnh,bsnh->bnts", query, key) * scale
+    scores = scores if bias is None else scores + bias
+    earlier = offsets(context, graph.size(query, 1), graph.size(key, 1)) <= 0 if is_causal else None
+    for allowed in (mask, earlier):
+        scores = (
+            scores if allowed is None else graph.where(allowed, scores, -0.7 * dtype_range(scores.dtype)[1])
+        )
+    return graph.einsum("bnts,bsnh->btnh", graph.softmax(scores), value)

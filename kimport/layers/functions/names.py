@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from kimport.errors import KimportError, nearest
 from kimport.layers.failures import MALFORMED
-from kimport.layers.functions.context import Callee, Context, DType, Semantics, Untranslatable
+from kimport.layers.functions.context import Callee, Context, DType, MissingGlobal, Semantics, Untranslatable
 from kimport.layers.functions.conversion import Symbol, is_symbolic, refuse, to_python
 from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
 
@@ -14,13 +14,13 @@ MAX_NAME = 200
 
 # What a global's name most likely stood for. Each use is listed among a model's assumptions.
 _MODULE_ALIASES = {
-    "keras.backend": "K k KB Kb kb bk BK backend keras_backend Backend ktf KTF",
+    "keras.backend": "K k KB Kb kb bk BK backend keras_backend Backend KTF",
     "keras": "keras tfk tf_keras",
     "keras.ops": "ops kops Kops keras_ops",
     "keras.layers": "layers L KL kl klayers tfkl",
     "keras.activations": "activations",
     "keras.applications": "applications",
-    "tensorflow": "tf tensorflow tf2 math_ops array_ops clip_ops gen_math_ops gen_array_ops",
+    "tensorflow": "tf tensorflow tf2 ktf math_ops array_ops clip_ops gen_math_ops gen_array_ops",
     "tensorflow.nn": "nn_ops nn_impl",
     "tensorflow.image": "image_ops",
     "tensorflow.compat.v1": "tf1 tfv1",
@@ -38,6 +38,10 @@ _MEMBER_ALIASES = {
     "tensorflow": "depth_to_space space_to_depth reduce_{sum,mean,max,min}",
     "numpy": "pi sqrt exp newaxis",
 }
+_PACKAGES = {
+    "keras", "tf_keras", "keras_applications", "tensorflow", "theano", "jax", "numpy", "math", "functools",
+    "operator",
+}  # fmt: skip
 _REWRITES = [
     (r"(tensorflow|tensorflow_core)(\.python(\.ops(\.(math|array|nn|clip)_ops)?)?)?", "tf"),
     (r"tf(\.compat\.v[12]|\.contrib)?\.keras|tf_keras", "keras"),
@@ -51,7 +55,9 @@ _REWRITES = [
     (r"tf\.compat\.v([12])", r"tf\1"),
     (r"(tf[12]?)\.(math|nn|linalg|dtypes|manip)", r"\1"),
     (r"keras\.ops(\.(numpy|nn|core|math|linalg))?|jax\.numpy(\.linalg)?", "ops"),
+    (r"tf2?\.experimental\.numpy", "ops"),
     (r"numpy(\.linalg)?", "np"),
+    (r"keras\.(losses|metrics|objectives)", "losses"),
     (r"keras\.layers(\.(core|merge|convolutional|pooling|advanced_activations))?", "layers"),
     (r"keras\.activations(\.activations)?", "activations"),
     (r"keras\.applications", "applications"),
@@ -99,6 +105,11 @@ def not_in_table(path: str, semantics: Semantics) -> str:
     return f"kimport does not have the function {path}. {nearest(path.rpartition('.')[2], siblings)}".strip()
 
 
+def imported(module: str) -> Symbol:
+    """A module of the user's own, say `ops`, must not pass for the alias of that name."""
+    return Symbol(module if module.partition(".")[0] in _PACKAGES else f"[module {module}]")
+
+
 def is_builtin(name: str) -> bool:
     return f"python.{name}" in FUNCTIONS or f"python.{name}" in CONSTANTS
 
@@ -122,7 +133,9 @@ def invoke(
             return callee.call(context, arguments, keywords)
         case DType():
             return _call_named(context, "np.array", [*arguments, callee], keywords)
-        case Symbol(path) | str(path):  # Keras stores a function in a closure or an argument by its name
+        case str(name) if "." not in name:  # Keras stores a function in a closure or an argument by its name
+            raise MissingGlobal(name[:MAX_NAME])
+        case Symbol(path) | str(path):
             return _call_named(context, path, arguments, keywords)
     raise refuse(callee, "a function")
 

@@ -130,11 +130,9 @@ def _on_sequences(context: Context, symbol: str, left: object, right: object) ->
         case "+", str(start), str(end):
             context.spend(len(start + end) // 16)
             return start + end
-        case ("*", list() | tuple() | str() as sequence, int(count)) | (
-            "*",
-            int(count),
-            list() | tuple() | str() as sequence,
-        ):
+        case "*", int(), list() | tuple() | str():
+            return _on_sequences(context, symbol, right, left)
+        case "*", list() | tuple() | str() as sequence, int(count):
             context.spend(len(sequence) * count // 4)
             return sequence * count
         case "%", str(template), _:

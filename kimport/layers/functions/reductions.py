@@ -275,3 +275,16 @@ def sort(
     )
     result = graph.cast(indices, "int32") if part else graph.cast(-values if ascending else values, x.dtype)
     return graph.move_axis(result, -1, axis or 0)
+
+
+@offer("losses.cosine_similarity", "y_true, y_pred, axis=-1")
+def cosine_loss(context: Context, x: Tensor, y: Tensor, axis: list[int]) -> Tensor:
+    return -context.graph.reduce("sum", l2_normalize(context, x, axis) * l2_normalize(context, y, axis), axis)
+
+
+@offer("losses.{mean_squared_error,mse,MSE}", "y_true, y_pred", squared=True)
+@offer("losses.{mean_absolute_error,mae,MAE}", "y_true, y_pred", squared=False)
+def mean_error(context: Context, x: Tensor, y: Tensor, *, squared: bool) -> Tensor:
+    return context.graph.reduce(
+        "mean", (x - y) * (x - y) if squared else context.graph.math("abs", x - y), -1
+    )

@@ -1,6 +1,5 @@
 """Reading shapes, and moving values without computing."""
 
-import itertools
 from typing import Literal
 
 from kimport.graph import Extent, Operand, Tensor, ops, resolve_axis
@@ -67,7 +66,7 @@ def flatten(context: Context, x: Tensor, rank: int = 1) -> Tensor:
     return context.graph.reshape(x, [*lengths[: rank - 1], product(lengths[rank - 1 :])])
 
 
-define("K.batch_flatten", flatten, "x", rank=2)
+define("K.batch_flatten tf1.{,contrib.}layers.flatten", flatten, "x", rank=2)
 
 
 @offer("K.expand_dims", "x, axis|dim=-1")
@@ -124,132 +123,6 @@ def move_axes(context: Context, x: Tensor, source: list[int], destination: list[
     for place in sorted(moves):
         order.insert(place, moves[place])
     return context.graph.transpose(x, order)
-
-
-@offer("K.concatenate", "tensors, axis=-1")
-@offer("{ops,T}.concatenate", "xs|arrays|tensor_list, axis=0")
-def concatenate(context: Context, parts: list[Tensor], axis: int) -> Tensor:
-    return context.graph.concat(parts, axis)
-
-
-@offer("tf.concat tf1.concat_v2", "values, axis|concat_dim")
-def concat(context: Context, values: object, axis: object) -> Tensor:
-    if isinstance(values, int):  # before TensorFlow 1.0 the axis came first
-        values, axis = axis, values
-    if isinstance(values, Tensor):
-        return values
-    return concatenate(context, to.tensors(context, values), to.integer(context, axis))
-
-
-@offer("raw.ConcatV2")
-def concat_each(context: Context, *inputs: object) -> Tensor:
-    return concat(context, inputs[:-1], inputs[-1])
-
-
-@offer("ops.append", "x1|arr, x2|values, axis")
-def append(context: Context, x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
-    parts = [flatten(context, x), flatten(context, y)] if axis is None else [x, y]
-    return context.graph.concat(parts, axis or 0)
-
-
-@offer("ops.hstack", "xs|tup")
-def hstack(context: Context, parts: list[Tensor]) -> Tensor:
-    return context.graph.concat(parts, int(parts[0].rank > 1))
-
-
-@offer("ops.vstack", "xs|tup")
-def vstack(context: Context, parts: list[Tensor]) -> Tensor:
-    return context.graph.concat([context.graph.expand_dims(x, range(2 - x.rank)) for x in parts], 0)
-
-
-@offer("{K,tf,ops,T}.stack {K,tf1}.pack", "x|xs|values|arrays|tensors, axis")
-def stack(context: Context, parts: list[Tensor], axis: int = 0) -> Tensor:
-    return context.graph.concat([expand_dims(context, x, [axis]) for x in parts], axis)
-
-
-@offer("raw.Pack")
-def stack_each(context: Context, *inputs: object, axis: int = 0) -> Tensor:
-    return stack(context, to.tensors(context, inputs), axis)
-
-
-@offer("{tf,ops}.unstack tf1.unpack raw.Unpack", "value|x, num, axis")
-def unstack(context: Context, x: Tensor, count: int | None = None, axis: int = 0) -> list[object]:
-    if x.rank == 1 and x.shape[0] is not None:
-        return to.items(context, x)
-    count = to.integer(context, context.graph.size(x, axis)) if count is None else count
-    return [context.graph.gather(x, index, axis) for index in context.repeat(count)]
-
-
-def _cut(context: Context, x: Tensor, edges: list[Extent], axis: int) -> list[Tensor]:
-    context.repeat(len(edges))
-    return [context.graph.slice(x, axis, a, b) for a, b in itertools.pairwise([None, *edges, None])]
-
-
-def _equal_parts(context: Context, x: Tensor, count: object, axis: int) -> list[Tensor] | None:
-    if isinstance(count, list | tuple | range) or to.tensor(context, count).rank:
-        return None
-    return context.graph.split(x, len(context.repeat(to.integer(context, count))), axis)
-
-
-@offer("tf.split", "value, num_or_size_splits|num_split, axis|split_dim, ~num")
-@offer("raw.SplitV", "value, size_splits, axis, ~num_split")
-@offer("raw.Split", "axis:axis, x:value, num_split")
-def split_by_sizes(context: Context, x: object, parts: object, axis: object = 0) -> list[Tensor]:
-    if isinstance(x, int):  # before TensorFlow 1.0: axis, parts, value
-        x, axis = axis, x
-    whole, along = to.tensor(context, x), to.integer(context, axis)
-    if (equal := _equal_parts(context, whole, parts, along)) is not None:
-        return equal
-    widths = to.extents(context, parts)
-    remainder = context.graph.size(whole, along) - 1 - sum(widths)
-    widths = [remainder if isinstance(n, int) and n == -1 else n for n in widths]
-    return _cut(context, whole, list(itertools.accumulate(widths[:-1])), along)
-
-
-@offer("ops.split", "x|ary, indices_or_sections, axis")
-def split_at(context: Context, x: Tensor, parts: object, axis: int = 0) -> list[Tensor]:
-    return _equal_parts(context, x, parts, axis) or _cut(context, x, to.extents(context, parts), axis)
-
-
-@offer("{K,tf,ops,T}.tile raw.Tile", "x|A|input, n|multiples|repeats|reps")
-def tile(context: Context, x: Tensor, counts: Sizes) -> Tensor:
-    graph = context.graph
-    x = graph.expand_dims(x, range(len(counts) - x.rank))
-    for axis, count in zip(reversed(range(x.rank)), reversed(counts), strict=False):
-        x = _copies(context, x, axis, count, inner=False)
-    return x
-
-
-def _copies(context: Context, x: Tensor, axis: int, count: Extent, *, inner: bool) -> Tensor:
-    """Repeat each value (`inner`), or the whole run of them, along one axis."""
-    if isinstance(count, int) and count == 1:
-        return x
-    graph, lengths = context.graph, context.graph.sizes(x)
-    before, length, after = lengths[:axis], lengths[axis], lengths[axis + 1 :]
-    if x.shape[axis] == 1:
-        return graph.broadcast_to(x, [*before, count, *after])
-    middle = [length, count] if inner else [count, length]
-    spread = graph.broadcast_to(graph.expand_dims(x, axis + inner), [*before, *middle, *after])
-    return graph.reshape(spread, [*before, length * count, *after])
-
-
-@offer("K.repeat_elements", "x, rep, axis")
-@offer("{tf,ops,T,Tensor}.repeat", "x|a|input, repeats, axis")
-def repeat(context: Context, x: Tensor, counts: list[Extent], axis: int | None = None) -> Tensor:
-    x = flatten(context, x) if axis is None else x
-    axis = resolve_axis(axis or 0, x.rank)
-    if len(counts) == 1:
-        return _copies(context, x, axis, counts[0], inner=True)
-    known = to.integers(context, counts)
-    context.spend(sum(map(abs, known)) // 4)
-    return context.graph.gather(
-        x, to.tensor(context, [i for i, n in enumerate(known) for _ in range(n)]), axis
-    )
-
-
-@offer("K.repeat")
-def repeat_vector(context: Context, x: Tensor, n: Extent) -> Tensor:
-    return _copies(context, context.graph.expand_dims(x, 1), 1, n, inner=True)
 
 
 @offer("{tf,ops}.broadcast_to raw.BroadcastTo", "x|input|array, shape")
@@ -324,7 +197,7 @@ def numpy_pad(
     context: Context, x: Tensor, widths: object, mode: str = "constant", value: Operand | None = None
 ) -> Tensor:
     """One width, or one pair, serves every axis."""
-    rows = [widths, widths] if isinstance(widths, int) else to.items(context, widths)
+    rows: list[object] = [widths, widths] if isinstance(widths, int) else to.items(context, widths)
     if not any(isinstance(row, list | tuple) or getattr(row, "ndim", 0) for row in rows):
         rows = [rows * (2 if len(rows) == 1 else 1)]
     return pad(context, x, to.pairs(context, rows * x.rank if len(rows) == 1 else rows), mode, value)

@@ -67,7 +67,8 @@ def _padding(name: str) -> Literal["valid", "same"]:
 )
 @offer(
     "tf1.pool",
-    "input, window_shape, mode:pooling_type, padding:padding, !dilation_rate=None, strides=1, data_format='NHWC'",
+    "input, window_shape, mode:pooling_type, padding:padding, !dilation_rate=None, strides=1,"
+    " data_format='NHWC', !dilations=None",
 )
 def pool(
     context: Context, x: Tensor, window: list[int], strides: list[int] | None = None, padding: str = "valid",
@@ -86,7 +87,7 @@ def pool(
 
 
 @offer(
-    "tf.conv{1d,2d,3d}",
+    "tf.conv{1d,2d,3d,olution}",
     "input|value, filters|filter, strides|stride, padding, data_format='NHWC', dilations, ~use_cudnn_on_gpu",
 )
 @offer(
@@ -138,8 +139,8 @@ def convolve(
     "images|image, size, strides, dilation_rate, padding, !data_format='channels_last'",
 )
 def extract_patches(
-    context: Context, x: Tensor, size: list[int], strides: list[int] | None = None, rates: list[int] | None = None,
-    padding: str = "valid",
+    context: Context, x: Tensor, size: list[int], strides: list[int] | None = None,
+    rates: list[int] | None = None, padding: str = "valid",
 ) -> Tensor:  # fmt: skip
     graph = context.graph
     if x.rank == 3:

@@ -54,7 +54,7 @@ class Function(Callee):
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
         context.spend(GRAPH_STEP + len(arguments))
         signature = self.parsed
-        given, rest = _bind(signature, arguments, keywords)
+        given, rest = _bind(signature, arguments, keywords, context.semantics.library == "keras3")
         if rest and not signature.variadic:
             # TensorFlow's functions end in a name; NumPy's may end in text that matters.
             if not context.semantics.on_tensorflow or len(rest) > 1 or not isinstance(rest[0], str | None):
@@ -104,9 +104,9 @@ def _parse(word: str, free: list[str], defaults: Mapping[str, object]) -> _Param
 
 
 def _bind(
-    signature: _Signature, arguments: Sequence[object], keywords: Mapping[str, object]
+    signature: _Signature, arguments: Sequence[object], keywords: Mapping[str, object], skips: bool
 ) -> tuple[dict[str, object], list[object]]:
-    """Keywords go first, as a Keras 3 operation keeps some arguments in its config; the rest fill in."""
+    """With `skips`, arguments pass over keywords: a Keras 3 operation keeps some in its config."""
     canonical = {name: parameter.names[0] for parameter in signature.parameters for name in parameter.names}
     given: dict[str, object] = {}
     for name, value in keywords.items():
@@ -116,6 +116,9 @@ def _bind(
         if name in canonical and given.get(canonical[name]) is None:
             given[canonical[name]] = value
     open_ = [p for p in signature.parameters if p.names[0] not in given]
+    covered = signature.parameters[: 0 if skips or signature.variadic else len(arguments)]
+    if any(parameter.names[0] in given for parameter in covered):
+        raise Untranslatable("it is given an argument both by position and by name")
     if signature.variadic:
         open_ = [p for p in open_ if p.target in signature.order]
     given |= {p.names[0]: value for p, value in zip(open_, arguments, strict=False)}

@@ -1,0 +1,165 @@
+"""The attributes and methods of the values that code handles."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kimport.graph import FLOATS, Tensor
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions import shaping
+from kimport.layers.functions.context import (
+    Callee,
+    Context,
+    DType,
+    Fields,
+    Scope,
+    StaticShape,
+    Unknown,
+    Untranslatable,
+    describe,
+)  # fmt: skip
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.functions.elementwise import dtype_range
+from kimport.layers.functions.indexing import get_item
+from kimport.layers.functions.names import aliases, resolve
+from kimport.layers.functions.operators import as_text, binary, equal
+from kimport.layers.functions.table import FUNCTIONS, offer
+
+# The first that fits names a value's methods in the table.
+_KINDS: list[tuple[type, str]] = [
+    (Tensor, "Tensor"), (np.ndarray, "Tensor"), (StaticShape, "Shape"), (list, "list"), (tuple, "list"),
+    (dict, "dict"), (str, "str"), (Scope, "Scope"),
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Method(Callee):
+    function: Callee
+    owner: object
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        if isinstance(self.owner, np.ndarray):
+            return to.to_python(
+                self.function.call(context.for_constants(), [self.owner, *arguments], keywords)
+            )
+        return self.function.call(context, [self.owner, *arguments], keywords)
+
+
+def attribute(context: Context, owner: object, name: str) -> object:
+    if isinstance(owner, Symbol):
+        return resolve(context, f"{owner.path}.{name}")
+    properties = _properties(context, owner, name)
+    if name in properties:
+        return properties[name]
+    kind = next((word for kind, word in _KINDS if isinstance(owner, kind)), "")
+    if f"{kind}.{name}" in FUNCTIONS:
+        return _Method(FUNCTIONS[f"{kind}.{name}"], owner)
+    if type(owner) is str and owner.partition(".")[0] in aliases():  # a module, named in custom_objects
+        return resolve(context, f"{owner}.{name}")
+    raise Untranslatable(f"the attribute {name[:40]!r} of {describe(owner)} is not supported")
+
+
+def _properties(context: Context, owner: object, name: str) -> Mapping[str, object]:
+    match owner:
+        case Tensor() | np.ndarray() if name == "T":
+            return {name: _Method(FUNCTIONS["K.transpose"], owner).call(context, [], {})}
+        case np.ndarray():
+            return {
+                "shape": owner.shape,
+                "ndim": owner.ndim,
+                "size": owner.size,
+                "dtype": DType(owner.dtype.name),
+            }
+        case Tensor() if name == "shape" and context.semantics.library == "theano":
+            return {name: shaping.shape(context, owner)}
+        case Tensor() if name in ("shape", "_keras_shape"):
+            return dict.fromkeys(["shape", "_keras_shape"], shaping.static_shape(context, owner))
+        case Tensor() if name == "size":
+            return {name: shaping.size(context, owner)}
+        case Tensor():
+            return {"ndim": owner.rank, "dtype": DType(owner.dtype), "_keras_mask": owner.mask}
+        case StaticShape():
+            return {"ndims": len(owner), "rank": len(owner), "dims": list(owner)}
+        case DType() if name in ("min", "max") and owner not in ("bool", "string"):
+            return dict(zip(["min", "max"], dtype_range(owner), strict=True))
+        case DType():
+            return dict.fromkeys(["name", "base_dtype", "as_numpy_dtype"], owner) | {
+                "is_floating": owner in FLOATS
+            }
+        case Fields(values):
+            return values
+        case int() | Unknown():  # a Dimension of TensorFlow 1
+            return {"value": owner}
+    return {}
+
+
+def _mutable(value: object) -> list[object]:
+    if not isinstance(value, list):
+        raise to.refuse(value, "a list")
+    return value
+
+
+@offer("list.append")
+def append(context: Context, items: object, item: object) -> None:
+    _mutable(items).append(item)
+
+
+@offer("list.extend")
+def extend(context: Context, items: object, more: list[object]) -> None:
+    _mutable(items).extend(more)
+
+
+@offer("list.insert")
+def insert(context: Context, items: object, index: int, item: object) -> None:
+    _mutable(items).insert(index, item)
+
+
+@offer("list.pop")
+def pop(context: Context, items: object, index: int = -1) -> object:
+    return _mutable(items).pop(index)
+
+
+@offer("list.reverse")
+def reverse(context: Context, items: object) -> None:
+    _mutable(items)[:] = to.items(context, items)[::-1]
+
+
+@offer("list.index")
+def index_of(context: Context, items: list[object], item: object) -> int:
+    return [equal(context, item, candidate) for candidate in items].index(True)
+
+
+@offer("list.remove")
+def remove(context: Context, items: object, item: object) -> None:
+    del _mutable(items)[index_of(context, to.items(context, items), item)]
+
+
+@offer("dict.get")
+def look_up(context: Context, entries: object, key: object, default: object = None) -> object:
+    return get_item(context, entries, key) if binary(context, "in", key, entries) else default
+
+
+@offer("dict.keys", "entries", part=0)
+@offer("dict.values", "entries", part=1)
+@offer("dict.{items,iteritems}", "entries", part=slice(None))
+def contents(context: Context, entries: object, *, part: int | slice) -> list[object]:
+    return [(key, get_item(context, entries, key))[part] for key in to.items(context, entries)]
+
+
+@offer("str.format")
+def fill_in(context: Context, template: str, *values: object) -> str:
+    context.spend(len(template))
+    remaining = iter(values)
+    return re.sub(r"\{[^{}]*\}", lambda _: as_text(next(remaining, "")), template)
+
+
+@offer("str.lower")
+def lower_case(context: Context, text: str) -> str:
+    return as_text(text).lower()
+
+
+@offer("str.upper")
+def upper_case(context: Context, text: str) -> str:
+    return as_text(text).upper()

@@ -1,0 +1,148 @@
+"""tf.signal: windows and Fourier transforms, as products with constant matrices.
+
+The graph has no complex numbers, so a spectrum lives only inside one function, as two real tensors.
+"""
+
+import math
+
+import numpy as np
+
+from kimport.graph import Array, Tensor
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Complex, Context, DType, Untranslatable
+from kimport.layers.functions.elementwise import arctan2
+from kimport.layers.functions.names import call
+from kimport.layers.functions.spatial import frame
+from kimport.layers.functions.table import CONSTANTS, offer
+
+MAX_LENGTH = 4096  # of a transform, whose matrix has the square of that many values
+
+CONSTANTS["tf.complex64"] = DType("complex64")
+
+
+def _count(context: Context, length: int, rows: int = 1) -> int:
+    if not 0 < min(length, rows) <= max(length, rows) <= MAX_LENGTH:
+        raise Untranslatable(f"only lengths from 1 to {MAX_LENGTH} are supported")
+    context.spend(length * rows // 256)
+    return length
+
+
+@offer("tf.signal.hann_window", "window_length, periodic, dtype", low=0.5)
+@offer("tf.signal.hamming_window", "window_length, periodic, dtype", low=0.54)
+def window(
+    context: Context, length: int, periodic: bool = True, dtype: DType | None = None, *, low: float
+) -> Tensor:
+    steps, period = np.arange(_count(context, length)), length - 1 + (periodic and length % 2 == 0)
+    values = low - (1 - low) * np.cos(2 * math.pi * steps / period) if period else np.ones(length)
+    return context.graph.constant(values, dtype or context.graph.float_dtype)
+
+
+@offer("tf.complex", "real, imag")
+def from_parts(context: Context, real: Tensor, imaginary: Tensor) -> Complex:
+    return Complex(real + 0 * imaginary, imaginary + 0 * real)
+
+
+def _as_complex(context: Context, x: object) -> Complex:
+    return (
+        x if isinstance(x, Complex) else from_parts(context, to.tensor(context, x), to.tensor(context, 0.0))
+    )
+
+
+@offer("{tf,K}.cast", "x, dtype")
+def cast(context: Context, x: object, dtype: object) -> object:
+    if isinstance(dtype, str) and dtype == "complex64":
+        return _as_complex(context, x)
+    return context.graph.cast(real_part(context, x), to.dtype(context, dtype))
+
+
+@offer("tf.real", "input")
+def real_part(context: Context, x: object) -> Tensor:
+    return x.real if isinstance(x, Complex) else to.tensor(context, x)
+
+
+@offer("tf.imag", "input")
+def imaginary_part(context: Context, x: object) -> Tensor:
+    return _as_complex(context, x).imaginary
+
+
+@offer("{tf,K}.abs")
+def magnitude(context: Context, x: object) -> Tensor:
+    if isinstance(x, Complex):
+        return context.graph.math("sqrt", x.real * x.real + x.imaginary * x.imaginary)
+    return context.graph.math("abs", to.tensor(context, x))
+
+
+@offer("tf.angle", "input")
+def angle(context: Context, x: object) -> Tensor:
+    z = _as_complex(context, x)
+    return arctan2(context.graph, z.imaginary, z.real)
+
+
+def _waves(context: Context, x: Tensor, length: int, bins: int) -> Complex:
+    """The transform of a real last axis, which is cut or padded with zeros to `length`."""
+    graph = context.graph
+    x = graph.slice(to.floats(context, x), -1, None, length)
+    steps = _count(context, to.integer(context, graph.size(x, -1)), bins)
+    turns = np.outer(np.arange(steps), np.arange(bins)) % length * (-2 * math.pi / length)
+    rows = graph.expand_dims(x, range(2 - x.rank))
+    real, imaginary = (
+        graph.squeeze(graph.matmul(rows, w), range(2 - x.rank)) for w in (np.cos(turns), np.sin(turns))
+    )
+    return Complex(real, imaginary)
+
+
+@offer("tf.signal.rfft tf1.spectral.rfft", "input_tensor, fft_length")
+def real_transform(context: Context, x: Tensor, length: list[int] | None = None) -> Complex:
+    (size,) = length or [to.integer(context, context.graph.size(x, -1))]
+    return _waves(context, x, size, size // 2 + 1)
+
+
+@offer("tf.signal.fft tf1.{,spectral.}fft", "input", axes=(-1,))
+@offer("tf.signal.fft2d tf1.{,spectral.}fft2d", "input", axes=(-1, -2))
+def transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
+    graph, z = context.graph, _as_complex(context, x)
+    for axis in axes:
+        size = to.integer(context, graph.size(z.real, axis))
+        a, b = (
+            _waves(context, graph.move_axis(part, axis, -1), size, size) for part in (z.real, z.imaginary)
+        )
+        z = Complex(
+            *(graph.move_axis(part, -1, axis) for part in (a.real - b.imaginary, a.imaginary + b.real))
+        )
+    return z
+
+
+@offer(
+    "tf.signal.stft tf1.contrib.signal.stft",
+    "signals, frame_length, frame_step, fft_length, window_fn, pad_end",
+)
+def short_time_transform(
+    context: Context, x: Tensor, length: int, step: int, fft_length: int | None = None,
+    window_function: object = "tf.signal.hann_window", pad_end: bool = False,
+) -> Complex:  # fmt: skip
+    frames = frame(context, x, _count(context, length), step, pad_end)
+    if window_function is not None:
+        frames = frames * to.tensor(
+            context, call(context, window_function, length, dtype=DType(frames.dtype))
+        )
+    return real_transform(context, frames, [fft_length or 1 << (length - 1).bit_length()])
+
+
+@offer(
+    "tf.signal.linear_to_mel_weight_matrix",
+    "num_mel_bins, num_spectrogram_bins, sample_rate, lower_edge_hertz, upper_edge_hertz, dtype",
+)
+def mel_matrix(
+    context: Context, bands: int = 20, bins: int = 129, rate: float = 8000, lowest: float = 125.0,
+    highest: float = 3800.0, dtype: DType | None = None,
+) -> Tensor:  # fmt: skip
+    def mel(hertz: Array | float) -> Array:
+        return np.asarray(1127 * np.log1p(hertz / 700))
+
+    if not 0 <= lowest < highest <= rate / 2 < math.inf:
+        raise Untranslatable("the bands must lie between 0 and half the sample rate")
+    centres = mel(np.linspace(0, rate / 2, _count(context, bins, bands)))[:, None]
+    edges = np.linspace(mel(lowest), mel(highest), bands + 2)
+    weights = np.maximum(0, 1 - np.abs(centres - edges[1:-1]) / (edges[1] - edges[0]))
+    weights[0] = 0
+    return context.graph.constant(weights, dtype or context.graph.float_dtype)
