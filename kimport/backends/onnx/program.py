@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +62,7 @@ class Emitter:
     layer: str = ""
     operators: list[Operator] = field(default_factory=list)
     values: dict[Tensor, Value] = field(default_factory=dict)
+    constants: dict[Hashable, list[Value]] = field(default_factory=dict)
 
     def add(
         self, kind: str, *inputs: Tensor | Value | None, dtype: str | None = None, **attributes: Any
@@ -86,8 +87,15 @@ class Emitter:
         return x if x.dtype == dtype else self.add("Cast", x, dtype=dtype, to=np.dtype(dtype))
 
     def constant(self, values: Any, dtype: str = "int64", name: str = "constant") -> Value:
+        """Equal constants are stored once, so a shared layer's rearranged weights are too."""
         with np.errstate(over="ignore"):  # a bound past the dtype's range is no bound
-            return Value(dtype, np.asarray(values, dtype), f"{self.layer}/{name}".removeprefix("/"))
+            array = np.asarray(values, dtype)
+        alike = self.constants.setdefault((dtype, array.shape, array.flat[:64].tobytes()), [])
+        for value in alike:
+            if value.array is not None and np.array_equal(value.array, array):
+                return value
+        alike.append(Value(dtype, array, f"{self.layer}/{name}".removeprefix("/")))
+        return alike[-1]
 
     def vector(self, sizes: Sequence[Tensor | int]) -> Value:
         """Scalar sizes as the one int64 vector that ONNX takes."""

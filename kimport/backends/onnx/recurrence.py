@@ -122,6 +122,9 @@ def emit_layer(out: Emitter, op: TimeMajor, *inputs: Any) -> list[Value]:
         attributes["activation_alpha"] = alphas
     if betas := [_BETAS[a.function] for a in activations if a.function in _BETAS]:
         attributes["activation_beta"] = betas
+    for weight, name in zip(inputs[1:4], "WRB", strict=True):
+        if weight is not None and weight.value is not None:
+            out.values[weight].name = f"{out.layer}/{name}"
     has_memory = recurrent.cell == "lstm"
     return out.add_many(
         _CELLS[recurrent.cell][0],

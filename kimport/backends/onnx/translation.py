@@ -96,9 +96,10 @@ def _emit(out: Emitter, nodes: Sequence[Node], weight_names: dict[int, str]) -> 
     for node in nodes:
         op, out.layer = node.op, scope_path(node.scope)
         made: Value | list[Value]
-        if isinstance(op, ops.Constant):
+        if isinstance(op, ops.Constant) and id(op.value) in weight_names:
+            made = Value(node.types[0].dtype, op.value, weight_names[id(op.value)])
+        elif isinstance(op, ops.Constant):
             made = out.constant(op.value, node.types[0].dtype)
-            made.name = weight_names.get(id(op.value), made.name)
         elif isinstance(op, ops.Scan):
             made = _scan(out, op, node, weight_names)
         else:

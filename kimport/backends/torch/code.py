@@ -7,7 +7,7 @@ source only through `identifiers.identifier`.
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -89,3 +89,8 @@ def call(function: str, *arguments: object, **keywords: object) -> str:
 
 def as_tuple(items: Iterable[object]) -> str:
     return f"({''.join(f'{item}, ' for item in items)})"
+
+
+def per_axis(values: Sequence[int]) -> str:
+    """One number where it holds for every axis."""
+    return str(values[0]) if len(set(values)) == 1 else as_tuple(values)

@@ -97,16 +97,13 @@ class Outliner:
         parts: tuple[list[Statement], ...] = ([], [], [])
         before, inside, after = parts
         for statement in run:
-            part = inside
-            if statement.is_layout and not self._members_in([statement]):
-                part = (
-                    before
-                    if made.isdisjoint(reads(statement.tree))
-                    else after
-                    if used.isdisjoint(writes(statement.tree))
-                    else inside
-                )
-            part.append(statement)
+            can_move = statement.is_layout and not self._members_in([statement])
+            if can_move and made.isdisjoint(reads(statement.tree)):
+                before.append(statement)
+            elif can_move and used.isdisjoint(writes(statement.tree)):
+                after.append(statement)
+            else:
+                inside.append(statement)
         return parts
 
     def _block(self, scope: Scope) -> tuple[str, Block]:

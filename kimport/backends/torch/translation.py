@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from kimport.backends.common.recurrence import RecurrentLayer
 from kimport.backends.common.refusal import refuse_inexpressible
 from kimport.backends.common.sizes import SizeOrigins
-from kimport.backends.torch import modules, operations, recurrence
+from kimport.backends.torch import modules, operations, recurrence, shaping
 from kimport.backends.torch.code import LOOP_STATE, Block, as_tuple, call
 from kimport.backends.torch.outlining import Outliner
 from kimport.backends.torch.preparation import prepare
@@ -16,6 +16,7 @@ from kimport.graph import Graph, Node, Params, Tensor, ops
 
 _RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
     **operations.RULES,
+    **shaping.RULES,
     **modules.RULES,
     RecurrentLayer: recurrence.write_layer,
 }

@@ -7,7 +7,7 @@ import pytest
 
 import kimport
 from kimport.graph import Carried, Frame, TensorType, ops
-from tests.backends.exports.graphs import Sample, case_arrays, load_case
+from tests.backends.exports.samples import Sample, case_arrays, load_case
 
 HOSTILE_NAMES = [
     *(

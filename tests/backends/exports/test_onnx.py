@@ -13,7 +13,7 @@ import kimport
 from kimport.backends import onnx as backend
 from kimport.backends.onnx import serialization
 from kimport.graph import ops
-from tests.backends.exports.graphs import CASES, Sample, case_arrays, load_case
+from tests.backends.exports.samples import CASES, Sample, case_arrays, load_case
 
 
 @pytest.fixture
@@ -84,6 +84,15 @@ def test_the_stem_of_a_resnet_needs_no_pad(tmp_path):
     backend.write(sample.graph([sample.reduce("mean", x, (1, 2))]), sample.params, tmp_path / "stem.onnx")
     kinds = [node.op_type for node in onnx.load(tmp_path / "stem.onnx").graph.node]
     assert kinds == ["Transpose", "Conv", "Relu", "MaxPool", "GlobalAveragePool", "Flatten"]
+
+
+def test_a_shared_layer_s_weights_are_stored_once(export):
+    model = export("k3_masked_recurrence")
+    calls = [
+        node for node in model.graph.node if node.op_type == "RNN" and node.name.startswith("simple_rnn_2")
+    ]
+    assert len(calls) > 1
+    assert {node.input[1] for node in calls} == {"simple_rnn_2/W"}
 
 
 def test_a_bidirectional_is_one_node(export):

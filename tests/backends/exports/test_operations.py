@@ -8,11 +8,13 @@ import pytest
 
 from kimport.backends.jax import apply
 from kimport.graph import FLOATS, ops
-from tests.backends.exports.graphs import GRAPHS, Sample
+from tests.backends.exports.graphs import GRAPHS
+from tests.backends.exports.samples import Sample
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.12}
 # Resize places its samples in float32 whatever the dtype, as TensorFlow does; PyTorch does better.
 RESIZE_TOLERANCE = 3e-6
+SIMPLER_WITH_KNOWN_SIZES = ["convolutions", "normalization", "pooling", "products", "resizing", "shaping"]
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
 
@@ -26,10 +28,10 @@ def reference(name):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "is_dynamic"),
-    [("float32", True), ("float32", False), ("float64", True), ("float16", True), ("bfloat16", False)],
+    ("name", "dtype", "is_dynamic"),
+    [(name, dtype, dtype != "bfloat16") for name in GRAPHS for dtype in TOLERANCES]
+    + [(name, "float32", False) for name in SIMPLER_WITH_KNOWN_SIZES],
 )
-@pytest.mark.parametrize("name", GRAPHS)
 def test_an_export_computes_what_jax_does(run_export, name, dtype, is_dynamic):
     sample = Sample(dtype, is_dynamic=is_dynamic)
     graph = sample.graph(GRAPHS[name](sample))

@@ -14,7 +14,8 @@ from kimport.backends import torch as backend
 from kimport.backends.torch.helpers import helper_sources
 from kimport.backends.torch.identifiers import attribute_name
 from kimport.graph import ops
-from tests.backends.exports.graphs import GRAPHS, Sample, case_arrays, load_case
+from tests.backends.exports.graphs import GRAPHS
+from tests.backends.exports.samples import Sample, case_arrays, load_case
 
 
 @pytest.fixture
