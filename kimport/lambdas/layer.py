@@ -73,6 +73,7 @@ class Lambda(Layer, frozen=True):
     arguments: dict[str, Any] = {}
     supplied: dict[str, Any] = {}  # globals, from custom_objects
     mask: StoredFunction | None = None  # of (inputs, mask); in a Merge, of the masks alone
+    gets_training: bool = False  # whether a `training` parameter is filled in
     identity_keeps_mask: bool = False  # where the mask is an attribute of the tensor that is handed back
 
     masks = "own"
@@ -107,10 +108,10 @@ class Lambda(Layer, frozen=True):
 
     def _translate(self, context: Context, inputs: Any) -> Any:
         world = self._world()
-        offered = {"mask": _masks(inputs), "training": context.graph.training}
+        offered = {"mask": _masks(inputs)} | (
+            {"training": context.graph.training} if self.gets_training else {}
+        )
         keywords = fresh(self.arguments) | {k: v for k, v in offered.items() if self.function.takes(k)}
-        if self.semantics.library in ("theano", "tensorflow1") and "training" in self.arguments:
-            keywords["training"] = self.arguments["training"]
         return as_outputs(context, invoke(context, self.function.callee(world), [fresh(inputs)], keywords))
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:

@@ -93,6 +93,12 @@ def test_code_that_changes_its_arguments_gives_the_same_result_each_time():
     np.testing.assert_array_equal(model.cut(outputs="code").predict(X), 3 * X)
 
 
+@pytest.mark.parametrize(("version", "factor"), [("2.2.4", 2), ("2.8.0", 1)])
+def test_only_tf_keras_fills_in_a_training_parameter(version, factor):
+    function = stored("lambda x, training=True: K.in_train_phase(2 * x, x, training)", defaults=[True])
+    np.testing.assert_array_equal(load_lambda(function, version=version).predict(X), factor * X)
+
+
 def test_a_sampler_is_random_and_repeats_with_a_seed():
     source = "lambda mean: mean + 2 * K.random_normal(shape=(K.shape(mean)[0], 4))"
     rows = np.full((4000, 4), 5, "float32")

@@ -182,3 +182,19 @@ def neighbouring_squares(graph: Builder, x: Tensor, axis: int, width: int) -> Te
     squares = graph.pad(x * x, [[width // 2 * (a == axis % x.rank)] * 2 for a in range(x.rank)])
     windows = [graph.slice(squares, axis, start, start + length) for start in range(width)]
     return sum(windows[1:], windows[0])
+
+
+@offer(
+    "tf.softmax_cross_entropy_with_logits tf1.softmax_cross_entropy_with_logits_v2",
+    "labels, logits, axis|dim",
+)
+def softmax_cross_entropy(
+    context: Context, labels: Tensor, logits: Tensor, axis: int | None = None
+) -> Tensor:
+    along = -1 if axis is None else axis
+    return -context.graph.reduce("sum", labels * softmax(context, logits, [along], log=True), along)
+
+
+@offer("tf.sigmoid_cross_entropy_with_logits")
+def sigmoid_cross_entropy(context: Context, labels: Tensor, logits: Tensor) -> Tensor:
+    return context.graph.activate("softplus", logits) - logits * labels

@@ -95,6 +95,19 @@ def _properties(context: Context, owner: object, name: str) -> Mapping[str, obje
     return {}
 
 
+@offer("python.hasattr")
+def has_attribute(context: Context, owner: object, name: str) -> bool:
+    """What kimport lacks may well have existed, so that is refused, not denied."""
+    if not isinstance(owner, Tensor):
+        raise to.refuse(owner, "a tensor")
+    return attribute(context, owner, name) is not None
+
+
+@offer("Shape.concatenate")
+def concatenate_shapes(context: Context, first: list[object], second: list[object]) -> StaticShape:
+    return StaticShape([*first, *second])
+
+
 def _mutable(value: object) -> list[object]:
     if not isinstance(value, list):
         raise to.refuse(value, "a list")

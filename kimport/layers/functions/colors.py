@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kimport.graph import FLOATS, Tensor
+from kimport.graph import FLOATS, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.elementwise import dtype_range, saturate_cast
@@ -132,3 +132,12 @@ def adjust_contrast(context: Context, x: Tensor, factor: float) -> Tensor:
 def adjust_gamma(context: Context, x: Tensor, gamma: float = 1, gain: float = 1) -> Tensor:
     _require_floats(x)
     return gain * x**gamma
+
+
+@offer("tf.image.adjust_saturation raw.AdjustSaturation", "image, saturation:saturation_factor")
+@offer("tf.image.adjust_hue raw.AdjustHue", "image, turn:delta")
+def adjust_colour(context: Context, x: Tensor, turn: float = 0, saturation: float = 1) -> Tensor:
+    _require_floats(x)
+    hue, share, value = context.graph.split(rgb_to_hsv(context, x), 3, -1)
+    share = context.graph.apply(ops.Clip(0, 1), share * saturation)
+    return hsv_to_rgb(context, context.graph.concat([(hue + turn) % 1, share, value], -1))

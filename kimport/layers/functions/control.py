@@ -18,8 +18,12 @@ def setting(context: Context, *, value: object) -> object:
 
 define("K.epsilon", setting, value=1e-7)
 define("K.floatx", setting, value=DType("float32"))
-define("K.learning_phase", setting, value=0)
 define("tf.executing_eagerly", setting, value=False)
+
+
+@offer("K.learning_phase")
+def learning_phase(context: Context) -> int:
+    return int(context.graph.training)
 
 
 @offer("K.backend")
@@ -81,7 +85,9 @@ def switch(context: Context, condition: Tensor, then: object, otherwise: object)
 @offer("K.in_train_phase", "x, alt, training")
 @offer("K.in_test_phase", "otherwise:x, alt, training")
 def in_train_phase(context: Context, then: object, otherwise: object, training: object = None) -> object:
-    return switch(context, to.tensor(context, False if training is None else training), then, otherwise)
+    return switch(
+        context, to.tensor(context, context.graph.training if training is None else training), then, otherwise
+    )
 
 
 @offer(

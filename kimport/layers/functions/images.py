@@ -11,7 +11,7 @@ from kimport.layers import resampling
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.joining import repeat
-from kimport.layers.functions.shaping import pad, swap_axes
+from kimport.layers.functions.shaping import difference, pad, swap_axes
 from kimport.layers.functions.spatial import convolve, data_format
 from kimport.layers.functions.table import CONSTANTS, choose, define, offer
 from kimport.layers.windows import spatial_axes
@@ -232,10 +232,7 @@ def turn(context: Context, x: Tensor, quarters: int = 1, axes: list[int] | None 
 def gradients(context: Context, x: Tensor) -> tuple[Tensor, ...]:
     graph = context.graph
     return tuple(
-        graph.pad(
-            graph.slice(x, axis, 1) - graph.slice(x, axis, None, -1), [(0, a == axis) for a in range(x.rank)]
-        )
-        for axis in (1, 2)
+        graph.pad(difference(context, x, 1, axis), [(0, a == axis) for a in range(x.rank)]) for axis in (1, 2)
     )
 
 
@@ -248,3 +245,10 @@ def sobel_edges(context: Context, x: Tensor) -> Tensor:
     return graph.reshape(
         convolve(context, padded, kernel, layout="NHWC", depthwise=True), [*graph.sizes(x), 2]
     )
+
+
+@offer("tf.image.total_variation", "images")
+def total_variation(context: Context, x: Tensor) -> Tensor:
+    graph = context.graph
+    down, across = (graph.math("abs", difference(context, x, 1, axis)) for axis in (-3, -2))
+    return graph.reduce("sum", down, [-3, -2, -1]) + graph.reduce("sum", across, [-3, -2, -1])
