@@ -5,6 +5,7 @@ import secrets
 import threading
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -34,9 +35,15 @@ class Executor:
         self._split = split_host(graph)
         self._tokens = TokenRanges(graph)
         self._independent: dict[tuple[tuple[int, ...], ...], bool] = {}
-        self.runner: Runner = importlib.import_module(_ENGINE_MODULES[engine]).Runner(
-            self._split.core, params
+        self._params, self._engine = params, engine
+
+    @cached_property
+    def runner(self) -> Runner:
+        """Made at first use: a graph that runs on the host alone never needs one."""
+        runner: Runner = importlib.import_module(_ENGINE_MODULES[self._engine]).Runner(
+            self._split.core, self._params
         )
+        return runner
 
     def run(
         self,
@@ -49,12 +56,8 @@ class Executor:
         """Where rows affect each other, the batches are exactly those of `batch_size`, or else just one."""
         rows = len(arguments[0]) if arguments[0].ndim else 1
         if rows == 0:  # the results' other sizes come from a run on one made-up row
-            return [
-                y[:0]
-                for y in self.run(
-                    [np.full((1, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype) for x in arguments]
-                )
-            ]
+            row = [np.full((1, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype) for x in arguments]
+            return [y[:0] for y in self.run(row)]
         self._tokens.check(arguments)
         seed = secrets.randbits(31) if seed is None and self.is_random else seed or 0
         values = self._split.start(arguments)

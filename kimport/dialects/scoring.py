@@ -11,7 +11,6 @@ from kimport.dialects.era import parse_version
 class ScoringRules:
     counts_masked_steps: bool = False  # whether they stay in the divisor of the mean loss
     masks_accuracy: bool = True
-    weighs_batches: bool = True  # whether a short last batch counts for less in the loss
     normalizes_each_batch: bool = False  # accuracy by a batch's valid steps, loss by its non-zero weights
     sums_activity: bool = False  # whether an activity penalty grows with the batch
     penalizes_frozen: bool = False  # whether the weights of a frozen layer are penalized
@@ -32,7 +31,6 @@ def scoring_rules(
         on_tensorflow = backend == "tensorflow" if backend else training_config.get("jit_compile") is False
         return ScoringRules(
             masks_accuracy=release >= (3, 12),
-            weighs_batches=release >= (3, 2),
             sums_activity=release < (3, 14),
             uses_logits=on_tensorflow,
             confuses_logits=on_tensorflow,

@@ -72,7 +72,7 @@ class Objective:
             if np.any(count):
                 classes = self._model.lowered.graph.outputs[target.index].shape[target.loss.axis]
                 raise InputError(
-                    f"output {target.name!r} has {classes} classes, counted from 0, but its labels have others"
+                    f"output {target.name!r} has {classes} classes, from 0 up, but its labels have others"
                 )
 
     def _targets(self, loss: Any, weights: Any) -> Iterator[Target]:

@@ -11,6 +11,16 @@ from kimport.layers.network import Network
 from kimport.layers.pooling import widen
 from kimport.surgery.activations import layer_outputs
 
+# Weights whose penalty is not declared under their own name. Keras 1 calls an Embedding's table its kernel.
+_KEYS = {
+    "embeddings": ["embeddings", "kernel"],
+    "recurrent_kernel": ["recurrent"],
+    "depthwise_kernel": ["depthwise"],
+    "pointwise_kernel": ["pointwise"],
+    "gate/kernel": [],
+    "gate/bias": [],
+}
+
 
 def frozen_paths(network: Network) -> set[Path]:
     """The layers that Keras would not train: those marked so, and all inside them."""
@@ -32,7 +42,7 @@ def weight_penalties(
         declared = {**inherited, **(layers[path].penalties if path in layers else {})}
         for name, spec in specs.items():
             own = name.rpartition("/")[2]
-            penalty = declared.get(own) or declared.get(own.removesuffix("_kernel"))
+            penalty = next((declared[key] for key in _KEYS.get(name, [own]) if key in declared), None)
             if penalty is not None and spec.trainable and path not in skipped:
                 yield join_path(path), name, _standard(penalty, join_path(path))
 
