@@ -1,5 +1,6 @@
 """Turn an operation graph into an ONNX program."""
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from kimport.backends.common.sizes import BATCH, SizeOrigins
 from kimport.backends.common.windows import simplify_padding, zero_padding
 from kimport.backends.onnx import recurrence
 from kimport.backends.onnx.composition import compose
+from kimport.backends.onnx.lifting import lift_convolutions
 from kimport.backends.onnx.operations import RULES, is_native
 from kimport.backends.onnx.program import Emitter, Program, Value
 from kimport.graph import Builder, Graph, Node, Params, Tensor, ops, passes, scope_path
@@ -52,7 +54,7 @@ def _prepare(graph: Graph, params: Params) -> Graph:
     if any(isinstance(node.op, RecurrentLayer | ops.Einsum) for node in graph.walk()):
         graph = passes.rewrite(graph, _restate)
     graph = absorb_flatten_order(passes.with_layout(passes.expand(graph, is_native), channels_last=False))
-    graph = passes.rewrite(passes.rewrite(graph, _merge_padding), compose)
+    graph = passes.rewrite(lift_convolutions(passes.rewrite(graph, _merge_padding)), compose)
     return passes.inline_weights(graph, params)
 
 
@@ -104,6 +106,9 @@ def _emit(out: Emitter, nodes: Sequence[Node], weight_names: dict[int, str]) -> 
             made = _scan(out, op, node, weight_names)
         else:
             made = RULES[type(op)](out, op, *node.inputs)
+            if isinstance(op, ops.Conv | ops.Linear | ops.MatMul):
+                kernel = out.values[node.operands[1]]  # if it was rearranged, it has lost its name
+                kernel.name = re.sub("/constant$", "/kernel", kernel.name)
         out.values.update(zip(node.outputs, made if isinstance(made, list) else [made], strict=True))
 
 

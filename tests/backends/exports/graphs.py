@@ -218,6 +218,18 @@ def convolutions(s):
 
 
 @graph
+def line_network(s):
+    x = s.floats(2, 13, 4)
+    y = s.apply(ops.Conv((1,), (2,), ((4, 0),), channels_last=True), x, s.weight(4, 4, 3), s.weight(4))
+    statistics = s.weight(4), s.weight(4, low=1, high=2)
+    y = s.activate("relu", s.apply(ops.BatchNorm(1e-3, channels_last=True), y, *statistics, None, None))
+    y = s.concat([s.where(x > 0.25, y, 0) + x * s.weight(4), y], 2)
+    for kind, padding in [("max", "same"), ("average", ((1, 0),))]:
+        y = s.apply(ops.Pool(kind, (2,), (2,), padding, channels_last=True), y)
+    yield from (y, s.reduce("mean", y, 1), s.reduce("max", y, 1, keepdims=True), s.reduce("any", y > 0, 1))
+
+
+@graph
 def transposed_convolutions(s):
     line, image, volume = s.floats(2, 5, 3), s.floats(2, 4, 5, 3), s.floats(2, 2, 3, 2, 3)
     for x, window, strides, dilations, crops in [
