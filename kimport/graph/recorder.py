@@ -54,6 +54,13 @@ class Recorder:
         self._nodes.append(node)
         return node.outputs
 
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes)
+
+    def nodes_since(self, count: int) -> list[Node]:
+        return self._nodes[count:]
+
     def apply(self, op: ops.Op, *inputs: Tensor | None) -> Tensor:
         (result,) = self.emit(op, *inputs)
         return result

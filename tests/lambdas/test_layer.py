@@ -214,6 +214,8 @@ def test_code_reaches_nothing_outside_the_table(source, tmp_path):
         ("x = np.zeros((10**4, 10**4))", "too large"),
         ("x = tf.zeros((10**9, 10**9))", "activation_values"),
         ("x = tf.unstack(tf.zeros((10**8, 1)))", "lambda_steps"),
+        ("x = np.einsum('a,b,c,d->', *[np.ones(5000)] * 4)", "lambda_steps"),
+        ("for i in range(20): y = tf.math.erf(tf.ones(60000))", "lambda_steps"),
         ("x = tf.nn.lrn(x, 10**9)", "lambda_steps"),
     ],
 )

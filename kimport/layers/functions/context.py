@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,6 +16,9 @@ from kimport.layers.resampling import Library as Resizer
 Library = Literal["theano", "tensorflow1", "tensorflow2", "keras3"]
 
 GRAPH_STEP = 10  # what a step that adds to the graph counts as, being that much slower
+_NODE_STEPS = 4
+_VALUES_A_STEP = 64
+_LARGEST_CALL = 10_000  # so that a function with a few large resizing matrices still fits
 
 
 class Semantics(Record, frozen=True):
@@ -58,6 +62,15 @@ class Context:
         self.budget.spent += max(steps, 0)
         if self.budget.spent > self.graph.limits.lambda_steps:
             self.graph.limits.check("lambda_steps", min(self.budget.spent, 1 << 62), "steps of its code")
+
+    @contextmanager
+    def metered(self) -> Iterator[None]:
+        """Count the operations that a call turns out to add, and the constants that it computes."""
+        before = self.graph.node_count
+        yield
+        added = self.graph.nodes_since(before)
+        values = sum(node.value.size for node in added if node.value is not None)
+        self.spend(min(_NODE_STEPS * len(added) + values // _VALUES_A_STEP, _LARGEST_CALL))
 
     def repeat(self, count: int) -> range:
         """A loop that adds to the graph in each round."""

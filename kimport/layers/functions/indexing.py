@@ -19,7 +19,8 @@ def get_item(context: Context, container: object, key: object) -> object:
     match container:
         case Tensor():
             context.spend(GRAPH_STEP)
-            return _index(context, container.with_mask(None), key)
+            with context.metered():
+                return _index(context, container.with_mask(None), key)
         case np.ndarray() if to.is_symbolic(context, key):
             return _index(context, to.tensor(context, container), key)
         case np.ndarray():

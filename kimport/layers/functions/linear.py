@@ -1,5 +1,6 @@
 """Products of vectors, matrices and batches of them."""
 
+import math
 import string
 
 from kimport.graph import Extent, Tensor, resolve_axis
@@ -99,12 +100,14 @@ def batched_dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
 def einsum(context: Context, equation: str, *operands: Tensor) -> Tensor:
     if not operands:
         raise Untranslatable("tf.keras did not save its operands, and could not load this file either")
+    if all(x.value is not None for x in operands):  # computed at once, with a loop over every letter
+        context.spend(math.prod(x.value.size for x in operands if x.value is not None) // 100_000)
     return context.graph.einsum(equation, *operands)
 
 
 @offer("raw.Einsum")
 def raw_einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
-    return context.graph.einsum(equation, *operands)
+    return einsum(context, equation, *operands)
 
 
 @offer("{tf,ops}.cross raw.Cross", "a|x1, b|x2, !axisa=-1, !axisb=-1, !axisc=-1, !axis=-1")

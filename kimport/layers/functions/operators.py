@@ -11,7 +11,7 @@ from kimport.graph import FLOATS, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import GRAPH_STEP, Context, Members, Unknown, Untranslatable, describe
 from kimport.layers.functions.indexing import get_item
-from kimport.layers.functions.linear import matmul
+from kimport.layers.functions.table import FUNCTIONS
 
 MAX_INTEGER_BITS = 1_100  # past the largest float
 
@@ -74,7 +74,7 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
         case "classic/":
             return binary(context, "//" if _is_whole(left) and _is_whole(right) else "/", left, right)
         case "@":
-            return matmul(context, to.tensor(context, left), to.tensor(context, right))
+            return FUNCTIONS["ops.matmul"].call(context, [left, right], {})
         case _ if symbol not in _ARITHMETIC:
             return _in_place(context, symbol.removesuffix("="), left, right)
     python, function = _ARITHMETIC[symbol]
@@ -112,13 +112,9 @@ def _elementwise(context: Context, function: str, *values: object) -> object:
     operands = [to.operand(context, value) for value in values]
     if function.startswith("logical") and any(context.graph.tensor(x).dtype != "bool" for x in operands):
         raise Untranslatable("&, |, ^ and ~ are supported on boolean tensors only")
-    result = context.graph.math(function, *operands)
-    return result if symbolic else _charged(context, to.to_python(result))
-
-
-def _charged(context: Context, value: object) -> object:
-    context.spend(value.size // 256 if isinstance(value, np.ndarray) else 0)
-    return value
+    with context.metered():
+        result = context.graph.math(function, *operands)
+    return result if symbolic else to.to_python(result)
 
 
 def _on_sequences(context: Context, symbol: str, left: object, right: object) -> object:

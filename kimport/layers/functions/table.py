@@ -72,7 +72,8 @@ class Function(Callee):
         if signature.variadic:
             rest = [signature.converters[signature.variadic](context, value) for value in rest]
         leading = [values.pop(name) for name in signature.order]
-        return self.implementation(context, *leading, *rest, **values)
+        with context.metered():
+            return self.implementation(context, *leading, *rest, **values)
 
     @functools.cached_property
     def parsed(self) -> _Signature:
