@@ -28,6 +28,18 @@ def _convolution(context: Context, fields: Fields) -> Fields:
     return {"padding": "half"} if fields.get("padding") == "same" and context.on_theano() else {}
 
 
+def _transposed(context: Context, fields: Fields) -> Fields:
+    decided = _convolution(context, fields)
+    if decided and np.any(
+        (np.remainder(fields["kernel_size"], 2) == 0) & np.greater(fields.get("strides", 1), 1)
+    ):
+        raise UnsupportedError(
+            "on Theano, Keras cut most of the output off a strided `same` transposed convolution with an even "
+            'window. If TensorFlow wrote the file, give keras_backend="tensorflow"'
+        )
+    return decided
+
+
 def _separable(context: Context, fields: Fields) -> Fields:
     return {"padding": "symmetric"} if _convolution(context, fields) else {}
 
@@ -164,12 +176,13 @@ def _time_distributed(context: Context, fields: Fields) -> Fields:
 
 
 ERA_RULES: dict[type[Layer], EraRule] = {
-    **dict.fromkeys([Conv, ConvTranspose, DepthwiseConv], _convolution),
+    **dict.fromkeys([Conv, DepthwiseConv], _convolution),
     **dict.fromkeys([Permute, Reshape], _rearrangement),
     BatchNormalization: _batch_normalization,
     Bidirectional: sequence_mask,
     Concatenate: _concatenate,
     ConvLSTMCell: _conv_lstm,
+    ConvTranspose: _transposed,
     Cosine: _contraction,
     Dot: _dot,
     GlobalPooling: _global_pooling,

@@ -71,6 +71,13 @@ def test_an_interpolation_that_keras_got_wrong_is_refused(tmp_path):
         kimport.load(path)
 
 
+def test_a_transposed_convolution_that_theano_cut_short_is_refused(tmp_path):
+    enlarge = layer("Conv2DTranspose", "up", filters=1, kernel_size=[4, 3], strides=[2, 2], padding="same")
+    path = write_model(tmp_path, sequential([None, 2, 2, 1], enlarge), backend="theano")
+    with pytest.raises(kimport.UnsupportedError, match="even window"):
+        kimport.load(path)
+
+
 def test_keras3_warns_where_its_unrecorded_back_end_decides_a_mask(tmp_path):
     case = "k3_masked_idle_layers"
     with edited(case, tmp_path) as (file, _):
