@@ -25,7 +25,7 @@ from benchmarks.workloads import WORKLOADS
     default=ROOT / "build" / "benchmarks",
     help="Where the models are written, and found again by the next run.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=7, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 @click.option(
     "--seconds", type=click.FloatRange(0.01), default=0.25, show_default=True, help="Of each round."
 )

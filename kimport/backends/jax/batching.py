@@ -1,18 +1,17 @@
 """Split a batch whose rows are independent into chunks of one size, and run these on several cores."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from typing import NamedTuple
 
 import numpy as np
 
 from kimport.backends.jax.footprint import Footprint
+from kimport.backends.jax.threads import offer
 from kimport.graph import Array
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 SHARING_SECONDS = 1e-3  # less work than this is done before a second core is of help
 
 _CALL_SECONDS = 1e-4
@@ -20,8 +19,6 @@ _CACHE_BYTES = 4 << 20  # a chunk's largest tensor, if it is to stay in the cach
 _WEIGHT_SHARE = 0.1  # chunks outgrow the cache while fetching weights takes more than this of their time
 _MEMORY_BYTES = 128 << 20  # the largest tensors of all chunks that run at once
 _MOST_ROWS = 1 << 14
-
-_helpers = ThreadPoolExecutor(max(CORES - 1, 1), "kimport")  # its threads start at first use
 
 
 class Split(NamedTuple):
@@ -66,15 +63,14 @@ def run_in_chunks(
         try:
             for start in starts:
                 taken = slice(start, start + split.rows)
-                for result, y in zip(
-                    results, function([_padded(x[taken], split.rows) for x in arguments]), strict=True
-                ):
+                outputs = function([_padded(x[taken], split.rows) for x in arguments])
+                for result, y in zip(results, outputs, strict=True):
                     result[taken] = y[: rows - start]
         except BaseException:
             deque(starts, maxlen=0)  # the other threads stop after their current chunk
             raise
 
-    helpers = [_helpers.submit(work) for _ in range(min(split.threads, math.ceil(rows / split.rows)) - 1)]
+    helpers = [offer(work) for _ in range(min(split.threads, math.ceil(rows / split.rows)) - 1)]
     try:
         work()
     finally:

@@ -22,6 +22,7 @@ from jax.experimental import serialize_executable
 from kimport.atomic import staged
 from kimport.backends.jax.options import Options, compile_with
 from kimport.errors import InputError, KimportWarning
+from kimport.graph import Graph
 
 DEFAULT_MAX_BYTES = 512 << 20
 _SUFFIX = ".xla"
@@ -92,13 +93,13 @@ def disable() -> None:
 
 
 def load_or_compile(
-    lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]
+    graph: Graph, lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]
 ) -> tuple[jax.stages.Compiled, bool]:
     """The compiled program, and whether it came from the cache."""
     folder = _folder
     if folder is None:
         return compile_with(lowered, options), False
-    key = _key(lowered, options, devices)
+    key = _digest(_circumstances(options, devices), _content(graph, lowered)).hex()
     if content := folder.read(key):
         with suppress(jax.errors.JaxRuntimeError):  # XLA refuses a program made for another processor
             trees = lowered.in_tree, lowered.out_tree
@@ -123,7 +124,7 @@ def _make_private(path: Path) -> str | None:
     return None
 
 
-def _key(lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]) -> str:
+def _circumstances(options: Options, devices: Sequence[jax.Device]) -> str:
     software = (
         platform.python_version(),
         jax.__version__,
@@ -132,8 +133,14 @@ def _key(lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.De
     )
     processor = platform.machine(), os.cpu_count(), np.show_config("dicts").get("SIMD Extensions")
     hardware = [(device.id, device.device_kind, device.client.platform_version) for device in devices]
-    described = repr((software, processor, hardware, sorted(options.items())))
-    return _digest(described, lowered.as_text().encode()).hex()
+    return repr((software, processor, hardware, sorted(options.items())))
+
+
+def _content(graph: Graph, lowered: jax.stages.Lowered) -> bytes:
+    """JAX may leave arrays out of the text: the graph's constants, and those in this package's code."""
+    constants = (node.value.tobytes() for node in graph.walk() if node.value is not None)
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return b"".join(_digest("", part) for part in (lowered.as_text().encode(), *constants, *sources))
 
 
 def _digest(key: str, content: bytes) -> bytes:

@@ -1,15 +1,14 @@
 """One graph, compiled for one set of argument types, with its weights in place."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
 from kimport.backends.jax import cache
 from kimport.backends.jax.options import Options, compile_with
+from kimport.backends.jax.threads import offer
 from kimport.backends.jax.tracing import draws, exact_types, trace
 from kimport.backends.jax.weights import WeightStore, recipes
 from kimport.graph import Array, Graph, Tensor, TensorType, ops
@@ -29,12 +28,13 @@ class Program:
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
         lowered = self._lower(list(wanted))
-        with ThreadPoolExecutor(1) as helper:  # NumPy and the compiler both let go of the interpreter
-            weights = helper.map(
-                partial(store.place, sharding=self._sharding(_WHOLE)), wanted, wanted.values()
-            )
-            self.compiled, self.was_cached = self._compile(lowered, options)
-            self._weights = list(weights)
+
+        def place_weights() -> list[jax.Array]:
+            return [store.place(x, recipe, self._sharding(_WHOLE)) for x, recipe in wanted.items()]
+
+        placing = offer(place_weights)  # NumPy and the compiler both let go of the interpreter
+        self.compiled, self.was_cached = self._compile(lowered, options)
+        self._weights = place_weights() if placing.cancel() else placing.result()
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays."""
@@ -43,9 +43,9 @@ class Program:
             return [np.asarray(y) for y in self.compiled(*self._weights, *arguments, *seeds)]
 
     def _sharding(self, spec: PartitionSpec) -> Sharding:
-        return (
-            SingleDeviceSharding(self._devices[0]) if self._mesh is None else NamedSharding(self._mesh, spec)
-        )
+        if self._mesh is None:
+            return make_single_device_sharding(self._devices[0])
+        return NamedSharding(self._mesh, spec)
 
     def _lower(self, weights: list[Tensor]) -> jax.stages.Lowered:
         graph, sources = self.graph, [*weights, *self.graph.arguments]
@@ -76,7 +76,7 @@ class Program:
             # A user's function may call back into this process, which no stored program can.
             if calls_user_code(self.graph):
                 return compile_with(lowered, options), False
-            return cache.load_or_compile(lowered, options, self._devices)
+            return cache.load_or_compile(self.graph, lowered, options, self._devices)
 
 
 def calls_user_code(graph: Graph) -> bool:

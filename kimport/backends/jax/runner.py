@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from kimport.backends.jax import devices, rewrites
-from kimport.backends.jax.batching import CORES, SHARING_SECONDS, Split, choose_split, run_in_chunks
+from kimport.backends.jax.batching import SHARING_SECONDS, Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import Options, cpu_options
 from kimport.backends.jax.program import Program, calls_user_code
+from kimport.backends.jax.threads import CORES
 from kimport.backends.jax.weights import WeightStore
 from kimport.errors import InputError, format_shape
 from kimport.graph import Array, Graph, Params, TensorType, passes
@@ -55,10 +56,10 @@ class Runner:
         """
         key = tuple([x.shape for x in arguments]), batch_size, shard
         plan = self._plans.get(key)
-        if plan is None:
-            with self._lock:
-                plan = _remember(self._plans, key, partial(self._plan, *key))
         try:
+            if plan is None:
+                with self._lock:
+                    plan = _remember(self._plans, key, partial(self._plan, *key))
             return plan(arguments, seed)
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
@@ -111,9 +112,8 @@ class Runner:
         graph = passes.specialize(self._graph, self._types(shapes))
         options: Options = {}
         if "compiler_options" in self._enabled:
-            options = cpu_options(
-                graph, on_one_core=cores_are_busy or Footprint.of(graph).seconds < SHARING_SECONDS
-            )
+            is_brief = Footprint.of(graph).seconds < SHARING_SECONDS
+            options = cpu_options(graph, on_one_core=cores_are_busy or is_brief)
         if shares > 1:
             chosen = devices.all_devices()[:shares]
         else:
