@@ -95,7 +95,7 @@ def evaluate(
         return
     parts = [*(scores.outputs.items() if len(scores.outputs) > 1 else ()), ("total", scores)]
     terminal.print_table(
-        ("", "loss", "accuracy"),
+        ("output", "loss", "accuracy"),
         (
             (name, f"{part.loss:.6g}", "" if part.accuracy is None else f"{part.accuracy:.2%}")
             for name, part in parts

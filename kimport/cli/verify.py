@@ -113,7 +113,7 @@ def _verify_all(cases: Sequence[Path], keywords: dict[str, Any]) -> int:
         terminal.print_json({"ok": ok, "max_abs_error": max(errors, default=None), "cases": rows})
     elif len(attempts) == 1 and attempts[0].result is not None:
         show(attempts[0].result)
-    else:
+    elif len(attempts) > 1:
         _print_table(attempts)
     return overall_status(attempts)
 

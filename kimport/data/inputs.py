@@ -133,7 +133,7 @@ def _pick(members: Members, path: Path, key: str | None, slots: Sequence[Slot]) 
     for keys in ([slot.name for slot in slots], numbered, list(members)[: len(members) == 1]):
         if len(keys) == len(slots) and set(keys) <= members.keys():
             return [members[each]() for each in keys]
-    listed = ", ".join(list(members)[:12]) + " ..." * (len(members) > 12)
+    listed = ", ".join(list(members)[:6]) + " and more" * (len(members) > 6)
     if len(slots) > 1:
         raise _count_error(f"{path} holds {listed}", slots)
     raise InputError(f"{path} holds several arrays: {listed}. Choose one, as in {path}:{next(iter(members))}")

@@ -74,7 +74,7 @@ def explained(report: Report, trial: Trial, got: Sequence[Array], recorded: Reco
         reasons.append(f"It matches with {_as_flags(choices)}; in Python, {_as_python(choices)}.")
     elif tried:
         reasons.append(f"It does not match with {' or '.join(map(_as_flags, tried))} either.")
-    if choices is None and recorded is None:
+    if choices is None and not layers:
         reasons += _next_steps(trial, got)
     fix = None if choices is None else _as_keywords(choices)
     return replace(report, explanation=tuple(reasons), layers=tuple(layers), fix=fix)

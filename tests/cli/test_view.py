@@ -75,8 +75,9 @@ def test_a_case_shows_the_error_by_layer(cli):
 
 def test_an_architecture_alone_is_drawn_with_its_lambdas(cli):
     cli("view cases/k22tf_lambda_backend/model.json -o page.html")
-    page = Path("page.html").read_text()
-    assert "Cannot load" in page and re.search("<pre>(lambda|def) ", page)
+    assert "<pre>lambda s: K.sum(s, axis=1)" in Path("page.html").read_text()
+    cli("view cases/k22tf_nested_json/model.json -o page.html")
+    assert "holds an architecture only" in Path("page.html").read_text()
 
 
 def test_the_sheet_needs_an_input(cli):
