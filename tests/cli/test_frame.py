@@ -97,7 +97,7 @@ def test_the_other_entry_points_are_the_same_program(entry):
     ("line", "unwanted"),
     [
         ("--help", {"numpy", "jax", "rich"}),
-        ("inspect digits/model.h5", {"jax"}),
+        ("inspect digits/model.h5", {"jax", "google.protobuf", "rich"}),
         ("convert digits/model.h5 -o m.onnx --no-check", {"jax"}),
         ("run digits/model.h5 digits/input.npy --engine onnxruntime", {"jax"}),
     ],

@@ -4,7 +4,9 @@ Up to TensorFlow 2.5 the table is in the checkpoint. Later it is filled from con
 from a file in assets/.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,9 @@ from numpy.typing import NDArray
 from kimport.errors import UnsupportedError
 from kimport.formats.model_file import Checkpoint
 from kimport.formats.reading import damage_reported
-from kimport.formats.tensorflow.saved_graph import SavedGraph
+
+if TYPE_CHECKING:  # it imports protobuf, which is slow and which most files do not need
+    from kimport.formats.tensorflow.saved_graph import SavedGraph
 
 LOOKUP_CLASSES = ("StringLookup", "IntegerLookup", "TextVectorization")
 _INNER_LOOKUP = ("_lookup_layer", "_index_lookup_layer")  # of a TextVectorization
