@@ -85,7 +85,7 @@ class ImageLayer(Layer, frozen=True, kw_only=True):
         if self.keeps_integers is None:
             graph.assume(
                 "integer images give whole numbers, as in Keras on JAX; the file does not say which back end "
-                'wrote it. On TensorFlow they do not: keras_backend="tensorflow" (--keras-backend) chooses that',
+                'wrote it. On TensorFlow they do not: use keras_backend="tensorflow" (--keras-backend)',
                 changes_numbers=True,
             )
         return self.keeps_integers is not False

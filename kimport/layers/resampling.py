@@ -88,6 +88,10 @@ def mix_along(graph: Builder, x: Tensor, weights: Tensor, axis: int) -> Tensor:
     return graph.einsum(equation, x, graph.cast(weights, x.dtype))
 
 
+def _reciprocal(x: Tensor) -> Tensor:
+    return 2 / (2 * x)  # ONNX Runtime turns a product with `1 / x` into a division, which rounds differently
+
+
 class _Line:
     """One axis that goes from `old` to `new` cells."""
 
@@ -102,14 +106,14 @@ class _Line:
             self.step = graph.where(self.new > 1, spread, self.step)
 
     def nearest_in_jax(self) -> Tensor:
-        step = self.old * (1 / self.new)  # what XLA makes of the division
+        step = self.old * _reciprocal(self.new)  # what XLA makes of the division
         return self.graph.squeeze((self.targets + 0.5) * step, 1)
 
     def filtered(self, kernel: Callable[[Builder, Tensor], Tensor], antialias: bool) -> Tensor:
-        step = 1 / (self.new / self.old)
+        step = _reciprocal(self.new / self.old)
         distance = self.graph.math("abs", self.sources + 0.5 - (self.targets + 0.5) * step)
         if antialias:
-            distance = distance * (1 / self.graph.math("maximum", step, 1))
+            distance = distance * _reciprocal(self.graph.math("maximum", step, 1))
         return self._normalized(kernel(self.graph, distance))
 
     def overlaps(self) -> Tensor:
