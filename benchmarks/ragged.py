@@ -52,6 +52,7 @@ def main():
     parser.add_argument("--examples", type=int, default=1000)
     parser.add_argument("--units", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--every", type=int, default=1, help="run every Nth length one by one, and scale up")
     options = parser.parse_args()
     cache.disable()
     random, model, compilations = np.random.default_rng(0), make_model(options.units), Compilations()
@@ -65,13 +66,16 @@ def main():
     compiled = compilations.count
     warm = statistics.median(timed(together)[0] for _ in range(options.rounds))
     first_alone = warm_alone = 0
-    for index in np.argsort(lengths):  # a model keeps only its latest programs
+    order = np.argsort(lengths)  # a model keeps only its latest programs
+    sample = order[np.isin(lengths[order], np.unique(lengths)[options.every // 2 :: options.every])]
+    scale = lengths.sum() / lengths[sample].sum()
+    for index in sample:
         runs = [timed(partial(model.predict, examples[index][None])) for _ in range(1 + options.rounds)]
-        first_alone += runs[0][0]
-        warm_alone += statistics.median(seconds for seconds, _ in runs[1:])
+        first_alone += runs[0][0] * options.every
+        warm_alone += statistics.median(seconds for seconds, _ in runs[1:]) * scale
         np.testing.assert_allclose(found[index], runs[0][1][0], atol=1e-5)
     print("| | `predict_ragged` | one by one | ratio |\n|---|---|---|---|")
-    print(f"| Compilations | {compiled} | {compilations.count - compiled} | |")
+    print(f"| Compilations | {compiled} | {(compilations.count - compiled) * options.every} | |")
     print(f"| First run | {first:.2f} s | {first_alone:.2f} s | {first_alone / first:.1f} |")
     print(f"| Compiled already | {warm:.3f} s | {warm_alone:.3f} s | {warm_alone / warm:.1f} |")
 

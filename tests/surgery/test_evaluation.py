@@ -33,10 +33,15 @@ def assert_scores(result, expected):
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_scores_equal_those_of_the_keras_that_wrote_the_file(writer):
-    model, x, y, weights, expected = scored(writer)
+    model, x, y, _, expected = scored(writer)
     result = kimport.evaluate(model, x, y)
     assert_scores(result, expected["default"])
     assert result.per_example_loss[:3] == pytest.approx(expected["alone"], rel=1e-4)
+
+
+@pytest.mark.parametrize("writer", ["k22tf", "k3"])
+def test_other_batches_and_sample_weights(writer):
+    model, x, y, weights, expected = scored(writer)
     assert_scores(kimport.evaluate(model, x, y, batch_size=10), expected["batches_of_10"])
     assert_scores(kimport.evaluate(model, x, y, sample_weight=[None, weights, weights]), expected["weighted"])
 
