@@ -155,6 +155,8 @@ def test_sizes_that_are_unknown_at_load_are_read_when_it_runs(via):
         ("lambda x: K.sum(x, axes=1)", "in K.sum: it has no argument 'axes'"),
         ("lambda x: tf.nn.top_k(x, 2, sorted=False)", "sorted=False is not supported"),
         ("lambda x: x if x[0, 0] > 0 else -x", "branches on a tensor's values"),
+        ("lambda x: -x if x.shape[0] == 1 else x", "branches on a size that is not known"),
+        ("lambda x: tf.atan2(x, y=x)", "both by position and by name"),
         ("lambda x: tf.where(x > 0)", "depends on the values"),
         ("lambda x: x[x > 0]", "depend on the values"),
         ("lambda x: tf.keras.layers.Dense(3)(x)", "tf.keras.layers.Dense"),

@@ -167,8 +167,7 @@ def _identical(context: Context, left: object, right: object) -> bool:
 
 def _compares_values(context: Context, left: object, right: object) -> bool:
     """Whether `==` is elementwise. In TensorFlow 1 and Theano it asks if two tensors are one."""
-    numeric = Tensor | np.ndarray | int | float | list | tuple
-    if not (isinstance(left, numeric) and isinstance(right, numeric)):
+    if not all(isinstance(x, Tensor | np.ndarray | int | float | list | tuple) for x in (left, right)):
         return False
     if isinstance(left, Tensor) or isinstance(right, Tensor):
         return context.semantics.library in ("tensorflow2", "keras3")
@@ -181,7 +180,10 @@ def equal(context: Context, left: object, right: object) -> bool:
         pairs = zip(left, right, strict=False)
         return len(left) == len(right) and all(equal(context, a, b) for a, b in pairs)
     if isinstance(left, Unknown) or isinstance(right, Unknown):
-        if not context.semantics.on_tensorflow and left != right and not (left is None or right is None):
+        # From TensorFlow 2 on, predict shows code the sizes of the data; before, it only ever saw None.
+        with_number = isinstance(left, int) or isinstance(right, int)
+        undecided = with_number or (not context.semantics.on_tensorflow and None not in (left, right))
+        if undecided and left != right and context.semantics.library != "tensorflow1":
             raise Untranslatable("it branches on a size that is not known before the model runs")
         return left == right or _identical(context, left, right)
     plain = int | float | str | Tensor | to.Symbol
