@@ -43,9 +43,10 @@ class Program:
             return [np.asarray(y) for y in self.compiled(*self._weights, *arguments, *seeds)]
 
     def _sharding(self, spec: PartitionSpec) -> Sharding:
-        if self._mesh is None:
-            return make_single_device_sharding(self._devices[0])
-        return NamedSharding(self._mesh, spec)
+        if self._mesh is not None:
+            return NamedSharding(self._mesh, spec)
+        single: Sharding = make_single_device_sharding(self._devices[0])
+        return single
 
     def _lower(self, weights: list[Tensor]) -> jax.stages.Lowered:
         graph, sources = self.graph, [*weights, *self.graph.arguments]

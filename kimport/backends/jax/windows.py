@@ -53,7 +53,7 @@ def pool(op: ops.Pool, x: jax.Array) -> jax.Array:
     geometry = _spread(op, op.window, 1), _spread(op, op.strides, 1), _spread(op, pads, (0, 0))
     # JAX differentiates reduce_window only if it can see that the start is the reduction's identity.
     if op.reduction == "max":
-        lowest = -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
+        lowest = -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else np.iinfo(x.dtype).min
         largest: jax.Array = lax.reduce_window(x, np.array(lowest, x.dtype), lax.max, *geometry)
         return largest
     total: jax.Array = lax.reduce_window(x, np.zeros((), x.dtype), lax.add, *geometry)

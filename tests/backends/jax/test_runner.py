@@ -163,7 +163,8 @@ for batch_size, devices in [(None, 4), (9, 4), (2, 2)]:
 def test_a_thread_can_go_on_after_the_main_one_has_ended():
     script = (
         f"import threading, {__name__} as test\n"
-        "def late(): threading.main_thread().join(); test.assert_runs(*test.dense(9001, 1000)); print('done')\n"
+        "def late():\n"
+        "    threading.main_thread().join(); test.assert_runs(*test.dense(9001, 1000)); print('done')\n"
         "threading.Thread(target=late).start()"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "done\n"
