@@ -34,7 +34,7 @@ def _transposed(context: Context, fields: Fields) -> Fields:
         (np.remainder(fields["kernel_size"], 2) == 0) & np.greater(fields.get("strides", 1), 1)
     ):
         raise UnsupportedError(
-            "on Theano, Keras cut most of the output off a strided `same` transposed convolution with an even "
+            "on Theano, Keras cut short the output of a strided `same` transposed convolution with an even "
             'window. If TensorFlow wrote the file, give keras_backend="tensorflow"'
         )
     return decided

@@ -66,6 +66,8 @@ def _loop(context: Context, source: Source, config: dict[str, Any], cell: Layer)
     if isinstance(cell, StackedCells) and masked_output == "state" and era.since("keras2", 2, 2, 3):
         cell = msgspec.structs.replace(cell, masked_from_first=True)
     fields = {"masked_output": masked_output, "prefers_carried_state": era.since("tf.keras", 2, 1)}
+    if masked_output == "zeros" and all(map(config.get, ("unroll", "go_backwards", "return_sequences"))):
+        fields |= {"masked_output": "previous", "zeroes_mirrored_steps": True}
     return context.record(RNN, source, config, cell=cell, **fields, **sequence_mask(context, {}))
 
 

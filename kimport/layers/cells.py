@@ -104,7 +104,7 @@ class ConvLSTMCell(Cell, frozen=True):
     recurrent_dropout: float = 0.0
 
     keras_classes = {"ConvLSTM2DCell": {}, "ConvLSTMCell": {}}
-    keras_keys = dict.fromkeys(["rank", "unit_forget_bias"])
+    keras_keys = dict.fromkeys(["rank", "unit_forget_bias", "implementation"])
 
     @property
     def state_count(self) -> int:

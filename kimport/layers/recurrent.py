@@ -22,6 +22,7 @@ class RNN(Layer, frozen=True):
     time_major: bool = False
     # At a masked step: the last valid output (zeros before the first), the hidden state, or zeros.
     masked_output: Literal["previous", "state", "zeros"] = "previous"
+    zeroes_mirrored_steps: bool = False  # TensorFlow's unrolled backward loop forgets to reverse its mask
     prefers_carried_state: bool = False  # whether a carried state that is not zero outranks `initial_state`
 
     keras_keys = {"unroll": None}
@@ -57,6 +58,8 @@ class RNN(Layer, frozen=True):
             sequence, *last = self.cell.run(graph, x, states, self.go_backwards)
         graph.states += map(Carried, carried, last)
         y = self._output(graph, sequence, last[0], x.mask, started=bool(initial))
+        if self.zeroes_mirrored_steps and x.mask is not None:
+            y = graph.where(graph.extend(graph.flip(x.mask, 1), y.rank), y, 0)
         if self.return_sequences:
             y = graph.flip(y, 1) if self.go_backwards and not in_input_order else y
             y = self._swap_time(graph, y).with_mask(mask)
