@@ -15,7 +15,7 @@ BACKENDS = ("tensorflow", "theano", "cntk", "mxnet", "plaidml", "jax", "torch", 
 _NEWEST = (99,)
 _KERAS1_KEYS = {"nb_filter", "border_mode", "input_dtype", "dim_ordering", "inner_activation", "init"}
 # tf.keras kept the number of the Keras it had copied. "2.2.4-tf" spans TensorFlow 1.13 to 2.1.
-_TENSORFLOW_RELEASES = {(2, 2, 4): (1, 15), (2, 3, 0): (2, 2)}
+_TENSORFLOW_RELEASES: dict[Release, Release] = {(2, 2, 4): (1, 15), (2, 3, 0): (2, 2)}
 
 
 @dataclass(frozen=True)
