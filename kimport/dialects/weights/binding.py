@@ -8,11 +8,13 @@ import numpy as np
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import Context, Source
 from kimport.dialects.weights import extended, variants
+from kimport.dialects.weights.checkpoint import bind_checkpoint
 from kimport.dialects.weights.legacy import bind_layer_lists
+from kimport.dialects.weights.named import bind_named_arrays
 from kimport.dialects.weights.storage import Bound, Holder, Holders
 from kimport.dialects.weights.tree import bind_object_tree
 from kimport.errors import InputError, InvalidFileError
-from kimport.formats.model_file import LayerLists, ObjectTree
+from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
 from kimport.layers.failures import MALFORMED, in_layer
@@ -24,6 +26,8 @@ Declared = Mapping[Path, Mapping[str, WeightSpec]]
 BINDERS: dict[type, Callable[[Context, Network, Holders, Any], dict[Path, Bound]]] = {
     LayerLists: bind_layer_lists,
     ObjectTree: bind_object_tree,
+    Checkpoint: bind_checkpoint,
+    NamedArrays: bind_named_arrays,
 }
 
 
