@@ -15,8 +15,7 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
 from kimport.layers.network import Network
 from kimport.limits import DEFAULT_LIMITS, Limits
-from kimport.loading import File, describe_source
-from kimport.provenance import Source
+from kimport.provenance import File, Source, describe_source
 from kimport.summary import LayerInfo, layer_rows, layer_table
 
 

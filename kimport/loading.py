@@ -4,20 +4,18 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from kimport import stored
-from kimport.dialects import Architecture, ReadOptions, read_architecture, read_weights
+from kimport.dialects import ReadOptions, read_architecture, read_weights
 from kimport.errors import InputError, KimportWarning, printable
 from kimport.formats import open_model
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model
-from kimport.provenance import Settings, Source
-
-File = str | os.PathLike[str] | IO[bytes]
+from kimport.provenance import File, Settings, describe_source
 
 
 def load(
@@ -106,12 +104,3 @@ def _load_keras(
             None,
             lowered,
         )
-
-
-def describe_source(architecture: Architecture, sha256: str = "") -> Source:
-    context = architecture.context
-    file, era = context.file, context.era
-    version = file.writer.version or file.weights_writer.version
-    backend = None if era.backend_basis == "guessed" else era.backend
-    assumptions = tuple(dict.fromkeys(context.assumptions))
-    return Source(file.format, version, backend, sha256, file.training_config, assumptions)

@@ -1,15 +1,19 @@
 """Where a model came from, and how it is to be run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from msgspec import Struct
 
+from kimport.dialects import Architecture
 from kimport.errors import InputError
 from kimport.graph import FLOATS, Array
 from kimport.layers.lowering import Assumption
 from kimport.limits import DEFAULT_LIMITS, Limits
+
+File = str | os.PathLike[str] | IO[bytes]
 
 LAYOUTS = ("keras", "channels_first")
 ENGINES = ("jax", "onnxruntime")
@@ -24,6 +28,15 @@ class Source(Struct, frozen=True):
     sha256: str = ""
     training_config: dict[str, Any] | None = None
     assumptions: tuple[Assumption, ...] = ()
+
+
+def describe_source(architecture: Architecture, sha256: str = "") -> Source:
+    context = architecture.context
+    file, era = context.file, context.era
+    version = file.writer.version or file.weights_writer.version
+    backend = None if era.backend_basis == "guessed" else era.backend
+    assumptions = tuple(dict.fromkeys(context.assumptions))
+    return Source(file.format, version, backend, sha256, file.training_config, assumptions)
 
 
 class Reference(NamedTuple):

@@ -6,24 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-import kimport.dialects  # noqa: F401  (every layer class must be known before a file is decoded)
 from kimport.atomic import staged
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import Array, Params
+from kimport.graph import FLOATS, Array, Params
 from kimport.layers import records
 from kimport.layers.base import join_path
 from kimport.layers.failures import MALFORMED
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.limits import Limits
-from kimport.provenance import Reference, Settings, Source
+from kimport.provenance import LAYOUTS, Reference, Settings, Source
 
 FORMAT_VERSION = 1
 _KEY = "kimport"
@@ -37,8 +36,8 @@ class _Versioned(msgspec.Struct):
 
 class _Header(_Versioned):
     network: Any
-    layout: Literal["keras", "channels_first"]
-    dtype: Literal["bfloat16", "float16", "float32", "float64"]
+    layout: str
+    dtype: str
     source: Source
     # For the inputs, then the outputs: each array's tensor name, or the nested lists of a string array.
     reference: tuple[list[Any], list[Any]] | None = None
@@ -110,6 +109,8 @@ def is_stored(source: Any) -> bool:
 
 
 def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredModel:
+    import kimport.dialects.lambda_layers  # noqa: F401  (a file may name any layer class)
+
     with _blame_file():
         text, tensors = _read_safetensors(source)
         limits.check("config_bytes", len(text), "bytes in the layer graph")
@@ -123,6 +124,8 @@ def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredMo
         network, reference = records.decode(header.network), None
         if not isinstance(network, Network) or not network.input_layers:
             raise InvalidFileError("the file's layer graph is no model")
+        if header.layout not in LAYOUTS or header.dtype not in FLOATS:
+            raise InvalidFileError(f"the file's layout or dtype is unknown: {header.layout}, {header.dtype}")
         if header.reference is not None:
             sides = (
                 [tensors.pop(x) if isinstance(x, str) else np.array(x, str) for x in side]

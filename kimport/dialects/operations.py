@@ -7,7 +7,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.nodes import parse_links
-from kimport.dialects.operations_code import read_lambda, semantics_of
+from kimport.dialects.semantics import semantics_of
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.functions.layer import Member, Operation
@@ -36,6 +36,12 @@ def read_operation(context: Context, source: Source) -> Layer | None:
     if name not in READERS and context.era.lineage == "keras3" and "module" not in source.entry:
         return _read_unmarked_node(context, source)
     return READERS[name](context, source) if name in READERS else None
+
+
+def read_lambda(context: Context, source: Source, *keys: str) -> Layer:
+    from kimport.dialects import lambda_layers  # most files hold no code, and its reader is slow to import
+
+    return lambda_layers.read_lambda(context, source, *keys)
 
 
 def _operation(context: Context, source: Source, function: str, **fields: Any) -> Layer:

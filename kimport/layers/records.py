@@ -68,7 +68,7 @@ def encode(value: Any) -> Any:
             return {"bytes": base64.b64encode(value).decode()}
         case np.ndarray() if value.dtype.name in DTYPES:
             return {"array": [value.dtype.name, list(value.shape), encode(value.ravel().tolist())]}
-        case Record() if _records().get(type(value).__name__) is type(value):
+        case Record() if _record_class(type(value).__name__) is type(value):
             return {
                 type(value).__name__: {name: encode(getattr(value, name)) for name in value.__struct_fields__}
             }
@@ -89,7 +89,7 @@ def decode(data: Any) -> Any:
     ((tag, body),) = data.items()
     if tag in _DECODERS:
         return _DECODERS[tag](decode(body))
-    kind = _records().get(tag)
+    kind = _record_class(tag)
     if kind is None or not body.keys() <= field_types(kind).keys():
         raise UnsupportedError(f"it holds a form of {tag} that this kimport does not know. Upgrade kimport.")
     fields = {name: decode(item) for name, item in body.items()}
@@ -107,6 +107,10 @@ _DECODERS: dict[str, typing.Callable[[Any], Any]] = {
 }
 
 
-@functools.cache
-def _records() -> dict[str, type[Record]]:
-    return {kind.__name__: kind for kind in own_subclasses(Record)}
+_RECORDS: dict[str, type[Record]] = {}
+
+
+def _record_class(name: str) -> type[Record] | None:
+    if name not in _RECORDS:  # some families are imported only when a file needs them
+        _RECORDS.update((kind.__name__, kind) for kind in own_subclasses(Record))
+    return _RECORDS.get(name)

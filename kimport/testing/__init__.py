@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import kimport
 
 if TYPE_CHECKING:
-    from kimport.loading import File
+    from kimport.provenance import File
 
 __all__ = ["Cases", "assert_matches"]
 

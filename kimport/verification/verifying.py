@@ -12,8 +12,9 @@ from kimport.data.inputs import open_given
 from kimport.data.models import input_slots, output_slots
 from kimport.data.options import DEFAULT_READING, ReadOptions
 from kimport.errors import InputError, KimportError
-from kimport.loading import File, load
+from kimport.loading import load
 from kimport.model import Model
+from kimport.provenance import File
 from kimport.verification import routes
 from kimport.verification.cases import Case, is_case
 from kimport.verification.comparison import Tolerance, weakness

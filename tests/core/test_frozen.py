@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 import kimport
+import kimport.dialects.lambda_layers
 import kimport.stored
 from kimport.layers.base import Record, own_subclasses
 from kimport.testing import assert_matches
