@@ -42,7 +42,7 @@ def layer_rows(
             for _, inner in holder.sublayers():
                 add(inner, (*path, inner.name), depth)
             return
-        feeders = defaultdict(list)
+        feeders: dict[str, list[str]] = defaultdict(list)
         for call in holder.calls:
             feeders[call.layer] += [
                 join_path((*path, holder.calls[ref.call].layer))

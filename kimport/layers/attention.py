@@ -231,8 +231,8 @@ class MultiHeadAttention(Quantizable, frozen=True):
             mask = graph.expand_dims(mask, max(mask.rank - 2 * len(axes), 0))
         if mask is not None and mask.rank > scores.rank:
             raise ShapeError(f"has a mask of {format_shape(mask.shape)} for scores of rank {scores.rank}")
-        style, zeroes = ("replaced", False) if fused else (self.masked_scores, self.zeroes_masked)
-        weights = attention_weights(graph, scores, mask, style, zeroes, len(axes))
+        style: MaskedScores = "replaced" if fused else self.masked_scores
+        weights = attention_weights(graph, scores, mask, style, self.zeroes_masked and not fused, len(axes))
         dropped = Dropout(self.dropout).lower(graph, weights)
         return graph.einsum(f"{pairs},{source}->{target}", dropped, values), weights
 

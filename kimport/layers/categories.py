@@ -1,7 +1,7 @@
 """Layers that turn values into category numbers, and those into one-hot vectors or counts."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -33,7 +33,8 @@ class Encoder(Layer, frozen=True, kw_only=True):
     squeezes: bool = True  # a one-hot vector replaces a last axis of size 1
     expands_vectors: bool = False  # an input of rank 1 holds one value an example, not one example
 
-    keras_keys = {"sparse": None}  # the values are the same, and are returned dense
+    # Sparse results have the same values, and are returned dense.
+    keras_keys: ClassVar[Mapping[str, str | None]] = {"sparse": None}
     casts_inputs = False
 
     def encode(self, graph: Lowering, indices: Tensor, depth: int, weights: Tensor | None = None) -> Tensor:

@@ -18,7 +18,7 @@ from kimport.layers.lowering import Lowering
 # TensorFlow lowers and splits by ASCII's rules, whatever else the text holds.
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _STRIP = str.maketrans("", "", string.punctuation)
-_STANDARDIZERS = {
+_STANDARDIZERS: dict[str, Mapping[int, int | None]] = {
     "lower": _LOWER,
     "strip_punctuation": _STRIP,
     "lower_and_strip_punctuation": _LOWER | _STRIP,

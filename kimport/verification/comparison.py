@@ -27,7 +27,7 @@ class Tolerance:
 
     @classmethod
     def of(cls, atol: float | None, rtol: float | None) -> "Tolerance":
-        return cls(*(DEFAULT_TOLERANCE if value is None else value for value in (atol, rtol)))
+        return cls(DEFAULT_TOLERANCE if atol is None else atol, DEFAULT_TOLERANCE if rtol is None else rtol)
 
     def allowed(self, expected: Array) -> Array:
         """The error that each value may have."""

@@ -64,7 +64,7 @@ def convert(model: Model, path: Path, target: str, check: Check, streaming: bool
         if target != "safetensors":
             model.export(draft, target, streaming=streaming)
         else:
-            model.save(draft, reference=keras and (as_argument(keras.inputs), keras.expected))
+            model.save(draft, reference=(as_argument(keras.inputs), keras.expected) if keras else None)
         outcome = _checked(model, draft, target, check, keras)
         if not outcome.ok:
             raise _Rejected

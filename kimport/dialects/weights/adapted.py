@@ -25,7 +25,9 @@ Found = Iterator[tuple[Path, str, Any]]  # a layer, one of its fields, and the v
 
 def with_adapted(context: Context, network: Network) -> Network:
     """Fill in those fields, before the network is lowered."""
-    layers = {path: layer for path, layer in walk(network) if isinstance(layer, Lookup | Discretization)}
+    layers: dict[Path, Layer] = {
+        path: layer for path, layer in walk(network) if isinstance(layer, Lookup | Discretization)
+    }
     stored = context.file.weights
     if not layers or type(stored) not in _FINDERS:
         return network

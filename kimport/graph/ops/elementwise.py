@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -35,7 +35,7 @@ _NOT_IN_NUMPY: dict[str, Callable[[Array], Array]] = {
 
 
 class Pointwise(Op, frozen=True):
-    def infer(self, *inputs: Tensor) -> TensorType:
+    def infer(self, *inputs: Any, **_: Any) -> TensorType:
         return TensorType(broadcast_shapes([x.shape for x in inputs]), inputs[-1].dtype)
 
     def labels(self, *inputs: Tensor) -> Labels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -149,8 +149,9 @@ class AlongAxis(Op, frozen=True):
 
     axis: int
 
-    def infer(self, *inputs: Tensor) -> TensorType | list[TensorType]:
-        return inputs[0].type
+    def infer(self, *inputs: Any, **_: Any) -> TensorType:
+        x: Tensor = inputs[0]
+        return x.type
 
     def labels(self, *inputs: Tensor | None) -> Labels:
         return aligned_labels(inputs, [self.axis])
