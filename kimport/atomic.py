@@ -17,6 +17,8 @@ def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     Files written beside the yielded path, such as external ONNX data, move too, and before it. A folder
     replaces only the files that it holds, so whatever else the user keeps there survives.
     """
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(f"an output is named by its path, not by a {type(target).__name__}")
     final = Path(target).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".kimport-", dir=final.parent) as scratch:

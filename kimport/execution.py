@@ -18,6 +18,8 @@ from kimport.inputs import TokenRanges
 
 _ENGINE_MODULES = {"jax": "kimport.backends.jax", "onnxruntime": "kimport.backends.onnx"}
 _KERAS_BATCH = 32
+_SEED_STRIDE = 1_000_003  # keeps a later batch of one seed from repeating the first of a nearby seed
+_RANDOM_BATCH = 256  # fixed, so that a seed gives the same draws on every machine
 
 
 class Runner(Protocol):
@@ -68,7 +70,10 @@ class Executor:
             return self._split.finish(
                 values, self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
             )
-        if batch_size is None and not self.is_random:
+        types = [TensorType.of(x) for x in given]
+        if self.is_random and rows_are_independent(self._split.core, types, noise_is_harmless=True):
+            batch_size = batch_size or _RANDOM_BATCH
+        if batch_size is None:
             warnings.warn(
                 f"the rows of a batch affect each other in this model, and all {rows} ran as one. Keras's "
                 f"predict uses batches of {_KERAS_BATCH}: pass batch_size= to choose.",
@@ -78,7 +83,10 @@ class Executor:
         step = batch_size or rows
         parts = [
             self.runner.run(
-                [x[start : start + step] for x in given], batch_size=None, seed=seed + start, shard=False
+                [x[start : start + step] for x in given],
+                batch_size=None,
+                seed=(seed + start * _SEED_STRIDE) % 2**31,
+                shard=False,
             )
             for start in range(0, rows, step)
         ]

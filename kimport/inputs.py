@@ -21,6 +21,8 @@ def input_names(network: Network) -> list[str]:
 def arrange(network: Network, given: Any) -> list[Any]:
     """One value for each input, in the model's order, from an array, a list or a dict."""
     names = input_names(network)
+    if len(names) > 1 and (flat := _along(network.inputs, given)) is not None:
+        return flat
     if isinstance(given, Mapping):
         layer_names = [layer.name for layer in network.input_layers]
         keys = layer_names if set(given) == set(layer_names) != set(names) else names
@@ -43,6 +45,19 @@ def arrange(network: Network, given: Any) -> list[Any]:
             f"the model takes {len(names)} inputs {names}, but got {len(given) if is_list else 1}"
         )
     return list(given)
+
+
+def _along(slots: Any, given: Any) -> list[Any] | None:
+    """The values in the order of `leaves`, if they are nested as the model's inputs are."""
+    if isinstance(slots, Ref):
+        return [given]
+    if isinstance(slots, dict) and isinstance(given, Mapping) and given.keys() == slots.keys():
+        parts = [_along(slots[key], given[key]) for key in sorted(slots)]
+    elif isinstance(slots, list) and isinstance(given, list | tuple) and len(given) == len(slots):
+        parts = list(map(_along, slots, given))
+    else:
+        return None
+    return None if any(part is None for part in parts) else [x for part in parts for x in part or ()]
 
 
 def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:

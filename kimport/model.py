@@ -3,7 +3,7 @@
 import html
 import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -134,6 +134,8 @@ class Model:
 
     def with_params(self, params: Params) -> "Model":
         """A model with these weights, which have the shapes of `params`. Layers left out keep theirs."""
+        if not isinstance(params, Mapping) or not all(isinstance(w, Mapping) for w in params.values()):
+            raise InputError("params must be {layer path: {weight name: array}}, as model.params is")
         merged = self.params
         for path, weights in params.items():
             for name, value in weights.items():
@@ -251,6 +253,8 @@ class Model:
         """Write the stored format. With `reference=(inputs, Keras's outputs)` the file can verify itself."""
         kept = self.reference
         if reference is not None:
+            if not isinstance(reference, tuple | list) or len(reference) != 2:
+                raise InputError("reference must be a pair: the inputs, and Keras's outputs for them")
             inputs, outputs = reference
             outputs = [outputs[key] for key in sorted(outputs)] if isinstance(outputs, dict) else outputs
             listed = outputs if isinstance(outputs, list | tuple) else [outputs]
@@ -317,7 +321,10 @@ class Model:
         return executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
 
     def _seed(self, seed: int | None) -> int | None:
-        return self.settings.seed if seed is None else seed
+        chosen = self.settings.seed if seed is None else seed
+        if chosen is not None and not isinstance(chosen, int | np.integer):
+            raise InputError(f"seed must be an integer, not {chosen!r}")
+        return None if chosen is None else int(chosen)
 
     def _batch_size(self, batch_size: int | None) -> int | None:
         return None if batch_size is None else positive("batch_size", batch_size)

@@ -98,13 +98,14 @@ def is_stored(source: Any) -> bool:
             return False
         with open(source, "rb") as file:
             return is_stored(file)
-    if not hasattr(source, "seekable") or not source.seekable():
+    try:
+        source.seek(0)
+        start = source.read(9)
+        length = min(int.from_bytes(start[:8], "little"), _HEADER_BYTES) if start[8:] == b"{" else 0
+        header = source.read(length) if length else b""
+        source.seek(0)
+    except (AttributeError, OSError, ValueError):  # no open binary file; `open_model` says what it is
         return False
-    position = source.tell()
-    start = source.read(9)
-    is_safetensors = isinstance(start, bytes) and start[8:] == b"{"
-    header = source.read(min(int.from_bytes(start[:8], "little"), _HEADER_BYTES)) if is_safetensors else b""
-    source.seek(position)
     return _MARK.search(header) is not None
 
 
@@ -158,6 +159,7 @@ def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, 
     if isinstance(source, str | os.PathLike):
         with safetensors.safe_open(Path(source), "numpy") as file:
             return file.metadata()[_KEY], {name: file.get_tensor(name) for name in file.offset_keys()}
+    source.seek(0)
     data = source.read()
     tensors = safetensors.numpy.load(data)
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kimport.dialects.era import Era, objects
+from kimport.dialects.era import Era, objects, parse_version
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
@@ -60,6 +60,8 @@ class ReadOptions:
         for name, value in self.assume.items():
             if name not in ASSUMABLE:
                 raise InputError(f"cannot assume {name!r}; the choices are {', '.join(ASSUMABLE)}")
+            if name == "keras_version" and not (isinstance(value, str) and parse_version(value)):
+                raise InputError(f"keras_version must be text such as '2.2.4' or '3.8', not {value!r}")
             if (allowed := ASSUMABLE[name]) and value not in allowed:
                 raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
 

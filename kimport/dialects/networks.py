@@ -63,9 +63,8 @@ def read_network(context: Context, source: Source) -> Layer:
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
-    if (
-        context.era.lineage == "keras3"
-    ):  # it counts a functional model's calls from 1 here, but from 0 elsewhere
+    if context.era.lineage == "keras3" and source.class_name != "Sequential":
+        # It counts a functional model's calls from 1 here, but from 0 elsewhere.
         shifted = {
             name for name, entry in entries.items() if is_model(entry) and entry["class_name"] != "Sequential"
         }

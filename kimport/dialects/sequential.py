@@ -1,10 +1,12 @@
 """A Sequential model's config as that of a functional one, so that one reader serves both."""
 
+import itertools
 from typing import Any
 
 from kimport.dialects.context import Context, Source
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.model_file import LayerLists
+from kimport.layers.nests import refill
 
 Entry = dict[str, Any]
 Link = list[Any]  # [layer name, node, tensor]
@@ -39,13 +41,14 @@ class _Chain:
         self.entries: dict[str, Entry] = {}
         self.inputs: list[Link] = []
 
-    def append(self, model: Entry) -> Link:
+    def append(self, model: Entry) -> Any:
         """Add a model's layers. Keras 1 stores the branches of a leading Merge as the model's own layers."""
         first, *rest = layers = _layers(model)
         if model["class_name"] != "Sequential":
             self.entries |= {entry["name"]: entry for entry in layers}
             self.inputs += model["config"]["input_layers"]
             return list(model["config"]["output_layers"][0])
+        links: Any
         if first["class_name"] == "Merge":
             links = [self.append(branch) for branch in first["config"]["layers"]]
         elif first["class_name"] == "InputLayer":
@@ -53,8 +56,8 @@ class _Chain:
         else:
             links = [self._input(self._implied_input(model))]
         for entry in layers:
-            links = [self._call(entry, links)]
-        return links[0]
+            links = self._call(entry, links)
+        return links[0] if isinstance(links, list) and len(links) == 1 else links
 
     def _input(self, entry: Entry) -> Link:
         name = entry_name(entry) or "input"
@@ -63,14 +66,16 @@ class _Chain:
             self.inputs.append([name, 0, 0])
         return [name, 0, 0]
 
-    def _call(self, entry: Entry, links: list[Link]) -> Link:
+    def _call(self, entry: Entry, links: Any) -> Any:
+        """Call the layer on a nest of links, and return the nest of its outputs."""
         name = entry_name(entry) or f"{entry['class_name'].lower()}_{len(self.entries)}"
         known = self.entries.get(name)
         if known and (known["config"] != entry["config"] or self.context.era.lineage == "keras0"):
             name = f"{name}_{len(self.entries)}"  # not one layer used twice, but two of one name
         nodes = self.entries.setdefault(name, {**entry, "name": name, "inbound_nodes": []})["inbound_nodes"]
         nodes.append(links)
-        return [name, len(nodes) - 1, 0]
+        nest = _output_nest(entry)
+        return refill(nest, int, ([name, len(nodes) - 1, output] for output in itertools.count()))
 
     def _implied_input(self, model: Entry) -> Entry:
         first = _layers(model)[0]
@@ -83,6 +88,32 @@ class _Chain:
             "class_name": "InputLayer",
             "config": {"name": name, "batch_input_shape": shape, "dtype": dtype},
         }
+
+
+def _output_nest(entry: Entry) -> Any:
+    """A list or dict with a 0 for each of a layer's outputs."""
+    config = entry.get("config") or {}
+    if entry["class_name"] == "Sequential":
+        return _output_nest(_layers(entry)[-1])
+    if "output_layers" in config:
+        nest = _without_links(config["output_layers"])
+        return [nest] if nest == 0 else nest
+    if entry["class_name"] == "Bidirectional":
+        states = len(_output_nest(config["layer"])) - 1
+        return [0] * (2 * states + (1 if config.get("merge_mode", "concat") else 2))
+    return [0] * (1 + (_state_count(entry) if config.get("return_state") else 0))
+
+
+def _without_links(nest: Any) -> Any:
+    if isinstance(nest, dict):
+        return {key: _without_links(item) for key, item in nest.items()}
+    return 0 if isinstance(nest[0], str) else [_without_links(item) for item in nest]
+
+
+def _state_count(entry: Entry) -> int:
+    config = entry["config"]
+    cells = [config["cell"]] if "cell" in config else config.get("cells")
+    return sum(map(_state_count, cells)) if cells else 1 + ("LSTM" in entry["class_name"])
 
 
 def _declared_input(entry: Entry) -> tuple[list[Any] | None, Any]:
@@ -120,7 +151,7 @@ def _shape_by_weights(context: Context, layers: list[Entry]) -> list[int | None]
         shape.insert(1 if config.get("data_format") == "channels_first" else len(shape), kernel[-2])
     else:
         raise UnsupportedError(
-            "the file does not record its input's shape. Give it with input_shapes= (--input-shape)"
+            "the file does not record its input's shape. Give it with input_shapes= (--input-shapes)"
         )
     context.assume(f"the file does not record its input's shape; the first weights suggest {tuple(shape)}")
     return shape

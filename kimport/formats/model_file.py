@@ -78,3 +78,4 @@ class ModelFile:
     weights_writer: Writer  # of the weights; the two can differ
     digest: Callable[[], str]  # SHA-256 of the source, computed on demand while the file is open
     training_config: dict[str, Any] | None = None
+    weights_are_separate: bool = False  # then they may come from another build of the model

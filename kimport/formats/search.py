@@ -20,6 +20,7 @@ def with_weights(architecture: ModelFile, weights: ModelFile) -> ModelFile:
         format=f"{architecture.format} + {weights.format}",
         weights=weights.weights,
         weights_writer=weights.weights_writer,
+        weights_are_separate=True,
         digest=digest,
         training_config=architecture.training_config or weights.training_config,
     )

@@ -51,6 +51,7 @@ class Frame(NamedTuple):
     kind: str  # the Keras class
     call: int  # unique in a graph, so that two calls of a shared layer differ
     is_model: bool = False
+    channels_first: bool = False  # the layer's data format
 
 
 Scope = tuple[Frame, ...]

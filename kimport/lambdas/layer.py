@@ -97,7 +97,8 @@ class Lambda(Layer, frozen=True):
         return f"{lacking}.{self._advice(lacking)}"
 
     def lower(self, graph: Lowering, inputs: Any) -> Any:
-        inputs = map_leaves(inputs, Tensor, lambda x: graph.to_float(x) if x.dtype in FLOATS else x)
+        if graph.float_dtype in ("float32", "float64"):  # 16 bits would round token numbers
+            inputs = map_leaves(inputs, Tensor, lambda x: graph.to_float(x) if x.dtype in FLOATS else x)
         with explained(self._advice):
             context = Context(graph, self.semantics)
             outputs = self._with_masks(context, inputs, self._translate(context, inputs))

@@ -87,7 +87,8 @@ class Lowering(Builder):
     @contextmanager
     def enter(self, layer: Layer) -> Iterator[None]:
         """Work as `layer`: its path is on the weights and nodes made inside, and its name on errors."""
-        frame = Frame(layer.name, layer.kind, next(self._call_numbers), layer.is_model)
+        is_first = getattr(layer, "data_format", None) == "channels_first"
+        frame = Frame(layer.name, layer.kind, next(self._call_numbers), layer.is_model, is_first)
         self.limits.check("layers", frame.call, "layer calls")
         with self.within((*self.scope, frame)):
             try:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from kimport.execution import Executor, fresh_state
+from kimport.execution import CarriedState, Executor
 from kimport.graph import FLOATS, Array, Builder, Graph, Tensor, scope_path
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.layers.core import Dense
@@ -26,8 +26,11 @@ class Activations:
     def run(self, x: Any, layers: Names | None, batch_size: int | None, seed: int | None) -> dict[str, Array]:
         executor = self._executor(None if layers is None else tuple(listed(layers)))
         arrays = self._model.prepare(x)
-        state = fresh_state(executor.graph, len(arrays[0]))
-        results = executor.run([*arrays, *state], batch_size=batch_size, seed=seed)
+        if executor.graph.states:  # as `predict` from a fresh state, which leaves the model's own alone
+            batch_size = batch_size or self._model.network.input_layers[0].shape[0]
+            results = CarriedState().run(executor, arrays, batch_size, seed)
+        else:
+            results = executor.run(arrays, batch_size=batch_size, seed=seed)
         return dict(zip(executor.graph.output_names, map(as_returned, results), strict=False))
 
     def _make_executor(self, names: tuple[str, ...] | None) -> Executor:

@@ -1,5 +1,7 @@
 """What a file leaves open is listed, warned about where it matters, and can be settled."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -75,3 +77,13 @@ def test_names_bind_a_nested_model_whatever_its_flags_say(tmp_path, is_frozen_in
     stored = {"second/kernel:0": [[3]], "second/bias:0": [0], "first/kernel:0": [[1]], "first/bias:0": [1]}
     model = kimport.load(write_model(tmp_path, sequential([None, 1], inner), {"inner": stored}))
     assert model.predict([[1.0]]).item() == 6
+
+
+def test_separate_weights_in_another_order_go_by_position_with_a_warning(tmp_path):
+    config = sequential([None, 1], layer("Dense", "a", units=1), layer("Dense", "b", units=1))
+    stored = {"b": {"kernel:0": [[3]], "bias:0": [0]}, "a": {"kernel:0": [[1]], "bias:0": [1]}}
+    weights = write_model(tmp_path, config, stored)
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    with pytest.warns(kimport.KimportWarning, match="by position"):
+        assert kimport.load(tmp_path / "model.json", weights).predict([[1.0]]).item() == 4
+    assert kimport.load(weights).predict([[1.0]]).item() == 6

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -170,3 +171,19 @@ def test_calls_that_double_at_each_level_are_counted_before_lowering(tmp_path):
 
 def test_inspect_reports_a_file_that_holds_no_layer_graph():
     assert "subclassed" in kimport.inspect(files("tfk_savedmodel_subclassed")[0]).problems[0]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda model, _: kimport.load(io.StringIO("text")),
+        lambda model, _: model.save(io.BytesIO()),
+        lambda model, path: model.save(path, reference=np.zeros((3, 8, 8, 1))),
+        lambda model, _: model.with_params([1]),
+        lambda model, _: model.predict(np.zeros((1, 8, 8, 1)), seed="3"),
+        lambda model, _: load("digits", assume={"keras_version": "two"}),
+    ],
+)
+def test_ordinary_mistakes_are_input_errors(tmp_path, mistake):
+    with pytest.raises(kimport.InputError):
+        mistake(load("digits"), tmp_path / "out")

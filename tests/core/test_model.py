@@ -170,3 +170,88 @@ def test_summary_and_layers(digits):
     assert digits.layers[-1].name == "digit"
     with pytest.raises(kimport.InputError, match="'block1_conv'"):
         digits.get_layer("blok1_conv")
+
+
+def functional(layers, inputs, outputs):
+    """`layers` maps each entry to the names of the layers that feed it."""
+    entries = [
+        {
+            **entry,
+            "name": entry["config"]["name"],
+            "inbound_nodes": [[[name, 0, 0, keywords] for name in feeds]] * bool(feeds),
+        }
+        for entry, feeds, keywords in layers
+    ]
+    return layer("Model", "inner", layers=entries, input_layers=inputs, output_layers=outputs)
+
+
+def given(name, width=1):
+    return layer("InputLayer", name, batch_input_shape=[None, width]), [], {}
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        ([None, 3, 4, 5], [layer("GlobalAveragePooling2D", "a", data_format="channels_first")]),
+        (
+            [None, 24],
+            [
+                layer("Reshape", "a", target_shape=[2, 3, 4]),
+                layer("UpSampling2D", "b", data_format="channels_first"),
+            ],
+        ),
+        (
+            [None, 2, 3, 4, 6],
+            [layer("TimeDistributed", "a", layer=layer("MaxPooling2D", "b", data_format="channels_first"))],
+        ),
+    ],
+)
+def test_layout_leaves_what_a_layer_says_is_channels_first(tmp_path, shape, layers):
+    path = write_model(tmp_path, sequential(shape, *layers))
+    plain, first = kimport.load(path), kimport.load(path, layout="channels_first")
+    assert (first.input_shapes, first.output_shapes) == (plain.input_shapes, plain.output_shapes)
+
+
+def test_a_sequential_model_passes_every_output_on(tmp_path):
+    branches = [(layer("Activation", name, activation=name), ["x"], {}) for name in ("relu", "linear")]
+    both = functional([given("x"), *branches], [["x", 0, 0]], [["relu", 0, 0], ["linear", 0, 0]])
+
+    def predict(*layers):
+        return kimport.load(write_model(tmp_path, sequential([None, 1], *layers), version="3.8.0")).predict(
+            [[-2.0]]
+        )
+
+    assert [y.item() for y in predict(both)] == [0, -2]
+    assert predict(both, layer("Subtract", "difference", trainable=True)).item() == 2
+    lstm = layer("LSTM", "lstm", units=2, return_state=True)
+    assert len(kimport.inspect(write_model(tmp_path, sequential([None, 3, 1], lstm))).output_shapes) == 3
+
+
+def test_inputs_may_be_nested_as_in_keras(tmp_path):
+    joined = (layer("Concatenate", "all"), ["a", "b", "c"], {})
+    config = functional(
+        [*map(given, "abc"), joined], [[["a", 0, 0], ["b", 0, 0]], ["c", 0, 0]], [["all", 0, 0]]
+    )
+    a, b, c = np.arange(3.0).reshape(3, 1, 1)
+    assert kimport.load(write_model(tmp_path, config)).predict([[a, b], c]).tolist() == [[0, 1, 2]]
+
+
+def test_a_random_model_runs_in_batches_unless_its_rows_mix(tmp_path):
+    noisy = [given("x", 50), (layer("Dropout", "drop", rate=0.5), ["x"], {"training": True})]
+    mixing = (layer("Softmax", "across", axis=0), ["drop"], {})
+    with pytest.warns(kimport.KimportWarning, match="training=True"):
+        apart, mixed = (
+            kimport.load(write_model(tmp_path, functional(layers, [["x", 0, 0]], [[end, 0, 0]])))
+            for layers, end in ((noisy, "drop"), ([*noisy, mixing], "across"))
+        )
+    y = apart.predict(np.ones((512, 50)), seed=np.int64(3))
+    assert (y[:256] == apart.predict(np.ones((256, 50)), seed=3)).all()
+    assert (y[:256] != y[256:]).any()
+    with pytest.warns(kimport.KimportWarning, match="affect each other"):
+        mixed.predict(np.ones((64, 50)))
+
+
+def test_activations_of_a_stateful_model_go_batch_by_batch():
+    model, (x,) = load("k22tf_stateful"), arrays("k22tf_stateful", "input")
+    (y,) = model.activations(np.concatenate([x, x]), model.layers[-1].name).values()
+    assert_outputs(y[len(x) :], arrays("k22tf_stateful", "second_call"))

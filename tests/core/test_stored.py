@@ -83,3 +83,8 @@ def test_a_failed_write_leaves_the_old_output(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     with pytest.raises(kimport.InputError, match="cannot write"):
         load("digits").save(tmp_path / "no" / "folder")
+
+
+def test_an_open_file_is_read_from_its_start(saved):
+    with saved.open("rb") as file:
+        assert kimport.load(file).summary() == kimport.load(file).summary()

@@ -273,3 +273,8 @@ def test_members_of_a_tensor_resolve_through_the_table():
         kimport.load(
             model_file({"cls_symbol": "RaggedTensor", "method_name": "from_tensor"}, class_name="ClassMethod")
         )
+
+
+def test_sixteen_bits_do_not_round_token_numbers():
+    model = load_lambda("lambda x: K.cast(x[:, 0], 'int32')", dtype="bfloat16")
+    assert model.predict(np.full((1, 4), 1001.0)).tolist() == [1001]

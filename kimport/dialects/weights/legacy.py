@@ -29,12 +29,29 @@ def bind_layer_lists(
     layers = [layer for layer in network.layers if layer.name in owners]
     groups = [(name, arrays) for name, arrays in stored.layers if arrays and name not in uncalled]
     by_name = dict(groups)
-    is_named = len(by_name) == len(groups) and (by_name.keys() <= owners or by_name.keys() >= owners)
-    if is_named:
-        groups = [(name, by_name.pop(name, [])) for name in (layer.name for layer in layers)] + list(
-            by_name.items()
-        )
-    # Otherwise Keras's own rule holds: by position among the layers that have weights.
+    if len(by_name) < len(groups) or not (by_name.keys() <= owners or by_name.keys() >= owners):
+        return _bind_by_position(layers, holders, groups)
+    if (
+        context.file.weights_are_separate
+        and by_name.keys() == owners
+        and list(by_name) != [layer.name for layer in layers]
+    ):
+        with suppress(InvalidFileError):
+            bound = _bind_by_position(layers, holders, groups)
+            context.assume(
+                "the weights file has the architecture's layer names in another order. They are bound by "
+                "position, as Keras's load_weights does",
+                changes_numbers=True,
+            )
+            return bound
+    named = [(layer.name, by_name.pop(layer.name, [])) for layer in layers]
+    return _bind_by_position(layers, holders, [*named, *by_name.items()])
+
+
+def _bind_by_position(
+    layers: Sequence[Layer], holders: Holders, groups: Sequence[tuple[str, list[StoredArray]]]
+) -> dict[Path, Bound]:
+    """Keras's own rule: by position among the layers that have weights."""
     lists = [arrays for _, arrays in groups] + [[]] * (len(layers) - len(groups))
     bound: dict[Path, Bound] = {}
     for layer, arrays in zip(layers, lists, strict=False):

@@ -81,12 +81,15 @@ class AxisTracker:
         return [size or 0 for size in self.probed[x].shape]
 
 
-def rows_are_independent(graph: Graph, types: Sequence[TensorType]) -> bool:
+def rows_are_independent(
+    graph: Graph, types: Sequence[TensorType], *, noise_is_harmless: bool = False
+) -> bool:
     """Whether row i of each result depends on row i of the arguments alone, so a batch may be split.
 
-    `types` are real shapes of the arguments; their batch sizes do not matter. Random graphs count as not.
+    `types` are real shapes of the arguments; their batch sizes do not matter. A split changes a random
+    graph's draws, so that counts as not unless `noise_is_harmless`.
     """
-    if any(isinstance(node.op, ops.Random) for node in graph.walk()):
+    if not noise_is_harmless and any(isinstance(node.op, ops.Random) for node in graph.walk()):
         return False
     if any(not x.shape or x.shape[0] is not None for x in graph.arguments):
         return False

@@ -30,7 +30,7 @@ def with_channels_first_ends(graph: Graph) -> Graph:
 
 
 def channels_last_ends(graph: Graph) -> set[Tensor]:
-    """The inputs and outputs of rank 3 to 5 that no spatial operation shows to be channels-first."""
+    """The inputs and outputs of rank 3 to 5 whose channels are last, or that nothing shows otherwise."""
     ahead: dict[Tensor, int] = {}  # the channel axis, going by the next spatial operation
     behind: dict[Tensor, int] = {}  # going by the last one
     for node in reversed(graph.nodes):
@@ -38,13 +38,25 @@ def channels_last_ends(graph: Graph) -> set[Tensor]:
     for node in graph.nodes:
         _follow(node, behind, node.inputs, node.outputs, backward=False)
     ends = [(x, ahead.get(x)) for x in graph.inputs] + [(y, behind.get(y)) for y in graph.outputs]
-    return {x for x, axis in ends if 3 <= x.rank <= 5 and axis != 1}
+    return {x for x, axis in ends if 3 <= x.rank <= 5 and axis in (None, x.rank - 1)}
 
 
 def _follow(
     node: Node, channels: dict[Tensor, int], known: Sequence[Any], others: Sequence[Any], backward: bool
 ) -> None:
     op = node.op
+    if node.scope and node.scope[-1].channels_first:
+        channels.update((x, 1) for x in others if x is not None and x.rank > 2)
+        return
+    if isinstance(op, ops.Reshape):  # such as TimeDistributed's, which changes the leading axes alone
+        x, other = known[0], others[0]
+        if (
+            x in channels
+            and other.rank > len(tail := x.shape[channels[x] :])
+            and other.shape[-len(tail) :] == tail
+        ):
+            channels[other] = other.rank - len(tail)
+        return
     if isinstance(op, ops.Spatial):
         channels[others[0]] = op.channel_axis(others[0])
         return
