@@ -26,9 +26,7 @@ from benchmarks.workloads import WORKLOADS
     help="Where the models are written, and found again by the next run.",
 )
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
-@click.option(
-    "--seconds", type=click.FloatRange(0.01), default=0.25, show_default=True, help="Of each round."
-)
+@click.option("--seconds", type=click.FloatRange(0.01), default=0.2, show_default=True, help="Of each round.")
 @click.argument(
     "only", nargs=-1, type=click.Choice([str(workload) for workload in WORKLOADS]), metavar="[MODEL:BATCH]..."
 )

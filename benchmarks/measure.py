@@ -65,6 +65,8 @@ def measure(pythons, folder, batch, rounds, seconds):
         for engine in engines:
             engine.time(seconds / 2)  # warms it up
         times = zip(*([engine.time(seconds) for engine in engines] for _ in range(rounds)), strict=True)
+        for engine in engines:
+            engine.process.stdin.close()  # so that they shut down side by side
         return {
             engine.name: Figures(statistics.median(own), engine.start, **engine.first)
             for engine, own in zip(engines, times, strict=True)
