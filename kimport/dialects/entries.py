@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from kimport.dialects import custom, extended, keras1, maths, networks, operations, recurrent
+from kimport.dialects import custom, extended, keras1, maths, networks, recurrent
 from kimport.dialects.context import Context, Source, common_fields, is_keras_own
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
@@ -55,8 +55,21 @@ def read_entry(context: Context, entry: Any, path: Path) -> Layer:
         raise LayerFailures([in_layer(describe_scope(scope), error)]) from error
 
 
+def _read_operation(context: Context, source: Source) -> Layer | None:
+    name = source.class_name
+    # Keras 3 has operations that are named as layers are, but only a layer says whether it is trainable.
+    is_layer = (
+        name != "Merge" and "trainable" in source.config and (name in READERS or name in record_classes())
+    )
+    if is_layer or name == "InputLayer" or networks.is_model(source.entry):
+        return None
+    from kimport.dialects import operations  # its table of functions is slow to import
+
+    return operations.read_operation(context, source)
+
+
 def _read(context: Context, source: Source) -> Layer:
-    if layer := custom.read_given(context, source) or operations.read_operation(context, source):
+    if layer := custom.read_given(context, source) or _read_operation(context, source):
         return layer
     name = source.class_name
     if networks.is_model(source.entry):

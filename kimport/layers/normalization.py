@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kimport.graph import Tensor, ops, resolve_axes
+from kimport.graph import Builder, Tensor, ops, resolve_axes
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
@@ -94,3 +94,11 @@ class LayerNormalization(Layer, frozen=True):
         centred = x - graph.reduce("mean", x, axes, keepdims=True)
         variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
         return scale_and_shift(x / graph.math("sqrt", variance + self.epsilon), gamma, None)
+
+
+def neighbouring_squares(graph: Builder, x: Tensor, axis: int, width: int) -> Tensor:
+    """The sum of `width` squares around each position of an axis; an even window starts one earlier."""
+    length = graph.size(x, axis)
+    squares = graph.pad(x * x, [[width // 2 * (a == axis % x.rank)] * 2 for a in range(x.rank)])
+    windows = [graph.slice(squares, axis, start, start + length) for start in range(width)]
+    return sum(windows[1:], windows[0])

@@ -6,8 +6,8 @@ from msgspec import Meta
 
 from kimport.graph import Tensor, resolve_axis
 from kimport.layers.base import DataFormat, Layer
-from kimport.layers.functions.activations import neighbouring_squares
 from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.normalization import neighbouring_squares
 from kimport.layers.weights import Initial
 from kimport.layers.windows import channel_axis, spatial_axes
 

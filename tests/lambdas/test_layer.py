@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import kimport
-from kimport.layers.functions.table import FUNCTIONS, Function
+from kimport.layers.functions.families import FUNCTIONS
+from kimport.layers.functions.table import Function
 from tests.lambdas.building import lambda_file, load_lambda, model_file, stored
 
 X = np.array([[1, -2, 3, 0.5], [0, 4, -1, 2]], "float32")

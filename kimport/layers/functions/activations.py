@@ -1,11 +1,12 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
-from kimport.graph import Builder, Operand, Tensor, ops, resolve_axes
+from kimport.graph import Operand, Tensor, ops, resolve_axes
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
 from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.table import define, offer
+from kimport.layers.normalization import neighbouring_squares
 
 _INPUT = "x|features|logits"
 
@@ -174,14 +175,6 @@ def local_response_normalization(
 ) -> Tensor:
     context.repeat(2 * radius + 1)
     return x / (bias + alpha * neighbouring_squares(context.graph, x, -1, 2 * radius + 1)) ** beta
-
-
-def neighbouring_squares(graph: Builder, x: Tensor, axis: int, width: int) -> Tensor:
-    """The sum of `width` squares around each position of an axis; an even window starts one earlier."""
-    length = graph.size(x, axis)
-    squares = graph.pad(x * x, [[width // 2 * (a == axis % x.rank)] * 2 for a in range(x.rank)])
-    windows = [graph.slice(squares, axis, start, start + length) for start in range(width)]
-    return sum(windows[1:], windows[0])
 
 
 @offer(
