@@ -5,6 +5,10 @@ from dataclasses import dataclass, fields
 from kimport.errors import InputError, InvalidFileError
 
 
+class LimitError(InvalidFileError):
+    """Work on the file stops at once: nothing more of it is worth reporting."""
+
+
 @dataclass(frozen=True)
 class Limits:
     """Pass `limits=Limits(layers=...)` to `load`, or `--limit layers=...` to a command."""
@@ -32,7 +36,7 @@ class Limits:
         """Refuse `amount` of `what` if it is past the named limit."""
         allowed = getattr(self, limit)
         if amount > allowed:
-            raise InvalidFileError(
+            raise LimitError(
                 f"{what}: {amount:,} is past the limit of {allowed:,}. If you trust the file, raise it "
                 f"with --limit {limit}=N or limits=kimport.Limits({limit}=N)."
             )

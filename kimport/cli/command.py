@@ -51,7 +51,9 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         message = printable(
             f"this is a bug in kimport ({error!r}). Please report it, with the output of --debug."
         )
-    return {"type": type(error).__name__, "message": message, "status": status}
+    # The subclasses of InvalidFileError are not public.
+    kind = InvalidFileError if isinstance(error, InvalidFileError) else type(error)
+    return {"type": kind.__name__, "message": message, "status": status}
 
 
 class Command(click.Command):

@@ -59,6 +59,7 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
         semantics=semantics_of(context, function.source()),
         arguments=arguments,
         supplied=supplied,
+        has_one_output=context.sources[source.path[:-1]].class_name == "Sequential" if source.path else False,
         gets_training=not context.era.is_standalone,
         identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
     )

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from kimport.errors import InvalidFileError, KimportError
+from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.graph import FLOATS, Tensor
 from kimport.lambdas.interpreter import Cell, Closure, World, is_known
 from kimport.lambdas.program import Program
@@ -75,6 +75,7 @@ class Lambda(Layer, frozen=True):
     mask: StoredFunction | None = None  # of (inputs, mask); in a Merge, of the masks alone
     gets_training: bool = False  # whether a `training` parameter is filled in
     identity_keeps_mask: bool = False  # where the mask is an attribute of the tensor that is handed back
+    has_one_output: bool = False  # a Sequential model is wired before the code is read
 
     masks = "own"
     casts_inputs = False
@@ -102,6 +103,8 @@ class Lambda(Layer, frozen=True):
         with explained(self._advice):
             context = Context(graph, self.semantics)
             outputs = self._with_masks(context, inputs, self._translate(context, inputs))
+        if self.has_one_output and len(leaves(outputs, Tensor)) > 1:
+            raise UnsupportedError("it returns several tensors inside a Sequential model")
         return self._with_known_sizes(graph, inputs, outputs)
 
     def _world(self) -> World:

@@ -9,6 +9,7 @@ from kimport.layers.base import Count, Layer, Path, Record, transform, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves
+from kimport.limits import LimitError
 
 
 class Ref(Record, frozen=True):
@@ -88,6 +89,8 @@ class Network(Layer, frozen=True):
                 results[index] = made
             except LayerFailures as failed:
                 failures.errors += failed.errors
+                if any(isinstance(error, LimitError) for error in failed.errors):
+                    break
         if failures.errors:
             raise failures
 

@@ -187,3 +187,10 @@ def test_inspect_reports_a_file_that_holds_no_layer_graph():
 def test_ordinary_mistakes_are_input_errors(tmp_path, mistake):
     with pytest.raises(kimport.InputError):
         mistake(load("digits"), tmp_path / "out")
+
+
+def test_the_first_layer_past_a_limit_ends_the_work(tmp_path):
+    config = sequential([None, 3], layer("RepeatVector", "huge", n=10**10), layer("Mystery", "later"))
+    with pytest.raises(kimport.InvalidFileError, match="activation_values") as caught:
+        kimport.load(write_model(tmp_path, config))
+    assert "later" not in str(caught.value)

@@ -2,6 +2,8 @@
 
 import base64
 import inspect
+import io
+import json
 import pickle
 import subprocess
 import sys
@@ -279,3 +281,10 @@ def test_members_of_a_tensor_resolve_through_the_table():
 def test_sixteen_bits_do_not_round_token_numbers():
     model = load_lambda("lambda x: K.cast(x[:, 0], 'int32')", dtype="bfloat16")
     assert model.predict(np.full((1, 4), 1001.0)).tolist() == [1001]
+
+
+def test_several_outputs_inside_a_sequential_model_are_refused():
+    config = {"name": "code", "function": stored("lambda x: [x, -x]"), "batch_input_shape": [None, 4]}
+    whole = {"class_name": "Sequential", "config": [{"class_name": "Lambda", "config": config}]}
+    with pytest.raises(kimport.UnsupportedError, match="several tensors"):
+        kimport.load(io.BytesIO(json.dumps(whole).encode()))
