@@ -143,11 +143,17 @@ def test_channels_first_inputs_take_the_same_mask():
 )
 def test_masked_values_reach_nothing_and_a_full_mask_changes_nothing(name):
     model, inputs, expected = case(name)
-    full = [np.ones(x.shape[:-1]) if x.ndim > 2 else None for x in inputs]
+    # Some of these inputs feed layers of both data formats, so the model says where their channels are.
+    axes = [model.masking.layout.channel_axis(x) for x in model.graph.inputs]
+    full = [
+        np.ones(np.delete(x.shape, axis)) if x.ndim > 2 else None
+        for x, axis in zip(inputs, axes, strict=True)
+    ]
     assert_close(model.predict(inputs, mask=full), expected, 1e-4)
     masks = [mask if mask is None else floats(*mask.shape) > -0.5 for mask in full]
     spoiled = [
-        x if m is None else np.where(m[..., None], x, np.nan) for x, m in zip(inputs, masks, strict=True)
+        x if m is None else np.where(np.expand_dims(m, axis), x, np.nan)
+        for x, m, axis in zip(inputs, masks, axes, strict=True)
     ]
     assert_close(model.predict(spoiled, mask=masks), model.predict(inputs, mask=masks), 0)
 
