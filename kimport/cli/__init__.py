@@ -1,5 +1,7 @@
 """The command line: a file for each command. Each imports its work only when it runs, so --help is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -49,4 +51,5 @@ def main() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
+    atexit.register(gc.freeze)  # spares Python's last collection, which takes a tenth of a second
     kimport.main(prog_name="kimport")

@@ -44,6 +44,7 @@ class _Chain:
     def append(self, model: Entry) -> Any:
         """Add a model's layers. Keras 1 stores the branches of a leading Merge as the model's own layers."""
         first, *rest = layers = _layers(model)
+        self.context.options.limits.check("layers", len(layers), "layers")
         if model["class_name"] != "Sequential":
             self.entries |= {entry["name"]: entry for entry in layers}
             self.inputs += model["config"]["input_layers"]
