@@ -14,8 +14,8 @@ import numpy as np
 import onnxruntime
 
 import kimport
-from benchmarks.measure import ROOT, TOLERANCE, prepare_missing
-from benchmarks.workloads import WORKLOADS
+from benchmarks import options
+from benchmarks.measure import TOLERANCE, prepare_missing
 
 TF2ONNX = """
 import sys, tf2onnx, tf_keras, tensorflow as tf
@@ -81,29 +81,17 @@ def time_converting(model, peers, scratch, rounds, clock):
 
 
 @click.command()
-@click.option(
-    "--peers",
-    required=True,
-    type=click.Path(exists=True, dir_okay=False),
-    help="The Python of an environment that has benchmarks/requirements.txt installed.",
-)
-@click.option(
-    "--models",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    default=ROOT / "build" / "benchmarks",
-    help="Where the models are written, and found again by the next run.",
-)
+@options.peers
+@options.models
 @click.option("--rounds", type=click.IntRange(1), default=15, show_default=True)
 @click.option("--cpu-time", is_flag=True, help="For a busy machine: count CPU time, and call on one thread.")
 @click.option("--conversions", type=click.IntRange(0), default=3, show_default=True, help="Of ResNet50.")
-@click.argument(
-    "only", nargs=-1, type=click.Choice([str(workload) for workload in WORKLOADS]), metavar="[MODEL:BATCH]..."
-)
+@options.only
 def main(peers, models, rounds, cpu_time, conversions, only):
     """Time kimport's ONNX export beside tf2onnx's: a call in ONNX Runtime, and converting ResNet50."""
     peers = os.path.abspath(peers)  # not resolved: a virtual environment's Python is a link
     clock = cpu_clock if cpu_time else time.perf_counter
-    workloads = [workload for workload in WORKLOADS if not only or str(workload) in only]
+    workloads = options.chosen_workloads(only)
     prepare_missing(
         peers, models, {workload.model for workload in workloads} | ({"resnet50"} if conversions else set())
     )
