@@ -8,7 +8,7 @@ import pickle
 import threading
 import warnings
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ __all__ = ["predict"]
 _KEPT_MODELS = 4  # by each worker
 _BLOCKS_A_THREAD = 2  # in flight: one being computed, one on its way
 _CONNECT_SECONDS = 10
-_models: dict[str, Model] = {}
+_models: dict[str, _Held] = {}
 _lock = threading.Lock()
 
 
@@ -44,15 +44,34 @@ class _Parcel(NamedTuple):
         return import_extra("dask", "dask").delayed(self.content, name=self.key, traverse=False)
 
 
-def _on_worker(key: str, content: bytes, batch_size: int | None, *inputs: Array) -> list[Array]:
+class _Held:
+    """A worker's copy of a model."""
+
+    def __init__(self, content: bytes) -> None:
+        self.model: Model = pickle.loads(content)  # the caller's own Model, never a file's bytes
+        _ = self.model.executor  # made now, so that all threads share its programs
+        self._compiled: set[Hashable] = set()
+
+    def predict(self, inputs: Sequence[Array], batch_size: int, block_rows: int) -> list[Array]:
+        """Blocks come in any order. A short one that is first is padded, so that one program serves all."""
+        rows, full_rows = len(inputs[0]), min(batch_size, block_rows)
+        job = (batch_size, full_rows, *(x.shape[1:] for x in inputs))
+        if 0 < rows < full_rows and job not in self._compiled:
+            inputs = [np.take(x, np.arange(full_rows), axis=0, mode="clip") for x in inputs]
+        outputs = predict_block(self.model, inputs, batch_size)
+        if rows:
+            self._compiled.add(job)
+        return [y[:rows] for y in outputs]
+
+
+def _on_worker(key: str, content: bytes, batch_size: int, block_rows: int, *inputs: Array) -> list[Array]:
     with _lock:
         if key not in _models:
-            _models[key] = pickle.loads(content)  # the caller's own Model, never a file's bytes
-            _ = _models[key].executor  # made under the lock, so that all threads share its programs
+            _models[key] = _Held(content)
             if len(_models) > _KEPT_MODELS:
                 del _models[next(iter(_models))]
-        model = _models[key]
-    return predict_block(model, inputs, batch_size)
+        held = _models[key]
+    return held.predict(inputs, batch_size, block_rows)
 
 
 def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
@@ -75,7 +94,8 @@ def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
     for number, x in enumerate(inputs):
         axes = ("row", *(f"{number}.{axis}" for axis in range(1, x.ndim)))
         operands += [x.rechunk((row_chunks, *x.shape[1:])), axes]
-    constants = (parcel.key, None, parcel.delayed(), None, batch_size or max(*row_chunks, 1), None)
+    block_rows = max(*row_chunks, 1)
+    constants = (parcel.key, None, parcel.delayed(), None, batch_size or block_rows, None, block_rows, None)
     results = da.blockwise(
         _on_worker, ("row",), *constants, *operands, concatenate=True, meta=np.empty(0, object)
     )
@@ -123,10 +143,14 @@ def predict_blocks(
             warnings.filterwarnings("ignore", "Sending large graph")  # once, and on purpose
             content = client.submit(bytes, parcel.content, key=parcel.key)
         pending: deque[Any] = deque()
+        block_rows = 0
         try:
             for inputs in blocks:
+                block_rows = max(block_rows, len(inputs[0]))
                 pending.append(
-                    client.submit(_on_worker, parcel.key, content, batch_size, *inputs, pure=False)
+                    client.submit(
+                        _on_worker, parcel.key, content, batch_size, block_rows, *inputs, pure=False
+                    )
                 )
                 while len(pending) > _BLOCKS_A_THREAD * sum(client.nthreads().values()):
                     yield pending.popleft().result()

@@ -34,8 +34,18 @@ def test_blocks_equal_predict_and_each_worker_compiles_once(client, model):
     lazy = kimport.dask.predict(model, da.from_array(X, chunks=(8, 4, 8, 1)))
     assert (lazy.shape, lazy.dtype, lazy.numblocks) == ((100, 10), np.float32, (13, 1))
     np.testing.assert_allclose(client.compute(lazy).result(), model.predict(X), atol=1e-6)
-    counts = client.run(lambda: [held.executor.runner.compilations for held in kimport.dask._models.values()])
+    counts = client.run(lambda: [h.model.executor.runner.compilations for h in kimport.dask._models.values()])
     assert [1] in counts.values() and all(each in ([], [1]) for each in counts.values())
+
+
+@pytest.mark.parametrize("batch_size", [None, 6, 64])
+def test_a_short_block_that_comes_first_costs_no_second_compilation(model, batch_size, monkeypatch):
+    monkeypatch.setattr(kimport.dask, "_models", {})
+    rows = da.from_array(X[:20], chunks=((3, 8, 8, 1), 8, 8, 1))
+    lazy = kimport.dask.predict(model, rows, batch_size)
+    results = [block.compute(scheduler="sync") for block in lazy.blocks]
+    np.testing.assert_allclose(np.concatenate(results), Y[:20], atol=1e-5)
+    assert [held.model.executor.runner.compilations for held in kimport.dask._models.values()] == [1]
 
 
 def test_run_sends_a_file_to_the_workers(cli, client):
