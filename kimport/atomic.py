@@ -10,6 +10,12 @@ from pathlib import Path
 from kimport.errors import InputError
 
 
+def output_path(target: str | os.PathLike[str]) -> Path:
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(f"an output is named by its path, not by a {type(target).__name__}")
+    return Path(target)
+
+
 @contextmanager
 def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path with the target's name in a scratch folder; on success move what is there into place.
@@ -17,9 +23,7 @@ def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
     Files written beside the yielded path, such as external ONNX data, move too, and before it. A folder
     replaces only the files that it holds, so whatever else the user keeps there survives.
     """
-    if not isinstance(target, str | os.PathLike):
-        raise InputError(f"an output is named by its path, not by a {type(target).__name__}")
-    final = Path(target).resolve()
+    final = output_path(target).resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".kimport-", dir=final.parent) as scratch:
             draft = Path(scratch, final.name)

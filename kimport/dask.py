@@ -18,7 +18,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import as_argument
 from kimport.errors import InputError, import_extra
 from kimport.inputs import arrange
-from kimport.model import Model
+from kimport.model import Model, require_model
 
 __all__ = ["predict"]
 
@@ -79,6 +79,7 @@ def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
 
     Each worker receives and compiles the model once. The rows must be independent of each other.
     """
+    require_model(model)
     da = import_extra("dask.array", "dask")
     inputs = [da.asarray(x) for x in arrange(model.network, array)]
     if any(not x.ndim or np.isnan(x.shape).any() for x in inputs):

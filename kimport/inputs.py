@@ -70,7 +70,7 @@ def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:
             raise TypeError(f"it holds {'complex numbers' if array.dtype.kind == 'c' else 'text'}")
         else:
             array = _numbers(array, slot.dtype)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor that needs gradients
         raise InputError(f"input {name!r} must be an array of {slot.dtype}: {error}") from None
     return array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
 

@@ -86,13 +86,13 @@ def inspect(
     limits: Limits = DEFAULT_LIMITS,
 ) -> Info:
     """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error."""
+    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
     if stored.is_stored(path):
         found = stored.read(path, limits)
         info = Info(f"kimport (from {found.source.format})")
         _add_layers(info, found.network, limits)
         _add_source(info, found.source)
         return info
-    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
     try:
         with open_model(path, weights, limits) as file:
             return _inspect_keras(file, options)

@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kimport import stored
-from kimport.atomic import staged
+from kimport.atomic import output_path, staged
 from kimport.errors import InputError, UnsupportedError, nearest
 from kimport.execution import CarriedState, Executor, fresh_state
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
@@ -125,7 +124,7 @@ class Model:
     def get_layer(self, name: str) -> Layer:
         """A layer by its name or, inside a nested model, by its path."""
         known = {join_path(path): layer for path, layer in walk(self.network) if path and path[-1]}
-        if name not in known:
+        if not isinstance(name, str) or name not in known:
             raise InputError(f"the model has no layer {name!r}. {nearest(str(name), known)}")
         return known[name]
 
@@ -145,7 +144,10 @@ class Model:
                     raise InputError(
                         f"{path}/{name} has shape {np.shape(value)}, but the model has {expected}"
                     )
-                merged[path][name] = np.array(value, old.dtype)
+                try:
+                    merged[path][name] = np.array(value, old.dtype)
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"{path}/{name} must be an array of numbers: {error}") from None
         return Model(self.network, merged, self.settings, self.source, lowered=self.lowered)
 
     def prepare(self, x: Any) -> list[Array]:
@@ -170,11 +172,12 @@ class Model:
         mask: Any = None,
         seed: int | None = None,
         shard: bool = False,
+        verbose: object = None,
     ) -> Any:
         """Keras's `predict`: NumPy in and out; an array, a list or a dict.
 
         `mask` marks the valid steps or pixels of each input. `seed` fixes a random model's draws. `shard`
-        spreads each batch over all local devices.
+        spreads each batch over all local devices. `verbose` does nothing: code written for Keras passes it.
         """
         batch_size, seed = self._batch_size(batch_size), self._seed(seed)
         if self.masking.is_needed(x, mask):
@@ -251,18 +254,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str], *, reference: tuple[Any, Any] | None = None) -> None:
         """Write the stored format. With `reference=(inputs, Keras's outputs)` the file can verify itself."""
-        kept = self.reference
-        if reference is not None:
-            if not isinstance(reference, tuple | list) or len(reference) != 2:
-                raise InputError("reference must be a pair: the inputs, and Keras's outputs for them")
-            inputs, outputs = reference
-            outputs = [outputs[key] for key in sorted(outputs)] if isinstance(outputs, dict) else outputs
-            listed = outputs if isinstance(outputs, list | tuple) else [outputs]
-            if len(listed) != len(self.graph.outputs):
-                raise InputError(
-                    f"the reference has {len(listed)} outputs, but the model has {len(self.graph.outputs)}"
-                )
-            kept = Reference(self.prepare(inputs), [np.asarray(y) for y in listed])
+        kept = self.reference if reference is None else self._as_reference(reference)
         stored.write(path, self.network, self._params, self.settings, self.source, kept)
 
     def export(
@@ -278,7 +270,7 @@ class Model:
         `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
         the masks that a cut has crossed.
         """
-        target = to or Path(path).suffix.removeprefix(".").lower()
+        target = to or output_path(path).suffix.removeprefix(".").lower()
         if target not in _EXPORTERS:
             raise InputError(
                 f'cannot export to {target or str(path)!r}: name the file *.onnx, or pass to="onnx" or '
@@ -311,6 +303,18 @@ class Model:
         self.masking.warn_of_lost_masks()
         return Stepper(self)
 
+    def _as_reference(self, pair: tuple[Any, Any]) -> Reference:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError("reference must be a pair: the inputs, and Keras's outputs for them")
+        inputs, given = self.prepare(pair[0]), pair[1]
+        given = [given[key] for key in sorted(given)] if isinstance(given, dict) else given
+        outputs = [np.asarray(y) for y in (given if isinstance(given, list | tuple) else [given])]
+        if len(outputs) != len(self.graph.outputs):
+            raise InputError(
+                f"the reference has {len(outputs)} outputs, but the model has {len(self.graph.outputs)}"
+            )
+        return Reference(inputs, outputs)
+
     def _run(
         self, executor: Executor, arrays: list[Array], batch_size: int | None, seed: int | None, shard: bool
     ) -> list[Array]:
@@ -328,6 +332,11 @@ class Model:
 
     def _batch_size(self, batch_size: int | None) -> int | None:
         return None if batch_size is None else positive("batch_size", batch_size)
+
+
+def require_model(given: object) -> None:
+    if not isinstance(given, Model):
+        raise InputError(f"expected a model from kimport.load, not a {type(given).__name__}")
 
 
 def _read_only(array: Array) -> Array:

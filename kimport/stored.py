@@ -13,8 +13,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from kimport.atomic import staged
-from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.atomic import output_path, staged
+from kimport.errors import InputError, InvalidFileError, UnsupportedError
 from kimport.graph import FLOATS, Array, Params
 from kimport.layers import records
 from kimport.layers.base import join_path
@@ -28,6 +28,11 @@ FORMAT_VERSION = 1
 _KEY = "kimport"
 _MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
 _HEADER_BYTES = 100_000_000  # the most that safetensors allows
+_KERAS_SUFFIXES = (
+    ".h5",
+    ".hdf5",
+    ".keras",
+)  # `model.save("model.h5")` is a habit, and the file irreplaceable
 
 
 class _Versioned(msgspec.Struct):
@@ -61,6 +66,12 @@ def write(
     source: Source,
     reference: Reference | None,
 ) -> None:
+    target = output_path(path)
+    if target.suffix.lower() in _KERAS_SUFFIXES and target.is_file() and not is_stored(target):
+        raise InputError(
+            f"kimport writes its own format, which Keras cannot open, and will not replace {path} with it. "
+            "Name the file *.safetensors."
+        )
     tensors = {
         f"{layer}/{name}": array for layer, weights in params.items() for name, array in weights.items()
     }

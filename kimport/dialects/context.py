@@ -57,6 +57,11 @@ class ReadOptions:
     input_shapes: Sequence[Sequence[int | None]] | None = None
 
     def __post_init__(self) -> None:
+        for argument, given in (("custom_objects", self.custom_objects), ("assume", self.assume)):
+            if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+                raise InputError(f"{argument} must be a dict with names for keys, not {given!r}")
+        if not isinstance(self.limits, Limits):
+            raise InputError(f"limits must be a kimport.Limits, not {self.limits!r}")
         for name, value in self.assume.items():
             if name not in ASSUMABLE:
                 raise InputError(f"cannot assume {name!r}; the choices are {', '.join(ASSUMABLE)}")

@@ -12,7 +12,7 @@ from kimport.dialects.scoring import scoring_rules
 from kimport.execution import CarriedState
 from kimport.graph import Array
 from kimport.inputs import positive
-from kimport.model import Model
+from kimport.model import Model, require_model
 from kimport.training.objective import Objective
 from kimport.training.sums import Sums
 from kimport.training.targets import Labels, Target
@@ -65,6 +65,7 @@ def evaluate(
     `loss` is a Keras name or config, a JAX function, or a list or dict of them; by default the file's.
     `mask` is as for `predict`, and `labels_mask` marks the positions of an output that have a label.
     """
+    require_model(model)
     declared = model.network.input_layers[0].shape[0] if model.graph.states else None
     size = positive("batch_size", (declared or _KERAS_BATCH) if batch_size is None else batch_size)
     source = model.source

@@ -18,7 +18,7 @@ from kimport.inputs import TokenRanges, generator, positive
 from kimport.layers.base import Layer, Path, join_path, walk
 from kimport.layers.network import Network
 from kimport.layers.regularization import drop
-from kimport.model import Model
+from kimport.model import Model, require_model
 from kimport.surgery.points import listed, unknown_layer
 from kimport.training.objective import Objective
 from kimport.training.optimizers import make_optimizer
@@ -55,6 +55,7 @@ def fit(
     Every other weight stays bit for bit, and so do BatchNormalization's statistics. Loss and optimizer
     default to the file's. `on_epoch` gets each epoch's number and mean loss. See `evaluate` for the rest.
     """
+    require_model(model)
     epochs, batch_size = positive("epochs", epochs), positive("batch_size", batch_size)
     config = model.source.training_config or {}
     chosen = optimizer or config.get("optimizer_config") or config.get("optimizer") or "adam"

@@ -182,6 +182,15 @@ def test_inspect_reports_a_file_that_holds_no_layer_graph():
         lambda model, _: model.with_params([1]),
         lambda model, _: model.predict(np.zeros((1, 8, 8, 1)), seed="3"),
         lambda model, _: load("digits", assume={"keras_version": "two"}),
+        lambda model, _: load("digits", assume=["hard_sigmoid"]),
+        lambda model, _: load("digits", custom_objects=[print]),
+        lambda model, _: load("digits", limits={"layers": 5}),
+        lambda model, _: model.export(None),
+        lambda model, _: model.get_layer(["stem"]),
+        lambda model, _: model.apply(None, np.zeros((1, 8, 8, 1))),
+        lambda model, _: model.with_params({"digit": {"bias": ["a"] * 10}}),
+        lambda _, path: kimport.evaluate(path, [[0]], [0]),
+        lambda _, path: kimport.fit(path, [[0]], [0]),
     ],
 )
 def test_ordinary_mistakes_are_input_errors(tmp_path, mistake):

@@ -31,6 +31,10 @@ def test_inspect_imports_no_back_end():
     )
 
 
+def test_predict_takes_the_verbose_of_code_written_for_keras(digits):
+    assert_outputs(digits.predict(arrays("digits", "input")[0], verbose=0), arrays("digits", "predictions"))
+
+
 def test_kernels_are_channels_first(digits):
     with h5py.File(files("digits")[0]) as file:
         stored = {}

@@ -8,7 +8,7 @@ import safetensors.numpy
 import kimport
 from kimport.atomic import staged
 from kimport.layers import records
-from tests.core.support import arrays, assert_outputs, load
+from tests.core.support import arrays, assert_outputs, files, load
 
 
 @pytest.fixture
@@ -34,6 +34,14 @@ def test_tensors_are_the_params_and_bytes_repeat(saved, tmp_path):
     assert all((tensors[name] == expected[name]).all() for name in expected)
     kimport.load(io.BytesIO(saved.read_bytes())).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+def test_a_keras_file_is_never_replaced(tmp_path):
+    original = files("digits")[0].read_bytes()
+    (tmp_path / "model.h5").write_bytes(original)
+    with pytest.raises(kimport.InputError, match="will not replace"):
+        kimport.load(tmp_path / "model.h5").save(tmp_path / "model.h5")
+    assert (tmp_path / "model.h5").read_bytes() == original
 
 
 def test_settings_source_and_reference_survive(tmp_path):

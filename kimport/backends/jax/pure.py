@@ -56,7 +56,8 @@ def _call(
 
 def look_up(params: Weights, weight: ops.Weight) -> ArrayLike:
     where = f"params[{weight.path!r}][{weight.name!r}]"
-    array = params.get(weight.path, {}).get(weight.name)
+    own = params.get(weight.path) if isinstance(params, Mapping) else None
+    array = own.get(weight.name) if isinstance(own, Mapping) else None
     if array is None:
         raise InputError(f"{where} is missing. Start from model.params.")
     if jnp.shape(array) != weight.type.shape:
