@@ -151,4 +151,6 @@ def _names(given: Any) -> Any:
     config = given.get("config")
     if given.get("class_name") in ("function", "MeanMetricWrapper"):
         return config.get("name") if isinstance(config, dict) else config
-    return given.get("class_name") or given.get("name") or {key: _names(item) for key, item in given.items()}
+    if isinstance(class_name := given.get("class_name"), str) and class_name:
+        return class_name.removeprefix("Custom>")  # where tf.keras registers its own optimizers
+    return given.get("name") or {key: _names(item) for key, item in given.items()}

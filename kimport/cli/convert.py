@@ -65,14 +65,18 @@ def convert(
     by_suffix = _SUFFIX_TARGETS.get(output.suffix.lower())
     is_single = len(paths) == 1 and (bool(by_suffix) or is_model(paths[0]))
     target = to or by_suffix or (None if is_single else "safetensors")
-    if target is None or (by_suffix and (by_suffix != target or not is_single)):
+    if by_suffix and by_suffix != target:
+        raise InputError(f"cannot tell what to write to {output}: its suffix contradicts --to {target}")
+    if target is None or (by_suffix and not is_single):
         raise InputError(
             f"cannot tell what to write to {output}. For one model, give OUT.onnx, OUT.safetensors or "
             "FOLDER --to torch. For several, give a folder and --to."
         )
 
     def work(found: Found) -> Outcome:
-        options.protect(found.destination, [found.path, loading.get("weights"), *inputs, *expected])
+        # A PyTorch folder's weights have the name that a stored model often has.
+        written = found.destination / "model.safetensors" if target == "torch" else found.destination
+        options.protect(written, [found.path, loading.get("weights"), *inputs, *expected])
         model = options.open_model(found.path, {"weights": found.weights, **loading}, outputs)
         if check:
             options.use_compile_cache()

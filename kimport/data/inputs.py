@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.data import arrays, images, table_layout, tables
+from kimport.data import arrays, images, nested_lists, table_layout, tables
 from kimport.data.dataset import Dataset, chained, reading
 from kimport.data.options import DEFAULT_READING, ReadOptions, Slot
 from kimport.errors import InputError, format_shape, nearest
@@ -20,7 +20,7 @@ Members = Mapping[str, Callable[[], Dataset]]
 
 _BUNDLES: dict[bytes, Callable[[Path], Members]] = {b"PK": arrays.read_npz, b"\x89HDF": arrays.read_hdf5}
 _BINARY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
-_KINDS = "Give .npy, .npz, HDF5 (data.h5:/x), CSV or TSV, lines of text, or images."
+_KINDS = "Give .npy, .npz, HDF5 (data.h5:/x), JSON, CSV or TSV, lines of text, or images."
 
 
 def open_files(
@@ -101,8 +101,10 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
     for signature, read_bundle in _BUNDLES.items():
         if head.startswith(signature) and (b"\0" in head or path.suffix in _BINARY_SUFFIXES):
             return _pick(read_bundle(path), path, key, slots)
+    if path.suffix.lower() == ".json":
+        return _pick(nested_lists.read_json(path, options.encoding), path, key, slots)
     if key is not None:
-        raise InputError(f"{path} is no .npz or HDF5 file, so it has no array {key!r}")
+        raise InputError(f"{path} is no .npz, HDF5 or JSON file, so it has no array {key!r}")
     if head.startswith(b"\x93NUMPY"):
         return [arrays.read_npy(path)]
     if path.suffix.lower() in _BINARY_SUFFIXES or "\0" in head.decode(options.encoding, "ignore"):

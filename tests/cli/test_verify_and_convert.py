@@ -128,3 +128,15 @@ def test_evaluate_scores_classes_from_arrays_or_a_table(cli):
         assert found["loss"] == pytest.approx(losses.mean(), abs=1e-4)
         assert found["accuracy"] == pytest.approx(np.mean(scores.argmax(1) == labels))
     np.testing.assert_allclose(np.loadtxt("each.csv", delimiter=",", skiprows=1)[:, 0], losses, atol=1e-4)
+
+
+def test_what_run_wrote_as_json_serves_as_a_reference(cli):
+    cli("run digits/model.h5 digits/input.npy -o y.json --engine onnxruntime")
+    line = "verify digits/model.h5 --input digits/input.npy --expected y.json --engine onnxruntime"
+    assert "0 of 1,000 values" in cli(line).stdout
+
+
+def test_a_torch_folder_does_not_replace_the_stored_model_in_it(cli):
+    cli("convert digits/model.h5 -o model.safetensors --no-check")
+    assert "also an input" in cli("convert model.safetensors -o . --to torch --no-check", 2).stderr
+    cli("inspect model.safetensors")

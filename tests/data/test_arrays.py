@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
@@ -33,6 +36,8 @@ def write_hdf5(**arrays):
         ("x.npz:train", lambda: np.savez("x.npz", train=X, other=np.array([None]))),
         ("data.h5", lambda: write_hdf5(x=X)),
         ("data.h5:/group/x", lambda: write_hdf5(x=X, y=-X)),
+        ("x.json", lambda: Path("x.json").write_text(json.dumps(X.tolist(), indent=1), "utf-8-sig")),
+        ("x.json:a", lambda: Path("x.json").write_text(json.dumps({"a": X.tolist(), "b": {}}))),
     ],
 )
 def test_arrays_come_in_blocks(name, write):
@@ -94,3 +99,18 @@ def test_broken_files_say_what_is_wrong(tmp_path):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             open_files([name], [SLOT])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[[1, 2], [3]]", "differ in length"), ('[[1, "2"]]', "lists of numbers"), ("[[1, 2", "cannot read")],
+)
+def test_json_that_is_no_array_is_refused(text, cause):
+    Path("x.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        open_files(["x.json"], [SLOT])
+
+
+def test_null_in_json_is_nan():
+    Path("x.json").write_text("[[1, null]]")
+    np.testing.assert_array_equal(open_files(["x.json"], [Slot("x", (None, 2))])[0].read(), [[1, np.nan]])
