@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.blobs import Blob, disk_blob
-from kimport.formats.reading import Reading
+from kimport.formats.reading import MissingFileError, Reading
 
 
 def path_parts(name: str, where: str) -> list[str]:
@@ -46,7 +46,7 @@ class Folder(ABC):
         for parent in parents:
             folder = folder.folder(parent) if folder and parent in folder.folders else None
         if folder is None or name not in folder.files:
-            raise InvalidFileError(
+            raise MissingFileError(
                 f"the file {path} is missing from {self.name}. The model needs it: copy the whole folder."
             )
         return folder._file(name)

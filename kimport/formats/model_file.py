@@ -59,7 +59,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class NamedArrays:
-    """TensorFlow.js: arrays by their full names."""
+    """TensorFlow.js and TensorFlow 1's checkpoints: arrays by their full names."""
 
     arrays: dict[str, StoredArray]
 
@@ -79,3 +79,4 @@ class ModelFile:
     digest: Callable[[], str]  # SHA-256 of the source, computed on demand while the file is open
     training_config: dict[str, Any] | None = None
     weights_are_separate: bool = False  # then they may come from another build of the model
+    missing_weights: str | None = None  # why a whole model has none; its architecture can still be described

@@ -9,7 +9,7 @@ from kimport.formats.dispatch import Dispatcher
 from kimport.formats.folders import ArchiveFolder, DiskFolder
 from kimport.formats.model_file import ModelFile
 from kimport.formats.parts import read_by_part
-from kimport.formats.reading import Reading
+from kimport.formats.reading import MissingFileError, Reading
 from kimport.formats.search import with_weights
 from kimport.formats.sources import Source, existing_path, open_file_blob, path_blob, path_of
 from kimport.limits import DEFAULT_LIMITS, Limits
@@ -23,13 +23,22 @@ def open_model(
     with ExitStack() as open_files:
         reading = Reading(limits, open_files)
         file = _read(source, Dispatcher(reading))
+        limits.check("layers", _layer_count(file), "layers")  # before anything walks them all
         if weights is not None:
             weights_file = _read(weights, Dispatcher(reading, weights_only=True))
+            if weights_file.missing_weights:
+                raise MissingFileError(weights_file.missing_weights)
             if weights_file.weights is None:
                 advice = "Swap the two arguments." if file.config is None else "Give what save_weights wrote."
                 raise InputError(f"the file given as weights is an architecture and holds none. {advice}")
             file = with_weights(file, weights_file)
         yield file
+
+
+def _layer_count(file: ModelFile) -> int:
+    config = (file.config or {}).get("config")
+    layers = config.get("layers") if isinstance(config, dict) else config
+    return len(layers) if isinstance(layers, list) else 0
 
 
 def _read(source: Source, dispatcher: Dispatcher) -> ModelFile:

@@ -21,6 +21,10 @@ class NotAModelError(InvalidFileError):
     """The file is something else. The search of a folder passes over such files."""
 
 
+class MissingFileError(InvalidFileError):
+    """A file that the model needs is not in its folder."""
+
+
 @dataclass
 class Reading:
     limits: Limits

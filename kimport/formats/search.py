@@ -39,9 +39,8 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
             except KimportError as error:
                 failures.append(error)
                 continue
-            (weights if file.config is None else architectures if file.weights is None else whole)[name] = (
-                file
-            )
+            is_bare = file.weights is None and not file.missing_weights
+            (weights if file.config is None else architectures if is_bare else whole)[name] = file
             _check_single(whole, "model", where)
         if whole or (weights and (architectures or weights_only)):
             break

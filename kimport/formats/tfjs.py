@@ -15,7 +15,7 @@ from kimport.formats.folders import Folder
 from kimport.formats.json_config import as_architecture, writer_of
 from kimport.formats.keras_archive import object_tree_of
 from kimport.formats.model_file import ModelFile, NamedArrays, StoredArray, Weights
-from kimport.formats.reading import Reading, damage_reported, damaged, truncated
+from kimport.formats.reading import MissingFileError, Reading, damage_reported, damaged, truncated
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tfjs_config import respell
 
@@ -64,22 +64,27 @@ def read_tfjs(data: dict[str, Any], source: Blob, folder: Folder, reading: Readi
     config = as_architecture(topology.get("model_config", topology), source.name) if topology else None
     writer = writer_of((config or {}) | (topology or {}))
     groups = _manifest(data, source)
-    shards = [[folder.file(path) for path in group.paths] for group in groups]
-    arrays = [
-        a for group, files in zip(groups, shards, strict=True) for a in _arrays(group, files, source, reading)
-    ]
+    try:
+        shards, missing = [[folder.file(path) for path in group.paths] for group in groups], None
+    except MissingFileError as error:
+        if config is None:
+            raise
+        shards, missing = [], str(error)
+    pairs = zip(groups, shards, strict=False)
+    arrays = [array for group, files in pairs for array in _arrays(group, files, source, reading)]
     if config and (writer.version or "").startswith("tfjs"):
         with damage_reported(f"the config in {source.name}"):
-            respell(config, {array.name: array.shape for array in arrays})
+            respell(config, {weight.name: weight.shape for group in groups for weight in group.weights})
     training = data.get("trainingConfig") or (topology or {}).get("training_config")
     return ModelFile(
         format="TensorFlow.js",
         config=config,
-        weights=_weights(arrays, source) if "weightsManifest" in data else None,
+        weights=_weights(arrays, source) if "weightsManifest" in data and not missing else None,
         writer=writer,
         weights_writer=writer,
         digest=digest_of(source, *itertools.chain(*shards)),
         training_config=training if isinstance(training, dict) else None,
+        missing_weights=missing,
     )
 
 

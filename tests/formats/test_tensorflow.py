@@ -94,6 +94,14 @@ def test_compressed_index(folder):
     assert contents(folder) == expected
 
 
+@pytest.mark.parametrize("item", [b"\x0a\0", b"\x8a\0\0"])
+@pytest.mark.parametrize("limit", ["config_values", "members"])
+def test_long_list_of_empty_messages(folder, item, limit):
+    (folder / "keras_metadata.pb").write_bytes(item * 2000)
+    with pytest.raises(InvalidFileError, match=f"keras_metadata.pb: .*--limit {limit}="):
+        contents(folder, limits=kimport.Limits(**{limit: 1000}))
+
+
 def test_savedmodel_without_keras(folder):
     (folder / "keras_metadata.pb").unlink()
     with pytest.raises(UnsupportedError, match=r"not from Keras.*tf2onnx"):

@@ -38,7 +38,15 @@ def test_bad_shard_is_named(folder, data, fault):
     if data is not None:
         shard.write_bytes(data)
     with pytest.raises(InvalidFileError, match=f"{shard.name} .*{fault}"):
-        contents(folder)
+        kimport.load(folder)
+
+
+def test_model_without_its_shards_is_still_described(folder):
+    whole, shard = kimport.inspect(folder), min(folder.glob("*.bin"))
+    shard.unlink()
+    info = kimport.inspect(folder / "model.json")
+    assert (info.layers, info.parameters, info.has_weights) == (whole.layers, whole.parameters, False)
+    assert [f"{shard.name} is missing" in problem for problem in info.problems] == [True]
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
     """Find each weight's stored array, without reading any."""
     context, stored = architecture.context, architecture.context.file.weights
     if stored is None:
+        if context.file.missing_weights:
+            raise InvalidFileError(context.file.missing_weights)
         if not declared:
             return {}
         raise InputError("the file holds an architecture only. Give its weights with weights= (--weights).")

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import google_crc32c
@@ -25,7 +25,7 @@ class Bundle:
         self._reading = reading
         check_arrived(self.index)
         self._table = read_table(self.index.read(reading.limits), self.index.name, reading)
-        header = parse("BundleHeader", self._table.get(b"", b""), self.index.name)
+        header = parse("BundleHeader", self._table.get(b"", b""), self.index.name, reading.limits)
         if header.is_big_endian != (sys.byteorder == "big"):
             raise UnsupportedError(f"{self.index.name} was written by a machine of the other byte order")
         count = header.shard_count
@@ -33,6 +33,10 @@ class Bundle:
 
     def __contains__(self, key: str) -> bool:
         return bool(key) and key.encode() in self._table
+
+    def __iter__(self) -> Iterator[str]:
+        """Less the header and the keys of slices."""
+        return (key.decode(errors="replace") for key in self._table if key[:1] not in (b"", b"\0"))
 
     def array(self, key: str, name: str) -> StoredArray | None:
         """None for what is no plain array, such as the state of a data set's iterator."""
@@ -49,7 +53,7 @@ class Bundle:
     def _entry(self, key: bytes, what: str) -> Message:
         if key not in self._table:
             raise damaged(what, "it is listed but missing")
-        return parse("BundleEntry", self._table[key], what)
+        return parse("BundleEntry", self._table[key], what, self._reading.limits)
 
     def _whole(self, key: str, entry: Message, what: str) -> Callable[[], NDArray[Any]]:
         shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])

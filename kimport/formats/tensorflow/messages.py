@@ -6,9 +6,12 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from kimport.formats.reading import damage_reported
+from kimport.limits import Limits
 
 # These classes are made at run time, so their fields are unknown to a type checker.
 Message = Any
+
+_HAS_LENGTH = 2  # the wire type of messages and strings
 
 # A type in a list is repeated. On the wire, a map is a repeated message of key and value.
 _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
@@ -88,13 +91,29 @@ DTYPES = {
 }
 
 
-def parse(message: str, data: bytes, what: str) -> Message:
+def parse(message: str, data: bytes, what: str, limits: Limits) -> Message:
+    # Two bytes can take eighty once parsed. Each item of a list starts with its tag, so these bound them.
+    if len(data) > limits.config_values:
+        tags = sum(map(data.count, _list_tags(message)))
+        limits.check("config_values", tags, f"the number of values in {what}")
     with damage_reported(what):
         return _message_class(message).FromString(data)
 
 
 def shape_of(shape: Message) -> tuple[int, ...]:
     return tuple(dimension.size for dimension in shape.dimensions)
+
+
+def _list_tags(message: str) -> set[int]:
+    """The first byte of an item in any list of the message, also in the longer spelling of a tag."""
+    tags = set()
+    for number, declared in _MESSAGES[message].values():
+        kind = declared[0] if isinstance(declared, list) else declared
+        if isinstance(declared, list):
+            tags |= {number << 3 | _HAS_LENGTH, number << 3 | _HAS_LENGTH | 0x80}
+        if kind in _MESSAGES:
+            tags |= _list_tags(kind)
+    return tags
 
 
 @cache

@@ -33,14 +33,20 @@ class SavedGraph:
     def _meta_graph(self) -> Message:
         source = self.source(GRAPH)
         check_arrived(source)
-        graphs = parse("SavedModel", source.read(self._reading.limits), self.name).meta_graphs
+        limits = self._reading.limits
+        graphs = parse("SavedModel", source.read(limits), self.name, limits).meta_graphs
         if not graphs:
             raise damaged(self.name, "it holds no graph")
-        return graphs[0]
+        graph = graphs[0]
+        for entries in (graph.objects.nodes, graph.objects.traces):
+            self._reading.count_members(len(entries), self.name)
+        return graph
 
     @cached_property
     def _operations(self) -> dict[str, Message]:
-        return {node.name: node for node in parse("Graph", self._meta_graph.graph, self.name).operations}
+        operations = parse("Graph", self._meta_graph.graph, self.name, self._reading.limits).operations
+        self._reading.count_members(len(operations), self.name)
+        return {operation.name: operation for operation in operations}
 
     @cached_property
     def _traces(self) -> dict[str, Message]:

@@ -62,7 +62,8 @@ def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, R
     if _METADATA in folder.files:
         source = graph.source(_METADATA)
         check_arrived(source)
-        nodes = parse("KerasMetadata", source.read(reading.limits), source.name).nodes
+        nodes = parse("KerasMetadata", source.read(reading.limits), source.name, reading.limits).nodes
+        reading.count_members(len(nodes), source.name)
         texts = {node.node: node.metadata for node in nodes}
     elif "assets" in folder.folders and _EXPORTED_CONFIG in folder.folder("assets").files:
         source = graph.source(f"assets/{_EXPORTED_CONFIG}")
@@ -72,7 +73,6 @@ def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, R
         return {0: {**config, "model_config": config}}
     else:
         texts = graph.keras_metadata()
-    reading.count_members(len(texts), folder.name)
     name = f"the Keras metadata of {folder.name}"
     records = {number: parse_json(text, name, reading.limits) for number, text in texts.items()}
     if not all(isinstance(record, dict) for record in records.values()):
