@@ -36,7 +36,11 @@ def assert_halves_compose(model, x, expected, name):
     assert_close(model.cut(inputs=name).predict(middle), expected)
 
 
-@given(st.lists(sequence_layers, min_size=2, max_size=4), st.data())
+# As in Keras, a Softmax layer lines a mask up with the last axes, so it cannot follow Masking.
+@given(
+    st.lists(sequence_layers.filter(lambda layer: not isinstance(layer, L.Softmax)), min_size=2, max_size=4),
+    st.data(),
+)
 @settings(max_examples=15)
 def test_the_halves_of_any_stack_compose(layers, data):
     model = chain((None, 2), L.Masking(), rnn("gru"), *layers, L.GlobalPooling())
