@@ -8,7 +8,7 @@ import numpy as np
 from kimport.errors import UnsupportedError
 from kimport.graph import ShapeError, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.normalization import scale_and_shift
-from kimport.layers.base import Layer
+from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering
 from kimport.layers.quantization import widened
 
@@ -40,6 +40,7 @@ class Normalization(Layer, frozen=True):
     variance: Numbers | None = None
     invert: bool = False
     expands_vectors: bool = False  # an input of rank 1 gets a feature axis
+    sizes: tuple[Positive, ...] | None = None  # of the adapted weights, where the input leaves them open
 
     keras_classes = {"Normalization": {}}
     masks = "keep"
@@ -49,8 +50,10 @@ class Normalization(Layer, frozen=True):
         dtype = "float64" if graph.float_dtype == "float64" else "float32"
         x = graph.cast(graph.extend(x, 2) if self.expands_vectors else x, dtype)
         axes = resolve_axes(() if self.axis is None else self.axis, x.rank)
-        shape = [x.shape[axis] for axis in axes]
         if self.mean is None or self.variance is None:
+            shape = [x.shape[axis] for axis in axes]
+            if None in shape and self.sizes:
+                shape = [size or stored for size, stored in zip(shape, self.sizes, strict=True)]
             mean = graph.weight("mean", shape, trainable=False, dtype=dtype)
             variance = graph.weight("variance", shape, "ones", trainable=False, dtype=dtype)
             graph.weight("count", (), trainable=False, dtype="int64")

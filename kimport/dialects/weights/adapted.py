@@ -1,6 +1,7 @@
-"""What `adapt` has learned and Keras stores with the weights: vocabularies, tf-idf weights and bins."""
+"""What `adapt` has learned and Keras stores with the weights: vocabularies, tf-idf, bins and sizes."""
 
-from collections import defaultdict
+import re
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from kimport.layers.categories import Discretization
 from kimport.layers.lookups import IntegerLookup, Lookup, Token
 from kimport.layers.network import Network, transform_network
 from kimport.layers.records import build
+from kimport.layers.rescaling import Normalization
 
 _VOCABULARY = "vocabulary.txt"
 _IDF_NAMES = ("idf_weights", "idf")
@@ -25,8 +27,12 @@ Found = Iterator[tuple[Path, str, Any]]  # a layer, one of its fields, and the v
 
 def with_adapted(context: Context, network: Network) -> Network:
     """Fill in those fields, before the network is lowered."""
+    # After `adapt`, a Sequential model that starts with Normalization records no size for its features.
+    is_open = any(None in layer.shape[1:] for layer in network.input_layers)
     layers: dict[Path, Layer] = {
-        path: layer for path, layer in walk(network) if isinstance(layer, Lookup | Discretization)
+        path: layer
+        for path, layer in walk(network)
+        if isinstance(layer, Lookup | Discretization) or (is_open and _has_statistics(layer))
     }
     stored = context.file.weights
     if not layers or type(stored) not in _FINDERS:
@@ -57,6 +63,22 @@ def _lacks_bins(layer: Layer) -> bool:
     return isinstance(layer, Discretization) and layer.bin_boundaries is None
 
 
+def _has_statistics(layer: Layer) -> bool:
+    return isinstance(layer, Normalization) and layer.mean is None
+
+
+def _first_array(layer: Layer) -> str | None:
+    """The name of the array that `_from_first_array` needs."""
+    return "summary" if _lacks_bins(layer) else "mean" if _has_statistics(layer) else None
+
+
+def _from_first_array(path: Path, layer: Layer, array: StoredArray) -> Found:
+    if _lacks_bins(layer):
+        yield from _bins(path, layer, array)
+    else:
+        yield path, "sizes", array.shape
+
+
 def _in_tree(context: Context, network: Network, layers: dict[Path, Layer], root: ObjectTree) -> Found:
     def nodes(wanted: Callable[[Layer], bool], has: Callable[[ObjectTree], bool]) -> dict[Path, ObjectTree]:
         paths = {path for path, layer in layers.items() if wanted(layer)}
@@ -67,11 +89,11 @@ def _in_tree(context: Context, network: Network, layers: dict[Path, Layer], root
             yield path, "vocabulary", _tokens(node.assets[_VOCABULARY], layers[path])
     for path, node in nodes(has_idf, lambda node: any(map(_is_idf, node.variables))).items():
         yield from ((path, "idf_weights", array.read().tolist()) for array in node.variables[:1])
-    if any(map(_lacks_bins, layers.values())):  # a summary has no name to tell it by: pair every group
+    if any(map(_first_array, layers.values())):  # it has no name to tell it by: pair every group
         everywhere = tree.locate(context, network, root, {path for path, _ in walk(network) if path}, bool)
         for path, node in everywhere.items():
-            if path in layers and _lacks_bins(layers[path]) and node.variables:
-                yield from _bins(path, layers[path], node.variables[0])
+            if path in layers and _first_array(layers[path]) and node.variables:
+                yield from _from_first_array(path, layers[path], node.variables[0])
 
 
 def _in_checkpoint(context: Context, network: Network, layers: dict[Path, Layer], root: Checkpoint) -> Found:
@@ -83,19 +105,19 @@ def _in_checkpoint(context: Context, network: Network, layers: dict[Path, Layer]
         for name, array in checkpoint.variables(node).items():
             if has_idf(layer) and name.rpartition("/")[2] in _IDF_NAMES:
                 yield path, "idf_weights", array.read().tolist()
-        if _lacks_bins(layer) and "summary" in node.children:
-            yield from _bins(path, layer, node.children["summary"].values["VARIABLE_VALUE"])
+        if first := node.children.get(_first_array(layer) or ""):
+            yield from _from_first_array(path, layer, first.values["VARIABLE_VALUE"])
 
 
 def _in_lists(context: Context, network: Network, layers: dict[Path, Layer], stored: LayerLists) -> Found:
     """This format cannot hold an adapted vocabulary."""
-    summaries = {
-        name: iter([array for array in arrays if array.name.rpartition("/")[2].startswith("summary")])
-        for name, arrays in stored.layers
-    }
+    named: dict[tuple[str, str | None], deque[StoredArray]] = defaultdict(deque)
+    for group, arrays in stored.layers:
+        for array in arrays:
+            named[group, re.split("[_:]", array.name.rpartition("/")[2])[0]].append(array)
     for path, layer in layers.items():
-        if _lacks_bins(layer) and (summary := next(summaries.get(path[0], iter(())), None)):
-            yield from _bins(path, layer, summary)
+        if waiting := named[path[0], _first_array(layer)]:
+            yield from _from_first_array(path, layer, waiting.popleft())
 
 
 _FINDERS: dict[type, Callable[[Context, Network, dict[Path, Layer], Any], Found]] = {

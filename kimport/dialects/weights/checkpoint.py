@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.named import Named, bind_by_role
-from kimport.dialects.weights.storage import Bound, Holders, unused
+from kimport.dialects.weights.storage import Bound, Holders, uncalled, unused
 from kimport.dialects.weights.tree import attribute_names
 from kimport.formats.model_file import Checkpoint
 from kimport.layers.base import Layer, Path, walk
@@ -28,7 +28,8 @@ def bind_checkpoint(
     owned = own_variables(network, nodes)
     bound = bind_by_role(holders, owned)
     used = {array for found in bound.values() for array in found.arrays.values()}
-    present = [array for arrays in owned.values() for array in arrays.values()]
+    idle = uncalled(network)
+    present = [array for path, arrays in owned.items() if path not in idle for array in arrays.values()]
     claimed = set(nodes.values())
     for path, layer in walk(network):
         if isinstance(layer, Network) and path in nodes:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, unused
+from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, uncalled, unused
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
@@ -20,14 +20,15 @@ def bind_layer_lists(
     context: Context, network: Network, holders: Holders, stored: LayerLists
 ) -> dict[Path, Bound]:
     if stored.top_level:
-        raise unused(stored.top_level)
+        names = ", ".join(repr(array.name) for array in stored.top_level[:5])
+        context.assume(f"the model's own variables ({names}) belong to no layer, and are left out")
     if context.era.lineage == "keras0":
         arrays = [array for _, group in stored.layers for array in group]
         return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)
     owners = {path[0] for path in holders}
-    uncalled = {layer.name for layer in network.layers} - {call.layer for call in network.calls}
+    idle = uncalled(network)
     layers = [layer for layer in network.layers if layer.name in owners]
-    groups = [(name, arrays) for name, arrays in stored.layers if arrays and name not in uncalled]
+    groups = [(name, arrays) for name, arrays in stored.layers if arrays and (name,) not in idle]
     by_name = dict(groups)
     if len(by_name) < len(groups) or not (by_name.keys() <= owners or by_name.keys() >= owners):
         return _bind_by_position(layers, holders, groups)
@@ -66,6 +67,8 @@ def _bind_group(
 ) -> dict[Path, Bound]:
     """In a nested model equal shapes hide a wrong order: names count first, `trainable` flags second."""
     units = list(_units(layer, path, holders))
+    if idle := {inner[-1] for inner in uncalled(layer, path)} - {unit.name for _, unit in units}:
+        arrays = [array for array in arrays if idle.isdisjoint(_owner_candidates(array.name))]
     if len(units) > 1:
         with suppress(InvalidFileError):
             return _bind_by_name(units, holders, arrays)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holders, Storage, unused
+from kimport.dialects.weights.storage import Bound, Holders, Storage, uncalled, unused
 from kimport.formats.model_file import NamedArrays, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.cells import StackedCells
@@ -24,8 +24,10 @@ _MAX_SCOPES = 24
 def bind_named_arrays(
     context: Context, network: Network, holders: Holders, stored: NamedArrays
 ) -> dict[Path, Bound]:
-    bound = bind_by_role(holders, own_arrays(context, network, stored))
+    owned = own_arrays(context, network, stored)
+    bound = bind_by_role(holders, owned)
     used = {array for found in bound.values() for array in found.arrays.values()}
+    used.update(array for path in uncalled(network) for array in owned.get(path, {}).values())
     if left := [array for array in stored.arrays.values() if array not in used]:
         raise unused(left)
     return bound

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
 from kimport.graph import Array, Shape
-from kimport.layers.base import Layer, Path, join_path
+from kimport.layers.base import Layer, Path, join_path, walk
+from kimport.layers.network import Network
 from kimport.layers.weights import WeightSpec
 
 Arrays = dict[str, Array]
@@ -82,6 +83,17 @@ class Holder:
 
 
 Holders = Mapping[Path, Holder]
+
+
+def uncalled(layer: Layer, path: Path = ()) -> set[Path]:
+    """The layers that no output needs, such as those of `add_loss`, and all inside them."""
+    found: set[Path] = set()
+    for where, model in walk(layer, path):
+        if isinstance(model, Network):
+            called = {call.layer for call in model.calls}
+            for child in (child for child in model.layers if child.name not in called):
+                found.update(inner for inner, _ in walk(child, (*where, child.name)))
+    return found
 
 
 def unused(arrays: Sequence[StoredArray], owner: str = "the model") -> InvalidFileError:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial, reduce
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holders, Storage, unused
+from kimport.dialects.weights.storage import Bound, Holders, Storage, uncalled, unused
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network
@@ -24,13 +24,8 @@ def bind_object_tree(
         path: holder.bind(partial(_pick, nodes.get(path, ObjectTree()))) for path, holder in holders.items()
     }
     used = {array for found in bound.values() for array in found.arrays.values()}
-    has_uncalled = any(
-        isinstance(inner, Network) and len(inner.layers) > len({call.layer for call in inner.calls})
-        for _, inner in walk(network)
-    )
-    if (
-        left := [array for node in _subtrees(root) for array in node.variables if array not in used]
-    ) and not has_uncalled:
+    left = [array for node in _subtrees(root) for array in node.variables if array not in used]
+    if left and not uncalled(network):
         raise unused(left)
     return bound
 
