@@ -1,6 +1,7 @@
 """A larger corpus of real files, run where a checkout has one beside it."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -33,9 +34,15 @@ def cases():
         yield pytest.param(folder, id=f"{folder.parent.name}/{folder.name}", marks=marks)
 
 
+def engine_for(folder):
+    """Three in four of the long series of near-duplicates run on the engine that need not compile."""
+    series = re.fullmatch(r"tfkeras_(?:rnn|mlp|cnn2d)_(\d+)", folder.name)
+    return "onnxruntime" if series and int(series[1]) % 4 else "jax"
+
+
 @pytest.mark.parametrize("folder", list(cases()))
 def test_case_matches(folder):
-    assert_matches(folder, explain=False)
+    assert_matches(folder, explain=False, engine=engine_for(folder))
 
 
 def test_a_case_that_hides_its_back_end_matches_once_told():
