@@ -10,16 +10,19 @@ from kimport.dialects.era import parse_version
 @dataclass(frozen=True)
 class ScoringRules:
     counts_masked_steps: bool = False  # whether they stay in the divisor of the mean loss
+    masks_loss: bool = True
     masks_accuracy: bool = True
+    weighs_batches: bool = True  # whether a short last batch counts less than a full one
     normalizes_each_batch: bool = False  # accuracy by a batch's valid steps, loss by its non-zero weights
     sums_activity: bool = False  # whether an activity penalty grows with the batch
     penalizes_frozen: bool = False  # whether the weights of a frozen layer are penalized
+    doubles_weight_penalties: bool = False
     uses_logits: bool = True  # whether cross-entropy looks behind a final softmax or sigmoid
     confuses_logits: bool = False  # whether it does so even behind the other of the two
     signs_hinge_labels: bool = True  # whether labels of 0 and 1 are read as -1 and 1
     averages_cosine: bool = False  # whether the cosine loss is divided by the number of features
     accuracy_follows_loss: bool = False  # whether binary cross-entropy alone makes the accuracy binary
-    is_guessed: bool = False  # whether the rules for logits rest on a guess at the back end
+    is_guessed: bool = False  # whether the rules rest on a guess at the back end
 
 
 def scoring_rules(
@@ -30,7 +33,11 @@ def scoring_rules(
         # JAX compiles every model, and TensorFlow only on a GPU.
         on_tensorflow = backend == "tensorflow" if backend else training_config.get("jit_compile") is False
         return ScoringRules(
+            masks_loss=on_tensorflow or release >= (3, 6),  # earlier, a jitted output could hold no mask
             masks_accuracy=release >= (3, 12),
+            weighs_batches=release >= (3, 2),
+            penalizes_frozen=release < (3, 2),
+            doubles_weight_penalties=not on_tensorflow and release < (3, 2),
             sums_activity=release < (3, 14),
             uses_logits=on_tensorflow,
             confuses_logits=on_tensorflow,

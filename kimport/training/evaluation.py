@@ -101,6 +101,7 @@ class _Sheet:
 
     def evaluation(self, batch_size: int) -> Evaluation:
         rows = self._added(np.ones(self.objective.rows), batch_size)
+        rows = rows if self.objective.rules.weighs_batches else np.ones_like(rows)
         outputs, hits = {}, []
         for target, own in zip(self.objective.targets, self.sums, strict=True):
             loss = float(np.average(self._losses(target, own, batch_size), weights=rows))

@@ -13,6 +13,7 @@ from kimport.errors import InputError, KimportWarning
 from kimport.execution import fresh_state
 from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.layers.model_graph import Lowered
+from kimport.layers.nests import leaves
 from kimport.model import Model
 from kimport.surgery.variants import Variant, arguments_of, signature_of
 from kimport.training.losses import Loss, plain_name, read_loss
@@ -48,6 +49,10 @@ class Objective:
         self.labels = list(self._labels(labels))
         found = weight_penalties(model.network, model.lowered, rules.penalizes_frozen)
         self._penalized = list(found) if penalties else []
+        if not rules.masks_loss and any(y.mask is not None for y in leaves(model.lowered.outputs, Tensor)):
+            self._warn_if_guessed("the loss of masked steps")
+        if rules.doubles_weight_penalties and self._penalized:
+            self._warn_if_guessed("the penalties of weights")
 
     def sums(self, results: Sequence[Any], labels: Sequence[Labels]) -> tuple[list[Sums], jax.Array]:
         """From the variant's results for some rows: each target's sums, and each row's activity penalty."""
@@ -65,7 +70,8 @@ class Objective:
         weights = (
             (params[path][name].astype(self.dtype), penalty) for path, name, penalty in self._penalized
         )
-        return sum(weigh(penalty, abs(weight)).sum() for weight, penalty in weights)
+        total = sum(weigh(penalty, abs(weight)).sum() for weight, penalty in weights)
+        return 2 * total if self.rules.doubles_weight_penalties else total
 
     def check_classes(self, strays: Sequence[Any]) -> None:
         for target, count in zip(self.targets, strays, strict=True):
@@ -112,14 +118,17 @@ class Objective:
             return self.rules.uses_logits
         if any(frame.kind in ("TimeDistributed", "Softmax") for frame in y.node.scope):
             return False  # Keras does not note the logits on what these return
+        self._warn_if_guessed(f"{loss.name} after this activation")
+        return self.rules.confuses_logits
+
+    def _warn_if_guessed(self, what: str) -> None:
         if self.rules.is_guessed:
             warnings.warn(
-                f"Keras 3 computes {loss.name} after this activation differently on "
-                "TensorFlow, and the file does not record its back end. Load it with keras_backend=.",
+                f"this Keras 3 computes {what} differently on TensorFlow and on JAX, and the file does not "
+                "record its back end. Load it with keras_backend=.",
                 KimportWarning,
-                stacklevel=5,
+                stacklevel=4,
             )
-        return self.rules.confuses_logits
 
     def _extras(self, lowered: Lowered) -> list[Tensor]:
         logits = [lowered.graph.outputs[t.index].node.operands[0] for t in self.targets if t.has_logits]

@@ -29,7 +29,8 @@ def example_sums(target: Target, output: Masked, logits: Any, labels: Labels, ru
     present = jnp.broadcast_to(labels.valid, found.shape[:-1])
     if output.valid is not None:
         present &= output.valid.any(loss.axis)
-    scored = present if output.keras_mask is None else present & _with_rank(output.keras_mask, present.ndim)
+    is_masked = output.keras_mask is not None and rules.masks_loss
+    scored = present & _with_rank(output.keras_mask, present.ndim) if is_masked else present
     judged = scored if rules.masks_accuracy else present
     wanted = jnp.where(_with_rank(scored, labels.values.ndim), labels.values, 0)
     if logits is None:

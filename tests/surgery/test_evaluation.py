@@ -11,7 +11,7 @@ from tests.surgery.support import FIXTURES, QUICK, arrays, chain, floats, rnn
 
 SCORING = FIXTURES / "scoring"
 WRITERS = sorted(folder.name for folder in SCORING.iterdir())
-BACKENDS = {"k38": "jax", "k3": "jax"}  # a .keras file does not record it
+BACKENDS = dict.fromkeys(["k31", "k38", "k3"], "jax")  # a .keras file does not record it
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def test_scores_equal_those_of_the_keras_that_wrote_the_file(writer):
     assert result.per_example_loss[:3] == pytest.approx(expected["alone"], rel=1e-4)
 
 
-@pytest.mark.parametrize("writer", ["k22tf", "k3"])
+@pytest.mark.parametrize("writer", ["k22tf", "k31", "k3"])
 def test_other_batches_and_sample_weights(writer):
     model, x, y, weights, expected = scored(writer)
     assert_scores(kimport.evaluate(model, x, y, batch_size=10), expected["batches_of_10"])
@@ -53,6 +53,13 @@ def test_every_standard_loss(writer):
     losses, values = zip(*((item["loss"], item["value"]) for item in expected["losses"]), strict=True)
     result = kimport.evaluate(flags, x, [y[1]] * len(losses), loss=losses, penalties=False)
     assert [score.loss for score in result.outputs.values()] == pytest.approx(values, rel=2e-4, abs=1e-6)
+
+
+def test_a_guess_at_the_back_end_that_changes_the_loss_is_told():
+    _, x, y, _, _ = scored("k31")
+    with pytest.warns(kimport.KimportWarning, match="masked steps|penalties of weights") as caught:
+        kimport.evaluate(kimport.load(SCORING / "k31" / "model.keras", engine=QUICK), x, y)
+    assert len(caught) == 2
 
 
 def test_a_callers_mask_scores_each_example_as_the_shorter_one():
