@@ -23,7 +23,7 @@ _KEYS = re.compile(
 )
 # Where a library keeps the source of a function that was given to Lambda as it is, and its public home.
 _LIBRARY_FILES = [
-    (r"keras(\.src)?(\.legacy)?\.backend(\.\w+_backend)?", "keras.backend"),
+    (r"keras(\.src)?(\._?legacy)?\.backend(\.\w+_backend)?", "keras.backend"),
     (r"keras(\.src)?\.activations(\.activations)?", "keras.activations"),
     (r"keras(\.src)?[._]applications\.(?P<network>\w+)", "keras.applications"),
     (r"keras(\.src)?\.ops\.image", "keras.ops.image"),
@@ -99,6 +99,8 @@ def _as_library_function(context: Context, function: StoredFunction, module: str
         context.assume("a Lambda was saved on Windows: the backslash bytes of its code are restored")
     names = [reading.program.name, *(value for value in function.closure if isinstance(value, str))]
     file = re.sub(r"[\\/]", ".", reading.filename[-300:]).removesuffix(".py")
+    if module == "None" and re.search(r"tensorflow(_core)?\.python\.util\.(deprecation|dispatch)$", file):
+        module = "tensorflow.python.ops.math_ops"  # Keras up to 2.3 stores no module
     name = _library_function(context, file, names[:1]) or _library_function(context, module, names[-8:])
     return StoredFunction(name=name) if name else None
 

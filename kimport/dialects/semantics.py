@@ -17,6 +17,7 @@ def semantics_of(context: Context, code: str = "") -> Semantics:
     on_theano = era.backend == "theano"
     by_matmul = not on_theano and (era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2))
     from_corner = grid == "asymmetric" if grid else era.is_standalone or era.before("tf.keras", 1, 15)
+    clips = era.before("keras2", 2, 3) or on_theano or era.lineage == "keras3"
     method = re.search("image.resize.{0,200}(nearest|bicubic)", code)
     return Semantics(
         library=_library(context, code),
@@ -25,6 +26,12 @@ def semantics_of(context: Context, code: str = "") -> Semantics:
         upsampling_grid="asymmetric" if from_corner else "half_pixel",
         resizing=resizing_library(context, method[1] if method else "nearest"),
         data_format=usual_data_format(context) if code else "channels_last",
+        aligns_nearest=not era.is_early,
+        losses="output_first"
+        if era.is_early or era.before("keras2", 2, 0, 7)
+        else "clipped"
+        if clips
+        else "traced",
     )
 
 

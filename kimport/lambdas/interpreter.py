@@ -11,10 +11,11 @@ from kimport.errors import InvalidFileError
 from kimport.lambdas import program as p
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.attributes import attribute
-from kimport.layers.functions.context import Callee, Context, Members, MissingGlobal, Untranslatable
-from kimport.layers.functions.indexing import dict_key, set_item
-from kimport.layers.functions.names import aliases, imported, invoke, is_builtin, resolve
-from kimport.layers.functions.operators import as_text, binary, truth, unary
+from kimport.layers.functions.context import Callee, Context, Members, MissingGlobal, Stream, Untranslatable
+from kimport.layers.functions.indexing import delete_item, dict_key, set_item
+from kimport.layers.functions.names import aliases, imported, in_python2, invoke, is_builtin, resolve
+from kimport.layers.functions.operators import binary, truth, unary
+from kimport.layers.functions.strings import as_text
 
 MAX_CALL_DEPTH = 24
 
@@ -97,7 +98,7 @@ class _Frame:
     def __init__(self, context: Context, closure: Closure, variables: dict[str, Cell]) -> None:
         self.context, self.closure, self.variables = context, closure, variables
         self.stack: list[object] = []
-        self.yielded: list[object] = []  # a generator is run to its end at once
+        self.yielded = Stream()  # a generator is run to its end at once
 
     def run(self) -> object:
         program, position = self.closure.program, 0
@@ -138,6 +139,8 @@ class _Frame:
                 self.store(name, operands[0])
             case p.StoreItem():
                 set_item(context, operands[1], operands[2], operands[0])
+            case p.DeleteItem():
+                delete_item(context, *operands)
             case p.Pop():
                 pass
             case p.Add(what, depth):
@@ -225,7 +228,9 @@ class _Frame:
     def iterate(self, items: object) -> _Items:
         if isinstance(items, _Items):
             return items
-        return _Items(iter(items if isinstance(items, list | range) else to.items(self.context, items)))
+        if isinstance(items, list | range) and not isinstance(items, Stream):
+            return _Items(iter(items))  # the loop sees what is added to a list meanwhile
+        return _Items(iter(to.items(self.context, items)))
 
     def unpack(self, step: p.Unpack, sequence: object) -> list[object]:
         items = to.items(self.context, sequence)
@@ -260,6 +265,8 @@ class _Frame:
                 container.update(added)
             case list(), "item" | "items":
                 container.extend([added] if what == "item" else to.items(self.context, added))
+            case Members(members), "item" | "items":
+                self.add(what, members, operands)
             case _:
                 raise to.refuse(added, "something that fits the collection")
 
@@ -273,4 +280,6 @@ class _Frame:
         self.context.spend(len(keywords))
         if type(function) is str:
             function = self.closure.world.globals.get(function, function)
+        if self.closure.program.is_python2:
+            function = in_python2(function, self.context.semantics)
         return invoke(self.context, function, [*arguments, *spread], keywords)

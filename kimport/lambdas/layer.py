@@ -20,6 +20,7 @@ from kimport.layers.nests import leaves, map_leaves, refill
 
 # A batch size, and a size for the other unknown axes, to try code with.
 _TRIALS = [(2, 4), (3, 96)]
+_TENSORFLOW_WRAPPER = "op_dispatch_handler"  # all that is left of `Lambda(tf.abs)` in later tf.keras
 
 
 class StoredFunction(Record, frozen=True):
@@ -116,7 +117,7 @@ class Lambda(Layer, frozen=True):
             {"training": context.graph.training} if self.gets_training else {}
         )
         keywords = fresh(self.arguments) | {k: v for k, v in offered.items() if self.function.takes(k)}
-        return as_outputs(context, invoke(context, self.function.callee(world), [fresh(inputs)], keywords))
+        return as_outputs(context, invoke(context, self.function.callee(world), [_copy(inputs)], keywords))
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:
         if self.mask is None and not self.identity_keeps_mask and _masks(inputs) is not None:
@@ -129,7 +130,7 @@ class Lambda(Layer, frozen=True):
                 if self.identity_keeps_mask
                 else map_leaves(outputs, Tensor, lambda y: y.with_mask(None))
             )
-        arguments = [_masks(inputs)] if self.kind == "Merge" else [fresh(inputs), _masks(inputs)]
+        arguments = [_masks(inputs)] if self.kind == "Merge" else [_copy(inputs), _masks(inputs)]
         given = invoke(context, self.mask.callee(self._world()), arguments, {})
         tensors = leaves(outputs, Tensor)
         masks = to.items(context, given) if isinstance(given, list | tuple) else [given] * len(tensors)
@@ -176,6 +177,8 @@ class Lambda(Layer, frozen=True):
 
     def _advice(self, error: Exception) -> str:
         lines = ["", *(f"    {line}" for line in self.source_text().split("\n"))]
+        if self.function.closure == (_TENSORFLOW_WRAPPER,):
+            lines = [" This is TensorFlow's wrapper of a function whose name Keras did not save."]
         if isinstance(error, MissingGlobal):
             names = dict.fromkeys([error.name, *self.missing_globals()])
             entries = ", ".join(f"{name!r}: ..." for name in names)
@@ -183,6 +186,11 @@ class Lambda(Layer, frozen=True):
                 f"Supply {'it' if len(names) == 1 else 'the globals'} with custom_objects={{{entries}}}."
             )
         return "\n".join([*lines, supply_whole(self)])
+
+
+def _copy(inputs: Any) -> Any:
+    """Code may change the list that it is given."""
+    return map_leaves(inputs, Tensor, lambda x: x)
 
 
 def _masks(inputs: Any) -> Any:

@@ -33,6 +33,11 @@ class StoreItem:
 
 
 @dataclass(frozen=True)
+class DeleteItem:
+    """Pop a container and an index."""
+
+
+@dataclass(frozen=True)
 class Attribute:
     name: str
 
@@ -172,9 +177,9 @@ class Unsupported:
 
 
 Instruction = (
-    Constant | Null | Load | Store | StoreItem | Attribute | Import | Operator | Build | Keyed | Add
-    | Freeze | Unpack | Call | MakeFunction | Attach | Copy | Swap | Pop | Jump | Branch | Iterate
-    | Next | Yield | Return | Raise | Unsupported
+    Constant | Null | Load | Store | StoreItem | DeleteItem | Attribute | Import | Operator | Build
+    | Keyed | Add | Freeze | Unpack | Call | MakeFunction | Attach | Copy | Swap | Pop | Jump | Branch
+    | Iterate | Next | Yield | Return | Raise | Unsupported
 )  # fmt: skip
 
 
@@ -188,6 +193,7 @@ class Program:
     free: tuple[str, ...]  # variables of the enclosing function, in the closure's order
     generator: bool
     instructions: tuple[Instruction, ...]
+    is_python2: bool = False
 
     def nested(self) -> list["Program"]:
         """This program and all that it defines."""
@@ -206,6 +212,7 @@ _FIXED_EFFECTS: dict[type, tuple[int, int]] = {
     **dict.fromkeys([Import, Attach], (2, 1)),
     **dict.fromkeys([Jump, Unsupported], (0, 0)),
     StoreItem: (3, 0),
+    DeleteItem: (2, 0),
     Next: (1, 2),
 }
 

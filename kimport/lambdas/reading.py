@@ -155,6 +155,7 @@ class _Decoder:
             free=code.free,
             generator=bool(code.flags & _GENERATOR),
             instructions=_reachable(self.translate(code, opcodes)),
+            is_python2=self.version < (3, 0),
         )
 
     def check_line_table(self, code: Code) -> None:

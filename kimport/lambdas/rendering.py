@@ -223,6 +223,8 @@ class _Writer:
             case p.StoreItem():
                 value, container, index = operands
                 out.append(Statement(f"{text.binary('[]', container, index).source} = {value.source}"))
+            case p.DeleteItem():
+                out.append(Statement(f"del {text.binary('[]', *operands).source}"))
             case p.Unpack(count):
                 stack += [text.binary("[]", operands[0], Text(str(n))) for n in range(min(count, MAX_LINES))][
                     ::-1

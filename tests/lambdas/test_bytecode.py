@@ -36,6 +36,26 @@ def test_code_computes_what_its_python_computed(python):
         assert as_json(interpret(sample["code"])) == as_json(sample["result"]), name
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return '{1},{0:03d}{{}}'.format(v[0], 'a') + '%02d%%%s' % (v[1], 'b') + f'{v[2] / 3:.2f}'",
+        "return '-'.join('A,b'.lower().split(',')).startswith('a-b')",
+        "same = v; v *= 2; del v[1:3], v[0]; return same",
+        "rest = (n * n for n in v); return [next(rest), sum(rest), sum(rest), next(rest, None)]",
+        "from functools import partial; return list(filter(partial(lambda a, b: b > a, 2), v))",
+        "import itertools; return [*itertools.combinations(v, 2), *itertools.product(v[:2], 'ab')]",
+        "import numpy as np; a = np.array(v); a[a > 3] = 0; a[[0, 1]] += 2; return a.tolist()",
+        "import numpy as np; return int(np.sum(np.full(3, 200, 'uint8')))",
+        "getattr(v, 'append')(v[0] in {1, 2, 3}); return v",
+    ],
+)
+def test_built_in_functions_compute_what_this_python_computes(body):
+    source, namespace = f"def f(v):\n    {body}", {}
+    exec(source, namespace)
+    assert as_json(interpret(encoded(marshalled(source)))) == as_json(namespace["f"](list(ARGUMENT)))
+
+
 @pytest.mark.parametrize("python", PYTHONS)
 def test_the_writing_python_is_among_those_found(python):
     for name, sample in translatable(python).items():

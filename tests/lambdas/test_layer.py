@@ -165,6 +165,8 @@ def test_sizes_that_are_unknown_at_load_are_read_when_it_runs(via):
         ("lambda x: tf.keras.layers.Dense(3)(x)", "tf.keras.layers.Dense"),
         ("def f(x):\n    import ops\n    return ops.sum(x)", r"\[module ops\].sum"),
         ("def f(x):\n    raise ValueError('no')", r"raises an error: ValueError\(no\)"),
+        ("lambda x: np.dot(x, x)", "takes a symbolic tensor for a single object"),
+        ("lambda x: tf.scan(lambda a, b: a * b, x, x[0, 0])", "its state changes"),
         ("lambda x: np.ones((2, 2)).reshape(4).reshape((2, 2), order='F')", "no argument 'order'"),
     ],
 )
@@ -221,6 +223,9 @@ def test_code_reaches_nothing_outside_the_table(source, tmp_path):
         ("x = tf.unstack(tf.zeros((10**8, 1)))", "lambda_steps"),
         ("x = np.einsum('a,b,c,d->', *[np.ones(5000)] * 4)", "lambda_steps"),
         ("for i in range(20): y = tf.math.erf(tf.ones(60000))", "lambda_steps"),
+        ("import itertools\n    itertools.combinations(range(99), 50)", "lambda_steps"),
+        ("n = 1\n    x = f'{n:999999999}'", "too widely"),
+        ("tf.while_loop(max, lambda *both: both, [1, 2])", "lambda_steps"),
         ("x = tf.nn.lrn(x, 10**9)", "lambda_steps"),
     ],
 )
@@ -262,9 +267,24 @@ def test_an_unknown_operation_is_named_and_can_be_replaced():
     np.testing.assert_array_equal(model.predict(X), X * X)
 
 
-def test_an_operation_whose_operand_keras_did_not_save_is_refused():
-    with pytest.raises(kimport.UnsupportedError, match="'other' is missing"):
-        kimport.load(model_file({"function": "__operators__.eq"}, class_name="TFOpLambda"))
+@pytest.mark.parametrize("function", ["__operators__.eq", "meshgrid"])
+def test_an_operation_whose_operand_keras_did_not_save_is_refused(function):
+    with pytest.raises(kimport.UnsupportedError, match="did not save all operands"):
+        kimport.load(model_file({"function": function}, class_name="TFOpLambda"))
+
+
+def test_what_json_did_to_a_stored_value_is_undone_or_refused():
+    source = "lambda x, size, gains: x * (gains[size[0]] if isinstance(size, tuple) else 0)"
+    model = load_lambda(source, arguments={"size": (2, 3), "gains": {2: 5.0}})
+    np.testing.assert_array_equal(model.predict(X), X * 5)
+    assert any("taken to be a tuple" in line for line in model.assumptions)
+    with pytest.raises(kimport.UnsupportedError, match="may have been a NumPy array"):
+        load_lambda("lambda x, mean: x * (mean * 2)[1]", arguments={"mean": [0.5, 1.5]})
+
+
+def test_an_array_that_changes_after_its_use_keeps_its_earlier_values():
+    source = "def f(x):\n    gain = np.ones(4, 'float32')\n    y = x * gain\n    gain[0] = 5\n    return y"
+    np.testing.assert_array_equal(load_lambda(source).predict(X), X)
 
 
 def test_members_of_a_tensor_resolve_through_the_table():

@@ -1,10 +1,10 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
-from kimport.graph import Operand, Tensor, ops, resolve_axes
+from kimport.graph import INTEGERS, Operand, Tensor, ops, resolve_axes
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
-from kimport.layers.functions.reductions import moments
+from kimport.layers.functions.reductions import axes_of, moments
 from kimport.layers.functions.table import define, offer
 from kimport.layers.normalization import neighbouring_squares
 
@@ -37,6 +37,8 @@ _PLAIN = {
 def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
     if name in ("sigmoid", "tanh"):  # as plain functions, they also apply to constants
         return context.graph.math(name, x)
+    if name == "relu" and x.dtype in INTEGERS:
+        return context.graph.math("maximum", x, 0)
     if name == "hard_sigmoid":
         name = "hard_sigmoid_sixth" if context.semantics.library == "keras3" else "hard_sigmoid_fifth"
     return activations.activate(context.graph, name, x if name == "linear" else to.floats(context, x))
@@ -54,6 +56,8 @@ define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
 def relu(
     context: Context, x: Tensor, slope: float = 0.0, ceiling: float | None = None, threshold: float = 0.0
 ) -> Tensor:
+    if x.dtype in INTEGERS and (slope, ceiling, threshold) == (0, None, 0):
+        return activate(context, x, name="relu")
     return activations.relu(context.graph, to.floats(context, x), slope, ceiling, threshold)
 
 
@@ -117,8 +121,14 @@ def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
     )
 
 
-@offer("{K,tf,ops,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
-@offer("{tf,ops,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
+@offer("ops.softmax", "x, axis=-1", log=False)
+@offer("ops.log_softmax", "x, axis=-1", log=True)
+def numpy_softmax(context: Context, x: Tensor, axis: list[int] | None, *, log: bool) -> Tensor:
+    return softmax(context, x, list(axes_of(x, axis)), log=log)
+
+
+@offer("{K,tf,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
+@offer("{tf,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
 def softmax(context: Context, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
     return context.graph.softmax(to.floats(context, x), axis or -1, log=log)
 
@@ -175,19 +185,3 @@ def local_response_normalization(
 ) -> Tensor:
     context.repeat(2 * radius + 1)
     return x / (bias + alpha * neighbouring_squares(context.graph, x, -1, 2 * radius + 1)) ** beta
-
-
-@offer(
-    "tf.softmax_cross_entropy_with_logits tf1.softmax_cross_entropy_with_logits_v2",
-    "labels, logits, axis|dim",
-)
-def softmax_cross_entropy(
-    context: Context, labels: Tensor, logits: Tensor, axis: int | None = None
-) -> Tensor:
-    along = -1 if axis is None else axis
-    return -context.graph.reduce("sum", labels * softmax(context, logits, [along], log=True), along)
-
-
-@offer("tf.sigmoid_cross_entropy_with_logits")
-def sigmoid_cross_entropy(context: Context, labels: Tensor, logits: Tensor) -> Tensor:
-    return context.graph.activate("softplus", logits) - logits * labels

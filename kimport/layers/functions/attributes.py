@@ -1,6 +1,5 @@
 """The attributes and methods of the values that code handles."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,10 +20,10 @@ from kimport.layers.functions.context import (
     describe,
 )  # fmt: skip
 from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.elementwise import dtype_range
 from kimport.layers.functions.indexing import get_item
 from kimport.layers.functions.names import aliases, resolve
-from kimport.layers.functions.operators import as_text, binary, equal
+from kimport.layers.functions.operators import binary, equal
+from kimport.layers.functions.selection import dtype_range
 from kimport.layers.functions.table import FUNCTIONS, offer
 
 # The first that fits names a value's methods in the table.
@@ -32,6 +31,7 @@ _KINDS: list[tuple[type, str]] = [
     (Tensor, "Tensor"), (np.ndarray, "Tensor"), (StaticShape, "Shape"), (list, "list"), (tuple, "list"),
     (dict, "dict"), (str, "str"), (Scope, "Scope"),
 ]  # fmt: skip
+_ABSENT_IN = {"get_shape": ("theano",), "_keras_shape": ("keras3",)}
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,15 @@ def has_attribute(context: Context, owner: object, name: str) -> bool:
     """What kimport lacks may well have existed, so that is refused, not denied."""
     if not isinstance(owner, Tensor):
         raise to.refuse(owner, "a tensor")
+    if context.semantics.library in _ABSENT_IN.get(name, ()):
+        return False
     return attribute(context, owner, name) is not None
+
+
+@offer("python.getattr")
+def get_attribute(context: Context, owner: object, name: str, *default: object) -> object:
+    """As for `hasattr`, the default is never used in place of what kimport lacks."""
+    return attribute(context, owner, name)
 
 
 @offer("Shape.concatenate")
@@ -159,20 +167,3 @@ def look_up(context: Context, entries: object, key: object, default: object = No
 @offer("dict.{items,iteritems}", "entries", part=slice(None))
 def contents(context: Context, entries: object, *, part: int | slice) -> list[object]:
     return [(key, get_item(context, entries, key))[part] for key in to.items(context, entries)]
-
-
-@offer("str.format")
-def fill_in(context: Context, template: str, *values: object) -> str:
-    context.spend(len(template))
-    remaining = iter(values)
-    return re.sub(r"\{[^{}]*\}", lambda _: as_text(next(remaining, "")), template)
-
-
-@offer("str.lower")
-def lower_case(context: Context, text: str) -> str:
-    return as_text(text).lower()
-
-
-@offer("str.upper")
-def upper_case(context: Context, text: str) -> str:
-    return as_text(text).upper()

@@ -5,10 +5,10 @@ import numpy as np
 from kimport.graph import FLOATS, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
-from kimport.layers.functions.elementwise import dtype_range, saturate_cast
 from kimport.layers.functions.indexing import product
 from kimport.layers.functions.joining import repeat, unstack
 from kimport.layers.functions.reductions import moments
+from kimport.layers.functions.selection import dtype_range, saturate_cast
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import choose, define, offer
 
@@ -109,6 +109,8 @@ def hsv_to_rgb(context: Context, x: Tensor) -> Tensor:
 
 @offer("tf.image.per_image_standardization", "image")
 def standardize(context: Context, x: Tensor) -> Tensor:
+    if context.semantics.library == "tensorflow1":  # some releases turn the result back into integers
+        _require_floats(x)
     graph, x = context.graph, to.floats(context, x)
     mean, variance = moments(context, x, [-3, -2, -1], keepdims=True)
     least = 1 / graph.math("sqrt", product(graph.sizes(x)[-3:]))

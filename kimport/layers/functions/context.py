@@ -30,6 +30,8 @@ class Semantics(Record, frozen=True):
     upsampling_grid: Literal["asymmetric", "half_pixel"] = "half_pixel"  # of K.resize_images
     resizing: Resizer = "tensorflow"  # whose keras.ops.image.resize
     data_format: DataFormat = "channels_last"  # the global default
+    losses: Literal["output_first", "clipped", "traced"] = "traced"  # see losses.py
+    aligns_nearest: bool = True  # TensorFlow 1.0 rounded down with align_corners, and 1.4 to the nearest
 
     @property
     def on_tensorflow(self) -> bool:
@@ -97,6 +99,18 @@ class DType(str):
 
 class StaticShape(tuple[object, ...]):
     """A tensor's `shape`: integers and `Unknown`s."""
+
+    __slots__ = ()
+
+
+class Stored(list[object]):
+    """A list from the file, where JSON may have made it of a tuple or a NumPy array."""
+
+    __slots__ = ()
+
+
+class Stream(list[object]):
+    """What a generator or an iterator has left. Reading it uses it up."""
 
     __slots__ = ()
 

@@ -1,7 +1,5 @@
 """Functions that take functions, and those that ask about the library's settings."""
 
-from collections.abc import Sequence
-
 from kimport.graph import Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
@@ -9,7 +7,6 @@ from kimport.layers.functions.names import call
 from kimport.layers.functions.operators import truth
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import define, offer
-from kimport.layers.nests import refill
 
 
 def setting(context: Context, *, value: object) -> object:
@@ -88,25 +85,3 @@ def in_train_phase(context: Context, then: object, otherwise: object, training: 
     return switch(
         context, to.tensor(context, context.graph.training if training is None else training), then, otherwise
     )
-
-
-@offer(
-    "tf.map_fn",
-    "fn, elems, ~dtype|fn_output_signature, ~parallel_iterations, ~back_prop, ~swap_memory, ~infer_shape",
-)
-@offer("K.map_fn", "fn, elems, ~name, ~dtype")
-@offer("{tf,ops}.vectorized_map ops.map", "fn|function|f, elems|elements|xs, ~fallback_to_while_loop, ~warn")
-def map_rows(context: Context, function: object, rows: object) -> object:
-    """A loop over the first axis, as a scan over the steps of a batch of one."""
-    graph, results = context.graph, []
-
-    def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
-        random = sum(assumption.changes_numbers for assumption in graph.assumptions)
-        results.append(call(context, function, refill(rows, Tensor, (graph.squeeze(x, 0) for x in steps))))
-        if random != sum(assumption.changes_numbers for assumption in graph.assumptions):
-            raise Untranslatable("drawing random numbers for each row is not supported")
-        return [*carries, *(graph.expand_dims(y, 0) for y in to.tensors_in(context, results[0]))]
-
-    sequences = [graph.expand_dims(x, 0) for x in to.tensors_in(context, rows)]
-    _, *stacked = graph.scan(body, [graph.full([1, 1], 0, graph.float_dtype)], sequences)
-    return refill(results[0], Tensor, (graph.squeeze(y, 0) for y in stacked))

@@ -15,6 +15,7 @@ from kimport.layers.functions.context import (
     DType,
     Fields,
     MissingGlobal,
+    Stream,
     Unknown,
     Untranslatable,
     describe,
@@ -62,7 +63,7 @@ def operand(context: Context, value: object) -> Operand:
             return value
         case np.ndarray():
             context.spend(value.size // 256)
-            return value
+            return value.copy()  # code may assign to the array later
         case list() | tuple() | range() if is_symbolic(context, value):
             context.spend(len(value) * GRAPH_STEP)
             return context.graph.stack([operand(context, item) for item in value], 0)
@@ -157,6 +158,10 @@ def items(context: Context, value: object) -> list[object]:
     match value:
         case Fields(values):
             return list(values.values())
+        case Stream():
+            context.spend(len(value) // 4)
+            taken, value[:] = list(value), []
+            return taken
         case list() | tuple() | range() | dict() | str():
             context.spend(len(value) // 4)
             return list(value)

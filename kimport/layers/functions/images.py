@@ -10,10 +10,13 @@ from kimport.graph.ops.spatial import Grid
 from kimport.layers import resampling
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.convolutions import convolve
 from kimport.layers.functions.joining import repeat
-from kimport.layers.functions.shaping import difference, pad, swap_axes
-from kimport.layers.functions.spatial import convolve, data_format
+from kimport.layers.functions.regions import at_least_zero, place
+from kimport.layers.functions.shaping import difference, swap_axes
+from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import CONSTANTS, choose, define, offer
+from kimport.layers.images import Resizing
 from kimport.layers.windows import spatial_axes
 
 _FIRST_METHODS = ["bilinear", "nearest", "bicubic", "area"]  # numbered so in TensorFlow 1
@@ -42,6 +45,8 @@ def _resize(
     library: resampling.Library = "tensorflow",
 ) -> Tensor:
     graph, name = context.graph, choose(method, _METHODS, "the method")
+    if (name, grid) == ("nearest", "align_corners") and not context.semantics.aligns_nearest:
+        raise Untranslatable("the TensorFlow releases of Keras 1 differ in `nearest` with align_corners")
     height, width = size
     y = _on_batch(
         context,
@@ -107,8 +112,8 @@ for method_name, function, operation in [
 
 @offer(
     "ops.image.resize",
-    "images|image, size, interpolation, antialias, !crop_to_aspect_ratio=False, !pad_to_aspect_ratio=False,"
-    " ~fill_mode, ~fill_value, data_format",
+    "images|image, size, interpolation, antialias, crop_to_aspect_ratio, pad_to_aspect_ratio, ~fill_mode,"
+    " fill_value, data_format",
 )
 def resize_in_keras3(
     context: Context,
@@ -116,11 +121,23 @@ def resize_in_keras3(
     size: list[Extent],
     method: str = "bilinear",
     antialias: bool = False,
+    crops: bool = False,
+    pads: bool = False,
+    fill: float = 0.0,
     layout: str | None = None,
 ) -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
     last = graph.move_axis(x, axis, -1)
-    resized = _resize(context, last, size, method, "half_pixel", antialias, context.semantics.resizing)
+    library = context.semantics.resizing
+    if crops or pads:
+        height, width = to.integers(context, size)
+        layer = Resizing(
+            height=height, width=width, interpolation=choose(method, _METHODS, "the method"), library=library,
+            antialias=antialias, crop_to_aspect_ratio=crops, pad_to_aspect_ratio=pads, fill_value=fill,
+        )  # fmt: skip
+        resized = _on_batch(context, to.floats(context, last), functools.partial(layer.transform, graph))
+    else:
+        resized = _resize(context, last, size, method, "half_pixel", antialias, library)
     return graph.move_axis(resized, -1, axis)
 
 
@@ -148,30 +165,6 @@ def enlarge_volumes(context: Context, x: Tensor, depth: int, rows: int, columns:
     return x
 
 
-@offer("tf.image.crop_to_bounding_box", "image, offset_height, offset_width, target_height, target_width")
-def crop(context: Context, x: Tensor, top: Extent, left: Extent, height: Extent, width: Extent) -> Tensor:
-    return context.graph.slice(context.graph.slice(x, -3, top, top + height), -2, left, left + width)
-
-
-@offer("tf.image.pad_to_bounding_box", "image, offset_height, offset_width, target_height, target_width")
-def place(context: Context, x: Tensor, top: Extent, left: Extent, height: Extent, width: Extent) -> Tensor:
-    rows, columns = context.graph.sizes(x)[-3:-1]
-    margins = [(top, height - rows - top), (left, width - columns - left)]
-    return pad(context, x, [*[(0, 0)] * (x.rank - 3), *margins, (0, 0)])
-
-
-def _at_least_zero(context: Context, size: Extent) -> Extent:
-    return to.extent(context, context.graph.math("maximum", size, 0))
-
-
-@offer("tf.image.resize{,_image}_with_crop_or_pad", "image, target_height, target_width")
-def crop_or_pad(context: Context, x: Tensor, height: Extent, width: Extent) -> Tensor:
-    rows, columns = context.graph.sizes(x)[-3:-1]
-    half = functools.partial(_at_least_zero, context)
-    x = crop(context, x, half((rows - height) // 2), half((columns - width) // 2), height, width)
-    return place(context, x, half((height - rows) // 2), half((width - columns) // 2), height, width)
-
-
 @offer("tf.image.resize_with_pad", "image, target_height, target_width, method, antialias", grid="half_pixel")
 @offer(
     "tf1.image.resize_image_with_pad",
@@ -193,19 +186,12 @@ def resize_with_pad(
     ratio = graph.math("maximum", old[0] / new[0], old[1] / new[1])
     inner = [size / ratio for size in old]
     rows, columns, top, left = (
-        _at_least_zero(context, graph.cast(graph.math("floor", size), "int64"))
+        at_least_zero(context, graph.cast(graph.math("floor", size), "int64"))
         for size in [*inner, (new[0] - inner[0]) / 2, (new[1] - inner[1]) / 2]
     )
     return place(
         context, _resize(context, x, [rows, columns], method, grid, antialias), top, left, height, width
     )
-
-
-@offer("tf.image.central_crop", "image, central_fraction")
-def central_crop(context: Context, x: Tensor, fraction: float) -> Tensor:
-    rows, columns = to.integers(context, context.graph.sizes(x)[-3:-1])
-    top, left = (int((size - size * fraction) / 2) for size in (rows, columns))
-    return crop(context, x, top, left, rows - 2 * top, columns - 2 * left)
 
 
 @offer("tf.image.flip_left_right", "image", axis=-2)

@@ -16,6 +16,8 @@ _SHORT_VECTOR = 16  # an integer vector up to this long may be a shape
 @offer("tf.__operators__.getitem", "tensor, slice_spec, !var=None")
 @offer("ops.get_item", "x, key")
 def get_item(context: Context, container: object, key: object) -> object:
+    if isinstance(container, np.ndarray) and isinstance(key, list):
+        key = (key,)  # positions along the first axis
     match container:
         case Tensor():
             context.spend(GRAPH_STEP)
@@ -34,9 +36,9 @@ def get_item(context: Context, container: object, key: object) -> object:
         case Fields(values):
             return get_item(context, tuple(values.values()), key)
         case dict():
-            if dict_key(key) not in container:
+            if key_in(container, key) not in container:
                 raise Untranslatable(f"a dict has no key {key!r:.40}")
-            return container[key]
+            return container[key_in(container, key)]
         case list() | tuple() | str() | range() if isinstance(key, slice):
             part = container[python_slice(context, key)]
             context.spend(len(part) // 16)
@@ -54,11 +56,28 @@ def set_item(context: Context, container: object, key: object, value: object) ->
         container[python_slice(context, key)] = to.items(context, value)
     elif isinstance(container, list):
         container[to.integer(context, key)] = value
-    elif isinstance(container, np.ndarray) and (basic := numpy_key(context, key)) is not None:
-        context.spend(container.size // 256)
-        container[basic] = to.constant(context, value)
+    elif isinstance(container, np.ndarray):
+        parts = key if isinstance(key, tuple) else (key,)
+        index = tuple((numpy_key(context, part) or [to.constant(context, part)])[0] for part in parts)
+        context.spend(container.size * math.prod(x.size for x in index if isinstance(x, np.ndarray)) // 256)
+        container[index] = to.constant(context, value)
     else:
-        raise to.refuse(container, "a list, dict or NumPy array to assign a plain index of")
+        raise to.refuse(container, "a list, dict or NumPy array to assign to")
+
+
+def delete_item(context: Context, container: object, key: object) -> None:
+    if isinstance(container, dict):
+        del container[key_in(container, key)]
+    elif isinstance(container, list):
+        context.spend(len(container) // 16)
+        del container[python_slice(context, key) if isinstance(key, slice) else to.integer(context, key)]
+    else:
+        raise to.refuse(container, "a list or dict to delete from")
+
+
+def key_in(entries: dict[object, object], key: object) -> object:
+    """JSON turns the numbers among a stored dict's keys into text."""
+    return key if dict_key(key) in entries or not isinstance(key, int | float) else str(key)
 
 
 def dict_key(key: object) -> object:
@@ -181,7 +200,8 @@ def gather_nd(context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0)
 @offer("tf.gather", "params, indices, ~validate_indices, axis, batch_dims")
 @offer("raw.GatherV2", "params, indices, axis, batch_dims")
 @offer("K.gather", "reference, indices")
-@offer("tf.embedding_lookup", "params, ids, !max_norm=None")
+@offer("tf1.gather", "params, indices, ~validate_indices, ~name, axis, batch_dims")
+@offer("tf.embedding_lookup", "params, ids, !max_norm=None, ~partition_strategy, ~validate_indices")
 def gather(
     context: Context, x: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0
 ) -> Tensor:

@@ -46,7 +46,13 @@ def vstack(context: Context, parts: list[Tensor]) -> Tensor:
     return context.graph.concat([context.graph.expand_dims(x, range(2 - x.rank)) for x in parts], 0)
 
 
-@offer("{K,tf,ops,T}.stack {K,tf1}.pack", "x|xs|values|arrays|tensors, axis")
+@offer("ops.dstack", "xs|tup")
+def dstack(context: Context, parts: list[Tensor]) -> Tensor:
+    graph = context.graph
+    return graph.concat([graph.extend(graph.expand_dims(x, range(2 - x.rank)), 3) for x in parts], 2)
+
+
+@offer("{K,tf,ops,T}.stack {K,tf1}.pack tf.parallel_stack", "x|xs|values|arrays|tensors, axis")
 def stack(context: Context, parts: list[Tensor], axis: int = 0) -> Tensor:
     return context.graph.concat([expand_dims(context, x, [axis]) for x in parts], axis)
 
@@ -91,8 +97,23 @@ def split_by_sizes(context: Context, x: object, parts: object, axis: object = 0)
 
 
 @offer("ops.split", "x|ary, indices_or_sections, axis")
+@offer("ops.vsplit", "x|ary, indices_or_sections", axis=0)
+@offer("ops.dsplit", "x|ary, indices_or_sections", axis=2)
 def split_at(context: Context, x: Tensor, parts: object, axis: int = 0) -> list[Tensor]:
     return _equal_parts(context, x, parts, axis) or _cut(context, x, to.extents(context, parts), axis)
+
+
+@offer("ops.hsplit", "x|ary, indices_or_sections")
+def split_columns(context: Context, x: Tensor, parts: object) -> list[Tensor]:
+    return split_at(context, x, parts, int(x.rank > 1))
+
+
+@offer("ops.array_split", "x|ary, indices_or_sections, axis")
+def split_unevenly(context: Context, x: Tensor, parts: object, axis: int = 0) -> list[Tensor]:
+    if isinstance(parts, int):
+        width, longer = divmod(to.integer(context, context.graph.size(x, axis)), parts)
+        parts = [width * n + min(n, longer) for n in context.repeat(parts)[1:]]
+    return _cut(context, x, to.extents(context, parts), axis)
 
 
 @offer("{K,tf,ops,T}.tile raw.Tile", "x|A|input, n|multiples|repeats|reps")

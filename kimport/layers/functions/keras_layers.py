@@ -8,9 +8,10 @@ from kimport.layers.activations import ELU, ReLU, Softmax
 from kimport.layers.base import Layer
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
-from kimport.layers.functions.names import invoke
+from kimport.layers.functions.names import call, invoke
+from kimport.layers.functions.python import Partial
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import FUNCTIONS, choose, expand, offer
+from kimport.layers.functions.table import FUNCTIONS, Function, choose, expand, offer
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.records import build, field_types
@@ -65,8 +66,8 @@ class _Instance(Callee):
             raise Untranslatable(f"kimport does not know this way to call {self.layer.kind}")
         inputs = to.tensors_in(context, arguments[0])
         context.repeat(4 * len(inputs))
-        # How these two treat a mask changed from release to release.
-        in_doubt = (Softmax, Merge) if context.semantics.library == "keras3" else (Softmax,)
+        # How these treat a mask changed from release to release.
+        in_doubt = (Softmax, Merge, Concatenate) if context.semantics.library == "keras3" else (Softmax,)
         if isinstance(self.layer, in_doubt) and any(x.mask is not None for x in inputs):
             raise Untranslatable(f"{self.layer.kind} inside a function is given a masked input")
         many = isinstance(self.layer, Merge | Concatenate | Dot)
@@ -76,9 +77,10 @@ class _Instance(Callee):
         outer, wanted = graph.training, keywords.get("training")
         graph.training = outer if wanted is None else to.flag(context, wanted)
         try:
-            return self.layer.lower(graph, inputs if many else inputs[0]).with_mask(None)
+            y: Tensor = self.layer.lower(graph, inputs if many else inputs[0])
         finally:
             graph.training = outer
+        return y.with_mask({"own": y.mask, "keep": inputs[0].mask}.get(self.layer.masks))
 
 
 @dataclass(frozen=True)
@@ -139,25 +141,26 @@ for short, long in _SHORT_NAMES.items():
         FUNCTIONS[name] = FUNCTIONS[name.replace(short, long)]
 
 
-@dataclass(frozen=True)
-class _Applied(Callee):
-    function: object
-    keywords: Mapping[str, object]
-
-    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        return invoke(context, self.function, arguments, self.keywords)
-
-
 @offer("layers.Lambda", "function, ~output_shape, !mask=None, arguments, ~input_shape")
 def inner_lambda(context: Context, function: object, arguments: object = None) -> Callee:
     if not isinstance(arguments, dict | None):
         raise to.refuse(arguments, "a dict of arguments")
-    return _Applied(function, arguments or {})
+    return Partial(function, (), arguments or {})
 
 
-@offer("layers.Activation activations.get", "activation|identifier")
+@offer("activations.get", "identifier")
+def named_activation(context: Context, activation: object) -> Callee:
+    return Partial(f"keras.activations.{activation}" if isinstance(activation, str) else activation, (), {})
+
+
+@offer("layers.Activation")
 def inner_activation(context: Context, activation: object) -> Callee:
-    return _Applied(f"keras.activations.{activation}" if isinstance(activation, str) else activation, {})
+    return Partial(Function(_keeping_mask), [named_activation(context, activation)], {})
+
+
+def _keeping_mask(context: Context, function: object, x: object) -> Tensor:
+    y = to.tensor(context, call(context, function, x))
+    return y.with_mask(x.mask) if isinstance(x, Tensor) else y
 
 
 @offer("layers.merge", "inputs, mode, concat_axis, ~dot_axes, ~output_shape")

@@ -13,10 +13,12 @@ from kimport.layers.base import Layer
 from kimport.layers.failures import MALFORMED
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.attributes import attribute
-from kimport.layers.functions.context import Context, Fields, Semantics
+from kimport.layers.functions.context import Context, Fields, Semantics, Stored
 from kimport.layers.functions.names import canonical, invoke, not_in_table
 from kimport.layers.lowering import Lowering
-from kimport.layers.nests import map_leaves
+
+# tf.keras saves arguments by name, and those of these functions have none that it finds.
+_LOSE_OPERANDS = ("tf.einsum", "tf.meshgrid", "tf.__operators__.eq", "tf.__operators__.ne")
 
 
 class Operation(Layer, frozen=True):
@@ -27,6 +29,7 @@ class Operation(Layer, frozen=True):
     keywords: dict[str, Any] = {}
     inserted: dict[int, Any] | None = None  # where set, the call's one argument is a list of inputs
 
+    masks = "own"  # only a function that hands its input back leaves a mask on it
     casts_inputs = False
     takes_raw_call = True
 
@@ -35,6 +38,11 @@ class Operation(Layer, frozen=True):
 
     def problem(self) -> str | None:
         known = canonical(self.function, self.semantics)
+        if self.kind == "TFOpLambda" and known in _LOSE_OPERANDS:
+            return (
+                f"tf.keras did not save all operands of {known}, and could not load this file either. "
+                f"Save the model with that call inside a Lambda. {supply_whole(self)}"
+            )
         return None if known else f"{not_in_table(self.function, self.semantics)} {supply_whole(self)}"
 
     def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
@@ -110,4 +118,11 @@ def as_outputs(context: Context, result: object) -> Any:
 
 def fresh(value: Any) -> Any:
     """A copy of stored data that code may change."""
-    return map_leaves(value, np.ndarray, np.copy)
+    match value:
+        case list():
+            return Stored(map(fresh, value))
+        case tuple():
+            return tuple(map(fresh, value))
+        case dict():
+            return {key: fresh(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value

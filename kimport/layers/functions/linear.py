@@ -7,7 +7,7 @@ from kimport.graph import Extent, Tensor, resolve_axis
 from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
-from kimport.layers.functions.elementwise import dtype_range
+from kimport.layers.functions.selection import dtype_range
 from kimport.layers.functions.table import offer
 
 
@@ -86,6 +86,8 @@ def matvec(
 
 @offer("K.batch_dot")
 def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
+    if not axes and x.rank > y.rank == 2 and context.semantics.library == "theano":
+        raise Untranslatable("without axes, Theano sums over the batch axis of the second operand")
     axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
     multiply = merging.batch_matmul if context.semantics.batch_dot == "matmul" else merging.batch_dot
     return context.graph.extend(multiply(context.graph, x, y, (axes[0], axes[-1])), 2)
@@ -98,8 +100,6 @@ def batched_dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
 
 @offer("{tf,ops}.einsum", "equation|subscripts, ~optimize")
 def einsum(context: Context, equation: str, *operands: Tensor) -> Tensor:
-    if not operands:
-        raise Untranslatable("tf.keras did not save its operands, and could not load this file either")
     if all(x.value is not None for x in operands):  # computed at once, with a loop over every letter
         context.spend(math.prod(x.value.size for x in operands if x.value is not None) // 100_000)
     return context.graph.einsum(equation, *operands)
@@ -149,12 +149,14 @@ def upper_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
     "tf.diag tf1.matrix_diag raw.MatrixDiag",
     "diagonal, ~name, !k=0, !num_rows=-1, !num_cols=-1, !padding_value=0, ~align",
 )
+@offer("raw.MatrixDiagV{2,3}", "diagonal, !k=0, !num_rows=-1, !num_cols=-1, !padding_value=0, ~align")
 def matrix_diag(context: Context, x: Tensor) -> Tensor:
     graph, sizes = context.graph, context.graph.sizes(x)
     return _keep(context, graph.broadcast_to(graph.expand_dims(x, -1), [*sizes, sizes[-1]]), 0, 0)
 
 
 @offer("tf.set_diag tf1.matrix_set_diag", "input, diagonal, ~name, !k=0, ~align")
+@offer("raw.MatrixSetDiag{,V2,V3}", "input, diagonal, !k=0, ~align")
 def set_diag(context: Context, x: Tensor, values: Tensor) -> Tensor:
     graph = context.graph
     on_diagonal = graph.math("equal", offsets(context, graph.size(x, -2), graph.size(x, -1)), 0)
@@ -163,6 +165,7 @@ def set_diag(context: Context, x: Tensor, values: Tensor) -> Tensor:
 
 @offer("tf.diag_part tf1.matrix_diag_part", "input, ~name, !k=0, ~padding_value, ~align", first=-2, second=-1)
 @offer("{ops,T}.diagonal", "x|a, offset, axis1, axis2")
+@offer("raw.MatrixDiagPart{,V2,V3}", "input, !k=0, ~padding_value, ~align", first=-2, second=-1)
 def diagonal(context: Context, x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
     graph = context.graph
     axes = [resolve_axis(first, x.rank), resolve_axis(second, x.rank)]

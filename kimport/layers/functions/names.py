@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from kimport.errors import KimportError, nearest
+from kimport.graph import Tensor
 from kimport.layers.failures import MALFORMED
 from kimport.layers.functions.context import Callee, Context, DType, MissingGlobal, Semantics, Untranslatable
 from kimport.layers.functions.conversion import Symbol, is_symbolic, refuse, to_python
 from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
+from kimport.layers.nests import leaves
 
 MAX_NAME = 200
 
@@ -19,6 +21,8 @@ _MODULE_ALIASES = {
     "keras.ops": "ops kops Kops keras_ops",
     "keras.layers": "layers L KL kl klayers tfkl",
     "keras.activations": "activations",
+    "keras.losses": "losses objectives",
+    "keras.metrics": "metrics",
     "keras.applications": "applications",
     "tensorflow": "tf tensorflow tf2 ktf math_ops array_ops clip_ops gen_math_ops gen_array_ops",
     "tensorflow.nn": "nn_ops nn_impl",
@@ -31,16 +35,18 @@ _MODULE_ALIASES = {
     "math": "math",
     "functools": "functools",
     "operator": "operator",
+    "itertools": "itertools",
 }
 _MEMBER_ALIASES = {
     "keras.layers": "add average concatenate dot maximum minimum multiply subtract",
     "keras.backend": "batch_dot batch_flatten expand_dims int_shape permute_dimensions repeat_elements",
     "tensorflow": "depth_to_space space_to_depth reduce_{sum,mean,max,min}",
     "numpy": "pi sqrt exp newaxis",
+    "functools": "partial",
 }
 _PACKAGES = {
     "keras", "tf_keras", "keras_applications", "tensorflow", "theano", "jax", "numpy", "math", "functools",
-    "operator",
+    "operator", "itertools",
 }  # fmt: skip
 _REWRITES = [
     (r"(tensorflow|tensorflow_core)(\.python(\.ops(\.(math|array|nn|clip)_ops)?)?)?", "tf"),
@@ -57,12 +63,16 @@ _REWRITES = [
     (r"keras\.ops(\.(numpy|nn|core|math|linalg))?|jax\.numpy(\.linalg)?", "ops"),
     (r"tf2?\.experimental\.numpy", "ops"),
     (r"numpy(\.linalg)?", "np"),
-    (r"keras\.(losses|metrics|objectives)", "losses"),
+    (r"keras\.(losses|metrics|objectives)|tf2\.losses", "losses"),
     (r"keras\.layers(\.(core|merge|convolutional|pooling|advanced_activations))?", "layers"),
     (r"keras\.activations(\.activations)?", "activations"),
     (r"keras\.applications", "applications"),
     (r"keras\.config", "K"),
 ]  # fmt: skip
+# With nothing to do, these return the very tensor that they were given, and so its mask.
+_HAND_BACK = expand("{K,tf,ops}.cast {tf,ops}.convert_to_tensor tf1.to_float activations.linear")
+# NumPy takes a symbolic tensor for one object, so only what it passes on to operators means the same.
+_BY_OPERATORS = expand("ops.{abs,absolute,add,subtract,multiply,divide,true_divide,negative,square,power}")
 
 
 @functools.cache
@@ -94,6 +104,8 @@ def _candidates(path: str, library: str) -> tuple[str, ...]:
 
 def canonical(path: str, semantics: Semantics) -> str | None:
     """The table's name for a function or constant, if it has one."""
+    if "metrics." in path and semantics.losses == "output_first":  # they were means over the whole batch
+        return None
     found = (n for n in _candidates(path, semantics.library) if n in FUNCTIONS or n in CONSTANTS)
     return next(found, None) if len(path) <= MAX_NAME else None
 
@@ -112,6 +124,12 @@ def imported(module: str) -> Symbol:
 
 def is_builtin(name: str) -> bool:
     return f"python.{name}" in FUNCTIONS or f"python.{name}" in CONSTANTS
+
+
+def in_python2(callee: object, semantics: Semantics) -> object:
+    """A few built-in functions gave other results there."""
+    name = canonical(callee.path, semantics) if isinstance(callee, Symbol) else None
+    return FUNCTIONS.get(f"python2.{name}", callee)
 
 
 def resolve(context: Context, path: str) -> object:
@@ -150,7 +168,27 @@ def _call_named(
     try:
         if on_constants and not is_symbolic(context, [*arguments, *keywords.values()]):
             return to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
-        return FUNCTIONS[name].call(context, arguments, keywords)
+        if on_constants and name not in _BY_OPERATORS and context.semantics.library != "keras3":
+            keywords = _on_objects(context, name, arguments, keywords)
+        result = FUNCTIONS[name].call(context, arguments, keywords)
+        first = arguments[0] if arguments else None
+        is_same = name in _HAND_BACK and isinstance(first, Tensor) and first.with_mask(None) == result
+        return first if is_same else result
     except (KimportError, *MALFORMED) as error:
         error.add_note(path)  # the innermost call comes first
         raise
+
+
+def _on_objects(
+    context: Context, name: str, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> Mapping[str, object]:
+    """The keywords that give a NumPy function the meaning it has on TensorFlow's or Theano's tensors."""
+    if all(x.rank == 0 for x in leaves([arguments, dict(keywords)], Tensor)):
+        return keywords
+    is_reduction = name in ("ops.sum", "ops.prod", "ops.mean") and len(arguments) == 1
+    if is_reduction and isinstance(arguments[0], list | tuple) and keywords in ({}, {"axis": 0}):
+        return {"axis": 0}
+    calls_method = name != "ops.dot" and name.replace("ops.", "Tensor.") in FUNCTIONS
+    if calls_method and context.semantics.library == "theano" and isinstance(arguments[0], Tensor):
+        return keywords
+    raise Untranslatable("NumPy takes a symbolic tensor for a single object")

@@ -1,7 +1,6 @@
 """Python's operators on numbers, sequences, NumPy constants and tensors, within bounds."""
 
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +8,18 @@ import numpy as np
 
 from kimport.graph import FLOATS, Tensor
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import GRAPH_STEP, Context, Members, Unknown, Untranslatable, describe
-from kimport.layers.functions.indexing import get_item
+from kimport.layers.functions.context import (
+    GRAPH_STEP,
+    Context,
+    Members,
+    Stored,
+    Unknown,
+    Untranslatable,
+    describe,
+)
+from kimport.layers.functions.elementwise import arithmetic, floor_of_quotient
+from kimport.layers.functions.indexing import get_item, key_in
+from kimport.layers.functions.strings import formatted, with_percent
 from kimport.layers.functions.table import FUNCTIONS
 
 MAX_INTEGER_BITS = 1_100  # past the largest float
@@ -39,12 +48,11 @@ _UNARY: dict[str, tuple[Callable[[Any], object], str]] = {
     "-": (operator.neg, "negative"),
     "~": (operator.invert, "logical_not"),
 }
-_FORMAT_FIELD = re.compile(r"%[-+ #0-9.]*[a-zA-Z]")
 
 
 def truth(context: Context, value: object) -> bool:
     if isinstance(value, Unknown):
-        return not context.semantics.on_tensorflow
+        return context.semantics.library == "keras3"
     if isinstance(value, Tensor) and value.value is None:
         raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
     return bool(to.number(context, value) if isinstance(value, Tensor | np.ndarray) else value)
@@ -70,7 +78,7 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
         case "==" | "!=" if not _compares_values(context, left, right):
             return equal(context, left, right) == (symbol == "==")
         case "format":
-            return as_text(left)
+            return formatted(context, left, to.text(context, right))
         case "classic/":
             return binary(context, "//" if _is_whole(left) and _is_whole(right) else "/", left, right)
         case "@":
@@ -87,10 +95,13 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
 
 
 def _in_place(context: Context, symbol: str, left: object, right: object) -> object:
-    if isinstance(left, list) and symbol == "+":
+    if isinstance(left, list) and symbol == "+" and not _may_be_array(left):
         left.extend(to.items(context, right))
         return left
     result = binary(context, symbol, left, right)
+    if isinstance(left, list) and isinstance(result, list):
+        left[:] = result
+        return left
     if isinstance(left, np.ndarray) and isinstance(result, np.ndarray):
         left[...] = result
         return left
@@ -113,12 +124,24 @@ def _elementwise(context: Context, function: str, *values: object) -> object:
     if function.startswith("logical") and any(context.graph.tensor(x).dtype != "bool" for x in operands):
         raise Untranslatable("&, |, ^ and ~ are supported on boolean tensors only")
     with context.metered():
-        result = context.graph.math(function, *operands)
+        if function == "floor_divide" and context.semantics.on_tensorflow:
+            result = floor_of_quotient(context.graph, *context.graph.promote(operands))
+        else:
+            result = arithmetic(function)(context.graph, *operands)
     return result if symbolic else to.to_python(result)
+
+
+def _may_be_array(value: object) -> bool:
+    """tf.keras stores a NumPy array as a list. One of integers is far more often a shape."""
+    return isinstance(value, Stored) and any(isinstance(item, float) for item in value)
 
 
 def _on_sequences(context: Context, symbol: str, left: object, right: object) -> object:
     match symbol, left, right:
+        case ("+", Stored(), Stored()) | ("*", Stored(), int()) if _may_be_array(left):
+            raise Untranslatable(
+                f"a stored list may have been a NumPy array, for which {symbol} means something else"
+            )
         case "+", list() | tuple() | range() as first, list() | tuple() | range() as second:
             # JSON makes every stored tuple a list, so the two must mix.
             joined = [*to.items(context, first), *to.items(context, second)]
@@ -132,23 +155,16 @@ def _on_sequences(context: Context, symbol: str, left: object, right: object) ->
             context.spend(len(sequence) * count // 4)
             return sequence * count
         case "%", str(template), _:
-            values = iter(right if isinstance(right, tuple) else [right])
-            context.spend(len(template))
-            return _FORMAT_FIELD.sub(lambda _: as_text(next(values, "")), template)
+            return with_percent(context, template, right)
         case "<" | "<=" | ">" | ">=", str(), str():
             return _ARITHMETIC[symbol][0](left, right)
     for value in (left, right):
         if isinstance(value, to.Symbol):
             raise to.refuse(value, "a number")
     # Arithmetic that no list allows: tf.keras stores a NumPy array as a list.
-    if list in (type(left), type(right)) and symbol in ("+", "-", "*", "/", "//", "**"):
+    if (isinstance(left, list) or isinstance(right, list)) and symbol in ("+", "-", "*", "/", "//", "**"):
         return _elementwise(context, _ARITHMETIC[symbol][1] or "", left, right)
     raise Untranslatable(f"cannot compute {describe(left)} {symbol} {describe(right)}")
-
-
-def as_text(value: object) -> str:
-    """Text is built for names and messages; only strings and plain numbers are spelled out."""
-    return value[:200] if isinstance(value, str) else describe(value)
 
 
 def _is_whole(value: object) -> bool:
@@ -158,7 +174,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _identical(context: Context, left: object, right: object) -> bool:
-    if context.semantics.on_tensorflow:
+    if context.semantics.library != "keras3":
         left, right = (None if isinstance(x, Unknown) else x for x in (left, right))
     # Small numbers and names, such as in `axis is 1` or `mode is "sum"`, are one object in Python.
     by_value = isinstance(left, int | str | to.Symbol) and type(left) is type(right)
@@ -182,8 +198,8 @@ def equal(context: Context, left: object, right: object) -> bool:
     if isinstance(left, Unknown) or isinstance(right, Unknown):
         # From TensorFlow 2 on, predict shows code the sizes of the data; before, it only ever saw None.
         with_number = isinstance(left, int) or isinstance(right, int)
-        undecided = with_number or (not context.semantics.on_tensorflow and None not in (left, right))
-        if undecided and left != right and context.semantics.library != "tensorflow1":
+        undecided = with_number or (context.semantics.library == "keras3" and None not in (left, right))
+        if undecided and left != right and context.semantics.library not in ("tensorflow1", "theano"):
             raise Untranslatable("it branches on a size that is not known before the model runs")
         return left == right or _identical(context, left, right)
     plain = int | float | str | Tensor | to.Symbol
@@ -194,5 +210,6 @@ def _contains(context: Context, container: object, item: object) -> bool:
     if isinstance(container, str):
         context.spend(len(container) // 16)
         return to.text(context, item) in container
+    item = key_in(container, item) if isinstance(container, dict) else item
     candidates = container.items if isinstance(container, Members) else to.items(context, container)
     return any(equal(context, item, candidate) for candidate in candidates)

@@ -1,25 +1,33 @@
 """Python's built-in functions."""
 
 import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from kimport.graph import FLOATS, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
+    Callee,
     Complex,
     Context,
     DType,
     Fields,
     StaticShape,
+    Stored,
+    Stream,
     Unknown,
 )  # fmt: skip
 from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.elementwise import dtype_range
 from kimport.layers.functions.indexing import dict_key
-from kimport.layers.functions.names import call, canonical
-from kimport.layers.functions.operators import as_text, binary, truth
-from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.functions.names import call, canonical, invoke
+from kimport.layers.functions.operators import binary, truth
+from kimport.layers.functions.selection import dtype_range
+from kimport.layers.functions.table import FUNCTIONS, choose, define, offer
 
 _CLASSES: dict[str, type | tuple[type, ...]] = {
     "python.list": list, "python.tuple": tuple, "python.dict": dict, "python.int": int, "python.long": int,
@@ -41,7 +49,19 @@ def whole_numbers(context: Context, *bounds: int) -> range:
     return range(*bounds)
 
 
-@offer("python.{list,iter} Shape.as_list list.copy", "items=()")
+@offer("python.iter")
+def as_stream(context: Context, items: list[object]) -> Stream:
+    return Stream(items)
+
+
+@offer("python.next")
+def first_left(context: Context, stream: object, *default: object) -> object:
+    if not isinstance(stream, Stream):
+        raise to.refuse(stream, "an iterator")
+    return stream.pop(0) if stream else default[0]
+
+
+@offer("python.list Shape.as_list list.copy", "items=()")
 def as_list(context: Context, items: list[object]) -> list[object]:
     return items
 
@@ -91,6 +111,45 @@ def mapped(context: Context, function: object, *columns: list[object]) -> list[o
     return [call(context, function, *row) for row in zip(*columns, strict=False)]
 
 
+@offer("python.filter")
+def filtered(context: Context, test: object, items: list[object]) -> list[object]:
+    return [item for item in items if truth(context, item if test is None else call(context, test, item))]
+
+
+@offer("itertools.product")
+def every_choice(context: Context, *columns: list[object]) -> list[object]:
+    context.spend(math.prod(map(len, columns)) * len(columns))
+    return list(itertools.product(*columns))
+
+
+@offer("itertools.combinations", "iterable, r")
+def combinations(context: Context, items: list[object], count: int) -> list[object]:
+    context.spend(count)
+    context.spend(math.comb(len(items), count) * count)
+    return list(itertools.combinations(items, count))
+
+
+@dataclass(frozen=True)
+class Partial(Callee):
+    """A function with some of its arguments filled in."""
+
+    function: object
+    arguments: Sequence[object]
+    keywords: Mapping[str, object]
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        context.spend(1 + len(self.arguments) + len(self.keywords))
+        return invoke(context, self.function, [*self.arguments, *arguments], {**self.keywords, **keywords})
+
+
+class _PartialMaker(Callee):
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        return Partial(arguments[0], arguments[1:], keywords)
+
+
+FUNCTIONS["functools.partial"] = _PartialMaker()
+
+
 @offer("python.reduce functools.reduce")
 def folded(context: Context, function: object, items: list[object], *initial: object) -> object:
     return functools.reduce(functools.partial(call, context, function), [*initial, *items])
@@ -133,6 +192,19 @@ def rounded(context: Context, x: float, digits: int | None = None) -> float:
     return round(x, digits)
 
 
+@offer("python2.python.round", "number, ndigits")
+def rounded_away_from_zero(context: Context, x: float, digits: int = 0) -> float:
+    """An exact half goes up once it is the least bit larger."""
+    is_half = abs(digits) <= 20 and Fraction(x) * Fraction(10) ** digits % 1 == 0.5
+    return float(rounded(context, math.nextafter(x, math.copysign(math.inf, x)) if is_half else x, digits))
+
+
+@offer("python2.math.floor", "x", upward=False)
+@offer("python2.math.ceil", "x", upward=True)
+def whole_float(context: Context, x: float, *, upward: bool) -> float:
+    return float(math.ceil(x) if upward else math.floor(x))
+
+
 @offer("python.{int,long}", "x", dtype="int64")
 @offer("python.float", "x", dtype="float32")
 def as_number(context: Context, x: object, *, dtype: str) -> object:
@@ -158,11 +230,6 @@ def make_slice(context: Context, *bounds: object) -> slice:
     return slice(*bounds)
 
 
-@offer("python.str")
-def spelled(context: Context, value: object) -> str:
-    return as_text(value)
-
-
 define("python.bool", truth)
 
 
@@ -172,13 +239,18 @@ def is_instance(context: Context, value: object, classes: object) -> bool:
     names = [
         canonical(c.path, context.semantics) or c.path if isinstance(c, Symbol) else None for c in listed
     ]
+    if isinstance(value, Stored) and len(asked := {"python.list", "python.tuple"} & set(names)) == 1:
+        kind = str(asked.pop()).removeprefix("python.")
+        context.graph.assume(f"a stored sequence is taken to be a {kind}; the file does not say")
+        return True
     return any(isinstance(value, choose(name, _CLASSES, "a test for the class")) for name in names)
 
 
 @offer("python.type")
 def class_of(context: Context, value: object) -> Symbol:
     names = {list: "list", tuple: "tuple", dict: "dict", int: "int", float: "float", str: "str", bool: "bool"}
-    return Symbol(names.get(type(value), "tf.Tensor" if isinstance(value, Tensor) else "object"))
+    kind = list if isinstance(value, Stored) else type(value)
+    return Symbol(names.get(kind, "tf.Tensor" if isinstance(value, Tensor) else "object"))
 
 
 @offer("python.dict")

@@ -1,13 +1,14 @@
 """Sums, extremes, statistics, norms and sorting along axes."""
 
+import functools
 import math
 from collections.abc import Callable
 
-from kimport.graph import FLOATS, Builder, Extent, Operand, Tensor, ops, resolve_axes, resolve_axis
+from kimport.graph import DTYPES, Builder, Operand, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.reduction import Reduction
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context, DType, Fields, Untranslatable
-from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.functions.context import Context, DType, Untranslatable
+from kimport.layers.functions.table import define, offer
 
 Reducer = Callable[[Builder, Tensor, tuple[int, ...], bool], Tensor]
 
@@ -16,15 +17,27 @@ def _native(reduction: Reduction) -> Reducer:
     return lambda graph, x, axes, keepdims: graph.reduce(reduction, x, axes, keepdims=keepdims)
 
 
+_MEAN = _native("mean")
+
+
 def _tensorflow_mean(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     """The mean of integers is an integer."""
     mean = graph.reduce("mean", x, axes, keepdims=keepdims)
     return mean if x.dtype == "bool" else graph.cast(mean, x.dtype)
 
 
-def _variance(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    centred = x - graph.reduce("mean", x, axes, keepdims=True)
-    return graph.reduce("mean", centred * centred, axes, keepdims=keepdims)
+def _widening(reduction: Reduction) -> Reducer:
+    """NumPy's sums and products of small integers do not wrap around."""
+    return lambda graph, x, axes, keepdims: graph.reduce(
+        reduction, graph.cast(x, max(x.dtype, "int32", key=DTYPES.index)), axes, keepdims=keepdims
+    )
+
+
+def _variance(
+    graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool, mean: Reducer = _MEAN
+) -> Tensor:
+    centred = x - mean(graph, x, axes, True)
+    return mean(graph, centred * centred, axes, keepdims)
 
 
 def _deviation(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
@@ -50,31 +63,37 @@ def _range_of(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) 
     return graph.reduce("max", x, axes, keepdims=keepdims) - graph.reduce("min", x, axes, keepdims=keepdims)
 
 
-def _median(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    kept = [axis for axis in range(x.rank) if axis not in axes]
-    rows = graph.reshape(graph.transpose(x, [*kept, *axes]), [*(graph.size(x, axis) for axis in kept), -1])
-    count = graph.size(rows, -1)
-    ordered, _ = graph.emit(ops.TopK(), rows, graph.extent(count))
-    middle = (graph.gather(ordered, (count - 1) // 2, -1) + graph.gather(ordered, count // 2, -1)) / 2
-    return graph.expand_dims(middle, axes) if keepdims else middle
+def _without_nan(reduction: Reduction, neutral: float) -> Reducer:
+    return lambda graph, x, axes, keepdims: graph.reduce(
+        reduction, graph.where(graph.math("isnan", x), neutral, x), axes, keepdims=keepdims
+    )
+
+
+def _mean_without_nan(graph: Builder, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    count = graph.reduce("sum", ~graph.math("isnan", x), axes, keepdims=keepdims)
+    return _without_nan("sum", 0)(graph, x, axes, keepdims) / count
 
 
 _REDUCERS: dict[str, Reducer] = {
-    "{K,ops,T,Tensor}.sum tf.reduce_sum raw.Sum": _native("sum"),
-    "{K,ops,T,Tensor}.prod tf.reduce_prod raw.Prod": _native("prod"),
+    "tf.reduce_sum raw.Sum": _native("sum"),
+    "tf.reduce_prod raw.Prod": _native("prod"),
+    "{ops,T,Tensor}.sum": _widening("sum"),
+    "{ops,T,Tensor}.prod": _widening("prod"),
     "{K,ops,T,Tensor}.max ops.amax tf.reduce_max raw.Max": _native("max"),
     "{K,ops,T,Tensor}.min ops.amin tf.reduce_min raw.Min": _native("min"),
     "{K,ops,T,Tensor}.any tf.reduce_any raw.Any": _native("any"),
     "{K,ops,T,Tensor}.all tf.reduce_all raw.All": _native("all"),
-    "{ops,T,Tensor}.mean": _native("mean"),
+    "{ops,T,Tensor}.mean": _MEAN,
     "tf.reduce_mean raw.Mean": _tensorflow_mean,
-    "{K,ops,T,Tensor}.var tf.reduce_variance": _variance,
+    "{ops,T,Tensor}.var tf.reduce_variance": _variance,
     "{K,ops,T,Tensor}.std tf.reduce_std": _deviation,
     "{K,ops}.logsumexp tf.reduce_logsumexp": _log_sum_exp,
     "tf.reduce_euclidean_norm raw.EuclideanNorm": _length,
     "ops.count_nonzero": _count_nonzero,
+    "ops.nansum": _without_nan("sum", 0),
+    "ops.nanprod": _without_nan("prod", 1),
+    "ops.nanmean": _mean_without_nan,
     "ops.ptp": _range_of,
-    "ops.median": _median,
 }
 _INPUT, _AXIS, _KEEP = "x|a|input|input_tensor", "axis|reduction_indices", "keepdims|keep_dims"
 
@@ -94,12 +113,16 @@ for names, reducer in _REDUCERS.items():
     define(names, reduce, f"{_INPUT}, {_AXIS}, {_KEEP}, !dtype=None, !initial=None", how=reducer)
 
 
-@offer("K.mean")
-def backend_mean(
-    context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False
-) -> Tensor:
-    how = _native("mean") if context.semantics.library == "theano" else _tensorflow_mean
-    return reduce(context, x, axis, keepdims, how=how)
+@offer("K.sum", hows=(_native("sum"), _widening("sum")))
+@offer("K.prod", hows=(_native("prod"), _widening("prod")))
+@offer("K.mean", hows=(_tensorflow_mean, _MEAN))
+@offer("K.var", hows=(functools.partial(_variance, mean=_tensorflow_mean), _variance))
+def backend_reduce(
+    context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False,
+    *, hows: tuple[Reducer, Reducer],
+) -> Tensor:  # fmt: skip
+    """TensorFlow's way and Theano's differ on integers."""
+    return reduce(context, x, axis, keepdims, how=hows[context.semantics.library == "theano"])
 
 
 @offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
@@ -161,7 +184,7 @@ for word, is_largest in [("max", True), ("min", False)]:
     )
 
 
-def _shifted(graph: Builder, x: Tensor, axis: int, by: int, fill: float) -> Tensor:
+def shifted(graph: Builder, x: Tensor, axis: int, by: int, fill: float) -> Tensor:
     padded = graph.pad(x, [(by * (a == axis), 0) for a in range(x.rank)], value=fill)
     return graph.slice(padded, axis, None, -by)
 
@@ -175,10 +198,10 @@ def accumulate(
     x = graph.reshape(x, [-1]) if axis is None else x
     axis = resolve_axis(axis or 0, x.rank)
     x = graph.flip(x, axis) if reverse else x
-    x = _shifted(graph, x, axis, 1, int(multiply)) if exclusive else x
+    x = shifted(graph, x, axis, 1, int(multiply)) if exclusive else x
     if multiply:  # each round doubles the run of values that a position holds the product of
         for power in range(max(to.integer(context, graph.size(x, axis)) - 1, 0).bit_length()):
-            x = x * _shifted(graph, x, axis, 1 << power, 1)
+            x = x * shifted(graph, x, axis, 1 << power, 1)
     else:
         x = graph.apply(ops.CumSum(axis), x)
     return graph.flip(x, axis) if reverse else x
@@ -248,43 +271,3 @@ def clip_by_norm(context: Context, x: Tensor, limit: Operand, axes: list[int] | 
 @offer("tf.l2_loss raw.L2Loss", "t")
 def l2_loss(context: Context, x: Tensor) -> Tensor:
     return context.graph.reduce("sum", x * x, range(x.rank)) / 2
-
-
-@offer("tf.top_k raw.TopKV2", "input, k, !sorted=True, ~index_type")
-@offer("ops.top_k", "x, k, !sorted=True, ~is_stable")
-def top_k(context: Context, x: Tensor, k: Extent = 1) -> Fields:
-    if not x.rank:
-        raise to.refuse(x, "a tensor with an axis")
-    values, indices = context.graph.emit(ops.TopK(), x, context.graph.extent(k))
-    return Fields({"values": values, "indices": context.graph.cast(indices, "int32")})
-
-
-@offer("tf.sort", "values, axis, direction", part=0)
-@offer("tf.argsort", "values, axis, direction, ~stable", part=1)
-@offer("{ops,T}.sort", "x|a, axis", part=0)
-@offer("{ops,T}.argsort", "x|a, axis", part=1)
-def sort(
-    context: Context, x: Tensor, axis: int | None = -1, direction: str = "ASCENDING", *, part: int
-) -> Tensor:
-    graph = context.graph
-    ascending = choose(direction, {"ASCENDING": True, "DESCENDING": False}, "the direction")
-    rows = graph.reshape(x, [-1]) if axis is None else graph.move_axis(x, axis, -1)
-    signed = rows if rows.dtype in FLOATS else graph.cast(rows, "int64")
-    values, indices = graph.emit(
-        ops.TopK(), -signed if ascending else signed, graph.extent(graph.size(rows, -1))
-    )
-    result = graph.cast(indices, "int32") if part else graph.cast(-values if ascending else values, x.dtype)
-    return graph.move_axis(result, -1, axis or 0)
-
-
-@offer("losses.cosine_similarity", "y_true, y_pred, axis=-1")
-def cosine_loss(context: Context, x: Tensor, y: Tensor, axis: list[int]) -> Tensor:
-    return -context.graph.reduce("sum", l2_normalize(context, x, axis) * l2_normalize(context, y, axis), axis)
-
-
-@offer("losses.{mean_squared_error,mse,MSE}", "y_true, y_pred", squared=True)
-@offer("losses.{mean_absolute_error,mae,MAE}", "y_true, y_pred", squared=False)
-def mean_error(context: Context, x: Tensor, y: Tensor, *, squared: bool) -> Tensor:
-    return context.graph.reduce(
-        "mean", (x - y) * (x - y) if squared else context.graph.math("abs", x - y), -1
-    )

@@ -130,7 +130,13 @@ def broadcast_to(context: Context, x: Tensor, new: Sizes) -> Tensor:
     return context.graph.broadcast_to(x, new)
 
 
-@offer("{K,tf}.reverse tf1.reverse_v2 ops.flip raw.ReverseV2", "x|m|tensor, axis|axes")
+@offer("K.reverse", "x, axes")
+def backend_flip(context: Context, x: Tensor, axes: list[int]) -> Tensor:
+    """On Theano, Keras passes over a negative axis."""
+    return flip(context, x, [axis for axis in axes if axis >= 0 or context.semantics.library != "theano"])
+
+
+@offer("tf.reverse tf1.reverse_v2 ops.flip raw.ReverseV2", "x|m|tensor, axis|axes")
 def flip(context: Context, x: Tensor, axes: object = None) -> Tensor:
     listed = list(range(x.rank)) if axes is None else to.integers(context, axes)
     if isinstance(axes, list | tuple) and all(isinstance(item, bool) for item in axes):
@@ -167,7 +173,8 @@ def roll(context: Context, x: Tensor, shifts: list[Extent], axes: list[int] | No
 @offer("{ops,T}.diff", "a|x, n, axis")
 def difference(context: Context, x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
     for _ in context.repeat(n):
-        x = context.graph.slice(x, axis, 1) - context.graph.slice(x, axis, None, -1)
+        later, earlier = context.graph.slice(x, axis, 1), context.graph.slice(x, axis, None, -1)
+        x = context.graph.math("logical_xor" if x.dtype == "bool" else "subtract", later, earlier)
     return x
 
 

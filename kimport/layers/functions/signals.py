@@ -4,6 +4,7 @@ The graph has no complex numbers, so a spectrum lives only inside one function, 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from kimport.graph import Array, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Complex, Context, DType, Untranslatable
 from kimport.layers.functions.elementwise import arctan2
+from kimport.layers.functions.linear import dot
 from kimport.layers.functions.names import call
 from kimport.layers.functions.spatial import frame
-from kimport.layers.functions.table import CONSTANTS, offer
+from kimport.layers.functions.table import CONSTANTS, choose, offer
 
 MAX_LENGTH = 4096  # of a transform, whose matrix has the square of that many values
 
@@ -110,6 +112,62 @@ def transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
             *(graph.move_axis(part, -1, axis) for part in (a.real - b.imaginary, a.imaginary + b.real))
         )
     return z
+
+
+@offer("tf.signal.ifft tf1.{,spectral.}ifft", "input", axes=(-1,))
+@offer("tf.signal.ifft2d tf1.{,spectral.}ifft2d", "input", axes=(-1, -2))
+def inverse_transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
+    """The forward transform, with the parts swapped before and after."""
+    z = _as_complex(context, x)
+    swapped = transform(context, Complex(z.imaginary, z.real), axes=axes)
+    count = math.prod(to.integers(context, [context.graph.size(z.real, axis) for axis in axes]))
+    return Complex(swapped.imaginary / count, swapped.real / count)
+
+
+@offer("ops.fft", "x", how=transform, axes=(-1,))
+@offer("ops.fft2", "x", how=transform, axes=(-1, -2))
+@offer("ops.ifft2", "x", how=inverse_transform, axes=(-1, -2))
+def transform_parts(
+    context: Context, parts: list[Tensor], *, how: Callable[..., Complex], axes: tuple[int, ...]
+) -> tuple[Tensor, Tensor]:
+    """Keras 3 takes and returns a spectrum as its two parts."""
+    z = how(context, Complex(*parts), axes=axes)
+    return z.real, z.imaginary
+
+
+@offer("ops.rfft", "x, fft_length")
+def real_transform_parts(
+    context: Context, x: Tensor, length: list[int] | None = None
+) -> tuple[Tensor, Tensor]:
+    z = real_transform(context, x, length)
+    return z.real, z.imaginary
+
+
+@offer("ops.stft", "x, sequence_length, sequence_stride, fft_length, window, center")
+def short_time_transform_parts(
+    context: Context, x: Tensor, length: int, step: int, size: int, taper: str | None = "hann",
+    centred: bool = True,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    graph, weights = context.graph, np.ones(_count(context, size))
+    if taper is not None:
+        low = choose(taper, {"hann": 0.5, "hamming": 0.54}, "the window")
+        weights = low - (1 - low) * np.cos(2 * math.pi * np.arange(_count(context, length)) / length)
+        weights = np.pad(weights, ((size - length) // 2, (size - length + 1) // 2))
+    x = graph.pad(x, [*[(0, 0)] * (x.rank - 1), (size // 2 * centred,) * 2], "reflect")
+    return real_transform_parts(context, frame(context, x, size, step) * weights)
+
+
+@offer("tf.signal.dct tf1.spectral.dct", "input, !type=2, !n=None, !axis=-1, norm")
+@offer("tf.signal.mfccs_from_log_mel_spectrograms", "log_mel_spectrograms", norm="cepstrum")
+def cosine_transform(context: Context, x: Tensor, norm: str | None = None) -> Tensor:
+    graph = context.graph
+    size = to.integer(context, graph.size(x, -1))
+    steps = np.arange(_count(context, size, size))
+    waves = 2 * np.cos(math.pi / size * np.outer(steps + 0.5, steps))
+    if norm is not None:
+        waves /= math.sqrt(2 * size)
+        waves[:, 0] *= choose(norm, {"ortho": math.sqrt(0.5), "cepstrum": 1}, "the norm")
+    return dot(context, x, graph.constant(waves, x.dtype))
 
 
 @offer(

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Literal
 
-from kimport.graph import Extent, Tensor, ops
+from kimport.graph import Extent, Tensor
 from kimport.layers.base import DataFormat
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
@@ -32,7 +32,7 @@ def data_format(context: Context, name: str | None) -> DataFormat:
     return choose(name, _FORMATS, "the data format")
 
 
-def _per_axis(x: Tensor, sizes: list[int] | None, layout: DataFormat) -> tuple[int, ...]:
+def spatial_sizes(x: Tensor, sizes: list[int] | None, layout: DataFormat) -> tuple[int, ...]:
     """A window or stride, which TensorFlow may spell out for the batch and channel axes too."""
     sizes = sizes or [1]
     if min(sizes) < 1:
@@ -44,7 +44,7 @@ def _per_axis(x: Tensor, sizes: list[int] | None, layout: DataFormat) -> tuple[i
     return per_axis(sizes[0] if len(sizes) == 1 else sizes, x.rank - 2)
 
 
-def _padding(name: str) -> Literal["valid", "same"]:
+def padding_mode(name: str) -> Literal["valid", "same"]:
     return "same" if choose(name.lower(), {"valid": False, "same": True}, "the padding") else "valid"
 
 
@@ -58,76 +58,33 @@ def _padding(name: str) -> Literal["valid", "same"]:
     "input|value, ksize, strides, padding, data_format='NHWC'",
     mode="avg",
 )
-@offer("ops.max_pool", "inputs, pool_size, strides, padding, data_format", mode="max")
-@offer("ops.average_pool", "inputs, pool_size, strides, padding, data_format", mode="avg")
+@offer("ops.max_pool", "inputs, pool_size, strides, padding, data_format", mode="max", tiles=True)
+@offer("ops.average_pool", "inputs, pool_size, strides, padding, data_format", mode="avg", tiles=True)
 @offer("K.pool{2d,3d}", "x, pool_size, strides=1, padding|border_mode, data_format|dim_ordering, pool_mode")
 @offer(
     "tf.pool",
-    "input, window_shape, mode:pooling_type, strides=1, padding, data_format='NHWC', !dilations=None",
+    "input, window_shape, mode:pooling_type, strides=1, padding, data_format='NHWC', !dilations=1",
 )
 @offer(
     "tf1.pool",
-    "input, window_shape, mode:pooling_type, padding:padding, !dilation_rate=None, strides=1,"
-    " data_format='NHWC', !dilations=None",
+    "input, window_shape, mode:pooling_type, padding:padding, !dilation_rate=1, strides=1,"
+    " data_format='NHWC', !dilations=1",
 )
 def pool(
     context: Context, x: Tensor, window: list[int], strides: list[int] | None = None, padding: str = "valid",
-    layout: str | None = None, mode: str = "max",
+    layout: str | None = None, mode: str = "max", *, tiles: bool = False,
 ) -> Tensor:  # fmt: skip
-    form, edges = data_format(context, layout), _padding(padding)
+    """With `tiles`, a missing stride is the window; otherwise it is 1."""
+    form, edges = data_format(context, layout), padding_mode(padding)
     fields = {
         "reduction": choose(mode.lower(), _REDUCTIONS, "the pooling mode"),
-        "pool_size": _per_axis(x, window, form),
-        "strides": _per_axis(x, strides or window, form),
+        "pool_size": spatial_sizes(x, window, form),
+        "strides": spatial_sizes(x, strides or (window if tiles else None), form),
         "padding": "theano" if (edges, context.semantics.library) == ("same", "theano") else edges,
         "data_format": form,
     }
     result: Tensor = build(Pooling, fields).lower(context.graph, to.floats(context, x))
     return result
-
-
-@offer(
-    "tf.conv{1d,2d,3d,olution}",
-    "input|value, filters|filter, strides|stride, padding, data_format='NHWC', dilations, ~use_cudnn_on_gpu",
-)
-@offer(
-    "raw.Conv{2D,3D}",
-    "input, filter, strides, padding, data_format='NHWC', dilations, ~use_cudnn_on_gpu, ~explicit_paddings",
-)
-@offer(
-    "K.conv{1d,2d,3d} ops.conv",
-    "x|inputs, kernel, strides|stride, padding|border_mode, data_format, dilation_rate",
-)
-@offer(
-    "tf.depthwise_conv2d raw.DepthwiseConv2dNative",
-    "input, filter, strides, padding, data_format='NHWC', dilations|rate, ~explicit_paddings",
-    depthwise=True,
-)
-@offer(
-    "K.depthwise_conv2d ops.depthwise_conv",
-    "x|inputs, depthwise_kernel|kernel, strides, padding, data_format, dilation_rate",
-    depthwise=True,
-)
-def convolve(
-    context: Context, x: Tensor, kernel: Tensor, strides: list[int] | None = None, padding: str = "valid",
-    layout: str | None = None, dilations: list[int] | None = None, *, depthwise: bool = False,
-) -> Tensor:  # fmt: skip
-    graph, form = context.graph, data_format(context, layout)
-    if context.semantics.library == "theano":
-        raise Untranslatable(
-            "Theano's convolution, which flips and pads in its own way, is not supported in code"
-        )
-    *window, inner, outer = to.integers(context, graph.sizes(kernel))
-    channels = to.integer(context, graph.size(x, channel_axis(x.rank, form)))
-    if depthwise:
-        kernel, inner = graph.reshape(kernel, [*window, 1, inner * outer]), 1
-    edges: ops.Padding = "same" if _padding(padding) == "same" else ((0, 0),) * len(window)
-    op = ops.Conv(
-        _per_axis(x, strides, form), _per_axis(x, dilations, form), edges, channels // inner,
-        channels_last=form == "channels_last",
-    )  # fmt: skip
-    x, kernel = graph.promote([x, kernel], at_least="float")
-    return graph.apply(op, x, graph.transpose(kernel, [-1, -2, *range(len(window))]), None)
 
 
 @offer(
@@ -147,11 +104,13 @@ def extract_patches(
         return graph.squeeze(
             extract_patches(context, graph.expand_dims(x, 0), size, strides, rates, padding), 0
         )
-    window, steps, gaps = (_per_axis(x, sizes, "channels_last") for sizes in (size, strides or size, rates))
+    window, steps, gaps = (
+        spatial_sizes(x, sizes, "channels_last") for sizes in (size, strides or size, rates)
+    )
     for axis in (2, 1):
         length, (cells, step, gap) = graph.size(x, axis), (s[axis - 1] for s in (window, steps, gaps))
         span = (cells - 1) * gap + 1
-        if _padding(padding) == "same":
+        if padding_mode(padding) == "same":
             total = to.extent(context, graph.math("maximum", (length - 1) // step * step + span - length, 0))
             x = pad(
                 context, x, [(total // 2, total - total // 2) if a == axis else (0, 0) for a in range(x.rank)]

@@ -127,6 +127,8 @@ def _bind(
 
 
 def _is_default(value: object, default: object) -> bool:
+    if isinstance(value, list | tuple) and default == 1:  # once for each axis
+        return all(isinstance(item, int) and item == 1 for item in value)
     return value is None or (isinstance(value, int | float | str) and value == default)
 
 

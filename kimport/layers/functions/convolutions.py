@@ -1,0 +1,94 @@
+"""Convolutions whose kernel is a constant, or another tensor of the model."""
+
+from kimport.graph import Tensor, ops
+from kimport.layers.base import DataFormat
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.spatial import data_format, padding_mode, spatial_sizes
+from kimport.layers.functions.table import offer
+from kimport.layers.windows import channel_axis, spatial_axes
+
+
+def _edges(context: Context, padding: object, spans: list[int], form: DataFormat) -> ops.Padding:
+    if not isinstance(padding, str):  # a pair for every axis
+        pairs = [to.integers(context, pair) for pair in to.items(context, padding)]
+        return tuple((pairs[axis][0], pairs[axis][1]) for axis in spatial_axes(len(pairs), form))
+    if padding == "causal":
+        return tuple((span - 1, 0) for span in spans)
+    return "same" if padding_mode(padding) == "same" else ((0, 0),) * len(spans)
+
+
+@offer(
+    "tf.conv{1d,2d,3d,olution}",
+    "input|value, filters|filter, strides|stride, padding, data_format='NHWC', dilations",
+)
+@offer(
+    "raw.Conv{2D,3D}",
+    "input, filter, strides, padding, data_format='NHWC', dilations, ~use_cudnn_on_gpu, ~explicit_paddings",
+)
+@offer(
+    "K.conv{1d,2d,3d} ops.conv",
+    "x|inputs, kernel, strides|stride, padding|border_mode, data_format, dilation_rate",
+)
+@offer(
+    "tf.depthwise_conv2d raw.DepthwiseConv2dNative",
+    "input, filter, strides, padding, data_format='NHWC', dilations|rate, ~explicit_paddings",
+    depthwise=True,
+)
+@offer(
+    "K.depthwise_conv2d ops.depthwise_conv",
+    "x|inputs, depthwise_kernel|kernel, strides, padding, data_format, dilation_rate",
+    depthwise=True,
+)
+@offer("tf.atrous_conv2d", "value, filters, dilations:rate, padding:padding", layout="NHWC")
+@offer(
+    "tf1.convolution",
+    "input, filter|filters, padding:padding, strides, dilations:dilation_rate|dilations, ~name,"
+    " data_format='NHWC'",
+)
+@offer(
+    "tf1.conv{1d,2d}",
+    "input|value, filters|filter, strides|stride, padding, ~use_cudnn_on_gpu, data_format='NHWC', dilations",
+)
+@offer(
+    "tf1.depthwise_conv2d",
+    "input, filter, strides, padding, dilations:rate|dilations, ~name, data_format='NHWC'",
+    depthwise=True,
+)
+def convolve(
+    context: Context, x: Tensor, kernel: Tensor, strides: list[int] | None = None, padding: object = "valid",
+    layout: str | None = None, dilations: list[int] | None = None, *, depthwise: bool = False,
+) -> Tensor:  # fmt: skip
+    graph, form = context.graph, data_format(context, layout)
+    if context.semantics.library == "theano":
+        raise Untranslatable(
+            "Theano's convolution, which flips and pads in its own way, is not supported in code"
+        )
+    *window, inner, outer = to.integers(context, graph.sizes(kernel))
+    channels = to.integer(context, graph.size(x, channel_axis(x.rank, form)))
+    if depthwise:
+        kernel, inner = graph.reshape(kernel, [*window, 1, inner * outer]), 1
+    gaps = spatial_sizes(x, dilations, form)
+    edges = _edges(context, padding, [(n - 1) * gap + 1 for n, gap in zip(window, gaps, strict=True)], form)
+    op = ops.Conv(
+        spatial_sizes(x, strides, form), gaps, edges, channels // inner,
+        channels_last=form == "channels_last",
+    )  # fmt: skip
+    x, kernel = graph.promote([x, kernel], at_least="float")
+    return graph.apply(op, x, graph.transpose(kernel, [-1, -2, *range(len(window))]), None)
+
+
+@offer(
+    "K.separable_conv{1d,2d} ops.separable_conv",
+    "x|inputs, depthwise_kernel, pointwise_kernel, strides, padding, data_format, dilation_rate",
+)
+@offer(
+    "tf.separable_conv2d",
+    "input, depthwise_filter, pointwise_filter, strides, padding, data_format='NHWC', dilations",
+)
+def convolve_separably(
+    context: Context, x: Tensor, depthwise: Tensor, pointwise: Tensor, strides: list[int] | None = None,
+    padding: object = "valid", layout: str | None = None, dilations: list[int] | None = None,
+) -> Tensor:  # fmt: skip
+    spread = convolve(context, x, depthwise, strides, padding, layout, dilations, depthwise=True)
+    return convolve(context, spread, pointwise, layout=layout)

@@ -1,0 +1,119 @@
+"""Casting, clipping and choosing between values."""
+
+import numpy as np
+
+from kimport.graph import FLOATS, INTEGERS, Operand, Tensor, ops
+from kimport.layers.functions.context import Context, DType, Untranslatable
+from kimport.layers.functions.table import define, offer
+
+
+@offer("{ops,T}.cast Tensor.astype", "x, dtype")
+@offer("raw.Cast", "x, DstT, !Truncate=False")
+def cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
+    return context.graph.cast(x, dtype)
+
+
+@offer("{tf,ops}.saturate_cast", "value|x, dtype")
+def saturate_cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
+    if dtype in INTEGERS:
+        x = clip(context, x, *dtype_range(dtype))
+    return context.graph.cast(x, dtype)
+
+
+def dtype_range(dtype: str) -> tuple[float, float]:
+    if dtype == "bfloat16":
+        return -3.3895313892515355e38, 3.3895313892515355e38
+    limits = np.finfo(dtype) if dtype in FLOATS else np.iinfo(dtype)
+    return float(limits.min), float(limits.max)
+
+
+@offer("tf.clip_by_value raw.ClipByValue", "t, clip_value_min, clip_value_max")
+def clip(context: Context, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    """TensorFlow's order: where the bounds cross, the lower one holds."""
+    graph = context.graph
+    if isinstance(low, int | float) and isinstance(high, int | float) and low <= high and x.dtype in FLOATS:
+        return (
+            graph.apply(ops.Clip(low, high), x)
+            if x.value is None
+            else clip(context, clip(context, x, low), None, high)
+        )
+    x = x if high is None else graph.math("minimum", x, high)
+    return x if low is None else graph.math("maximum", x, low)
+
+
+define("K.clip", clip, "x, min_value, max_value")
+
+
+@offer("{ops,T,Tensor}.clip", "x|a, x_min|a_min|min, x_max|a_max|max")
+def numpy_clip(
+    context: Context, x: Tensor, low: Operand | None = None, high: Operand | None = None
+) -> Tensor:
+    return clip(context, clip(context, x, low), None, high)
+
+
+@offer("{tf,ops}.where T.where", "condition, x|x1, y|x2")
+@offer("tf1.where_v2 raw.SelectV2 T.switch", "condition|cond, x|t|ift, y|e|iff")
+def where(context: Context, condition: Tensor, x: Operand | None = None, y: Operand | None = None) -> Tensor:
+    if x is None or y is None:
+        raise Untranslatable("with one argument, the size of its result depends on the values")
+    return context.graph.where(condition, x, y)
+
+
+@offer("tf1.{where,select} raw.Select", "condition, x|t, y|e")
+def where_rows(
+    context: Context, condition: Tensor, x: Operand | None = None, y: Operand | None = None
+) -> Tensor:
+    """TensorFlow 1 does not broadcast, but lets a vector choose whole rows."""
+    if condition.rank == 1 and x is not None:
+        condition = context.graph.extend(condition, context.graph.tensor(x).rank)
+    return where(context, condition, x, y)
+
+
+@offer("ops.nan_to_num")
+def nan_to_num(
+    context: Context, x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    if x.dtype not in FLOATS:
+        return x
+    graph, (lowest, highest) = context.graph, dtype_range(x.dtype)
+    finite = graph.where(graph.math("isnan", x), nan, x)
+    finite = graph.where(graph.math("isinf", x) & (x > 0), highest if posinf is None else posinf, finite)
+    return graph.where(graph.math("isinf", x) & (x < 0), lowest if neginf is None else neginf, finite)
+
+
+@offer("ops.isclose", "x1|a, x2|b, rtol, atol, !equal_nan=False")
+def is_close(context: Context, x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    return context.graph.math("abs", x - y) <= atol + rtol * context.graph.math("abs", y)
+
+
+@offer("tf.bias_add raw.BiasAdd K.bias_add", "value|x, bias, data_format")
+def bias_add(context: Context, x: Tensor, bias: Tensor, data_format: str | None = None) -> Tensor:
+    if data_format is None or not data_format.startswith(("NC", "channels_first")):
+        return x + bias
+    *positions, channels = context.graph.sizes(bias)  # Keras reshapes where it should transpose
+    return x + context.graph.extend(context.graph.reshape(bias, [channels, *positions]), x.rank - 1)
+
+
+@offer("tf.ensure_shape raw.EnsureShape", "x|input, ~shape")
+@offer(
+    "tf.{debugging.check_numerics,check_numerics} K.print_tensor raw.CheckNumerics",
+    "x|tensor, ~message, ~summarize",
+)
+@offer("tf1.Print", "input_, ~data, ~message, ~first_n, ~summarize")
+@offer("T.patternbroadcast", "x, ~broadcastable")
+def unchanged(context: Context, x: Tensor) -> Tensor:
+    return x
+
+
+@offer("T.{addbroadcast,unbroadcast}")
+def rebroadcast(context: Context, x: Tensor, *axes: int) -> Tensor:
+    return x
+
+
+@offer("ops.select", "condlist, choicelist, default")
+def first_that_holds(
+    context: Context, conditions: list[Tensor], choices: list[Tensor], default: Operand = 0
+) -> Operand:
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        default = context.graph.where(condition, choice, default)
+    return default
