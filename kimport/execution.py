@@ -62,14 +62,18 @@ class Executor:
             return [y[:0] for y in self.run(row)]
         self._tokens.check(arguments)
         seed = secrets.randbits(31) if seed is None and self.is_random else seed or 0
+        if self._split.core is self.graph:
+            return self._run_core(arguments, rows, batch_size, seed, shard)
         values = self._split.start(arguments)
         given = [values[x] for x in self._split.handed_in]
-        if not self._split.handed_out:
-            return self._split.finish(values, [])
+        results = self._run_core(given, rows, batch_size, seed, shard) if self._split.handed_out else []
+        return self._split.finish(values, results)
+
+    def _run_core(
+        self, given: Sequence[Array], rows: int, batch_size: int | None, seed: int, shard: bool
+    ) -> list[Array]:
         if rows <= (batch_size or _KERAS_BATCH) or self.rows_are_independent(given):
-            return self._split.finish(
-                values, self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
-            )
+            return self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
         types = [TensorType.of(x) for x in given]
         if self.is_random and rows_are_independent(self._split.core, types, noise_is_harmless=True):
             batch_size = batch_size or _RANDOM_BATCH
@@ -78,7 +82,7 @@ class Executor:
                 f"the rows of a batch affect each other in this model, and all {rows} ran as one. Keras's "
                 f"predict uses batches of {_KERAS_BATCH}: pass batch_size= to choose.",
                 KimportWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         step = batch_size or rows
         parts = [
@@ -90,7 +94,7 @@ class Executor:
             )
             for start in range(0, rows, step)
         ]
-        return self._split.finish(values, join_batches(parts))
+        return join_batches(parts)
 
     def rows_are_independent(self, arguments: Sequence[Array]) -> bool:
         """Whether a batch of such arguments of the engine's part may be split."""

@@ -20,6 +20,8 @@ def input_names(network: Network) -> list[str]:
 
 def arrange(network: Network, given: Any) -> list[Any]:
     """One value for each input, in the model's order, from an array, a list or a dict."""
+    if isinstance(network.inputs, Ref) and isinstance(given, np.ndarray):
+        return [given]  # the usual call, which the names would slow down
     names = input_names(network)
     if len(names) > 1 and (flat := _along(network.inputs, given)) is not None:
         return flat

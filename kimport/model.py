@@ -93,7 +93,7 @@ class Model:
 
     @property
     def input_names(self) -> list[str]:
-        return input_names(self.network)
+        return list(self._input_names)
 
     @property
     def input_shapes(self) -> list[Shape]:
@@ -152,7 +152,7 @@ class Model:
 
     def prepare(self, x: Any) -> list[Array]:
         """The inputs as checked arrays, in the model's order."""
-        slots = zip(arrange(self.network, x), self.graph.inputs, self.input_names, strict=True)
+        slots = zip(arrange(self.network, x), self.graph.inputs, self._input_names, strict=True)
         arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
         if len({len(array) for array in arrays if array.ndim}) > 1:
             raise InputError(
@@ -287,6 +287,10 @@ class Model:
     @cached_property
     def masking(self) -> Masking:
         return Masking(self)
+
+    @cached_property
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(input_names(self.network))
 
     @cached_property
     def _activations(self) -> Activations:
