@@ -11,6 +11,7 @@ from kimport.dialects.entries import era_fields, read_entry
 from kimport.dialects.era import detect_era, recorded_backend
 from kimport.dialects.networks import dtype_name
 from kimport.dialects.run_order import in_run_order
+from kimport.dialects.stale_masks import note_stale_masks
 from kimport.dialects.weights.extended import complete
 from kimport.errors import InputError, InvalidFileError, UnsupportedError
 from kimport.formats.model_file import ModelFile
@@ -45,6 +46,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         if options.input_shapes is not None:
             network = _with_input_shapes(network, options.input_shapes)
         _note_doubts(context)
+        note_stale_masks(context, network)
         network = custom.with_stored_weights(context, in_run_order(network))
         return Architecture(complete(context, network), _float_dtype(context), context)
     except MALFORMED as error:

@@ -45,6 +45,19 @@ _ACTIVATION_ALIASES = {
     "exp": "exponential",
     "gelu_new": "gelu_tanh",
 }
+# Keras records no module for a function, so `tf.nn.relu` looks like one of the user's own.
+_TENSORFLOW_ACTIVATIONS = (
+    "elu",
+    "exp",
+    "log_softmax_v2",
+    "relu",
+    "selu",
+    "sigmoid",
+    "softmax_v2",
+    "softplus",
+    "softsign",
+    "tanh",
+)
 _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
 
 
@@ -179,9 +192,10 @@ class Context:
             slope = self.options.assume.get("hard_sigmoid", "1/6" if self.era.lineage == "keras3" else "0.2")
             return "hard_sigmoid_fifth" if slope == "0.2" else "hard_sigmoid_sixth"
         known = _ACTIVATION_ALIASES.get(str(name), str(name))
-        if (known not in NATIVE and known not in COMPOSED) or (
-            isinstance(given, dict) and not is_keras_own(given)
-        ):
+        is_foreign = isinstance(given, dict) and not is_keras_own(given)
+        if is_foreign and given.get("module") == "builtins" and name in _TENSORFLOW_ACTIVATIONS:
+            self.assume(f"the function {name!r} is taken to be TensorFlow's; custom_objects gives another")
+        elif is_foreign or (known not in NATIVE and known not in COMPOSED):
             raise UnsupportedError(
                 f"its activation {name!r} is custom code. Give it with custom_objects={{{name!r}: ...}}"
             )

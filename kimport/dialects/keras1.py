@@ -86,7 +86,7 @@ def _implied_format(context: Context) -> str:
 def read_merge(context: Context, source: Source) -> Layer:
     config, mode = source.config, source.config.get("mode", "sum")
     if mode in _MERGE_MODES:
-        return context.record(Merge, source, {}, function=_MERGE_MODES[mode])
+        return context.record(Merge, source, {}, function=_MERGE_MODES[mode], first_new_axis=0)
     if mode == "concat":
         return context.record(Concatenate, source, {}, axis=config.get("concat_axis", -1))
     if mode in ("dot", "cos"):

@@ -11,6 +11,7 @@ from kimport.layers.activations import Softmax, SReLU
 from kimport.layers.base import Layer
 from kimport.layers.cells import ConvLSTMCell
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
+from kimport.layers.core import Embedding
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
 from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
@@ -28,6 +29,21 @@ def _convolution(context: Context, fields: Fields) -> Fields:
     return {"padding": "half"} if fields.get("padding") == "same" and context.on_theano() else {}
 
 
+def _plain_convolution(context: Context, fields: Fields) -> Fields:
+    era, window = context.era, fields.get("kernel_size", 1)
+    if np.size(window) == 3 and era.is_early and not era.since("keras1", 1, 1, 1):
+        return {}  # Keras padded these itself, as TensorFlow does
+    decided = _convolution(context, fields)
+    skips_cells = np.any(np.subtract(fields.get("strides", 1), window) > 1)
+    if era.is_early and not decided and fields.get("padding") == "same" and skips_cells:
+        context.assume(
+            "a `same` convolution whose stride exceeds its window by 2 or more starts at the first cell. On "
+            "the CPU, early TensorFlow could start it later",
+            changes_numbers=True,
+        )
+    return decided
+
+
 def _transposed(context: Context, fields: Fields) -> Fields:
     decided = _convolution(context, fields)
     if decided and np.any(
@@ -41,7 +57,8 @@ def _transposed(context: Context, fields: Fields) -> Fields:
 
 
 def _separable(context: Context, fields: Fields) -> Fields:
-    return {"padding": "symmetric"} if _convolution(context, fields) else {}
+    decided: Fields = {"padding": "symmetric"} if _convolution(context, fields) else {}
+    return {**decided, "dilation_rate": 1} if context.era.before("keras2", 2, 0, 9) else decided
 
 
 def _conv_lstm(context: Context, fields: Fields) -> Fields:
@@ -117,6 +134,7 @@ def _batch_normalization(context: Context, fields: Fields) -> Fields:
         "divides_by_deviation": is_deviation or (era.before("keras1", 1, 0, 7) and context.on_theano()),
         "adds_epsilon_last": era.lineage == "keras1" and era.release == (1, 0, 7) and context.on_theano(),
         "trains_when_frozen": era.is_standalone or era.before("tf.keras", 2),
+        "uses_mask": era.lineage == "keras3" or era.since("tf.keras", 2, 12),
     }
 
 
@@ -127,7 +145,9 @@ def _concatenate(context: Context, fields: Fields) -> Fields:
 
 
 def _merge(context: Context, fields: Fields) -> Fields:
-    return {**_concatenate(context, fields), "skips_masked": context.era.since("keras3", 3, 4)}
+    era = context.era
+    is_blind = era.before("keras3", 3, 6) and era.backend == "jax"  # its traced arrays could hold no mask
+    return {**_concatenate(context, fields), "skips_masked": era.since("keras3", 3, 4) and not is_blind}
 
 
 def _contraction(context: Context, fields: Fields) -> Fields:
@@ -145,6 +165,10 @@ def _dot(context: Context, fields: Fields) -> Fields:
     return {**_contraction(context, fields), "squared_floor": floor}
 
 
+def _embedding(context: Context, fields: Fields) -> Fields:
+    return {"counts_from_end": context.era.lineage == "keras3" or context.era.backend == "theano"}
+
+
 def _identity(context: Context, fields: Fields) -> Fields:
     return {"drops_mask": True} if context.era.lineage == "tf.keras" else {}
 
@@ -158,6 +182,7 @@ def _softmax(context: Context, fields: Fields) -> Fields:
     return {
         "uses_mask": era.lineage == "keras3" or era.since("tf.keras", 2, 4),
         "zeroes_masked": era.since("keras3", 3, 10),
+        "spans_matrix_rows": era.lineage == "keras2",
     }
 
 
@@ -172,19 +197,26 @@ def _time_distributed(context: Context, fields: Fields) -> Fields:
     loops = (era.is_standalone or era.before("tf.keras", 1, 14)) and context.has_fixed_batch
     is_blind = loops or era.is_early or era.before("keras2", 2, 2) or era.before("tf.keras", 1, 13)
     takes_mask = not is_blind and era.lineage != "keras3"
-    return {**sequence_mask(context, fields), "gives_mask": not is_blind, "takes_mask": takes_mask}
+    return {
+        **sequence_mask(context, fields),
+        "gives_mask": not is_blind,
+        "takes_mask": takes_mask,
+        "step_by_step": loops or era.lineage == "keras3",
+    }
 
 
 ERA_RULES: dict[type[Layer], EraRule] = {
-    **dict.fromkeys([Conv, DepthwiseConv], _convolution),
     **dict.fromkeys([Permute, Reshape], _rearrangement),
     BatchNormalization: _batch_normalization,
     Bidirectional: sequence_mask,
     Concatenate: _concatenate,
+    Conv: _plain_convolution,
     ConvLSTMCell: _conv_lstm,
     ConvTranspose: _transposed,
     Cosine: _contraction,
+    DepthwiseConv: _convolution,
     Dot: _dot,
+    Embedding: _embedding,
     GlobalPooling: _global_pooling,
     Identity: _identity,
     Merge: _merge,

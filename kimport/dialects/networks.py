@@ -7,11 +7,13 @@ from kimport.dialects.context import Context, Source, common_fields
 from kimport.dialects.nodes import Link, parse_links, parse_node
 from kimport.dialects.recurrent import call_keywords
 from kimport.dialects.sequential import as_functional, entry_name
+from kimport.dialects.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.images import Augmentation, Pipeline, RandomCrop
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
+from kimport.layers.normalization import BatchNormalization
 from kimport.layers.records import build
 
 MODEL_CLASSES = ("Sequential", "Model", "Functional", "Container")
@@ -49,6 +51,8 @@ def read_network(context: Context, source: Source) -> Layer:
     if len(entries) != len(config["layers"]):
         raise InvalidFileError("two of its layers have one name")
     context.options.limits.check("layers", len(entries), "layers")
+    if context.era.lineage == "keras3":
+        entries = with_output_paddings(entries)
     layers = {name: context.read(entry, (*source.path, name)) for name, entry in entries.items()}
     calls = {
         (name, index): Call(name, *parse_node(node, entry["class_name"], entries))
@@ -63,6 +67,8 @@ def read_network(context: Context, source: Source) -> Layer:
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
+    if context.era.is_standalone:
+        inputs = map_leaves(inputs, Link, lambda link: _true_input(link, calls))
     if context.era.lineage == "keras3" and source.class_name != "Sequential":
         # It counts a functional model's calls from 1 here, but from 0 elsewhere.
         shifted = {
@@ -97,10 +103,22 @@ def _as_predicted(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
     Those releases also record the argument's default, which is True for augmentations.
     """
     era, keywords = context.era, call_keywords(context, layer, call)
+    if isinstance(layer, BatchNormalization) and era.before("keras2", 2, 0, 4) and "training" in keywords:
+        return {**keywords, "training": True}  # these releases used the batch's statistics for False too
     is_default = not era.release_is_known and isinstance(layer, Augmentation | Pipeline | RandomCrop)
     if era.lineage == "keras3" and (era.before("keras3", 3, 16) or is_default):
         return {key: value for key, value in keywords.items() if key != "training"}
     return keywords
+
+
+def _true_input(link: Link, calls: dict[CallKey, Call]) -> Link:
+    """In early releases, a layer that returns its very input takes that tensor over, and is listed for it."""
+    for _ in calls:
+        call = calls.get((link.layer, link.node))
+        if call is None or not isinstance(call.args[0], Link):
+            break
+        link = call.args[0]
+    return link
 
 
 def _unwrap(nest: Any) -> Any:

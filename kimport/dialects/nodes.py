@@ -44,7 +44,7 @@ def parse_node(node: Any, class_name: str, names: Collection[str]) -> tuple[tupl
     def first_argument(data: Any) -> Any:
         if isinstance(data, dict):
             return {key: first_argument(value) for key, value in data.items()}
-        if not isinstance(data[0], str):
+        if not data or not isinstance(data[0], str):
             return [first_argument(item) for item in data]
         if len(data) > 3 and data[3] and not keywords:  # each tensor repeats the call's keywords
             keywords.update(parse_links(data[3], names))

@@ -8,6 +8,7 @@ import msgspec
 
 from kimport.dialects.context import Context, Source
 from kimport.dialects.maths import sequence_mask
+from kimport.dialects.nodes import Link
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell
@@ -34,6 +35,8 @@ _CELL_WRAPPERS = ("DropoutWrapper", "DeviceWrapper", "ResidualWrapper")
 def _read_with_own_cell(context: Context, source: Source) -> Layer:
     """LSTM and its like: one config holds the keys of the loop and of the cell."""
     config = {key: value for key, value in source.config.items() if key not in _LOOP_KEYS}
+    if _penalizes_alike(context, source):
+        source = replace(source, config={**source.config, "U_regularizer": config.get("W_regularizer")})
     inner = replace(source, path=(*source.path, ""))
     context.sources[inner.path] = inner
     if source.class_name.startswith("CuDNN"):
@@ -47,6 +50,12 @@ def _read_with_own_cell(context: Context, source: Source) -> Layer:
     return _loop(
         context, source, {key: source.config[key] for key in _LOOP_KEYS if key in source.config}, cell
     )
+
+
+def _penalizes_alike(context: Context, source: Source) -> bool:
+    """Keras 1.2's gate-by-gate layers weigh their recurrent kernels with the kernel's regularizer."""
+    is_gated = source.class_name in ("GRU", "LSTM") and source.config.get("implementation") != "gpu"
+    return is_gated and context.era.since("keras1", 1, 2)
 
 
 def _read_rnn(context: Context, source: Source) -> Layer:
@@ -88,9 +97,17 @@ def _masked_output(context: Context, config: dict[str, Any], zeroes: bool) -> st
 
 
 def call_keywords(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
-    """Keras 3 fills in `mask` only where a call has one tensor argument, so not beside an initial state."""
     if context.era.lineage != "keras3" or not isinstance(layer, RNN | Bidirectional):
         return call.kwargs
+    keywords = _beside_state(context, layer, call)
+    if context.era.before("keras3", 3, 11) and isinstance(keywords.get("mask"), Link):
+        # These releases pass on the input's own mask, not the one that the call is given.
+        return {"private_mask" if key == "mask" else key: value for key, value in keywords.items()}
+    return keywords
+
+
+def _beside_state(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
+    """Keras 3 fills in `mask` only where a call has one tensor argument, so not beside an initial state."""
     if not any(state is not None for state in (*call.args[1:2], call.kwargs.get("initial_state"))):
         return call.kwargs
     if call.kwargs.get("mask") is not None:

@@ -3,10 +3,11 @@
 import itertools
 from typing import Any
 
+from kimport.dialects import nodes
 from kimport.dialects.context import Context, Source
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.model_file import LayerLists
-from kimport.layers.nests import refill
+from kimport.layers.nests import leaves, refill
 
 Entry = dict[str, Any]
 Link = list[Any]  # [layer name, node, tensor]
@@ -54,6 +55,8 @@ class _Chain:
             links = [self.append(branch) for branch in first["config"]["layers"]]
         elif first["class_name"] == "InputLayer":
             links, layers = [self._input(first)], rest
+        elif len(declared := _input_entries(first)) > 1:
+            links = [self._input(entry) for entry in declared]
         else:
             links = [self._input(self._implied_input(model))]
         for entry in layers:
@@ -73,10 +76,10 @@ class _Chain:
         known = self.entries.get(name)
         if known and (known["config"] != entry["config"] or self.context.era.lineage == "keras0"):
             name = f"{name}_{len(self.entries)}"  # not one layer used twice, but two of one name
-        nodes = self.entries.setdefault(name, {**entry, "name": name, "inbound_nodes": []})["inbound_nodes"]
-        nodes.append(links)
+        calls = self.entries.setdefault(name, {**entry, "name": name, "inbound_nodes": []})["inbound_nodes"]
+        calls.append(links)
         nest = _output_nest(entry)
-        return refill(nest, int, ([name, len(nodes) - 1, output] for output in itertools.count()))
+        return refill(nest, int, ([name, len(calls) - 1, output] for output in itertools.count()))
 
     def _implied_input(self, model: Entry) -> Entry:
         first = _layers(model)[0]
@@ -89,6 +92,17 @@ class _Chain:
             "class_name": "InputLayer",
             "config": {"name": name, "batch_input_shape": shape, "dtype": dtype},
         }
+
+
+def _input_entries(entry: Entry) -> list[Entry]:
+    """The input layers of a functional model, in the order in which it takes them."""
+    config = entry.get("config")
+    if not isinstance(config, dict) or "input_layers" not in config:
+        return []
+    layers = {entry_name(layer) or "": layer for layer in config["layers"]}
+    return [
+        layers[link.layer] for link in leaves(nodes.parse_links(config["input_layers"], layers), nodes.Link)
+    ]
 
 
 def _output_nest(entry: Entry) -> Any:

@@ -116,17 +116,19 @@ class Softmax(Layer, frozen=True):
     axis: int | tuple[int, ...] = -1
     uses_mask: bool = True
     zeroes_masked: bool = False
+    spans_matrix_rows: bool = False  # whatever `axis` says
 
     keras_classes = {"Softmax": {}}
     keras_keys = {"robust_masking": None}
     masks = "keep"
 
-    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        if x.mask is None or not self.uses_mask:
-            return graph.softmax(x, self.axis)
+    def lower(self, graph: Lowering, x: Tensor, given_mask: Tensor | None = None) -> Tensor:
+        mask = x.mask if given_mask is None else graph.cast(given_mask, "bool")
+        if mask is None or not self.uses_mask:
+            return graph.softmax(x, -1 if self.spans_matrix_rows and x.rank == 2 else self.axis)
         # Keras lines the mask up with the last axes here, not with the first.
-        y = graph.softmax(graph.where(x.mask, x, -3e4 if x.dtype == "float16" else -1e9), self.axis)
-        return graph.where(x.mask, y, 0) if self.zeroes_masked else y
+        y = graph.softmax(graph.where(mask, x, -3e4 if x.dtype == "float16" else -1e9), self.axis)
+        return graph.where(mask, y, 0) if self.zeroes_masked else y
 
 
 class _Learned(Layer, frozen=True):

@@ -59,6 +59,7 @@ class Embedding(Layer, frozen=True):
     input_dim: Positive
     output_dim: Positive
     mask_zero: bool = False
+    counts_from_end: bool = True  # whether a negative token does; if not, it is out of range
 
     keras_classes = {"Embedding": {}}
     keras_keys = {"input_length": None, "dropout": None, "sparse": None}
@@ -67,8 +68,18 @@ class Embedding(Layer, frozen=True):
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         table = graph.weight("embeddings", (self.input_dim, self.output_dim), "glorot")
-        y = graph.apply(ops.Embedding(), graph.cast(x, "int64"), table)
+        tokens = graph.cast(x, "int64")
+        if not (self.counts_from_end or isinstance(token_source(x).node.op, ops.Input)):  # inputs are checked
+            tokens = graph.where(tokens < 0, self.input_dim, tokens)
+        y = graph.apply(ops.Embedding(), tokens, table)
         return y.with_mask(graph.math("not_equal", x, 0) if self.mask_zero else None)
+
+
+def token_source(tokens: Tensor) -> Tensor:
+    """The tensor of which `tokens` is only a cast or a rearrangement."""
+    while isinstance(tokens.node.op, ops.Cast | ops.Reshape | ops.Transpose | ops.ExpandDims | ops.Squeeze):
+        tokens = tokens.node.operands[0]
+    return tokens
 
 
 class Masking(Layer, frozen=True):

@@ -15,6 +15,8 @@ from kimport.layers.nests import leaves, map_leaves, refill
 from kimport.layers.weights import Initial, WeightLayout, WeightSpec
 from kimport.limits import DEFAULT_LIMITS, Limits
 
+_FIRST_ARGUMENTS = ("inputs", "sequences", "x")  # what Keras's layers call theirs
+
 
 class Assumption(NamedTuple):
     text: str
@@ -123,17 +125,26 @@ def _resolve_keywords(
     graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any], bool | None]:
     kwargs = {key: value for key, value in kwargs.items() if value is not None}
+    if not args and (first := next((key for key in _FIRST_ARGUMENTS if key in kwargs), None)):
+        args = (kwargs.pop(first),)
     training = kwargs.pop("training", None)
     if isinstance(training, Tensor):
         raise UnsupportedError("its `training` argument is a tensor")
     if (mask := kwargs.pop("mask", None)) is not None:
-        masks = itertools.chain(mask if isinstance(mask, list | tuple) else [mask], itertools.repeat(None))
+        masks = itertools.chain(_listed(mask), itertools.repeat(None))
         masked = (
             x if given is None else x.with_mask(graph.cast(given, "bool"))
             for x, given in zip(leaves(args, Tensor), masks, strict=False)
         )
         args = refill(args, Tensor, masked)
     return args, kwargs, None if training is None else bool(training)
+
+
+def _listed(masks: Any) -> list[Any]:
+    """The masks of a nest in the order of `leaves`, with None for each input that has none."""
+    if isinstance(masks, dict):
+        masks = [masks[key] for key in sorted(masks)]
+    return [mask for item in masks for mask in _listed(item)] if isinstance(masks, list | tuple) else [masks]
 
 
 def _check_call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

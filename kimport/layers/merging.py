@@ -9,6 +9,7 @@ from typing import Literal
 from kimport.graph import Builder, ShapeError, Tensor, resolve_axis
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves
 
 MaskRule = Literal["all", "any"]  # in how many inputs a step must be valid to stay so
 
@@ -19,6 +20,7 @@ class Merge(Layer, frozen=True):
     function: Literal["add", "subtract", "multiply", "average", "maximum", "minimum"]
     mask_rule: MaskRule = "all"  # "any" also drops the mask where one input has none
     skips_masked: bool = False  # whether a masked operand is left out of the result
+    first_new_axis: Literal[0, 1] = 1  # where an input of lower rank gets the axes that it lacks
 
     keras_classes = {
         name: {"function": name.lower()}
@@ -27,12 +29,15 @@ class Merge(Layer, frozen=True):
     masks = "own"
     casts_inputs = False
 
-    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+    def lower(self, graph: Lowering, given: Tensor | Sequence[Tensor]) -> Tensor:
+        inputs = leaves(given, Tensor)  # a config cannot tell a list of one from a tensor
         if self.function == "subtract" and len(inputs) != 2:
             raise ShapeError(f"takes 2 inputs, not {len(inputs)}")
         rank = max(x.rank for x in inputs)
+        first = self.first_new_axis
         aligned = [
-            x if x.rank in (0, rank) else graph.expand_dims(x, range(1, 1 + rank - x.rank)) for x in inputs
+            x if x.rank in (0, rank) else graph.expand_dims(x, range(first, first + rank - x.rank))
+            for x in inputs
         ]
         masks = [x.mask for x in inputs if x.mask is not None]
         if self.mask_rule == "any" and len(masks) < len(inputs):
@@ -73,7 +78,8 @@ class Concatenate(Layer, frozen=True):
     masks = "own"
     casts_inputs = False
 
-    def lower(self, graph: Lowering, inputs: Sequence[Tensor]) -> Tensor:
+    def lower(self, graph: Lowering, given: Tensor | Sequence[Tensor]) -> Tensor:
+        inputs = leaves(given, Tensor)
         y = graph.concat(inputs, self.axis)
         if all(x.mask is None for x in inputs):
             return y

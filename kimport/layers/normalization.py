@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from kimport.errors import UnsupportedError
 from kimport.graph import Builder, Tensor, ops, resolve_axes
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers.base import Layer
@@ -18,6 +19,9 @@ class BatchNormalization(Layer, frozen=True):
     divides_by_deviation: bool = False  # early Keras 1 stores a deviation, and adds epsilon to that
     adds_epsilon_last: bool = False  # to the root of a stored variance
     trains_when_frozen: bool = False  # whether training=True outranks trainable=False
+    uses_mask: bool = False  # whether the batch's statistics leave masked steps out
+    renorm: bool = False
+    virtual_batch_size: int | None = None
 
     keras_classes = {
         name: {}
@@ -28,9 +32,7 @@ class BatchNormalization(Layer, frozen=True):
             "SyncBatchNormalization",
         )
     }
-    keras_keys = dict.fromkeys(
-        ["synchronized", "fused", "renorm", "renorm_clipping", "renorm_momentum", "virtual_batch_size"]
-    )
+    keras_keys = dict.fromkeys(["synchronized", "fused", "renorm_clipping", "renorm_momentum"])
     masks = "keep"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
@@ -48,7 +50,9 @@ class BatchNormalization(Layer, frozen=True):
         def spread(weight: Tensor | None) -> Tensor | None:
             return weight if weight is None or len(axes) > 1 else graph.along(weight, axes, x.rank)
 
-        if self.mode == 2 or (graph.training and (self.trainable or self.trains_when_frozen)):
+        if self.uses_batch(graph.training):
+            if self.renorm or self.virtual_batch_size:
+                raise UnsupportedError("it is called with training=True, and has renorm or virtual batches")
             others = tuple(axis for axis in range(x.rank) if axis not in axes)
             return scale_and_shift(self._by_own_statistics(graph, x, others), spread(gamma), spread(beta))
         if len(axes) > 1:
@@ -63,12 +67,27 @@ class BatchNormalization(Layer, frozen=True):
         y = graph.apply(op, graph.move_axis(x, axis, place), mean, variance, gamma, beta)
         return graph.move_axis(y, place, axis)
 
+    def uses_batch(self, training: bool) -> bool:
+        return self.mode == 2 or (training and (self.trainable or self.trains_when_frozen))
+
     def _by_own_statistics(self, graph: Lowering, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        if self.uses_mask and x.mask is not None:
+            return _standardize_valid(graph, x, x.mask, axes, self.epsilon)
         if self.mode != 1 and not self.divides_by_deviation:
             return graph.standardize(x, axes, self.epsilon)
         centred = x - graph.reduce("mean", x, axes, keepdims=True)
         variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
         return centred / (graph.math("sqrt", variance + self.epsilon) + self.epsilon)
+
+
+def _standardize_valid(
+    graph: Builder, x: Tensor, mask: Tensor, axes: tuple[int, ...], epsilon: float
+) -> Tensor:
+    valid = graph.broadcast_to(graph.cast(graph.expand_dims(mask, -1), x.dtype), graph.sizes(x))
+    share = graph.math("maximum", graph.reduce("mean", valid, axes, keepdims=True), 1e-7)
+    centred = x - graph.reduce("mean", x * valid, axes, keepdims=True) / share
+    variance = graph.reduce("mean", centred * centred * valid, axes, keepdims=True) / share
+    return centred / graph.math("sqrt", variance + epsilon)
 
 
 class LayerNormalization(Layer, frozen=True):

@@ -77,7 +77,8 @@ class GlobalPooling(Layer, frozen=True):
     }
     masks = "own"
 
-    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+    def lower(self, graph: Lowering, x: Tensor, given_mask: Tensor | None = None) -> Tensor:
+        x = x if given_mask is None else x.with_mask(graph.cast(given_mask, "bool"))
         positions = spatial_axes(x.rank, self.data_format)
         axes = resolve_axes(positions if self.axes is None else self.axes, x.rank)
         if not axes or 0 in axes:

@@ -13,6 +13,12 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves
 
 
+def _mask_to_use(graph: Lowering, x: Tensor, uses_mask: bool, private_mask: Tensor | None) -> Tensor | None:
+    if private_mask is not None:
+        return graph.cast(private_mask, "bool")
+    return x.mask if uses_mask else None
+
+
 class RNN(Layer, frozen=True):
     cell: Cell
     return_sequences: bool = False
@@ -35,18 +41,19 @@ class RNN(Layer, frozen=True):
         initial_state: Any = None,
         *,
         uses_mask: bool = True,
+        private_mask: Tensor | None = None,
         in_input_order: bool = False,
     ) -> Tensor | list[Tensor]:
         """Keras leaves a `go_backwards` sequence reversed; Bidirectional asks for it `in_input_order`.
 
         Without `uses_mask` masked steps count like any other, though the mask still goes on.
+        A `private_mask` is used in place of the input's, which is still the one that goes on.
         """
         x, *initial = leaves(inputs, Tensor)
         initial = [graph.to_float(state) for state in initial or leaves(initial_state, Tensor)]
         mask, carried = x.mask, []
-        x = self._swap_time(graph, x).with_mask(
-            self._swap_time(graph, mask) if mask is not None and uses_mask else None
-        )
+        used = _mask_to_use(graph, x, uses_mask, private_mask)
+        x = self._swap_time(graph, x).with_mask(None if used is None else self._swap_time(graph, used))
         count = self.cell.state_count
         if len(initial) not in (0, count):
             raise ShapeError(f"has {count} states, but is given {len(initial)}")
@@ -123,12 +130,18 @@ class Bidirectional(Layer, frozen=True):
     masks = "own"
 
     def lower(
-        self, graph: Lowering, inputs: Any, initial_state: Any = None, *, uses_mask: bool = True
+        self,
+        graph: Lowering,
+        inputs: Any,
+        initial_state: Any = None,
+        *,
+        uses_mask: bool = True,
+        private_mask: Tensor | None = None,
     ) -> Tensor | list[Tensor]:
         x, *initial = leaves(inputs, Tensor)
         initial = initial or leaves(initial_state, Tensor)
         half, is_reversed = len(initial) // 2, self.backward_layer.go_backwards
-        seen = x if uses_mask else x.with_mask(None)
+        seen = x.with_mask(_mask_to_use(graph, x, uses_mask, private_mask))
         forward, *forward_states = leaves(graph.call(self.forward_layer, seen, initial[:half]), Tensor)
         backward, *backward_states = leaves(
             graph.call(self.backward_layer, seen, initial[half:], in_input_order=True), Tensor

@@ -11,6 +11,7 @@ from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network
+from kimport.layers.recurrent import Bidirectional
 
 Part = tuple[Holder, bool]  # a layer's trainable weights, or its statistics
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
@@ -72,6 +73,9 @@ def _bind_group(
     if len(units) > 1:
         with suppress(InvalidFileError):
             return _bind_by_name(units, holders, arrays)
+    elif units and isinstance(units[0][1], Bidirectional):
+        with suppress(InvalidFileError):
+            return _bind_halves(*units[0], holders, arrays)
     trainable, others = _by_flags(layer, path, holders)
     try:
         return _bind_in_order(trainable + others, arrays, layer.name)
@@ -108,6 +112,22 @@ def _bind_by_name(
     bound: dict[Path, Bound] = {}
     for path, layer in units:
         bound |= _bind_group(layer, path, holders, owned[layer.name])
+    return bound
+
+
+def _bind_halves(
+    path: Path, layer: Layer, holders: Holders, arrays: Sequence[StoredArray]
+) -> dict[Path, Bound]:
+    """A frozen half is stored last, and the config may not say which that is."""
+    owned = defaultdict(list)
+    for array in arrays:
+        directions = re.findall("(?:^|/)(forward|backward)_", array.name)
+        owned[f"{directions[-1]}_layer" if directions else None].append(array)
+    if None in owned:
+        raise unused(owned[None])
+    bound: dict[Path, Bound] = {}
+    for field, half in layer.sublayers():
+        bound |= _bind_group(half, (*path, half.name), holders, owned[field])
     return bound
 
 

@@ -51,14 +51,26 @@ def locate(
 
     models = {path for path, layer in walk(network) if layer.is_model}
 
-    def identity(path: Path) -> Hashable:
+    marks_repeats = context.era.lineage == "keras3" and any(
+        "shared_object_id" in source.entry for source in context.sources.values()
+    )
+
+    def identities(path: Path) -> list[Hashable]:
+        """Its own, then that of its first entry, which was written before Keras knew it to be shared."""
         start = next(length for length in reversed(range(len(path))) if path[:length] in models)
         owner = context.sources[path[: start + 1]]
-        return owner.class_name, str(owner.entry.get("shared_object_id")), path[start:]
+        ids = dict.fromkeys([str(owner.entry.get("shared_object_id")), "None"])
+        return [(owner.class_name, number, path[start:]) for number in ids]
+
+    def first_visit(path: Path) -> ObjectTree | None:
+        keys = identities(path)
+        if marks_repeats and len(keys) == 1:
+            return None  # it only has another layer's name
+        return next((seen[key] for key in keys if key in seen), None)
 
     def visit(layer: Layer, path: Path, node: ObjectTree) -> None:
         if path in wanted:
-            found[path] = seen[identity(path)] = node
+            found[path] = seen[identities(path)[0]] = node
         lists = defaultdict(list)
         for field, child in layer.sublayers():
             if (*path, child.name) not in inside:
@@ -75,9 +87,10 @@ def locate(
         lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
         for child in children:
             stem, paths = class_stem(child.kind), inside[(*path, child.name)]
-            if lacking[stem] > 0 and all(identity(inner) in seen for inner in paths):
+            earlier = {inner: node for inner in paths if (node := first_visit(inner)) is not None}
+            if lacking[stem] > 0 and len(earlier) == len(paths):
                 lacking[stem] -= 1
-                found.update((inner, seen[identity(inner)]) for inner in paths)
+                found.update(earlier)
             elif groups[stem]:
                 visit(child, (*path, child.name), groups[stem].pop())
 
