@@ -19,7 +19,9 @@ from kimport.layers.contrast import AdaptiveEqualization
 from kimport.layers.core import Dense, Embedding
 from kimport.layers.images import AUGMENTATIONS, Augmentation, Pipeline, RandomCrop, Resizing
 from kimport.layers.lookups import IntegerLookup, StringLookup
+from kimport.layers.merging import Concatenate
 from kimport.layers.projections import EinsumDense, QuantizedDense, ReversibleEmbedding, TernaryDense
+from kimport.layers.regularization import Identity
 from kimport.layers.rescaling import (
     GroupNormalization,
     Normalization,
@@ -50,6 +52,7 @@ REFUSED = {
     "CategoryCrossing": "it joins strings in a way that only TensorFlow 2.3 to 2.6 had. Use HashedCrossing",
 }
 _OUTPUT_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
+_NO_SALT = [0xDECAFCAFFE] * 2  # what Hashing recorded when it was given none, and did not use
 
 
 def _refuse(context: Context, source: Source) -> Layer:
@@ -116,8 +119,8 @@ def _read_encoder(kind: type[Layer], context: Context, source: Source) -> Layer:
         config["vocabulary"] = None  # a path is never opened; an archive may hold a copy
     if (bins := config.pop("bins", None)) is not None:
         config["num_bins" if isinstance(bins, int) else "bin_boundaries"] = bins
-    if kind is CategoryEncoding and not (config.get("num_tokens") or config.get("max_tokens")):
-        raise UnsupportedError("it learns its number of tokens with adapt(). Give it max_tokens in Keras.")
+    if config.get("salt") == _NO_SALT and context.era.before("tf.keras", 2, 6):
+        config["salt"] = None
     return context.record(kind, source, config)
 
 
@@ -149,6 +152,10 @@ def _read_spectral(context: Context, source: Source) -> Layer:
     return context.record(
         SpectralNormalization, source, layer=inner, keeps_dtype=context.era.lineage == "keras3"
     )
+
+
+def _read_as(kind: type[Layer], context: Context, source: Source) -> Layer:
+    return context.record(kind, source)
 
 
 def _read_augmentation(context: Context, source: Source) -> Layer:
@@ -207,6 +214,9 @@ READERS: dict[str, Reader] = {
     "Pipeline": _read_pipeline,
     "SpectralNormalization": _read_spectral,
     "TextVectorization": _read_text,
+    # FeatureSpace's private classes
+    "TFDConcat": partial(_read_as, Concatenate),
+    "TFDIdentity": partial(_read_as, Identity),
 }
 ERA_RULES: dict[type[Layer], EraRule] = {
     AdaptiveEqualization: _integer_images,

@@ -91,7 +91,7 @@ _VALUES: dict[str, Callable[[dict[str, Any]], Any]] = {
     r"numpy\.dtype": _numpy_dtype,
     r"numpy\._?core\.multiarray\.scalar": lambda call: _numpy_values(*call["args"]).item(),
     r"numpy\._?core\.multiarray\._reconstruct": _numpy_array,
-    r"collections\.OrderedDict": lambda call: dict(_first_argument(call)),
+    r"collections\.OrderedDict|builtins\.dict": lambda call: dict(_first_argument(call)),
     r"tensorflow\.[\w.]+\._?(List|Dict|Tuple)Wrapper": _first_argument,
     r"tensorflow\.[\w.]+\.(TensorShape(V[12])?|Dimension|as_dtype)": _first_argument,
 }

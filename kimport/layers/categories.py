@@ -56,14 +56,23 @@ class Encoder(Layer, frozen=True, kw_only=True):
 
 
 class CategoryEncoding(Encoder, frozen=True):
-    num_tokens: Positive
+    num_tokens: Positive | None = None  # TensorFlow 2.3 could leave it to `adapt`
 
     keras_classes = {"CategoryEncoding": {"output_mode": "multi_hot"}}
     keras_keys = {**Encoder.keras_keys, "max_tokens": "num_tokens"}
 
-    def lower(self, graph: Lowering, x: Tensor, count_weights: Tensor | None = None) -> Tensor:
+    def problem(self) -> str | None:
         if self.output_mode == "tf_idf":
-            raise UnsupportedError("its tf-idf mode, which only TensorFlow 2.2 to 2.4 had, is not supported")
+            return "its tf-idf mode, which only TensorFlow 2.2 to 2.4 had, is not supported"
+        return (
+            None
+            if self.num_tokens
+            else "its number of tokens is not in the file. Give it max_tokens in Keras."
+        )
+
+    def lower(self, graph: Lowering, x: Tensor, count_weights: Tensor | None = None) -> Tensor:
+        if self.problem() or not self.num_tokens:
+            raise UnsupportedError(self.problem())
         return self.encode(graph, graph.cast(x, "int64"), self.num_tokens, count_weights)
 
 

@@ -60,6 +60,7 @@ NUMPY_SCALAR = """!!python/object/apply:numpy.core.multiarray.scalar
         ("!!python/tuple [1, 2]", [1, 2]),
         ("!!python/unicode 'relu'", "relu"),
         ("!!python/long '5'", 5),
+        ("!!python/object/apply:builtins.dict [{rmax: 3}]", {"rmax": 3}),
         ("!!python/object/apply:tensorflow.python.training.tracking.data_structures.ListWrapper [[3]]", [3]),
         ("[&shape [1, 2], *shape]", [[1, 2], [1, 2]]),
         (NUMPY_SCALAR, 263),

@@ -13,7 +13,7 @@ from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, Store
 from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
 from kimport.graph import Array
 from kimport.layers.base import Layer, Path, walk
-from kimport.layers.categories import Discretization
+from kimport.layers.categories import CategoryEncoding, Discretization
 from kimport.layers.lookups import IntegerLookup, Lookup, Token
 from kimport.layers.network import Network, transform_network
 from kimport.layers.records import build
@@ -32,7 +32,7 @@ def with_adapted(context: Context, network: Network) -> Network:
     layers: dict[Path, Layer] = {
         path: layer
         for path, layer in walk(network)
-        if isinstance(layer, Lookup | Discretization) or (is_open and _has_statistics(layer))
+        if isinstance(layer, Lookup) or (_first_array(layer) and (is_open or not _has_statistics(layer)))
     }
     stored = context.file.weights
     if not layers or type(stored) not in _FINDERS:
@@ -69,12 +69,16 @@ def _has_statistics(layer: Layer) -> bool:
 
 def _first_array(layer: Layer) -> str | None:
     """The name of the array that `_from_first_array` needs."""
+    if isinstance(layer, CategoryEncoding) and layer.num_tokens is None:
+        return "num_elements"
     return "summary" if _lacks_bins(layer) else "mean" if _has_statistics(layer) else None
 
 
 def _from_first_array(path: Path, layer: Layer, array: StoredArray) -> Found:
     if _lacks_bins(layer):
         yield from _bins(path, layer, array)
+    elif isinstance(layer, CategoryEncoding):
+        yield path, "num_tokens", array.read().item() or None
     else:
         yield path, "sizes", array.shape
 
@@ -114,7 +118,7 @@ def _in_lists(context: Context, network: Network, layers: dict[Path, Layer], sto
     named: dict[tuple[str, str | None], deque[StoredArray]] = defaultdict(deque)
     for group, arrays in stored.layers:
         for array in arrays:
-            named[group, re.split("[_:]", array.name.rpartition("/")[2])[0]].append(array)
+            named[group, re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2][:99])].append(array)
     for path, layer in layers.items():
         if waiting := named[path[0], _first_array(layer)]:
             yield from _from_first_array(path, layer, waiting.popleft())

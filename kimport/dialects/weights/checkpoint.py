@@ -16,7 +16,7 @@ from kimport.layers.network import Input, Network
 _NOT_WEIGHTS = re.compile(
     r"((non_)?trainable_|state_)?variables|keras_api|layers|.*metrics|.*losses|optimizer|signatures"
     r"|__call__|call_and_return.*|_default_save_signature|_adapt_function"
-    r"|states|_random_generator|_rng|num_documents|summary"
+    r"|states|_random_generator|_rng|num_documents|num_elements|summary"
 )
 _FIRST_LAYER = "layer-0"
 

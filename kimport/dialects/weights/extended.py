@@ -11,7 +11,7 @@ from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storag
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree
 from kimport.layers.attention import MultiHeadAttention
 from kimport.layers.base import Layer, Path, walk
-from kimport.layers.categories import Discretization
+from kimport.layers.categories import CategoryEncoding, Discretization
 from kimport.layers.network import Network, transform_network
 from kimport.layers.quantization import Quantizable
 from kimport.layers.rescaling import Normalization, SpectralNormalization
@@ -61,6 +61,8 @@ def storages(context: Context, source: Source, layer: Layer, specs: Sequence[Wei
         return _idf_forms(context, layer)
     if isinstance(layer, Discretization) and _keeps_summary(context, source):
         return [Storage([Slot("summary", (2, None), trainable=False)])]
+    if isinstance(layer, CategoryEncoding) and _keeps_count(context, source):
+        return [Storage([Slot("num_elements", (), trainable=False)])]
     if not specs:
         return []
     if isinstance(layer, Normalization):  # the count came later, and can be left out
@@ -86,6 +88,11 @@ def _keeps_summary(context: Context, source: Source) -> bool:
     )
 
 
+def _keeps_count(context: Context, source: Source) -> bool:
+    is_adapted = not (source.config.get("num_tokens") or source.config.get("max_tokens"))
+    return is_adapted and isinstance(context.file.weights, LayerLists)
+
+
 def _idf_forms(context: Context, layer: Layer) -> list[Storage]:
     """`complete` has read these; they are listed so that every stored array is accounted for."""
     own = Slot("idf_weights", (None,), trainable=False)
@@ -94,7 +101,7 @@ def _idf_forms(context: Context, layer: Layer) -> list[Storage]:
         return (
             [Storage([own, inner]), Storage([own])] if layer.kind == "TextVectorization" else [Storage([own])]
         )
-    return [Storage([own]), Storage([own, Slot("num_elements", (), trainable=False)]), Storage([])]
+    return [Storage([own]), Storage([])]
 
 
 def _with_lora(source: Source, slots: Sequence[Slot]) -> Storage:

@@ -54,8 +54,8 @@ def checkpointed_vocabulary(layer: Checkpoint, config: dict[str, Any]) -> Tokens
         reserved = (_special_tokens(config)[0] is not None) + config.get("num_oov_indices", 1)
         if keys[ordinary].min() != reserved:
             raise UnsupportedError(
-                f"layer {config.get('name')!r} is an inverse lookup of TensorFlow 2.3, which keeps no "
-                "index for unknown tokens. Build the layer in a later release, and save the model again."
+                f"layer {config.get('name')!r} is an inverse lookup of TensorFlow 2.3 or 2.4, which keeps "
+                "no index for unknown tokens. Build the layer in a later release, and save the model again."
             )
     return _by_index(keys[ordinary], values[ordinary], config)
 
