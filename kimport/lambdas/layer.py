@@ -13,7 +13,7 @@ from kimport.layers.base import Layer, Record
 from kimport.layers.custom import as_callee
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, MissingGlobal, Semantics
-from kimport.layers.functions.layer import as_outputs, explained, fresh, supply_whole
+from kimport.layers.functions.layer import as_outputs, explained, fresh, supply_whole, with_spectra
 from kimport.layers.functions.names import invoke
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves, refill
@@ -80,6 +80,7 @@ class Lambda(Layer, frozen=True):
 
     masks = "own"
     casts_inputs = False
+    takes_spectra = True
 
     def source_text(self) -> str:
         return self.function.source()
@@ -117,7 +118,10 @@ class Lambda(Layer, frozen=True):
             {"training": context.graph.training} if self.gets_training else {}
         )
         keywords = fresh(self.arguments) | {k: v for k, v in offered.items() if self.function.takes(k)}
-        return as_outputs(context, invoke(context, self.function.callee(world), [_copy(inputs)], keywords))
+        return as_outputs(
+            context,
+            invoke(context, self.function.callee(world), [with_spectra(context.graph, inputs)], keywords),
+        )
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:
         if self.mask is None and not self.identity_keeps_mask and _masks(inputs) is not None:
@@ -130,7 +134,11 @@ class Lambda(Layer, frozen=True):
                 if self.identity_keeps_mask
                 else map_leaves(outputs, Tensor, lambda y: y.with_mask(None))
             )
-        arguments = [_masks(inputs)] if self.kind == "Merge" else [_copy(inputs), _masks(inputs)]
+        arguments = (
+            [_masks(inputs)]
+            if self.kind == "Merge"
+            else [with_spectra(context.graph, inputs), _masks(inputs)]
+        )
         given = invoke(context, self.mask.callee(self._world()), arguments, {})
         tensors = leaves(outputs, Tensor)
         masks = to.items(context, given) if isinstance(given, list | tuple) else [given] * len(tensors)
@@ -149,6 +157,8 @@ class Lambda(Layer, frozen=True):
         only_batch = all(None not in x.shape[1:] for x in leaves(inputs, Tensor))
         doubtful = slice(1, None) if only_batch else slice(-1, None)
         if not any(y.rank > 1 and None in y.shape[doubtful] for y in tensors):
+            return outputs
+        if any(x in graph.spectra for x in leaves([inputs, outputs], Tensor)):
             return outputs
         with contextlib.suppress(KimportError):
             first, second = (self._trial(graph, inputs, *sizes) for sizes in _TRIALS)
@@ -186,11 +196,6 @@ class Lambda(Layer, frozen=True):
                 f"Supply {'it' if len(names) == 1 else 'the globals'} with custom_objects={{{entries}}}."
             )
         return "\n".join([*lines, supply_whole(self)])
-
-
-def _copy(inputs: Any) -> Any:
-    """Code may change the list that it is given."""
-    return map_leaves(inputs, Tensor, lambda x: x)
 
 
 def _masks(inputs: Any) -> Any:

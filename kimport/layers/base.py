@@ -55,6 +55,8 @@ class Layer(Record, frozen=True, kw_only=True):
     casts_inputs: ClassVar[bool] = True
     # Whether `mask=` and `training=` in a call are ordinary arguments of `lower`.
     takes_raw_call: ClassVar[bool] = False
+    # Whether it can take what `Lowering.spectra` holds.
+    takes_spectra: ClassVar[bool] = False
     is_model: ClassVar[bool] = False
 
     def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:

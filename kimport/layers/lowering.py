@@ -40,6 +40,8 @@ class Lowering(Builder):
         self.calls: list[LoweredCall] = []
         self.assumptions: list[Assumption] = []
         self.erased_masks: list[Tensor] = []  # layers that run later see these tensors without a mask
+        # Between layers a complex tensor is a stand-in of NaN. These are its real and imaginary parts.
+        self.spectra: dict[Tensor, tuple[Tensor, Tensor]] = {}
         self._weight_tensors: dict[tuple[Path, str], Tensor] = {}
         self._call_numbers = itertools.count()
 
@@ -106,6 +108,8 @@ class Lowering(Builder):
                 args, kwargs, wanted = _resolve_keywords(self, args, kwargs)
                 self.training = training if wanted is None else wanted
             inputs = leaves([args, kwargs], Tensor)
+            if not (layer.takes_spectra or layer.is_model) and any(x in self.spectra for x in inputs):
+                raise UnsupportedError("it is given complex numbers, which only code and operations can take")
             if layer.casts_inputs:
                 args = map_leaves(args, Tensor, self.to_float)
             try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kimport.errors import KimportError
+from kimport.errors import KimportError, UnsupportedError
 from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
 from kimport.layers.base import Layer, Path
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
@@ -81,6 +81,8 @@ def lower_on(
     for y, name in zip(leaves(nest, Tensor), names, strict=True):
         with builder.within((Frame(name, "Output", -1),)):
             outputs.append(builder.to_float(y) if y.dtype in FLOATS else y)
+    if any(y in builder.spectra for y in outputs):
+        raise UnsupportedError("an output holds complex numbers; kimport can only return their size or parts")
     graph = builder.finish(arguments or inputs, [y.with_mask(None) for y in outputs], names)
     return Lowered(graph, refill(nest, Tensor, outputs), builder.weights, builder.calls, builder.assumptions)
 

@@ -15,6 +15,7 @@ import kimport
 from kimport.layers.functions.families import FUNCTIONS
 from kimport.layers.functions.table import Function
 from tests.lambdas.building import lambda_file, load_lambda, model_file, stored
+from tests.lambdas.compiled import FIXTURES
 
 X = np.array([[1, -2, 3, 0.5], [0, 4, -1, 2]], "float32")
 RESIZE = "lambda x: tf.image.resize(x, (1, 4))"
@@ -271,6 +272,32 @@ def test_an_unknown_operation_is_named_and_can_be_replaced():
 def test_an_operation_whose_operand_keras_did_not_save_is_refused(function):
     with pytest.raises(kimport.UnsupportedError, match="did not save all operands"):
         kimport.load(model_file({"function": function}, class_name="TFOpLambda"))
+
+
+def test_complex_numbers_never_leave_as_their_real_part():
+    with pytest.raises(kimport.UnsupportedError, match="an output holds complex numbers"):
+        load_lambda("lambda x: tf.signal.rfft(x)")
+    model = kimport.load(FIXTURES / "cases/tfk_lambda_spectrum_between_layers/model.h5")
+    assert np.isnan(model.activations(np.ones((1, 40), "float32"), ["lambda"])["lambda"]).all()
+    with pytest.raises(kimport.UnsupportedError, match="an output holds complex numbers"):
+        model.cut(outputs="lambda").predict(np.ones((1, 40), "float32"))
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_other_layers_refuse_complex_numbers(wraps):
+    code = {
+        "class_name": "Lambda",
+        "config": {"name": "code", "function": stored("lambda x: tf.signal.rfft(x)")},
+    }
+    wrapper = {"class_name": "TimeDistributed", "config": {"name": "each", "layer": code}}
+    layers = [
+        {"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [None, 2, 4]}},
+        wrapper if wraps else code,
+        {"class_name": "Flatten", "config": {"name": "flat"}},
+    ]
+    whole = {"class_name": "Sequential", "config": {"layers": layers}, "keras_version": "2.8.0"}
+    with pytest.raises(kimport.UnsupportedError, match="complex numbers"):
+        kimport.load(io.BytesIO(json.dumps(whole).encode()))
 
 
 def test_what_json_did_to_a_stored_value_is_undone_or_refused():

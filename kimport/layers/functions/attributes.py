@@ -20,7 +20,7 @@ from kimport.layers.functions.context import (
     describe,
 )  # fmt: skip
 from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.indexing import get_item
+from kimport.layers.functions.indexing import delete_item, get_item
 from kimport.layers.functions.names import aliases, resolve
 from kimport.layers.functions.operators import binary, equal
 from kimport.layers.functions.selection import dtype_range
@@ -160,6 +160,15 @@ def remove(context: Context, items: object, item: object) -> None:
 @offer("dict.get")
 def look_up(context: Context, entries: object, key: object, default: object = None) -> object:
     return get_item(context, entries, key) if binary(context, "in", key, entries) else default
+
+
+@offer("dict.pop")
+def take_out(context: Context, entries: object, key: object, *default: object) -> object:
+    if default and not binary(context, "in", key, entries):
+        return default[0]
+    value = get_item(context, entries, key)
+    delete_item(context, entries, key)
+    return value
 
 
 @offer("dict.keys", "entries", part=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
@@ -142,6 +142,12 @@ class Complex:
 
     real: Tensor
     imaginary: Tensor
+
+    def each(self, change: Callable[[Tensor], object]) -> Complex:
+        real, imaginary = change(self.real), change(self.imaginary)
+        if not isinstance(real, Tensor) or not isinstance(imaginary, Tensor):
+            raise Untranslatable("it does something to complex numbers that is not supported")
+        return Complex(real, imaginary)
 
 
 class Scope:

@@ -5,8 +5,10 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
 from kimport.layers.functions.names import call
 from kimport.layers.functions.operators import truth
+from kimport.layers.functions.python import Partial
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Function, define, offer
+from kimport.layers.nests import refill
 
 
 def setting(context: Context, *, value: object) -> object:
@@ -51,8 +53,29 @@ def scope(context: Context, *arguments: object, values: object = None, default_n
 
 
 @offer("Scope.__enter__ Scope.__exit__ Tensor.set_shape python.print tf.print")
-def no_effect(context: Context, *arguments: object, end: object = None, sep: object = None) -> None:
+@offer(
+    "tf.{,debugging.}assert_{equal,less,greater,rank}"
+    " tf.debugging.assert_{less_equal,greater_equal,positive,non_negative,shapes}"
+)
+def no_effect(
+    context: Context, *arguments: object, end: object = None, sep: object = None, message: object = None
+) -> None:
     return None
+
+
+@offer("{tf,ops}.custom_gradient", "f")
+def without_gradient(context: Context, function: object) -> Callee:
+    """The function returns its result and a gradient function, which prediction never calls."""
+    return Partial(Function(_first_result), [function], {})
+
+
+def _first_result(context: Context, function: object, *arguments: object) -> object:
+    return to.items(context, call(context, function, *arguments))[0]
+
+
+@offer("tf.nest.map_structure")
+def map_structure(context: Context, function: object, nest: object) -> object:
+    return refill(nest, Tensor, [call(context, function, x) for x in to.tensors_in(context, nest)])
 
 
 def _evaluated(context: Context, branch: object) -> object:

@@ -4,9 +4,17 @@ from kimport.graph import Tensor, ops
 from kimport.layers.base import DataFormat
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
+from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.spatial import data_format, padding_mode, spatial_sizes
 from kimport.layers.functions.table import offer
 from kimport.layers.windows import channel_axis, spatial_axes
+
+
+def _require_tensorflow(context: Context) -> None:
+    if context.semantics.library == "theano":
+        raise Untranslatable(
+            "Theano's convolution, which flips and pads in its own way, is not supported in code"
+        )
 
 
 def _edges(context: Context, padding: object, spans: list[int], form: DataFormat) -> ops.Padding:
@@ -60,10 +68,7 @@ def convolve(
     layout: str | None = None, dilations: list[int] | None = None, *, depthwise: bool = False,
 ) -> Tensor:  # fmt: skip
     graph, form = context.graph, data_format(context, layout)
-    if context.semantics.library == "theano":
-        raise Untranslatable(
-            "Theano's convolution, which flips and pads in its own way, is not supported in code"
-        )
+    _require_tensorflow(context)
     *window, inner, outer = to.integers(context, graph.sizes(kernel))
     channels = to.integer(context, graph.size(x, channel_axis(x.rank, form)))
     if depthwise:
@@ -92,3 +97,28 @@ def convolve_separably(
 ) -> Tensor:  # fmt: skip
     spread = convolve(context, x, depthwise, strides, padding, layout, dilations, depthwise=True)
     return convolve(context, spread, pointwise, layout=layout)
+
+
+@offer(
+    "tf.conv{1d,2d,3d}_transpose",
+    "input|value, filters|filter, output_shape, strides, padding='SAME', data_format='NHWC', !dilations=1",
+)
+@offer("K.conv{2d,3d}_transpose", "x, kernel, output_shape, strides, padding, data_format, !dilation_rate=1")
+def convolve_transposed(
+    context: Context, x: Tensor, kernel: Tensor, shape: Sizes, strides: list[int] | None = None,
+    padding: str = "valid", layout: str | None = None,
+) -> Tensor:  # fmt: skip
+    """The gradient of the convolution whose input has `shape`. The kernel is (*window, out, in)."""
+    graph, form = context.graph, data_format(context, layout)
+    _require_tensorflow(context)
+    steps, crops = spatial_sizes(x, strides, form), []
+    for place, axis in enumerate(spatial_axes(x.rank, form)):
+        size, wanted, span = to.integers(
+            context, [graph.size(x, axis), shape[axis], graph.size(kernel, place)]
+        )
+        extra = (size - 1) * steps[place] + span - wanted
+        before = max(extra, 0) // 2 if padding_mode(padding) == "same" else 0
+        crops.append((before, extra - before))
+    op = ops.ConvTranspose(steps, (1,) * len(steps), tuple(crops), channels_last=form == "channels_last")
+    x, kernel = graph.promote([x, kernel], at_least="float")
+    return graph.apply(op, x, graph.transpose(kernel, [-1, -2, *range(len(steps))]), None)

@@ -7,7 +7,15 @@ import numpy as np
 
 from kimport.graph import Extent, Tensor, ops, resolve_axis
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import GRAPH_STEP, Context, Fields, StaticShape, Unknown, Untranslatable
+from kimport.layers.functions.context import (
+    GRAPH_STEP,
+    Complex,
+    Context,
+    Fields,
+    StaticShape,
+    Unknown,
+    Untranslatable,
+)
 from kimport.layers.functions.table import define, offer
 
 _SHORT_VECTOR = 16  # an integer vector up to this long may be a shape
@@ -23,6 +31,8 @@ def get_item(context: Context, container: object, key: object) -> object:
             context.spend(GRAPH_STEP)
             with context.metered():
                 return _index(context, container.with_mask(None), key)
+        case Complex():
+            return container.each(lambda x: get_item(context, x, key))
         case np.ndarray() if to.is_symbolic(context, key):
             return _index(context, to.tensor(context, container), key)
         case np.ndarray():
@@ -245,7 +255,12 @@ def take_along_axis(context: Context, x: Tensor, indices: Tensor, axis: int | No
 
 @offer("tf.boolean_mask", "tensor, mask, axis")
 def boolean_mask(context: Context, x: Tensor, mask: Tensor, axis: int | None = None) -> Tensor:
-    return context.graph.gather(x, _positions(context, context.graph.cast(mask, "bool")), axis or 0)
+    graph, sizes = context.graph, context.graph.sizes(x)
+    first = resolve_axis(axis or 0, x.rank)
+    x = graph.reshape(
+        x, [*sizes[:first], product(sizes[first : first + mask.rank]), *sizes[first + mask.rank :]]
+    )
+    return graph.gather(x, _positions(context, graph.reshape(graph.cast(mask, "bool"), [-1])), first)
 
 
 @offer("tf.slice raw.Slice", "input_|input, begin, size")

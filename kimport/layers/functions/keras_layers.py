@@ -16,6 +16,7 @@ from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.records import build, field_types
 from kimport.layers.regularization import Dropout, GaussianNoise, Identity
+from kimport.layers.rescaling import Rescaling
 from kimport.layers.reshaping import (
     Cropping,
     Flatten,
@@ -46,6 +47,7 @@ _RECORDS: dict[type[Layer], str] = {
     ELU: "alpha",
     Softmax: "axis",
     Identity: "",
+    Rescaling: "scale offset",
 }
 _OWN_PARAMETERS = {"LeakyReLU": "negative_slope", "ThresholdedReLU": "threshold", "GaussianDropout": "rate"}
 _OLD_KEYWORDS = {

@@ -1,5 +1,6 @@
 """A layer that is one call into the table: TFOpLambda, TensorFlowOpLayer, a keras.ops node and their kin."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,9 +14,10 @@ from kimport.layers.base import Layer
 from kimport.layers.failures import MALFORMED
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.attributes import attribute
-from kimport.layers.functions.context import Context, Fields, Semantics, Stored
+from kimport.layers.functions.context import Complex, Context, Fields, Semantics, Stored, Untranslatable
 from kimport.layers.functions.names import canonical, invoke, not_in_table
 from kimport.layers.lowering import Lowering
+from kimport.layers.nests import map_leaves
 
 # tf.keras saves arguments by name, and those of these functions have none that it finds.
 _LOSE_OPERANDS = ("tf.einsum", "tf.meshgrid", "tf.__operators__.eq", "tf.__operators__.ne")
@@ -32,6 +34,7 @@ class Operation(Layer, frozen=True):
     masks = "own"  # only a function that hands its input back leaves a mask on it
     casts_inputs = False
     takes_raw_call = True
+    takes_spectra = True
 
     def source_text(self) -> str:
         return self.function.replace(".compat.v2", "")
@@ -48,6 +51,7 @@ class Operation(Layer, frozen=True):
     def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
         if problem := self.problem():
             raise UnsupportedError(problem)
+        args, kwargs = with_spectra(graph, (args, kwargs))
         context, arguments = Context(graph, self.semantics), list(args)
         if self.kind == "SlicingOpLambda":
             kwargs = {key: _with_slices(value) for key, value in kwargs.items()}
@@ -103,12 +107,27 @@ def explained(advice: Callable[[Exception], str]) -> Iterator[None]:
         raise UnsupportedError(f"{where}{cause.removesuffix('.')}.{advice(error)}") from error
 
 
+def with_spectra(graph: Lowering, inputs: Any) -> Any:
+    """A copy of a layer's inputs, with complex tensors in the places of their stand-ins."""
+    return map_leaves(inputs, Tensor, lambda x: Complex(*graph.spectra[x]) if x in graph.spectra else x)
+
+
+def _stand_in(graph: Lowering, spectrum: Complex) -> Tensor:
+    if not all(frame.is_model for frame in graph.scope[:-1]):
+        raise Untranslatable("it hands complex numbers to a layer around it")
+    stand_in = graph.to_float(spectrum.real * math.nan)
+    graph.spectra[stand_in] = spectrum.real, spectrum.imaginary
+    return stand_in
+
+
 def as_outputs(context: Context, result: object) -> Any:
     """What a function returned, as a tensor or a nest of them."""
     context.spend(1)
     match result:
         case Fields(values):
             return list(values.values())
+        case Complex():
+            return _stand_in(context.graph, result)
         case dict():
             return {to.text(context, key): as_outputs(context, value) for key, value in result.items()}
         case list() | tuple() if result:

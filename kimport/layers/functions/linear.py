@@ -50,7 +50,7 @@ def outer(context: Context, a: Tensor, b: Tensor) -> Tensor:
     return context.graph.reshape(a, [-1, 1]) * context.graph.reshape(b, [1, -1])
 
 
-@offer("tf.matrix_transpose tf1.transpose_matrix", "a, ~name, ~conjugate")
+@offer("tf.{matrix_transpose,adjoint} tf1.transpose_matrix", "a, ~name, ~conjugate")
 def matrix_transpose(context: Context, x: Tensor) -> Tensor:
     return context.graph.move_axis(x, -1, -2)
 
@@ -143,6 +143,16 @@ def lower_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
 @offer("{ops,T}.triu", "x|m, k")
 def upper_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
     return _keep(context, x, k, None)
+
+
+@offer("np.tril_indices", "n, k, m", comparison="less_equal")
+@offer("np.triu_indices", "n, k, m", comparison="greater_equal")
+def triangle_positions(
+    context: Context, rows: int, k: int = 0, columns: int | None = None, *, comparison: str
+) -> tuple[Tensor, ...]:
+    graph = context.graph
+    inside = graph.math(comparison, offsets(context, rows, rows if columns is None else columns), k)
+    return tuple(map(graph.constant, to.constant(context, inside).nonzero()))
 
 
 @offer(

@@ -7,7 +7,15 @@ from collections.abc import Mapping, Sequence
 from kimport.errors import KimportError, nearest
 from kimport.graph import Tensor
 from kimport.layers.failures import MALFORMED
-from kimport.layers.functions.context import Callee, Context, DType, MissingGlobal, Semantics, Untranslatable
+from kimport.layers.functions.context import (
+    Callee,
+    Complex,
+    Context,
+    DType,
+    MissingGlobal,
+    Semantics,
+    Untranslatable,
+)
 from kimport.layers.functions.conversion import Symbol, is_symbolic, refuse, to_python
 from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
 from kimport.layers.nests import leaves
@@ -71,6 +79,16 @@ _REWRITES = [
 ]  # fmt: skip
 # With nothing to do, these return the very tensor that they were given, and so its mask.
 _HAND_BACK = expand("{K,tf,ops}.cast {tf,ops}.convert_to_tensor tf1.to_float activations.linear")
+# These only move or add values, so they apply to each part of a complex tensor.
+_PART_BY_PART = expand(
+    "{K,tf}.{reshape,transpose,squeeze,expand_dims,reverse,identity} K.permute_dimensions"
+    " tf.{roll,slice,reduce_sum,reduce_mean,signal.fftshift,signal.ifftshift} raw.{StridedSlice,Transpose}"
+)
+_ON_COMPLEX = {
+    **{f"tf.{word}": f"complex.{word}" for word in ("add", "subtract", "multiply", "divide")},
+    "tf.__operators__.add": "complex.add",
+    "tf.truediv": "complex.divide",
+}
 # NumPy takes a symbolic tensor for one object, so only what it passes on to operators means the same.
 _BY_OPERATORS = expand("ops.{abs,absolute,add,subtract,multiply,divide,true_divide,negative,square,power}")
 
@@ -170,8 +188,12 @@ def _call_named(
             return to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
         if on_constants and name not in _BY_OPERATORS and context.semantics.library != "keras3":
             keywords = _on_objects(context, name, arguments, keywords)
-        result = FUNCTIONS[name].call(context, arguments, keywords)
         first = arguments[0] if arguments else None
+        if name in _ON_COMPLEX and any(isinstance(x, Complex) for x in [*arguments, *keywords.values()]):
+            name = _ON_COMPLEX[name]
+        if isinstance(first, Complex) and name in _PART_BY_PART:
+            return first.each(lambda x: FUNCTIONS[name].call(context, [x, *arguments[1:]], keywords))
+        result = FUNCTIONS[name].call(context, arguments, keywords)
         is_same = name in _HAND_BACK and isinstance(first, Tensor) and first.with_mask(None) == result
         return first if is_same else result
     except (KimportError, *MALFORMED) as error:

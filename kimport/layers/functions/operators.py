@@ -10,6 +10,7 @@ from kimport.graph import FLOATS, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
     GRAPH_STEP,
+    Complex,
     Context,
     Members,
     Stored,
@@ -19,6 +20,7 @@ from kimport.layers.functions.context import (
 )
 from kimport.layers.functions.elementwise import arithmetic, floor_of_quotient
 from kimport.layers.functions.indexing import get_item, key_in
+from kimport.layers.functions.names import call
 from kimport.layers.functions.strings import formatted, with_percent
 from kimport.layers.functions.table import FUNCTIONS
 
@@ -86,6 +88,8 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
         case _ if symbol not in _ARITHMETIC:
             return _in_place(context, symbol.removesuffix("="), left, right)
     python, function = _ARITHMETIC[symbol]
+    if isinstance(left, Complex) or isinstance(right, Complex):
+        return call(context, f"tf.{function}", left, right)
     if isinstance(left, int | float) and isinstance(right, int | float):
         _check_growth(symbol, left, right)
         return python(left, right)
@@ -174,6 +178,10 @@ def _is_whole(value: object) -> bool:
 
 
 def _identical(context: Context, left: object, right: object) -> bool:
+    if any(isinstance(x, Unknown) for x in (left, right)):
+        context.graph.assume(
+            "its code asks whether a size is None; Keras may have known it when it predicted"
+        )
     if context.semantics.library != "keras3":
         left, right = (None if isinstance(x, Unknown) else x for x in (left, right))
     # Small numbers and names, such as in `axis is 1` or `mode is "sum"`, are one object in Python.

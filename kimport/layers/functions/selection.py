@@ -8,7 +8,6 @@ from kimport.layers.functions.table import define, offer
 
 
 @offer("{ops,T}.cast Tensor.astype", "x, dtype")
-@offer("raw.Cast", "x, DstT, !Truncate=False")
 def cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
     return context.graph.cast(x, dtype)
 

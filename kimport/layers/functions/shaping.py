@@ -185,7 +185,9 @@ def pad(
 ) -> Tensor:
     graph, kind = context.graph, choose(mode.lower(), _PAD_MODES, "the mode")
     fill = 0 if value is None else value
-    if kind != "constant" or not to.is_symbolic(context, [pads, fill]):
+    if kind != "constant" and to.is_symbolic(context, pads):
+        return _mirrored(context, x, pads, kind)
+    if not to.is_symbolic(context, [pads, fill]):
         return graph.pad(x, [to.integers(context, pair) for pair in pads], kind, to.number(context, fill))
     for axis, pair in enumerate(pads):
         lengths, filling = graph.sizes(x), graph.cast(graph.tensor(fill), x.dtype)
@@ -196,6 +198,21 @@ def pad(
             for n in pair
         )
         x = graph.concat([*before, x, *after], axis)
+    return x
+
+
+def _mirrored(context: Context, x: Tensor, pads: Pairs, kind: str) -> Tensor:
+    """Padding from the tensor's own values, by widths that are known only when the model runs."""
+    graph, repeats_edge = (
+        context.graph,
+        choose(kind, {"reflect": 0, "symmetric": 1}, "with unknown widths, the mode"),
+    )
+    for axis, (before, after) in enumerate(pads):
+        if not all(isinstance(n, int) and n == 0 for n in (before, after)):
+            size = graph.size(x, axis)
+            steps = graph.range(size + before + after) - before
+            steps = graph.math("maximum", steps, -steps - repeats_edge)
+            x = graph.gather(x, graph.math("minimum", steps, 2 * size - 2 + repeats_edge - steps), axis)
     return x
 
 

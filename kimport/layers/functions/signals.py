@@ -1,7 +1,4 @@
-"""tf.signal: windows and Fourier transforms, as products with constant matrices.
-
-The graph has no complex numbers, so a spectrum lives only inside one function, as two real tensors.
-"""
+"""tf.signal: windows and Fourier transforms, as products with constant matrices."""
 
 import math
 from collections.abc import Callable
@@ -10,16 +7,15 @@ import numpy as np
 
 from kimport.graph import Array, Tensor
 from kimport.layers.functions import conversion as to
+from kimport.layers.functions.complex_numbers import as_complex
 from kimport.layers.functions.context import Complex, Context, DType, Untranslatable
-from kimport.layers.functions.elementwise import arctan2
 from kimport.layers.functions.linear import dot
 from kimport.layers.functions.names import call
+from kimport.layers.functions.shaping import roll
 from kimport.layers.functions.spatial import frame
-from kimport.layers.functions.table import CONSTANTS, choose, offer
+from kimport.layers.functions.table import choose, offer
 
 MAX_LENGTH = 4096  # of a transform, whose matrix has the square of that many values
-
-CONSTANTS["tf.complex64"] = DType("complex64")
 
 
 def _count(context: Context, length: int, rows: int = 1) -> int:
@@ -39,47 +35,6 @@ def window(
     return context.graph.constant(values, dtype or context.graph.float_dtype)
 
 
-@offer("tf.complex", "real, imag")
-def from_parts(context: Context, real: Tensor, imaginary: Tensor) -> Complex:
-    return Complex(real + 0 * imaginary, imaginary + 0 * real)
-
-
-def _as_complex(context: Context, x: object) -> Complex:
-    return (
-        x if isinstance(x, Complex) else from_parts(context, to.tensor(context, x), to.tensor(context, 0.0))
-    )
-
-
-@offer("{tf,K}.cast", "x, dtype")
-def cast(context: Context, x: object, dtype: object) -> object:
-    if isinstance(dtype, str) and dtype == "complex64":
-        return _as_complex(context, x)
-    return context.graph.cast(real_part(context, x), to.dtype(context, dtype))
-
-
-@offer("tf.real", "input")
-def real_part(context: Context, x: object) -> Tensor:
-    return x.real if isinstance(x, Complex) else to.tensor(context, x)
-
-
-@offer("tf.imag", "input")
-def imaginary_part(context: Context, x: object) -> Tensor:
-    return _as_complex(context, x).imaginary
-
-
-@offer("{tf,K}.abs")
-def magnitude(context: Context, x: object) -> Tensor:
-    if isinstance(x, Complex):
-        return context.graph.math("sqrt", x.real * x.real + x.imaginary * x.imaginary)
-    return context.graph.math("abs", to.tensor(context, x))
-
-
-@offer("tf.angle", "input")
-def angle(context: Context, x: object) -> Tensor:
-    z = _as_complex(context, x)
-    return arctan2(context.graph, z.imaginary, z.real)
-
-
 def _waves(context: Context, x: Tensor, length: int, bins: int) -> Complex:
     """The transform of a real last axis, which is cut or padded with zeros to `length`."""
     graph = context.graph
@@ -93,16 +48,16 @@ def _waves(context: Context, x: Tensor, length: int, bins: int) -> Complex:
     return Complex(real, imaginary)
 
 
-@offer("tf.signal.rfft tf1.spectral.rfft", "input_tensor, fft_length")
+@offer("tf.signal.rfft tf1.spectral.rfft raw.RFFT", "input_tensor, fft_length")
 def real_transform(context: Context, x: Tensor, length: list[int] | None = None) -> Complex:
     (size,) = length or [to.integer(context, context.graph.size(x, -1))]
     return _waves(context, x, size, size // 2 + 1)
 
 
-@offer("tf.signal.fft tf1.{,spectral.}fft", "input", axes=(-1,))
-@offer("tf.signal.fft2d tf1.{,spectral.}fft2d", "input", axes=(-1, -2))
+@offer("tf.signal.fft tf1.{,spectral.}fft raw.FFT", "input", axes=(-1,))
+@offer("tf.signal.fft2d tf1.{,spectral.}fft2d raw.FFT2D", "input", axes=(-1, -2))
 def transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
-    graph, z = context.graph, _as_complex(context, x)
+    graph, z = context.graph, as_complex(context, x)
     for axis in axes:
         size = to.integer(context, graph.size(z.real, axis))
         a, b = (
@@ -118,10 +73,28 @@ def transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
 @offer("tf.signal.ifft2d tf1.{,spectral.}ifft2d", "input", axes=(-1, -2))
 def inverse_transform(context: Context, x: object, *, axes: tuple[int, ...]) -> Complex:
     """The forward transform, with the parts swapped before and after."""
-    z = _as_complex(context, x)
+    z = as_complex(context, x)
     swapped = transform(context, Complex(z.imaginary, z.real), axes=axes)
     count = math.prod(to.integers(context, [context.graph.size(z.real, axis) for axis in axes]))
     return Complex(swapped.imaginary / count, swapped.real / count)
+
+
+@offer("tf.signal.irfft tf1.spectral.irfft", "input_tensor, fft_length")
+def inverse_real_transform(context: Context, x: object, length: list[int] | None = None) -> Tensor:
+    """Each bin stands for its mirror image too, unless it is its own."""
+    graph, z = context.graph, as_complex(context, x)
+    bins = to.integer(context, graph.size(z.real, -1))
+    (size,) = length or [2 * (bins - 1)]
+    counts = np.arange(_count(context, min(bins, size // 2 + 1), size))
+    z = z.each(lambda part: graph.slice(part, -1, None, len(counts)) * ((1 + (2 * counts % size > 0)) / size))
+    return _waves(context, z.real, size, size).real + _waves(context, z.imaginary, size, size).imaginary
+
+
+@offer("tf.signal.fftshift", "x, axes", sign=1)
+@offer("tf.signal.ifftshift", "x, axes", sign=-1)
+def centre(context: Context, x: Tensor, axes: list[int] | None = None, *, sign: int) -> Tensor:
+    axes = list(range(x.rank)) if axes is None else axes
+    return roll(context, x, [sign * (context.graph.size(x, axis) // 2) for axis in axes], axes)
 
 
 @offer("ops.fft", "x", how=transform, axes=(-1,))
