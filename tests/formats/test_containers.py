@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import pytest
 
+import kimport
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats import open_model
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped
@@ -198,3 +199,13 @@ def test_pickled_weights():
     members["model.weights.npz"] = members.pop("model.weights.h5")
     with pytest.raises(InvalidFileError, match="pickle"):
         contents(io.BytesIO(zipped(members)))
+
+
+def test_variable_of_the_model_itself_is_left_out(tmp_path):
+    folder = copy_case("k3_nested_json", tmp_path)
+    expected = kimport.load(folder).params
+    with h5py.File(folder / "model.weights.h5", "a") as file:
+        file["vars/0"] = 3
+    model = kimport.load(folder)
+    np.testing.assert_equal(model.params, expected)
+    assert any("own variables ('vars/0')" in text for text in model.assumptions)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, uncalled, unused
+from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, leave_out_own, uncalled, unused
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
@@ -20,9 +20,7 @@ _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", 
 def bind_layer_lists(
     context: Context, network: Network, holders: Holders, stored: LayerLists
 ) -> dict[Path, Bound]:
-    if stored.top_level:
-        names = ", ".join(repr(array.name) for array in stored.top_level[:5])
-        context.assume(f"the model's own variables ({names}) belong to no layer, and are left out")
+    leave_out_own(context, stored.top_level)
     if context.era.lineage == "keras0":
         arrays = [array for _, group in stored.layers for array in group]
         return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kimport.dialects.context import Context
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
 from kimport.graph import Array, Shape
@@ -94,6 +95,13 @@ def uncalled(layer: Layer, path: Path = ()) -> set[Path]:
             for child in (child for child in model.layers if child.name not in called):
                 found.update(inner for inner, _ in walk(child, (*where, child.name)))
     return found
+
+
+def leave_out_own(context: Context, arrays: Sequence[StoredArray]) -> None:
+    """No layer can read a variable of the model itself, such as a counter for training."""
+    if arrays:
+        names = ", ".join(repr(array.name) for array in arrays[:5])
+        context.assume(f"the model's own variables ({names}) belong to no layer, and are left out")
 
 
 def unused(arrays: Sequence[StoredArray], owner: str = "the model") -> InvalidFileError:

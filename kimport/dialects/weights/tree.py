@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial, reduce
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holders, Storage, uncalled, unused
+from kimport.dialects.weights.storage import Bound, Holders, Storage, leave_out_own, uncalled, unused
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network
@@ -24,6 +24,8 @@ def bind_object_tree(
         path: holder.bind(partial(_pick, nodes.get(path, ObjectTree()))) for path, holder in holders.items()
     }
     used = {array for found in bound.values() for array in found.arrays.values()}
+    leave_out_own(context, root.variables)
+    used.update(root.variables)
     left = [array for node in _subtrees(root) for array in node.variables if array not in used]
     if left and not uncalled(network):
         raise unused(left)
