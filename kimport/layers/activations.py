@@ -90,8 +90,8 @@ class Activation(Layer, frozen=True):
 
 
 class ReLU(Layer, frozen=True):
-    negative_slope: float = 0.0
     max_value: float | None = None
+    negative_slope: float = 0.0
     threshold: float = 0.0
 
     keras_classes = {"ReLU": {}, "LeakyReLU": {"negative_slope": 0.3}, "ThresholdedReLU": {"threshold": 1.0}}

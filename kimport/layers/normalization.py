@@ -11,8 +11,8 @@ from kimport.layers.lowering import Lowering
 
 class BatchNormalization(Layer, frozen=True):
     axis: int | tuple[int, ...] = -1
-    epsilon: float = 1e-3
     momentum: float = 0.99
+    epsilon: float = 1e-3
     center: bool = True
     scale: bool = True
     mode: Literal[0, 1, 2] = 0  # Keras 1's: stored statistics, each example's own, or the batch's
