@@ -4,7 +4,7 @@ import itertools
 
 from kimport.graph import Extent, Tensor, resolve_axis
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context
+from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.shaping import expand_dims, flatten
 from kimport.layers.functions.table import offer
@@ -114,6 +114,25 @@ def split_unevenly(context: Context, x: Tensor, parts: object, axis: int = 0) ->
         width, longer = divmod(to.integer(context, context.graph.size(x, axis)), parts)
         parts = [width * n + min(n, longer) for n in context.repeat(parts)[1:]]
     return _cut(context, x, to.extents(context, parts), axis)
+
+
+@offer("ops.slice_update", "inputs, start_indices, updates")
+def with_block(context: Context, x: Tensor, starts: list[int], block: Tensor) -> Tensor:
+    """Along each axis in turn: what lies before the block, the block, and what lies after it."""
+    graph = context.graph
+    if len(starts) != x.rank or min(starts, default=0) < 0:
+        raise Untranslatable("it needs a start of at least 0 for every axis")
+
+    def joined(around: Tensor, axis: int) -> Tensor:
+        if axis == x.rank:
+            return block
+        start, end = starts[axis], starts[axis] + graph.size(block, axis)
+        inner = joined(graph.slice(around, axis, start, end), axis + 1)
+        return graph.concat(
+            [graph.slice(around, axis, None, start), inner, graph.slice(around, axis, end)], axis
+        )
+
+    return graph.reshape(joined(x, 0), graph.sizes(x))
 
 
 @offer("{K,tf,ops,T}.tile raw.Tile", "x|A|input, n|multiples|repeats|reps")
