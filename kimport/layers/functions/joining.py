@@ -21,7 +21,7 @@ def concat(context: Context, values: object, axis: object) -> Tensor:
     if isinstance(values, int):  # before TensorFlow 1.0 the axis came first
         values, axis = axis, values
     if isinstance(values, Tensor):
-        return values
+        return values.with_mask(None)
     return concatenate(context, to.tensors(context, values), to.integer(context, axis))
 
 
