@@ -13,6 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from kimport.alignment import aligned
 from kimport.atomic import output_path, staged
 from kimport.errors import InputError, InvalidFileError, UnsupportedError
 from kimport.graph import FLOATS, Array, Params
@@ -169,12 +170,12 @@ def bind(stored: StoredModel, lowered: Lowered) -> Params:
 def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array]]:
     if isinstance(source, str | os.PathLike):
         with safetensors.safe_open(Path(source), "numpy") as file:
-            return file.metadata()[_KEY], {name: file.get_tensor(name) for name in file.offset_keys()}
+            tensors = ((name, file.get_tensor(name)) for name in file.offset_keys())
+            return file.metadata()[_KEY], {name: aligned(array, array.dtype) for name, array in tensors}
     source.seek(0)
     data = source.read()
-    tensors = safetensors.numpy.load(data)
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return header["__metadata__"][_KEY], tensors
+    return header["__metadata__"][_KEY], safetensors.numpy.load(data)
 
 
 @contextmanager

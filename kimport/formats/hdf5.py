@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from kimport.alignment import aligned_zeros
 from kimport.errors import InvalidFileError
 from kimport.formats.blobs import Blob
 from kimport.formats.model_file import StoredArray
@@ -115,7 +116,7 @@ class Hdf5File:
         def read() -> NDArray[Any]:
             self._blob.verify()
             with damage_reported(what):
-                values = np.zeros(shape, file_dtype)
+                values = aligned_zeros(shape, file_dtype)
                 if values.size:
                     h5py.h5d.open(self._file.id, self.paths[path]).read(h5py.h5s.ALL, h5py.h5s.ALL, values)
                 return values.view(dtype) if file_dtype.kind == "V" else values.astype(dtype, copy=False)

@@ -35,6 +35,14 @@ def test_predict_takes_the_verbose_of_code_written_for_keras(digits):
     assert_outputs(digits.predict(arrays("digits", "input")[0], verbose=0), arrays("digits", "predictions"))
 
 
+def test_a_weight_that_runs_as_it_is_lies_in_memory_once(digits, tmp_path):
+    digits.save(tmp_path / "stored")
+    for model in (digits, kimport.load(tmp_path / "stored")):
+        model.predict(arrays("digits", "input")[0][:1])
+        placed = {array.unsafe_buffer_pointer() for array in model.executor.runner._store._placed.values()}
+        assert model.params["digit"]["kernel"].ctypes.data in placed
+
+
 def test_kernels_are_channels_first(digits):
     with h5py.File(files("digits")[0]) as file:
         stored = {}
@@ -140,7 +148,8 @@ def test_dicts_go_in_and_come_out():
 
 
 def test_rows_that_affect_each_other_are_never_split_silently(tmp_path):
-    model = kimport.load(write_model(tmp_path, sequential([None, 1], layer("Softmax", "across", axis=0))))
+    config = sequential([None, 1], layer("Softmax", "across", axis=0))
+    model = kimport.load(write_model(tmp_path, config, version="2.8.0"))
     x = np.zeros((40, 1))
     assert not model.rows_are_independent(x)
     with pytest.warns(kimport.KimportWarning, match="batch_size"):
@@ -247,7 +256,9 @@ def test_a_random_model_runs_in_batches_unless_its_rows_mix(tmp_path):
     mixing = (layer("Softmax", "across", axis=0), ["drop"], {})
     with pytest.warns(kimport.KimportWarning, match="training=True"):
         apart, mixed = (
-            kimport.load(write_model(tmp_path, functional(layers, [["x", 0, 0]], [[end, 0, 0]])))
+            kimport.load(
+                write_model(tmp_path, functional(layers, [["x", 0, 0]], [[end, 0, 0]]), version="2.8.0")
+            )
             for layers, end in ((noisy, "drop"), ([*noisy, mixing], "across"))
         )
     y = apart.predict(np.ones((512, 50)), seed=np.int64(3))

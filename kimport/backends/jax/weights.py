@@ -52,7 +52,7 @@ class WeightStore:
         placed = self._placed.get((recipe, sharding))
         if placed is None:
             with exact_types():
-                placed = jax.device_put(self._compute(x), sharding, may_alias=False).block_until_ready()
+                placed = jax.device_put(self._compute(x), sharding).block_until_ready()
             self._placed[recipe, sharding] = placed
         return placed
 

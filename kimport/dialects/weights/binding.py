@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kimport.alignment import aligned
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import Context, Source
 from kimport.dialects.weights import extended, variants
@@ -78,4 +79,4 @@ def _as_param(spec: WeightSpec, array: Array, dtype: str, flips: bool) -> Array:
     if flips and spec.layout == "kernel":  # Theano convolves; Keras undid that for depthwise kernels only
         array = np.flip(array, tuple(range(2, array.ndim)))
     with np.errstate(all="ignore"):
-        return np.asarray(array, dtype, order="C")
+        return aligned(np.asarray(array), dtype)

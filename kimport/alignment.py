@@ -1,0 +1,25 @@
+"""Arrays that start on a 64-byte boundary. XLA on a CPU uses those where they lie, and copies any other."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_BOUNDARY = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    if np.dtype(dtype).hasobject:
+        return np.zeros(shape, dtype)
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _BOUNDARY, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _BOUNDARY)
+
+
+def aligned(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """The values as `dtype`, in C order; copied only if need be."""
+    if array.dtype == dtype and array.flags.c_contiguous and not array.ctypes.data % _BOUNDARY:
+        return array
+    copy = aligned_zeros(array.shape, dtype)
+    np.copyto(copy, array, "unsafe")
+    return copy
