@@ -7,6 +7,7 @@ import numpy as np
 
 from kimport.errors import InputError, format_shape, nearest
 from kimport.graph import Array, Graph, Shape, Tensor, describe_scope, ops
+from kimport.layers.core import token_source
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
 
@@ -147,10 +148,7 @@ class TokenRanges:
         for node in graph.nodes:
             if isinstance(node.op, ops.Embedding):
                 tokens, table = node.operands
-                while isinstance(
-                    tokens.node.op, ops.Cast | ops.Reshape | ops.Transpose | ops.ExpandDims | ops.Squeeze
-                ):
-                    tokens = tokens.node.operands[0]
+                tokens = token_source(tokens)
                 if tokens in graph.inputs:
                     self.checks.append((graph.inputs.index(tokens), table.shape[0] or 0, node.scope))
 

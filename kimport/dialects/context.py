@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from kimport.dialects.era import Era, objects, parse_version
+from kimport.dialects.settings import plain_setting
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
@@ -161,7 +162,7 @@ class Context:
         for key, value in (source.config if config is None else config).items():
             name = kind.keras_keys.get(key, key)
             if name in field_types(kind) and name not in Layer.__struct_fields__:
-                values[name] = value
+                values[name] = plain_setting(value, field_types(kind)[name])
             elif name is not None and key not in _INERT_KEYS and not key.endswith(_INERT_SUFFIXES):
                 unknown.append(key)
         if unknown:

@@ -88,8 +88,15 @@ def read_network(context: Context, source: Source) -> Layer:
         tuple(wiring.order),
         wiring.resolve(inputs),
         wiring.resolve(outputs),
+        fits_ranks=_fits_ranks(context, source, layers[wiring.order[0].layer]),
         **common_fields(source),
     )
+
+
+def _fits_ranks(context: Context, source: Source, first: Layer) -> bool:
+    is_undeclared = source.class_name == "Sequential" and isinstance(first, Input) and first.shape == (None,)
+    is_later = context.era.lineage == "keras3" or context.era.since("tf.keras", 2, 2)
+    return bool(source.path) and is_later and not is_undeclared
 
 
 def is_model(entry: dict[str, Any]) -> bool:

@@ -1,5 +1,7 @@
 """Convolutions, each written once for one to three spatial axes."""
 
+import operator
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from kimport.graph import Dim, ShapeError, Tensor, ops
@@ -71,13 +73,23 @@ class Conv(Convolution, frozen=True):
     }
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        # From TensorFlow 2.3 on, all axes before those of one example are batch axes.
+        lead = 1 if isinstance(self.kernel_size, int) else x.rank - len(self.kernel_size) - 1
+        if lead <= 1:
+            return activate(graph, self.activation, self._convolve(graph, x))
+        sizes = graph.sizes(x)
+        y = self._convolve(graph, graph.reshape(x, [reduce(operator.mul, sizes[:lead]), *sizes[lead:]]))
+        return activate(graph, self.activation, graph.reshape(y, [*sizes[:lead], *graph.sizes(y)[1:]]))
+
+    def _convolve(self, graph: Lowering, x: Tensor) -> Tensor:
         if self.channels(x) % self.groups or self.filters % self.groups:
             raise ShapeError(
                 f"cannot make {self.groups} groups of {self.channels(x)} channels and {self.filters} filters"
             )
         weights = kernel(graph, "kernel", self.window(x), self.channels(x) // self.groups, self.filters)
-        y = graph.apply(self.sliding(x, self.groups), x, weights, graph.bias([self.filters], self.use_bias))
-        return activate(graph, self.activation, y)
+        return graph.apply(
+            self.sliding(x, self.groups), x, weights, graph.bias([self.filters], self.use_bias)
+        )
 
 
 class DepthwiseConv(Convolution, frozen=True):

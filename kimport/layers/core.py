@@ -85,13 +85,17 @@ def token_source(tokens: Tensor) -> Tensor:
 class Masking(Layer, frozen=True):
     """Masks and zeroes each step whose features all equal `mask_value`."""
 
-    mask_value: float = 0.0
+    mask_value: float | tuple[float, ...] = 0.0  # for all features, or for each
 
     keras_classes = {"Masking": {}}
     masks = "own"
     casts_inputs = False  # a narrow float type would round values onto the mask value
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        mask = graph.reduce("any", graph.math("not_equal", x, self.mask_value), -1)
+        value = self.mask_value
+        padding = (
+            graph.along(graph.constant(value), [x.rank - 1], x.rank) if isinstance(value, tuple) else value
+        )
+        mask = graph.reduce("any", graph.math("not_equal", x, padding), -1)
         y = x if self.mask_value == 0 else graph.where(graph.expand_dims(mask, -1), x, 0)
         return graph.to_float(y).with_mask(mask)

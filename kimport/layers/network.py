@@ -43,6 +43,7 @@ class Network(Layer, frozen=True):
     calls: tuple[Call, ...]
     inputs: Any  # a Ref to a call of an Input, or a list or dict of them
     outputs: Any  # likewise, to any calls
+    fits_ranks: bool = False  # whether an input gains or loses a last axis of size 1 to be as declared
 
     masks = "own"
     casts_inputs = False
@@ -64,7 +65,7 @@ class Network(Layer, frozen=True):
         if len(args) == 1 and isinstance(args[0], dict) and not isinstance(self.inputs, dict):
             given = [args[0].get(layer.name, x) for layer, x in zip(self.input_layers, given, strict=True)]
         results = {
-            ref.call: [_conform(graph, x, layer)]
+            ref.call: [_conform(graph, _fit_rank(graph, x, layer) if self.fits_ranks else x, layer)]
             for ref, x, layer in zip(slots, given, self.input_layers, strict=True)
         }
         self._lower_calls(graph, results)
@@ -118,6 +119,14 @@ def _erase_masks(results: dict[int, list[Tensor]], erased: list[Tensor]) -> None
     if sources := set(map(source, erased)):
         for made in results.values():
             made[:] = [x.with_mask(None) if x.mask is not None and source(x) in sources else x for x in made]
+
+
+def _fit_rank(graph: Lowering, x: Tensor, layer: Input) -> Tensor:
+    if x.rank == len(layer.shape) + 1 and x.shape[-1] == 1:
+        return graph.squeeze(x, [x.rank - 1]).with_mask(x.mask)
+    if x.rank == len(layer.shape) - 1 and layer.shape[-1] == 1:
+        return graph.expand_dims(x, -1).with_mask(x.mask)
+    return x
 
 
 def _conform(graph: Lowering, x: Tensor, layer: Input) -> Tensor:

@@ -36,9 +36,18 @@ class BatchNormalization(Layer, frozen=True):
     masks = "keep"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        if (self.renorm or self.virtual_batch_size) and self.uses_batch(graph.training):
+            raise UnsupportedError("it is called with training=True, and has renorm or virtual batches")
+        if not self.virtual_batch_size:
+            return self._normalize(graph, x)
+        # The saved `axis` and the weights count an axis of virtual batches.
+        return graph.squeeze(self._normalize(graph, graph.expand_dims(x, 1)), [1])
+
+    def _normalize(self, graph: Lowering, x: Tensor) -> Tensor:
         axes = resolve_axes(self.axis, x.rank)
+        has_all_axes = len(axes) > 1 or bool(self.virtual_batch_size)
         shape = [
-            size if axis in axes else 1 for axis, size in enumerate(x.shape) if axis in axes or len(axes) > 1
+            size if axis in axes else 1 for axis, size in enumerate(x.shape) if axis in axes or has_all_axes
         ]
         gamma = graph.weight("gamma", shape, "ones") if self.scale else None
         beta = graph.weight("beta", shape) if self.center else None
@@ -48,14 +57,12 @@ class BatchNormalization(Layer, frozen=True):
             return scale_and_shift(self._by_own_statistics(graph, x, (-1,)), gamma, beta)
 
         def spread(weight: Tensor | None) -> Tensor | None:
-            return weight if weight is None or len(axes) > 1 else graph.along(weight, axes, x.rank)
+            return weight if weight is None or has_all_axes else graph.along(weight, axes, x.rank)
 
         if self.uses_batch(graph.training):
-            if self.renorm or self.virtual_batch_size:
-                raise UnsupportedError("it is called with training=True, and has renorm or virtual batches")
             others = tuple(axis for axis in range(x.rank) if axis not in axes)
             return scale_and_shift(self._by_own_statistics(graph, x, others), spread(gamma), spread(beta))
-        if len(axes) > 1:
+        if has_all_axes:
             return scale_and_shift((x - mean) / graph.math("sqrt", variance + self.epsilon), gamma, beta)
         epsilon = self.epsilon
         if self.divides_by_deviation or self.adds_epsilon_last:

@@ -155,6 +155,18 @@ def test_when_training_false_meant_the_batchs_statistics(tmp_path, version, expe
     assert kimport.load(path).predict([[2.0], [4.0]]).ravel().tolist() == expected
 
 
+@pytest.mark.parametrize(
+    "ceiling",
+    [
+        {"type": "ndarray", "value": 6.0},
+        {"class_name": "__numpy__", "config": {"value": 6.0, "dtype": "float32"}},
+    ],
+)
+def test_a_setting_saved_as_an_array_is_a_number(tmp_path, ceiling):
+    path = write_model(tmp_path, sequential([None, 2], layer("ReLU", "relu", max_value=ceiling)))
+    assert kimport.load(path).predict([[5.0, 7.0]]).tolist() == [[5, 6]]
+
+
 @pytest.mark.parametrize("name", ["softmax_v2", "my_softmax"])
 def test_only_tensorflows_functions_pass_without_a_module(tmp_path, name):
     function = {"module": "builtins", "class_name": "function", "config": name}
