@@ -4,8 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kimport.dialects.context import Context, Source
+from kimport.dialects.era import objects
 from kimport.dialects.maths import EraRule, Fields, resizing_library
 from kimport.dialects.networks import dtype_name
 from kimport.dialects.nodes import parse_links
@@ -52,6 +54,7 @@ REFUSED = {
     "CategoryCrossing": "it joins strings in a way that only TensorFlow 2.3 to 2.6 had. Use HashedCrossing",
 }
 _OUTPUT_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
+_TENSORFLOW_ONLY = ("HashedCrossing", "StringLookup", "TextVectorization")
 _NO_SALT = [0xDECAFCAFFE] * 2  # what Hashing recorded when it was given none, and did not use
 
 
@@ -122,6 +125,18 @@ def _read_encoder(kind: type[Layer], context: Context, source: Source) -> Layer:
     if config.get("salt") == _NO_SALT and context.era.before("tf.keras", 2, 6):
         config["salt"] = None
     return context.record(kind, source, config)
+
+
+def _read_discretization(context: Context, source: Source) -> Layer:
+    """In `fit` and `predict` on TensorFlow, Keras 3 before 3.12 cast the input to the result's type."""
+    era, truncates = context.era, False
+    if era.before("keras3", 3, 12) and dtype_name(source.config.get("dtype")) == "int64":
+        classes = (item.get("class_name") for item in objects(context.file.config))
+        if era.backend_basis == "guessed" and any(name in _TENSORFLOW_ONLY for name in classes):
+            truncates = True
+        else:
+            truncates = not context.on_jax("Discretization keeps fractions") and era.backend == "tensorflow"
+    return replace(_read_encoder(Discretization, context, source), truncates=truncates)
 
 
 def _read_text(context: Context, source: Source) -> Layer:
@@ -196,7 +211,7 @@ def _encoding(context: Context, fields: Fields) -> Fields:
     return {"squeezes": not era.before("keras3", 3, 4), "expands_vectors": era.before("tf.keras", 2, 6)}
 
 
-_ENCODERS = (CategoryEncoding, Discretization, HashedCrossing, Hashing, IntegerLookup, StringLookup)
+_ENCODERS = (CategoryEncoding, HashedCrossing, Hashing, IntegerLookup, StringLookup)
 
 READERS: dict[str, Reader] = {
     **dict.fromkeys(REFUSED, _refuse),
@@ -210,6 +225,7 @@ READERS: dict[str, Reader] = {
         for kind in (EinsumDense, ReversibleEmbedding, TernaryDense)
     },
     "Dense": partial(_read_quantizable, Dense, QuantizedDense),
+    "Discretization": _read_discretization,
     "Embedding": partial(_read_quantizable, Embedding, ReversibleEmbedding),
     "Pipeline": _read_pipeline,
     "SpectralNormalization": _read_spectral,

@@ -79,6 +79,7 @@ class CategoryEncoding(Encoder, frozen=True):
 class Discretization(Encoder, frozen=True):
     bin_boundaries: tuple[float, ...] | None = None
     num_bins: int | None = None  # asked of `adapt`
+    truncates: bool = False  # values lose their fractions first
 
     keras_classes = {"Discretization": {}}
     keras_keys = {**Encoder.keras_keys, "epsilon": None}
@@ -94,6 +95,7 @@ class Discretization(Encoder, frozen=True):
         boundaries = np.array(self.bin_boundaries, np.float32)
         if (boundaries[1:] < boundaries[:-1]).any():
             raise InvalidFileError("its bin boundaries are not in ascending order")
+        x = graph.cast(graph.cast(x, "int64"), x.dtype) if self.truncates else x
         return self.encode(graph, count_not_above(graph, widened(graph, x), boundaries), len(boundaries) + 1)
 
 

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -125,3 +126,12 @@ def test_names_from_the_python_converter(tmp_path, case):
     (tmp_path / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
     (tmp_path / "shard").write_bytes(b"".join(array.tobytes() for array in arrays.values()))
     np.testing.assert_equal(kimport.load(tmp_path).params, kimport.load(original).params)
+
+
+def test_depthwise_kernel_under_its_keras_3_name(tmp_path):
+    folder = copy_case("tfjs_teachable", tmp_path) / "model"
+    expected, text = kimport.load(folder).params, (folder / "model.json").read_text()
+    renamed = re.sub(r'(depthwise_conv\w*)/depthwise_kernel"', r'\1/kernel"', text)
+    assert renamed != text
+    (folder / "model.json").write_text(renamed)
+    np.testing.assert_equal(kimport.load(folder).params, expected)

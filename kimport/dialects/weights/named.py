@@ -18,6 +18,7 @@ Named = dict[str, StoredArray]
 # An array with one of these names is never taken for a weight of another name.
 _KERAS_ROLES = re.compile(r"(\w+_)?kernel|bias|gamma|beta|moving_(mean|variance)|embeddings")
 _COPY_NUMBER = re.compile(r"_\d+$")  # which TensorFlow adds to a name that is taken
+_SPELLINGS = {"depthwise_kernel": [["depthwise_kernel"], ["kernel"]]}  # the second is Keras 3's
 _MAX_SCOPES = 24
 
 
@@ -42,8 +43,8 @@ def _pick(arrays: Named, storage: Storage) -> list[StoredArray]:
     slots, left = storage.in_keras_order(), dict(arrays)
     matched = []
     for slot in slots:
-        wanted = _words(slot.name)
-        name = next((name for name in left if _words(name)[-len(wanted) :] == wanted), None)
+        endings = _SPELLINGS.get(slot.name, [_words(slot.name)])
+        name = next((name for end in endings for name in left if _words(name)[-len(end) :] == end), None)
         matched.append(None if name is None else left.pop(name))
     picked: list[StoredArray] = []
     for slot, array in zip(slots, matched, strict=True):
