@@ -115,6 +115,12 @@ def _as_predicted(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
     is_default = not era.release_is_known and isinstance(layer, Augmentation | Pipeline | RandomCrop)
     if era.lineage == "keras3" and (era.before("keras3", 3, 16) or is_default):
         return {key: value for key, value in keywords.items() if key != "training"}
+    if era.lineage == "keras3" and not era.release_is_known and keywords.get("training") is True:
+        context.assume(
+            f"layer {layer.name!r} keeps its training=True, as from Keras 3.16 on; the file records no "
+            "version. Earlier releases override it: --assume keras_version=3.8",
+            changes_numbers=True,
+        )
     return keywords
 
 

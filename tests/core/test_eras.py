@@ -167,6 +167,14 @@ def test_a_setting_saved_as_an_array_is_a_number(tmp_path, ceiling):
     assert kimport.load(path).predict([[5.0, 7.0]]).tolist() == [[5, 6]]
 
 
+def test_training_true_warns_where_keras3_recorded_no_version(tmp_path):
+    config = functional("model", [None, 1], called(layer("Dropout", "drop", rate=0.0), training=True))
+    keys = config["config"]["layers"][0]["config"]
+    keys["batch_shape"] = keys.pop("batch_input_shape")
+    with pytest.warns(kimport.KimportWarning, match="keras_version=3.8"):
+        kimport.load(write_model(tmp_path, config, version=None))
+
+
 @pytest.mark.parametrize("name", ["softmax_v2", "my_softmax"])
 def test_only_tensorflows_functions_pass_without_a_module(tmp_path, name):
     function = {"module": "builtins", "class_name": "function", "config": name}
