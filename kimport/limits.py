@@ -17,7 +17,7 @@ class Limits:
     expansion: int = 1_000  # bytes declared for each byte stored
     compression: int = 100  # bytes unpacked for each byte of an archive
     config_bytes: int = 128 << 20  # one config, index or vocabulary
-    config_values: int = 4_000_000  # commas and opening brackets in JSON, values in YAML or protobuf
+    config_values: int = 4_000_000  # keys and values in JSON, YAML or a protobuf message
     config_depth: int = 200  # brackets in JSON or YAML
     members: int = 1_000_000  # arrays, groups or archive members
     layers: int = 100_000  # layer calls, with nested models counted each time they are called

@@ -30,7 +30,7 @@ def _collector_paused() -> Iterator[None]:
 @_collector_paused()
 def parse_json(text: bytes | str, name: str, limits: Limits) -> Any:
     limits.check("config_bytes", len(text), f"the size of {name} in bytes")
-    marks = sum(text.count(mark) if isinstance(text, str) else text.count(ord(mark)) for mark in ",[{")
+    marks = sum(text.count(mark) if isinstance(text, str) else text.count(ord(mark)) for mark in ",:[{")
     limits.check("config_values", marks, f"the number of values in {name}")
     try:
         data = json.loads(text, object_hook=_untag)

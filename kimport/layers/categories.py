@@ -71,9 +71,9 @@ class CategoryEncoding(Encoder, frozen=True):
         )
 
     def lower(self, graph: Lowering, x: Tensor, count_weights: Tensor | None = None) -> Tensor:
-        if self.problem() or not self.num_tokens:
-            raise UnsupportedError(self.problem())
-        return self.encode(graph, graph.cast(x, "int64"), self.num_tokens, count_weights)
+        if reason := self.problem():
+            raise UnsupportedError(reason)
+        return self.encode(graph, graph.cast(x, "int64"), self.num_tokens or 0, count_weights)
 
 
 class Discretization(Encoder, frozen=True):
