@@ -200,7 +200,16 @@ class Context:
             raise UnsupportedError(
                 f"its activation {name!r} is custom code. Give it with custom_objects={{{name!r}: ...}}"
             )
-        return known
+        return "early_sparsemax" if known == "sparsemax" and self.has_early_sparsemax() else known
+
+    def has_early_sparsemax(self) -> bool:
+        if self.era.lineage == "keras3" and not self.era.release_is_known:
+            self.assume(
+                "sparsemax is that of Keras 3.16; the file records no version, and earlier releases got it "
+                "wrong. --assume keras_version=3.8 chooses theirs",
+                changes_numbers=True,
+            )
+        return self.era.before("keras3", 3, 16)
 
 
 def is_keras_own(entry: Mapping[str, Any]) -> bool:

@@ -27,6 +27,7 @@ def semantics_of(context: Context, code: str = "") -> Semantics:
         resizing=resizing_library(context, method[1] if method else "nearest"),
         data_format=usual_data_format(context) if code else "channels_last",
         aligns_nearest=not era.is_early,
+        early_sparsemax=context.has_early_sparsemax() if "sparsemax" in code else era.before("keras3", 3, 16),
         losses="output_first"
         if era.is_early or era.before("keras2", 2, 0, 7)
         else "clipped"

@@ -28,12 +28,17 @@ def _glu(graph: Builder, x: Tensor) -> Tensor:
     return values * graph.activate("sigmoid", gates)
 
 
-def sparsemax(graph: Builder, x: Tensor) -> Tensor:
-    """Project the last axis onto the simplex."""
+def sparsemax(graph: Builder, x: Tensor, sums_twice: bool = False) -> Tensor:
+    """Project the last axis onto the simplex. Before 3.16, Keras summed running sums instead of values."""
     size = graph.size(x, -1)
     ranked, _ = graph.emit(ops.TopK(), x, graph.extent(size))
-    levels = (graph.apply(ops.CumSum(x.rank - 1), ranked) - 1) / graph.cast(graph.range(size) + 1, x.dtype)
-    return graph.activate("relu", x - graph.reduce("max", levels, -1, keepdims=True))
+    sums = graph.apply(ops.CumSum(x.rank - 1), ranked)
+    levels = (sums - 1) / graph.cast(graph.range(size) + 1, x.dtype)
+    if not sums_twice:
+        return graph.activate("relu", x - graph.reduce("max", levels, -1, keepdims=True))
+    support = graph.cast(ranked > levels, x.dtype)
+    total, count = (graph.reduce("sum", part, -1, keepdims=True) for part in (sums * support, support))
+    return graph.activate("relu", x - (total - 1) / count)
 
 
 COMPOSED: dict[str, Callable[[Builder, Tensor], Tensor]] = {
@@ -49,6 +54,7 @@ COMPOSED: dict[str, Callable[[Builder, Tensor], Tensor]] = {
     "sparse_plus": lambda graph, x: graph.where(x >= 1, x, graph.activate("relu", x + 1) ** 2 / 4),
     "sparse_sigmoid": lambda graph, x: graph.activate("hard_sigmoid", x, 0.5),
     "sparsemax": sparsemax,
+    "early_sparsemax": lambda graph, x: sparsemax(graph, x, sums_twice=True),
     "glu": _glu,
     "crelu": lambda graph, x: graph.activate("relu", graph.concat([x, -x], -1)),
 }

@@ -116,9 +116,8 @@ def squareplus(context: Context, x: Tensor, b: float = 4) -> Tensor:
 @offer("{ops,activations}.sparsemax")
 def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
     graph = context.graph
-    return graph.move_axis(
-        activations.sparsemax(graph, graph.move_axis(to.floats(context, x), axis, -1)), -1, axis
-    )
+    rows = graph.move_axis(to.floats(context, x), axis, -1)
+    return graph.move_axis(activations.sparsemax(graph, rows, context.semantics.early_sparsemax), -1, axis)
 
 
 @offer("ops.softmax", "x, axis=-1", log=False)

@@ -32,6 +32,7 @@ class Semantics(Record, frozen=True):
     data_format: DataFormat = "channels_last"  # the global default
     losses: Literal["output_first", "clipped", "traced"] = "traced"  # see losses.py
     aligns_nearest: bool = True  # TensorFlow 1.0 rounded down with align_corners, and 1.4 to the nearest
+    early_sparsemax: bool = False
 
     @property
     def on_tensorflow(self) -> bool:
