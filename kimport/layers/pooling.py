@@ -85,6 +85,8 @@ class GlobalPooling(Layer, frozen=True):
             raise ShapeError(f"cannot pool the axes {axes} of {format_shape(x.shape)}")
         if x.mask is None or not self.uses_mask:
             return self._pool(graph, x, axes, None)
+        if x.rank == 3 and x.mask.shape[1:] == (1,) and x.shape[positions[0]] not in (1, None):
+            raise ShapeError(f"has a mask of one step for an input of {format_shape(x.shape)}")
         masked_axes = [0, *positions, x.rank - 1][: x.mask.rank]
         y = self._pool(graph, x, axes, graph.along(x.mask, masked_axes, x.rank))
         pooled = [index for index, axis in enumerate(masked_axes) if axis in axes]

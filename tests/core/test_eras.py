@@ -175,6 +175,13 @@ def test_training_true_warns_where_keras3_recorded_no_version(tmp_path):
         kimport.load(write_model(tmp_path, config, version=None))
 
 
+def test_an_average_with_a_mask_along_its_channels_is_refused(tmp_path):
+    pool = layer("GlobalAveragePooling1D", "pool", data_format="channels_first")
+    path = write_model(tmp_path, sequential([None, 1, 8], layer("Masking", "masking"), pool), (), "2.8.0")
+    with pytest.raises(kimport.KimportError, match="mask of one step"):
+        kimport.load(path)
+
+
 @pytest.mark.parametrize("name", ["softmax_v2", "my_softmax"])
 def test_only_tensorflows_functions_pass_without_a_module(tmp_path, name):
     function = {"module": "builtins", "class_name": "function", "config": name}
