@@ -8,7 +8,6 @@ from kimport import stored
 from kimport.dialects import ReadOptions, read_architecture
 from kimport.dialects.weights.binding import bind
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
-from kimport.formats import open_model
 from kimport.formats.model_file import ModelFile
 from kimport.graph import Shape
 from kimport.layers.lowering import Lowering
@@ -87,17 +86,20 @@ def inspect(
 ) -> Info:
     """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error."""
     options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
-    if stored.is_stored(path):
-        found = stored.read(path, limits)
-        info = Info(f"kimport (from {found.source.format})")
-        _add_layers(info, found.network, limits)
-        _add_source(info, found.source)
-        return info
     try:
-        with open_model(path, weights, limits) as file:
+        with stored.open_any(path, weights, limits) as file:
+            if isinstance(file, stored.StoredModel):
+                return _inspect_stored(file, limits)
             return _inspect_keras(file, options)
     except UnsupportedError as error:
         return Info("not a Keras layer graph", problems=[str(error)])
+
+
+def _inspect_stored(found: stored.StoredModel, limits: Limits) -> Info:
+    info = Info(f"kimport (from {found.source.format})")
+    _add_layers(info, found.network, limits)
+    _add_source(info, found.source)
+    return info
 
 
 def _inspect_keras(file: ModelFile, options: ReadOptions) -> Info:

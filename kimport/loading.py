@@ -11,7 +11,7 @@ import numpy as np
 from kimport import stored
 from kimport.dialects import ReadOptions, read_architecture, read_weights
 from kimport.errors import InputError, KimportWarning, printable
-from kimport.formats import open_model
+from kimport.formats.model_file import ModelFile
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model
@@ -54,15 +54,16 @@ def load(
     settings = Settings(engine=engine, seed=seed, limits=limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
-    if stored.is_stored(path):
-        if weights or keras_backend or assume or input_shapes:
+    with stored.open_any(path, weights, limits) as file:
+        if not isinstance(file, stored.StoredModel):
+            model = _load_keras(file, options, settings, chosen)
+        elif weights or keras_backend or assume or input_shapes:
             raise InputError(
                 "a file that kimport stored takes no weights, keras_backend, assume or input_shapes: "
                 "give them when converting the Keras file"
             )
-        model = _load_stored(path, settings, chosen)
-    else:
-        model = _load_keras(path, weights, options, settings, chosen)
+        else:
+            model = _load_stored(file, settings, chosen)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
         reading = {"keras_backend": keras_backend, "custom_objects": custom_objects, "assume": assume}
         running = {"layout": layout, "dtype": dtype, "engine": engine, "seed": seed, "limits": limits}
@@ -80,27 +81,17 @@ def _dtype_name(dtype: Any) -> str | None:
         return str(dtype)
 
 
-def _load_stored(path: File, settings: Settings, chosen: dict[str, Any]) -> Model:
-    found = stored.read(path, settings.limits)
+def _load_stored(found: stored.StoredModel, settings: Settings, chosen: dict[str, Any]) -> Model:
     settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
     lowered = lower_model(found.network, settings.dtype, settings.limits)
     reference = found.reference if settings.layout == found.layout else None
     return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
 
 
-def _load_keras(
-    path: File, weights: File | None, options: ReadOptions, settings: Settings, chosen: dict[str, Any]
-) -> Model:
-    with open_model(path, weights, options.limits) as file:
-        architecture = read_architecture(file, options)
-        settings = replace(settings, **{"dtype": architecture.float_dtype, **chosen})
-        lowered = lower_model(architecture.network, settings.dtype, settings.limits)
-        params = read_weights(architecture, lowered.weights)
-        return Model(
-            architecture.network,
-            params,
-            settings,
-            describe_source(architecture, file.digest()),
-            None,
-            lowered,
-        )
+def _load_keras(file: ModelFile, options: ReadOptions, settings: Settings, chosen: dict[str, Any]) -> Model:
+    architecture = read_architecture(file, options)
+    settings = replace(settings, **{"dtype": architecture.float_dtype, **chosen})
+    lowered = lower_model(architecture.network, settings.dtype, settings.limits)
+    params = read_weights(architecture, lowered.weights)
+    source = describe_source(architecture, file.digest())
+    return Model(architecture.network, params, settings, source, None, lowered)

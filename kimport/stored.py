@@ -16,6 +16,8 @@ import safetensors.numpy
 from kimport.alignment import aligned
 from kimport.atomic import output_path, staged
 from kimport.errors import InputError, InvalidFileError, UnsupportedError
+from kimport.formats import open_model
+from kimport.formats.model_file import ModelFile
 from kimport.graph import FLOATS, Array, Params
 from kimport.layers import records
 from kimport.layers.base import join_path
@@ -23,7 +25,7 @@ from kimport.layers.failures import MALFORMED
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.limits import Limits
-from kimport.provenance import LAYOUTS, Reference, Settings, Source
+from kimport.provenance import LAYOUTS, File, Reference, Settings, Source
 
 FORMAT_VERSION = 1
 _KEY = "kimport"
@@ -101,6 +103,20 @@ def write(
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
         draft.chmod(mode)
+
+
+@contextmanager
+def open_any(source: File, weights: File | None, limits: Limits) -> Iterator[StoredModel | ModelFile]:
+    """A stored model, also a compressed one, or else the Keras file."""
+    if is_stored(source):
+        yield read(source, limits)
+        return
+    with open_model(source, weights, limits) as file:
+        if file.open_stored is None:
+            yield file
+        else:
+            with file.open_stored() as stream:
+                yield read(stream, limits)
 
 
 def is_stored(source: Any) -> bool:

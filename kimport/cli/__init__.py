@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -52,4 +53,7 @@ def main() -> NoReturn:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
     atexit.register(gc.freeze)  # spares Python's last collection, which takes a tenth of a second
+    if sys.argv[1:2] == ["inspect"]:  # over in a moment, a fifth of which would go to these two
+        gc.disable()
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     kimport.main(prog_name="kimport")

@@ -15,7 +15,7 @@ from kimport.formats.legacy_hdf5 import read_legacy
 from kimport.formats.model_file import ModelFile, Writer
 from kimport.formats.reading import NotAModelError, Reading
 from kimport.formats.search import Candidate, choose
-from kimport.formats.signatures import check_arrived, check_not_foreign, kind_of, unrecognised
+from kimport.formats.signatures import check_arrived, check_not_foreign, is_stored, kind_of, unrecognised
 from kimport.formats.text_config import parse_config
 from kimport.formats.tfjs import is_tfjs, read_tfjs
 
@@ -33,6 +33,11 @@ class Dispatcher:
     wrappings: int = 0
 
     def read_file(self, blob: Blob, beside: Folder) -> ModelFile:
+        if is_stored(blob.head) and not self.weights_only:
+            blob.verify()
+            return ModelFile(
+                "kimport", None, None, Writer(), Writer(), digest_of(blob), open_stored=blob.open
+            )
         kind = kind_of(blob.head)
         if kind is None:
             raise unrecognised(blob)

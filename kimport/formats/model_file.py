@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,3 +80,6 @@ class ModelFile:
     training_config: dict[str, Any] | None = None
     weights_are_separate: bool = False  # then they may come from another build of the model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
+    open_stored: Callable[[], IO[bytes]] | None = (
+        None  # for a file of kimport's own, out of an archive or pipe
+    )

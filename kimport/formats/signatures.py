@@ -48,10 +48,7 @@ _FAILED_DOWNLOADS = [
 ]
 _OTHER_FORMATS = [
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
-    (
-        rb'.{8}\{"__metadata__":\{"kimport"',
-        "is a file that kimport stored. Unpack it, and give its own path.",
-    ),
+    (rb'.{8}\{"__metadata__":\{"kimport"', "is a whole model that kimport stored. Load it by itself."),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),
@@ -91,6 +88,10 @@ def kind_of(head: bytes) -> Kind | None:
     if text.startswith(("{", "[", '"')):
         return "json"
     return "yaml" if _YAML.match(text) else None
+
+
+def is_stored(head: bytes) -> bool:
+    return head.startswith(b'{"__metadata__":{"kimport"', 8)
 
 
 def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:

@@ -1,5 +1,7 @@
+import gzip
 import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -34,6 +36,19 @@ def test_tensors_are_the_params_and_bytes_repeat(saved, tmp_path):
     assert all((tensors[name] == expected[name]).all() for name in expected)
     kimport.load(io.BytesIO(saved.read_bytes())).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["gzip", "zip"])
+def test_a_compressed_file_loads(saved, tmp_path, kind):
+    packed = tmp_path / "packed"
+    if kind == "gzip":
+        packed.write_bytes(gzip.compress(saved.read_bytes()))
+    else:
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.write(saved, saved.name)
+    kimport.load(packed).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+    assert kimport.inspect(packed).parameters == kimport.inspect(saved).parameters
 
 
 def test_a_keras_file_is_never_replaced(tmp_path):
