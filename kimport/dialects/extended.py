@@ -68,10 +68,6 @@ def _plain(value: Any) -> Any:
     return parsed.tolist() if isinstance(parsed, np.ndarray) else parsed
 
 
-def _read_numbers(kind: type[Layer], context: Context, source: Source) -> Layer:
-    return context.record(kind, source, {key: _plain(value) for key, value in source.config.items()})
-
-
 def _read_quantizable(plain: type[Layer], quantized: type[Layer], context: Context, source: Source) -> Layer:
     fields = quantization_fields(context, source)
     return context.record(quantized if fields else plain, source, **fields)
@@ -219,7 +215,6 @@ READERS: dict[str, Reader] = {
     **dict.fromkeys(Attention.keras_classes, _read_attention),
     **dict.fromkeys(MultiHeadAttention.keras_classes, _read_multi_head),
     **{kind.__name__: partial(_read_encoder, kind) for kind in _ENCODERS},
-    **{kind.__name__: partial(_read_numbers, kind) for kind in (Normalization, Rescaling)},
     **{
         kind.__name__: partial(_read_quantizable, kind, kind)
         for kind in (EinsumDense, ReversibleEmbedding, TernaryDense)
