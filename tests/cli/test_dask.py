@@ -31,6 +31,8 @@ def model():
 
 
 def test_blocks_equal_predict_and_each_worker_compiles_once(client, model):
+    client.wait_for_workers(2)
+    client.run(lambda: kimport.dask._models.clear())  # another test may have run first
     lazy = kimport.dask.predict(model, da.from_array(X, chunks=(8, 4, 8, 1)))
     assert (lazy.shape, lazy.dtype, lazy.numblocks) == ((100, 10), np.float32, (13, 1))
     np.testing.assert_allclose(client.compute(lazy).result(), model.predict(X), atol=1e-6)
