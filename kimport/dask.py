@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kimport.backends.common.rows import with_rows
 from kimport.blocks import predict_block
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument
@@ -57,7 +58,7 @@ class _Held:
         rows, full_rows = len(inputs[0]), min(batch_size, block_rows)
         job = (batch_size, full_rows, *(x.shape[1:] for x in inputs))
         if 0 < rows < full_rows and job not in self._compiled:
-            inputs = [np.take(x, np.arange(full_rows), axis=0, mode="clip") for x in inputs]
+            inputs = [with_rows(x, full_rows) for x in inputs]
         outputs = predict_block(self.model, inputs, batch_size)
         if rows:
             self._compiled.add(job)

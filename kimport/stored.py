@@ -31,11 +31,8 @@ FORMAT_VERSION = 1
 _KEY = "kimport"
 _MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
 _HEADER_BYTES = 100_000_000  # the most that safetensors allows
-_KERAS_SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".keras",
-)  # `model.save("model.h5")` is a habit, and the file irreplaceable
+# `model.save("model.h5")` is a habit, and the file irreplaceable.
+_KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 
 
 class _Versioned(msgspec.Struct):

@@ -80,6 +80,4 @@ class ModelFile:
     training_config: dict[str, Any] | None = None
     weights_are_separate: bool = False  # then they may come from another build of the model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
-    open_stored: Callable[[], IO[bytes]] | None = (
-        None  # for a file of kimport's own, out of an archive or pipe
-    )
+    open_stored: Callable[[], IO[bytes]] | None = None  # for kimport's own file, in an archive or a pipe

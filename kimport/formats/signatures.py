@@ -12,6 +12,7 @@ from kimport.formats.reading import NotAModelError, truncated
 Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "tar", "json", "yaml"]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_STORED = b'{"__metadata__":{"kimport"'  # after the header's length
 _SIGNATURES: list[tuple[Kind, int, bytes]] = [
     ("hdf5", 0, _HDF5),
     ("zip", 0, b"PK\x03\x04"),
@@ -48,7 +49,7 @@ _FAILED_DOWNLOADS = [
 ]
 _OTHER_FORMATS = [
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
-    (rb'.{8}\{"__metadata__":\{"kimport"', "is a whole model that kimport stored. Load it by itself."),
+    (rb".{8}" + re.escape(_STORED), "is a whole model that kimport stored. Load it by itself."),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),
@@ -91,7 +92,7 @@ def kind_of(head: bytes) -> Kind | None:
 
 
 def is_stored(head: bytes) -> bool:
-    return head.startswith(b'{"__metadata__":{"kimport"', 8)
+    return head.startswith(_STORED, 8)
 
 
 def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 
-import numpy as np
-
+from kimport.backends.common.rows import with_rows
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.threads import offer
 from kimport.graph import Array
@@ -55,7 +54,7 @@ def run_in_chunks(
     results: Sequence[Array],
     split: Split,
 ) -> None:
-    """Fill `results`. A short last chunk is padded with copies of its last row, which is valid input."""
+    """Fill `results`. A short last chunk is padded."""
     rows = len(arguments[0])
     starts = iter(range(0, rows, split.rows))  # shared: each thread takes the next chunk that is left
 
@@ -63,7 +62,7 @@ def run_in_chunks(
         try:
             for start in starts:
                 taken = slice(start, start + split.rows)
-                outputs = function([_padded(x[taken], split.rows) for x in arguments])
+                outputs = function([with_rows(x[taken], split.rows) for x in arguments])
                 for result, y in zip(results, outputs, strict=True):
                     result[taken] = y[: rows - start]
         except BaseException:
@@ -78,7 +77,3 @@ def run_in_chunks(
         wait(started)
     for helper in started:
         helper.result()
-
-
-def _padded(x: Array, rows: int) -> Array:
-    return x if len(x) == rows else np.take(x, np.arange(rows), axis=0, mode="clip")
