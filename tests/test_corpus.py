@@ -11,14 +11,6 @@ import kimport
 from kimport.testing import assert_matches
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
-_DILATION_LOST = (
-    "the reference is wrong: with its compiler off, Theano swapped in a convolution that ignores dilation, "
-    "and the stored shape contradicts Keras's own output_shape"
-)
-OUT_OF_REACH = {
-    **dict.fromkeys(["k1th_atrous_th_order", "k1th_conv1d", "k2th_transposed2d"], _DILATION_LOST),
-    "k1th_pool1d": "nothing in the file or the case shows that Theano wrote it; kimport warns",
-}
 
 pytestmark = [
     pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpus beside the checkout"),
@@ -29,9 +21,7 @@ pytestmark = [
 def cases():
     for settings in sorted(CORPUS.rglob("case.json")):
         folder = settings.parent
-        reason = OUT_OF_REACH.get(folder.name)
-        marks = [pytest.mark.xfail(reason=reason, raises=AssertionError)] if reason else []
-        yield pytest.param(folder, id=f"{folder.parent.name}/{folder.name}", marks=marks)
+        yield pytest.param(folder, id=f"{folder.parent.name}/{folder.name}")
 
 
 def engine_for(folder):
@@ -43,10 +33,6 @@ def engine_for(folder):
 @pytest.mark.parametrize("folder", list(cases()))
 def test_case_matches(folder):
     assert_matches(folder, explain=False, engine=engine_for(folder))
-
-
-def test_a_case_that_hides_its_back_end_matches_once_told():
-    assert_matches(CORPUS / "eras" / "k1th_pool1d", keras_backend="theano")
 
 
 def test_batch_normalization_matches_closely_in_both_layouts():
