@@ -2,12 +2,14 @@
 
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kimport.errors import InputError
+
+# On Windows 0o700, which tempfile uses, gives owner-only rights that a file keeps when it is moved out.
+_SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 def output_path(target: str | os.PathLike[str]) -> Path:
@@ -17,31 +19,50 @@ def output_path(target: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def staged(target: str | os.PathLike[str]) -> Iterator[Path]:
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder whose files get the permissions that they would get in `parent`."""
+    folder = parent / f".kimport-{os.urandom(8).hex()}"
+    folder.mkdir(_SCRATCH_MODE)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def staged(target: str | os.PathLike[str], check: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
     """Yield a path with the target's name in a scratch folder; on success move what is there into place.
 
     Files written beside the yielded path, such as external ONNX data, move too, and before it. A folder
-    replaces only the files that it holds, so whatever else the user keeps there survives.
+    replaces only the files that it holds, so whatever else the user keeps there survives. `check` sees each
+    file that would be replaced, and may raise, before any is.
     """
-    final = output_path(target).resolve()
+    final = Path(os.path.realpath(output_path(target)))
     try:
-        with tempfile.TemporaryDirectory(prefix=".kimport-", dir=final.parent) as scratch:
-            draft = Path(scratch, final.name)
+        if final.is_file():
+            check(final)  # spares the work
+        with scratch_folder(final if final.is_dir() else final.parent) as scratch:
+            draft = scratch / final.name
             yield draft
-            if final.exists() and final.is_dir() != draft.is_dir():
-                kind = "a folder" if final.is_dir() else "a file"
-                raise InputError(f"cannot write {target}: {kind} of that name is in the way")
-            for written in sorted(Path(scratch).iterdir(), key=draft.__eq__):
-                _move(written, final.parent / written.name)
+            written = sorted(scratch.iterdir(), key=draft.__eq__)
+            moves = [move for each in written for move in _moves(each, final.parent / each.name)]
+            for _, place in moves:
+                if place.exists():
+                    check(place)
+            for source, place in moves:
+                if place.exists():
+                    shutil.copymode(place, source)
+                source.replace(place)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from error
 
 
-def _move(source: Path, target: Path) -> None:
-    if source.is_dir() and target.is_dir():
-        for child in source.iterdir():
-            _move(child, target / child.name)
-        return
-    if target.is_file():
-        shutil.copymode(target, source)
-    source.replace(target)
+def _moves(source: Path, place: Path) -> Iterator[tuple[Path, Path]]:
+    if source.is_dir() and place.is_dir():
+        for child in sorted(source.iterdir()):
+            yield from _moves(child, place / child.name)
+    elif not place.exists() or (source.is_file() and place.is_file()):
+        yield source, place
+    else:
+        kind = "a folder" if place.is_dir() else "a file" if place.is_file() else "a device or a pipe"
+        raise InputError(f"cannot write {place}: {kind} of that name is in the way")

@@ -15,6 +15,7 @@ from kimport.formats.model_file import ModelFile
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model
+from kimport.overwriting import identities
 from kimport.provenance import File, Settings, describe_source
 
 
@@ -85,6 +86,7 @@ def _load_stored(found: stored.StoredModel, settings: Settings, chosen: dict[str
     settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
     lowered = lower_model(found.network, settings.dtype, settings.limits)
     reference = found.reference if settings.layout == found.layout else None
+    settings = replace(settings, loaded_from=identities(found.paths))
     return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
 
 
@@ -94,4 +96,5 @@ def _load_keras(file: ModelFile, options: ReadOptions, settings: Settings, chose
     lowered = lower_model(architecture.network, settings.dtype, settings.limits)
     params = read_weights(architecture, lowered.weights)
     source = describe_source(architecture, file.digest())
+    settings = replace(settings, loaded_from=identities(file.paths))
     return Model(architecture.network, params, settings, source, None, lowered)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kimport import stored
-from kimport.atomic import output_path, staged
+from kimport.atomic import output_path
 from kimport.errors import InputError, UnsupportedError, nearest
 from kimport.execution import CarriedState, Executor, fresh_state
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
@@ -22,6 +22,7 @@ from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import Lowered, lower_model
 from kimport.layers.nests import refill
 from kimport.layers.network import Network
+from kimport.overwriting import writing
 from kimport.provenance import Reference, Settings, Source
 from kimport.summary import layer_rows, layer_table
 from kimport.surgery.activations import Activations
@@ -252,10 +253,20 @@ class Model:
             else refill(self.lowered.outputs, Tensor, outputs)
         )
 
-    def save(self, path: str | os.PathLike[str], *, reference: tuple[Any, Any] | None = None) -> None:
-        """Write the stored format. With `reference=(inputs, Keras's outputs)` the file can verify itself."""
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        reference: tuple[Any, Any] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the stored format. With `reference=(inputs, Keras's outputs)` the file can verify itself.
+
+        Only with `overwrite` does it replace a file that is read-only, or not as kimport wrote it. The Keras
+        files that the model was loaded from are never replaced.
+        """
         kept = self.reference if reference is None else self._as_reference(reference)
-        stored.write(path, self.network, self._params, self.settings, self.source, kept)
+        stored.write(path, self.network, self._params, self.settings, self.source, kept, overwrite)
 
     def export(
         self,
@@ -264,11 +275,12 @@ class Model:
         *,
         streaming: bool = False,
         masks: bool = False,
+        overwrite: bool = False,
     ) -> None:
         """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix.
 
         `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
-        the masks that a cut has crossed.
+        the masks that a cut has crossed. `overwrite` is as in `save`.
         """
         target = to or output_path(path).suffix.removeprefix(".").lower()
         if target not in _EXPORTERS:
@@ -281,7 +293,7 @@ class Model:
         graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
         if not (masks or streaming):
             self.masking.warn_of_lost_masks("Export with masks=True to make it an input.")
-        with staged(path) as draft:
+        with writing(path, target, self.settings.loaded_from, overwrite) as draft:
             importlib.import_module(_EXPORTERS[target]).write(graph, self._params, draft)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from kimport.errors import InputError
 from kimport.graph import FLOATS, Array
 from kimport.layers.lowering import Assumption
 from kimport.limits import DEFAULT_LIMITS, Limits
+from kimport.overwriting import FileIdentity
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -53,6 +54,8 @@ class Settings:
     engine: str = "jax"
     seed: int | None = None
     limits: Limits = DEFAULT_LIMITS
+    # The files that no output of this model, or of one made from it, may replace.
+    loaded_from: frozenset[FileIdentity] = field(default=frozenset(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, allowed in (("layout", LAYOUTS), ("dtype", FLOATS), ("engine", ENGINES)):

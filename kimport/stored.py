@@ -1,10 +1,11 @@
 """kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
 
+import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,32 +15,36 @@ import safetensors
 import safetensors.numpy
 
 from kimport.alignment import aligned
-from kimport.atomic import output_path, staged
-from kimport.errors import InputError, InvalidFileError, UnsupportedError
+from kimport.atomic import output_path
+from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats import open_model
 from kimport.formats.model_file import ModelFile
+from kimport.formats.sources import path_of
 from kimport.graph import FLOATS, Array, Params
+from kimport.lambdas.source_paths import without_source_path
 from kimport.layers import records
 from kimport.layers.base import join_path
 from kimport.layers.failures import MALFORMED
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.limits import Limits
+from kimport.marks import blank_mark, seal, sealed_kind
+from kimport.overwriting import identities, writing
 from kimport.provenance import LAYOUTS, File, Reference, Settings, Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_KIND = "safetensors"
 _KEY = "kimport"
 _MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
 _HEADER_BYTES = 100_000_000  # the most that safetensors allows
-# `model.save("model.h5")` is a habit, and the file irreplaceable.
-_KERAS_SUFFIXES = (".h5", ".hdf5", ".keras")
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
+    checksum: str | None = None  # from version 2 on
 
 
-class _Header(_Versioned):
+class _Header(_Versioned, kw_only=True):
     network: Any
     layout: str
     dtype: str
@@ -56,6 +61,7 @@ class StoredModel:
     source: Source
     reference: Reference | None
     tensors: dict[str, Array]
+    paths: Sequence[Path] = ()  # of the file on disk
 
 
 def write(
@@ -65,13 +71,8 @@ def write(
     settings: Settings,
     source: Source,
     reference: Reference | None,
+    overwrite: bool,
 ) -> None:
-    target = output_path(path)
-    if target.suffix.lower() in _KERAS_SUFFIXES and target.is_file() and not is_stored(target):
-        raise InputError(
-            f"kimport writes its own format, which Keras cannot open, and will not replace {path} with it. "
-            "Name the file *.safetensors."
-        )
     tensors = {
         f"{layer}/{name}": array for layer, weights in params.items() for name, array in weights.items()
     }
@@ -89,10 +90,20 @@ def write(
             for side, arrays in zip(("input", "output"), reference, strict=True)
         )
         held = (inputs, outputs)
-    header = _Header(FORMAT_VERSION, records.encode(network), settings.layout, settings.dtype, source, held)
+    header = _Header(
+        FORMAT_VERSION,
+        blank_mark(_KIND),
+        network=_without_source_paths(records.encode(network)),
+        layout=settings.layout,
+        dtype=settings.dtype,
+        source=msgspec.structs.replace(source, training_config=_without_source_paths(source.training_config)),
+        reference=held,
+    )
     # safetensors writes a transposed view scrambled, and several metadata keys in varying order.
     contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    with staged(path) as draft:
+    # Saving back to the stored file that was loaded updates it: all of it is in memory.
+    updated = settings.loaded_from & identities([path]) if is_stored(output_path(path)) else frozenset()
+    with writing(path, _KIND, settings.loaded_from - updated, overwrite, lambda _: bool(updated)) as draft:
         draft.touch()
         mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
         try:
@@ -100,20 +111,33 @@ def write(
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
         draft.chmod(mode)
+        seal(draft)
+
+
+def _without_source_paths(data: Any) -> Any:
+    """A function's bytecode, in a layer or as a loss, names the file that its author wrote it in."""
+    if isinstance(data, list):
+        return [_without_source_paths(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if isinstance(data.get("code"), str):
+        data = data | {"code": without_source_path(data["code"])}
+    return {key: _without_source_paths(item) for key, item in data.items()}
 
 
 @contextmanager
 def open_any(source: File, weights: File | None, limits: Limits) -> Iterator[StoredModel | ModelFile]:
     """A stored model, also a compressed one, or else the Keras file."""
     if is_stored(source):
-        yield read(source, limits)
+        path = Path(source) if isinstance(source, str | os.PathLike) else path_of(source)
+        yield replace(read(source, limits), paths=[path] if path else [])
         return
     with open_model(source, weights, limits) as file:
         if file.open_stored is None:
             yield file
         else:
             with file.open_stored() as stream:
-                yield read(stream, limits)
+                yield replace(read(stream, limits), paths=file.paths)
 
 
 def is_stored(source: Any) -> bool:
@@ -138,14 +162,9 @@ def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredMo
     import kimport.dialects.lambda_layers  # noqa: F401  (a file may name any layer class)
 
     with _blame_file():
-        text, tensors = _read_safetensors(source)
+        text, tensors, is_intact = _read_safetensors(source)
         limits.check("config_bytes", len(text), "bytes in the layer graph")
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            raise UnsupportedError(
-                f"the file has format version {version}, and this kimport reads {FORMAT_VERSION}. "
-                "Upgrade kimport."
-            )
+        _check_version(msgspec.json.decode(text, type=_Versioned), is_intact)
         header = msgspec.json.decode(text, type=_Header)
         network, reference = records.decode(header.network), None
         if not isinstance(network, Network) or not network.input_layers:
@@ -159,6 +178,19 @@ def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredMo
             )
             reference = Reference(*sides)
         return StoredModel(network, header.layout, header.dtype, header.source, reference, tensors)
+
+
+def _check_version(start: _Versioned, is_intact: bool) -> None:
+    if start.format_version > FORMAT_VERSION:
+        raise UnsupportedError(
+            f"the file has format version {start.format_version}, and this kimport reads up to "
+            f"{FORMAT_VERSION}. Upgrade kimport{'' if is_intact else ', unless the file is damaged'}."
+        )
+    if not is_intact and start != _Versioned(format_version=1, checksum=None):
+        raise InvalidFileError(
+            "the stored model is damaged or was edited: it does not match its checksum. "
+            "Copy or convert it again."
+        )
 
 
 def bind(stored: StoredModel, lowered: Lowered) -> Params:
@@ -180,15 +212,19 @@ def bind(stored: StoredModel, lowered: Lowered) -> Params:
     return params
 
 
-def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array]]:
+def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array], bool]:
+    """kimport's metadata, the tensors, and whether the file has a checksum that fits it."""
     if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as stream:
+            is_intact = sealed_kind(stream) == _KIND
         with safetensors.safe_open(Path(source), "numpy") as file:
-            tensors = ((name, file.get_tensor(name)) for name in file.offset_keys())
-            return file.metadata()[_KEY], {name: aligned(array, array.dtype) for name, array in tensors}
+            arrays = ((name, file.get_tensor(name)) for name in file.offset_keys())
+            tensors = {name: aligned(array, array.dtype) for name, array in arrays}
+            return file.metadata()[_KEY], tensors, is_intact
     source.seek(0)
     data = source.read()
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return header["__metadata__"][_KEY], safetensors.numpy.load(data)
+    return header["__metadata__"][_KEY], safetensors.numpy.load(data), sealed_kind(io.BytesIO(data)) == _KIND
 
 
 @contextmanager

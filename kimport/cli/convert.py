@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.cli import options, terminal
+from kimport.cli import destination, options, terminal
 from kimport.cli.command import MISMATCH, Command, wants_json
 from kimport.cli.jobs import Attempt, attempt, overall_status
 from kimport.cli.verify import remark, show
@@ -33,6 +33,7 @@ Examples:
 @click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, required=True, help="A file, or a folder for many models.")
 @click.option("--to", type=click.Choice(["safetensors", "onnx", "torch"]), help="Default: by the suffix.")
+@destination.force
 @options.reference
 @click.option("--check/--no-check", default=True, help="Run what was written, and compare.  [default: on]")
 @options.outputs
@@ -74,15 +75,13 @@ def convert(
         )
 
     def work(found: Found) -> Outcome:
-        # A PyTorch folder's weights have the name that a stored model often has.
-        written = found.destination / "model.safetensors" if target == "torch" else found.destination
-        options.protect(written, [found.path, loading.get("weights"), *inputs, *expected])
         model = options.open_model(found.path, {"weights": found.weights, **loading}, outputs)
         if check:
             options.use_compile_cache()
         if not is_single:
             found.destination.parent.mkdir(parents=True, exist_ok=True)
-        return conversion.convert(model, found.destination, target, checking, streaming)
+        place = destination.writing(found.destination, model, target)
+        return conversion.convert(model, place, target, checking, streaming)
 
     if is_single:
         return _convert_one(Found(paths[0], None, output), target, work)

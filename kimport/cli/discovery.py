@@ -11,6 +11,7 @@ from kimport import stored
 from kimport.cli import terminal
 from kimport.errors import InputError, KimportError
 from kimport.formats import open_model
+from kimport.overwriting import kind_named
 from kimport.verification.routes import SUFFIXES
 
 # A file named so is meant as a model, so one that cannot be read is a failure and is not passed over.
@@ -45,7 +46,10 @@ def find_models(paths: Sequence[Path], output: Path, target: str) -> list[Found]
         if not below:
             raise InputError(f"there is no Keras model in {path}")
         found |= below
-    names = _distinct([relative for _, relative in found.values()])
+    stems = [relative.with_suffix("") for _, relative in found.values()]
+    if not SUFFIXES[target]:  # model.h5.gz must not give a folder that is named as an HDF5 file
+        stems = [stem.with_name(stem.name.replace(".", "_")) if kind_named(stem) else stem for stem in stems]
+    names = _distinct(stems)
     return [
         Found(path, weights, output / f"{name}{SUFFIXES[target]}")
         for (path, (weights, _)), name in zip(found.items(), names, strict=True)
@@ -53,10 +57,10 @@ def find_models(paths: Sequence[Path], output: Path, target: str) -> list[Found]
 
 
 def _distinct(paths: Sequence[Path]) -> Iterator[str]:
-    """Each path without its suffix, numbered where two would be the same, also in another case."""
+    """Each path, numbered where two would be the same, also in another case."""
     taken: Counter[str] = Counter()
     for path in paths:
-        name = stem = str(path.with_suffix(""))
+        name = stem = str(path)
         while taken[name.casefold()]:
             taken[stem.casefold()] += 1
             name = f"{stem}-{taken[stem.casefold()]}"

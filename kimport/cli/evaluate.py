@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.atomic import staged
-from kimport.cli import options, terminal
+from kimport.atomic import scratch_folder
+from kimport.cli import destination, options, terminal
 from kimport.cli.command import Command, wants_json
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError
@@ -47,6 +47,7 @@ Examples:
 @click.option(
     "-o", "--output", type=options.PATH, help="Each example's scores, as .csv, .tsv, .json or .npz."
 )
+@destination.force
 @options.batch_size
 @options.reading
 @options.loading
@@ -77,7 +78,6 @@ def evaluate(
         raise click.UsageError("give the inputs and the targets: MODEL INPUT TARGET")
     if output:
         check_writable(output, 2)
-        options.protect(output, [path, *files, *inputs, *targets])
     model = options.open_model(path, loading)
     datasets = open_files([*files, *inputs], input_slots(model), reading)
     terminal.note(*notes_of(datasets))
@@ -87,9 +87,8 @@ def evaluate(
     scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size or 32)
     if output:
         columns = {"loss": scores.per_example_loss, "accuracy": scores.per_example_accuracy}
-        _write(
-            output, {name: each for name, each in columns.items() if each is not None}, datasets[0].row_names
-        )
+        found = {name: each for name, each in columns.items() if each is not None}
+        _write(output, model, found, datasets[0].row_names)
     if wants_json():
         terminal.print_json(scores.to_dict())
         return
@@ -119,11 +118,9 @@ def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: in
     return [dataset.read() for dataset in open_files(paths, sparse, reading.for_outputs())]
 
 
-def _write(path: Path, columns: dict[str, Array], names: Sequence[str] | None) -> None:
-    import tempfile
-
+def _write(path: Path, model: Model, columns: dict[str, Array], names: Sequence[str] | None) -> None:
     from kimport.data.outputs import WRITERS, spool
 
-    with staged(path) as draft, tempfile.TemporaryDirectory(dir=draft.parent) as scratch:
-        spooled = spool([list(columns.values())], Path(scratch))
+    with destination.writing(path, model) as draft, scratch_folder(draft.parent) as scratch:
+        spooled = spool([list(columns.values())], scratch)
         WRITERS[path.suffix.lower()](draft, dict(zip(columns, spooled, strict=True)), names)

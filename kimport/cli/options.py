@@ -192,10 +192,3 @@ def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ())
 
     model = load(path, **keywords)
     return model.cut(outputs=layers[0] if len(layers) == 1 else list(layers)) if layers else model
-
-
-def protect(output: Path, sources: Sequence[Path | None]) -> None:
-    """Refuse to write over a file that the command reads."""
-    for source in filter(None, sources):
-        if output.is_file() and source.is_file() and output.samefile(source):
-            raise InputError(f"the output {output} is also an input. Choose another name.")

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.atomic import staged
-from kimport.cli import options, terminal
+from kimport.atomic import scratch_folder
+from kimport.cli import destination, options, terminal
 from kimport.cli.command import Command
 from kimport.data.options import ReadOptions
 
@@ -70,6 +70,7 @@ class _Job:
 @options.model_argument
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, help="A .npy, .npz, .csv, .tsv or .json file.")
+@destination.force
 @click.option("--labels", "labels_file", type=options.PATH, help="Class names, one a line, or as JSON.")
 @click.option("--top", type=options.POSITIVE, metavar="N", help="Print the N best classes of each example.")
 @options.outputs
@@ -104,7 +105,6 @@ def run(
     model = options.open_model(path, loading, outputs)
     if output:
         check_writable(output, len(model.output_names))
-        options.protect(output, [path, loading.get("weights"), labels_file, *inputs])
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(output_slots(model), classes)
@@ -113,9 +113,11 @@ def run(
     terminal.note(*notes)
     options.use_compile_cache()
     with ExitStack() as stack:
-        draft = stack.enter_context(staged(output)) if output else None
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="kimport-", dir=draft and draft.parent)
+        draft = stack.enter_context(destination.writing(output, model)) if output else None
+        scratch: str | Path = (
+            stack.enter_context(scratch_folder(draft.parent))  # a spooled file may become the output
+            if draft
+            else stack.enter_context(tempfile.TemporaryDirectory(prefix="kimport-"))
         )
         arrays = _Job(model, datasets, **running).spool(Path(scratch))
         found = results.Results(arrays, datasets[0].row_names, notes, classes, top or 0)

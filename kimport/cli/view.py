@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.atomic import staged
-from kimport.cli import options, terminal
+from kimport.cli import destination, options, terminal
 from kimport.cli.command import Command, wants_json
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError, printable
@@ -69,6 +68,7 @@ class _Subject:
 @click.option(
     "-o", "--output", type=options.PATH, required=True, help="A .html page, or a .png of the feature maps."
 )
+@destination.force
 @click.option(
     "--row", type=click.IntRange(min=0), default=0, metavar="N", help="The example to draw.  [default: 0]"
 )
@@ -88,10 +88,9 @@ def view(output: Path, row: int, reading: ReadOptions, **given: Any) -> None:
     subject, suffix = _Subject(**given).with_case(), output.suffix.lower()
     if suffix not in (".html", ".htm", ".png"):
         raise InputError(f"cannot tell what to write to {output}. End its name with .html or .png.")
-    options.protect(output, [subject.path, *subject.inputs])
     info = inspect(subject.path, **{k: v for k, v in subject.loading.items() if k not in _RUNNING_KEYWORDS})
-    drawn, report = _computed(subject, row, reading, is_required=suffix == ".png")
-    with staged(output) as draft:
+    with destination.writing(output, None) as draft:
+        drawn, report = _computed(subject, row, reading, is_required=suffix == ".png")
         if suffix == ".png":
             pictures.sheet(drawn).save(draft, "PNG")
         else:

@@ -90,7 +90,7 @@ def _with_axes(dataset: Dataset, slot: Slot) -> Dataset:
 
 
 def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
-    path, key = _split_key(name)
+    path, key = split_key(name)
     with reading(path):
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
@@ -115,7 +115,7 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
     return _read_text(path, slots, options)
 
 
-def _split_key(name: str) -> tuple[Path, str | None]:
+def split_key(name: str) -> tuple[Path, str | None]:
     """`data.h5:/x` is a file and a key, unless a file has that whole name."""
     if not os.path.exists(name):
         for colon in re.finditer(":", name):
@@ -197,7 +197,7 @@ def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFA
 
 def _is_path(item: object, may_be_text: bool) -> bool:
     if isinstance(item, str):
-        return not may_be_text or os.path.exists(_split_key(item)[0])
+        return not may_be_text or os.path.exists(split_key(item)[0])
     return isinstance(item, os.PathLike)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kimport.errors import InvalidFileError
+from kimport.errors import InvalidFileError, KimportError
 from kimport.formats import archives, keras_archive
 from kimport.formats.blobs import Blob, digest_of
 from kimport.formats.folders import Folder
@@ -139,6 +139,14 @@ class Dispatcher:
                 yield f"{folder.name}/{name}", partial(self._read_candidate, folder, name)
 
     def _read_candidate(self, folder: Folder, name: str) -> ModelFile:
+        known = len(self.reading.paths)
+        try:
+            return self._read_if_model(folder, name)
+        except KimportError:
+            del self.reading.paths[known:]  # it only lies beside the model, as an earlier result may
+            raise
+
+    def _read_if_model(self, folder: Folder, name: str) -> ModelFile:
         blob = folder.file(name)
         kind = kind_of(blob.head)
         if name.endswith(_MODEL_SUFFIXES) or len(folder.files) == 1:

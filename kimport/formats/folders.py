@@ -114,6 +114,7 @@ class DiskFolder(Folder):
         if name not in self._opened:
             self._opened[name] = disk_blob(self._inside(name))
             self._reading.source_bytes += self._opened[name].size
+        self._reading.paths.append(self.path / name)
         return self._opened[name]
 
     def folder(self, name: str) -> Folder:

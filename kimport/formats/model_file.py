@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -81,3 +82,4 @@ class ModelFile:
     weights_are_separate: bool = False  # then they may come from another build of the model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
     open_stored: Callable[[], IO[bytes]] | None = None  # for kimport's own file, in an archive or a pipe
+    paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read

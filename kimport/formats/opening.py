@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from kimport.errors import InputError
 from kimport.formats.dispatch import Dispatcher
@@ -32,7 +33,7 @@ def open_model(
                 advice = "Swap the two arguments." if file.config is None else "Give what save_weights wrote."
                 raise InputError(f"the file given as weights is an architecture and holds none. {advice}")
             file = with_weights(file, weights_file)
-        yield file
+        yield replace(file, paths=reading.paths)
 
 
 def _layer_count(file: ModelFile) -> int:
@@ -50,6 +51,8 @@ def _read(source: Source, dispatcher: Dispatcher) -> ModelFile:
         blob, path = path_blob(named, reading), named if named.is_file() else None
     else:
         blob, path = open_file_blob(source, reading), path_of(source)
+    if path:
+        reading.paths.append(path)
     if path and (whole := read_by_part(path, blob, dispatcher)):
         return whole
     reading.source_bytes += blob.size

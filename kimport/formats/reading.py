@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Reading:
     limits: Limits
     open_files: ExitStack
     source_bytes: int = 0  # of the files that were given, before anything is unpacked
+    paths: list[Path] = field(default_factory=list)  # of the files on disk that the model is read from
     totals: Counter[str] = field(default_factory=Counter)
 
     def count_members(self, amount: int, where: str) -> None:

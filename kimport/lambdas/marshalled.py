@@ -1,7 +1,7 @@
 """A bounded reader of Python's marshal format, for the types that a function's code can hold."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from kimport.lambdas.damage import BACKSLASH, Guesses, restore_float
@@ -40,6 +40,7 @@ class Code:
     free: tuple[str, ...]
     captured: frozenset[str]  # variables that live in a cell
     line_table: bytes
+    filename_spans: list[tuple[int, int]] = field(compare=False, repr=False)  # of all code in the data
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Reader:
         self.position = self.objects = self.depth = self.deepest = 0
         self.remembered: list[_Remembered | None] = []
         self.interned: list[bytes] = []
+        self.filename_spans: list[tuple[int, int]] = []
 
     def take(self, count: int) -> bytes:
         if not 0 <= count <= len(self.data) - self.position:
@@ -182,7 +184,9 @@ class _Reader:
         else:
             free = self.names()
             cells, captured = self.names() + free, []
-        filename, name = self.text(), self.text()
+        start, filename = self.position, self.text()
+        self.filename_spans.append((start, self.position))
+        name = self.text()
         if self.version >= (3, 11):
             self.text()  # the qualified name
         self.take(4)  # the first line's number
@@ -191,7 +195,7 @@ class _Reader:
             self.typed(bytes)  # the exception table
         return Code(
             name, filename, positional, keyword_only, flags, bytecode, constants, names,
-            variables, cells, free, frozenset(captured), line_table,
+            variables, cells, free, frozenset(captured), line_table, self.filename_spans,
         )  # fmt: skip
 
 

@@ -43,6 +43,7 @@ class Reading:
     versions: tuple[Version, ...]  # every Python that reads the code this way
     filename: str
     repaired: bool
+    filename_spans: list[tuple[int, int]]  # in the bytes, for the function and those that it defines
 
 
 def read_function(text: str) -> Reading:
@@ -62,7 +63,7 @@ def _remembered(text: str) -> Reading | KimportError:
 
 
 def _read(text: str) -> Reading:
-    data = _code_bytes(text)
+    data = code_bytes(text)
     readings = _readings(data, damaged=False)
     from_windows = not readings or _WINDOWS_PATH.match(readings[0].filename)
     if from_windows and BACKSLASH not in data:
@@ -83,7 +84,7 @@ def _pythons(versions: tuple[Version, ...]) -> str:
     return "Python " + " or ".join(f"{major}.{minor}" for major, minor in versions)
 
 
-def _code_bytes(text: str) -> bytes:
+def code_bytes(text: str) -> bytes:
     if len(text) > MAX_CODE_BYTES:
         raise InvalidFileError(f"its code has {len(text):,} bytes, past the limit of {MAX_CODE_BYTES:,}")
     if "\0" in text:  # up to Keras 2.0 the bytes were stored as they are
@@ -113,7 +114,9 @@ def _readings(data: bytes, *, damaged: bool) -> list[Reading]:
             finally:
                 pending += guesses.alternatives()
             # Compared as text, since 1 equals 1.0 and NaN does not equal itself.
-            known = found.setdefault(repr(program), Reading(program, (), code.filename, damaged))
+            known = found.setdefault(
+                repr(program), Reading(program, (), code.filename, damaged, code.filename_spans)
+            )
             versions = tuple(dict.fromkeys([*known.versions, version]))
             found[repr(program)] = dataclasses.replace(known, versions=versions)
     complete = [reading for reading in found.values() if _is_complete(reading.program)]

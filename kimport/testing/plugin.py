@@ -26,7 +26,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> CaseTree | None:
-    return CaseTree.from_parent(collector, name=name, cases=obj) if isinstance(obj, Cases) else None
+    # isinstance would ask for `__class__`, which wakes a lazy object such as Django's settings.
+    if not issubclass(type(obj), Cases):
+        return None
+    return CaseTree.from_parent(collector, name=name, cases=obj)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -k and other plugins choose among the items

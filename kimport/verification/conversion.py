@@ -1,14 +1,13 @@
 """Write a model in another format, and keep the result only if it computes the same."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from kimport.atomic import staged
 from kimport.data.dataset import Array
 from kimport.data.inputs import open_given
 from kimport.data.models import as_argument, input_slots, seeded_inputs
@@ -50,17 +49,23 @@ class Outcome:
 
 
 class _Rejected(Exception):
-    """Leaves `staged` without keeping the draft."""
+    """Leaves the destination without keeping the draft."""
 
 
-def convert(model: Model, path: Path, target: str, check: Check, streaming: bool = False) -> Outcome:
-    """If the outcome is not ok, nothing at `path` has changed."""
+def convert(
+    model: Model,
+    destination: AbstractContextManager[Path],
+    target: str,
+    check: Check,
+    streaming: bool = False,
+) -> Outcome:
+    """`destination` yields the draft to write. If the outcome is not ok, the draft is not kept."""
     if check.expected is not None and check.inputs is None:
         raise InputError("--expected needs the --input that Keras was given")
     if streaming and target == "safetensors":
         raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
     keras = _keras_trial(model, check)
-    with suppress(_Rejected), staged(path) as draft:
+    with suppress(_Rejected), destination as draft:
         if target != "safetensors":
             model.export(draft, target, streaming=streaming)
         else:

@@ -59,11 +59,11 @@ def test_a_stored_reference_is_replayed_and_checks_later_conversions(cli):
 
 def test_a_failed_check_leaves_the_old_output(cli, wrong):
     Path("m.onnx").write_text("old")
-    result = cli(f"convert digits/model.h5 -o m.onnx {wrong}", 1)
+    result = cli(f"convert digits/model.h5 -o m.onnx {wrong} --force", 1)
     assert "differs before it is converted" in result.stdout
     assert Path("m.onnx").read_text() == "old"
     assert not list(Path().glob(".kimport*"))
-    assert "not checked" in cli(f"convert digits/model.h5 -o m.onnx {wrong} --no-check").stdout
+    assert "not checked" in cli(f"convert digits/model.h5 -o m.onnx {wrong} --no-check --force").stdout
 
 
 def test_a_faulty_export_is_caught_without_a_reference(cli, monkeypatch):
@@ -134,9 +134,3 @@ def test_what_run_wrote_as_json_serves_as_a_reference(cli):
     cli("run digits/model.h5 digits/input.npy -o y.json --engine onnxruntime")
     line = "verify digits/model.h5 --input digits/input.npy --expected y.json --engine onnxruntime"
     assert "0 of 1,000 values" in cli(line).stdout
-
-
-def test_a_torch_folder_does_not_replace_the_stored_model_in_it(cli):
-    cli("convert digits/model.h5 -o model.safetensors --no-check")
-    assert "also an input" in cli("convert model.safetensors -o . --to torch --no-check", 2).stderr
-    cli("inspect model.safetensors")

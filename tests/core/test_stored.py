@@ -10,6 +10,7 @@ import safetensors.numpy
 import kimport
 from kimport.atomic import staged
 from kimport.layers import records
+from kimport.marks import seal
 from tests.core.support import arrays, assert_outputs, files, load
 
 
@@ -25,6 +26,7 @@ def rewrite(path, change):
     tensors = safetensors.numpy.load_file(path)
     change(header, tensors)
     safetensors.numpy.save_file(tensors, path, {"kimport": json.dumps(header)})
+    seal(path)
 
 
 def test_tensors_are_the_params_and_bytes_repeat(saved, tmp_path):
@@ -84,6 +86,21 @@ def test_settings_source_and_reference_survive(tmp_path):
 def test_a_changed_file_is_refused(saved, change, error, message):
     rewrite(saved, change)
     with pytest.raises(error, match=message):
+        kimport.load(saved)
+
+
+def test_no_damaged_file_loads(saved):
+    original, chance = saved.read_bytes(), np.random.default_rng(0)
+    in_header = chance.integers(8 + int.from_bytes(original[:8], "little"), size=60)
+    for position in [*range(128), *in_header, *chance.integers(len(original), size=60), -1]:
+        damaged = bytearray(original)
+        damaged[position] ^= 1 << chance.integers(8)
+        saved.write_bytes(damaged)
+        for source in (saved, io.BytesIO(damaged)):
+            with pytest.raises(kimport.KimportError):
+                kimport.load(source)
+    saved.write_bytes(original.replace(b'version\\":2', b'version\\":1'))
+    with pytest.raises(kimport.InvalidFileError, match="checksum"):
         kimport.load(saved)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import kimport
 from kimport.testing import assert_matches
+from kimport.testing.plugin import pytest_pycollect_makeitem
 
 DIGITS = Path(__file__).parents[2] / "fixtures" / "cases" / "digits"
 X, Y = np.load(DIGITS / "input.npy"), np.load(DIGITS / "predictions.npy")
@@ -55,3 +56,12 @@ def test_the_plugin_costs_nothing_when_unused(tmp_path):
     )
     done = run_pytest(tmp_path)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_lazy_object_in_a_test_module_stays_asleep():
+    class Lazy:
+        @property
+        def __class__(self):
+            raise RuntimeError("settings are not configured")
+
+    assert pytest_pycollect_makeitem(None, "settings", Lazy()) is None

@@ -14,6 +14,7 @@ from kimport.backends.onnx.schema import Chunk, element_type, load_messages, lon
 from kimport.backends.onnx.translation import translate
 from kimport.errors import printable
 from kimport.graph import Array, Graph, Params
+from kimport.marks import blank_mark, seal
 from kimport.version import __version__
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 OPSET = 20  # the first with Gelu
 INLINE_BYTES = 2_000_000_000  # a protobuf message holds less than 2 GiB
 _IR_VERSION = 9
+_MARK = blank_mark("onnx")
 _PRINCIPAL = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _SMALL_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
 _ALIGNMENT = 1 << 16  # lets a runtime map external weights into memory on every system
@@ -61,8 +63,11 @@ class Serializer:
     def save(self, path: Path) -> None:
         if self.is_large:
             self._move_arrays_out(path.with_name(f"{path.name}.data"))
+        # Messages in a row are read as one, which lets the mark stand at the end.
+        mark = self.onnx.ModelProto(metadata_props=[{"key": "checksum", "value": _MARK}])
         with path.open("wb") as file:
-            file.writelines(self._encode())
+            file.writelines([*self._encode(), mark.SerializeToString()])
+        seal(path)
 
     def _encode(self) -> list[Chunk]:
         """The model's bytes, in pieces. The weights bypass protobuf, which would copy them three times."""
@@ -87,6 +92,8 @@ class Serializer:
                 for key, value in {"location": path.name, "offset": offset, "length": array.nbytes}.items():
                     tensor.external_data.add(key=key, value=str(value))
                 self.graph.initializer.append(tensor)
+            file.write(_MARK.encode())
+        seal(path)
 
     def _tensor(self, name: str, array: Array) -> TensorProto:
         tensor: TensorProto = self.onnx.TensorProto(

@@ -12,6 +12,7 @@ from kimport.backends.torch.rendering import render
 from kimport.backends.torch.translation import translate
 from kimport.errors import InputError, UnsupportedError
 from kimport.graph import Array, Graph, Params
+from kimport.marks import blank_mark, seal
 
 
 def write(graph: Graph, params: Params, folder: Path) -> None:
@@ -19,13 +20,17 @@ def write(graph: Graph, params: Params, folder: Path) -> None:
     source, tensors = render(translate(graph, params))
     folder.mkdir(exist_ok=True)
     code, weights = folder / "model.py", folder / "model.safetensors"
-    code.write_text(source, encoding="utf-8", newline="\n")
+    mark = blank_mark("torch")
+    code.write_text(f"{source}\n\n# {mark}\n", encoding="utf-8", newline="\n")
     try:
         # safetensors writes an array's memory as it lies, whatever its strides.
-        save_file({name: np.asarray(array, order="C") for name, array in tensors.items()}, weights)
+        contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+        save_file(contiguous, weights, {"checksum": mark})
     except SafetensorError as error:
         raise OSError(str(error)) from error
     weights.chmod(code.stat().st_mode)  # safetensors ignores the umask
+    seal(code)
+    seal(weights)
 
 
 def run(folder: Path, inputs: Sequence[Array]) -> list[Array]:
