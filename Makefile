@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DIGITS := fixtures/cases/digits
 
-.PHONY: demo test lint install-check
+.PHONY: demo test lint install-check lowest-check
 
 demo: $(VENV)/core-installed
 	$(BIN)/kimport verify $(DIGITS)/model.h5 --input $(DIGITS)/input.npy --expected $(DIGITS)/predictions.npy
@@ -19,6 +19,9 @@ lint: $(VENV)/dev-installed
 
 install-check: $(VENV)/dev-installed
 	bash .ci/check-install $(BIN)/python
+
+lowest-check: $(VENV)/dev-installed
+	bash .ci/check-lowest $(BIN)/python
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
