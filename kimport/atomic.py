@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,21 +38,25 @@ def staged(target: str | os.PathLike[str], check: Callable[[Path], None] = lambd
     replaces only the files that it holds, so whatever else the user keeps there survives. `check` sees each
     file that would be replaced, and may raise, before any is.
     """
-    final = Path(os.path.realpath(output_path(target)))
+    path = output_path(target)
+    final = Path(os.path.realpath(path))
     try:
         if final.is_file():
             check(final)  # spares the work
         with scratch_folder(final if final.is_dir() else final.parent) as scratch:
-            draft = scratch / final.name
+            # Writers go by the suffix, which the file behind a link may lack.
+            draft = scratch / (final.name if final.suffix == path.suffix or final.is_dir() else path.name)
             yield draft
-            written = sorted(scratch.iterdir(), key=draft.__eq__)
-            moves = [move for each in written for move in _moves(each, final.parent / each.name)]
+            beside = [(each, final.parent / each.name) for each in scratch.iterdir() if each != draft]
+            moves = [move for pair in [*beside, (draft, final)] for move in _moves(*pair)]
             for _, place in moves:
                 if place.exists():
                     check(place)
             for source, place in moves:
                 if place.exists():
                     shutil.copymode(place, source)
+                    if os.name == "nt":  # it replaces no read-only file
+                        place.chmod(stat.S_IWRITE)
                 source.replace(place)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from error

@@ -1,5 +1,6 @@
 """The rule on what may be replaced, through the API and each command that writes."""
 
+import gzip
 import os
 import shutil
 import stat
@@ -160,3 +161,16 @@ def test_no_output_is_made_in_a_folder_of_tempfile(cli, model, monkeypatch):
     cli(f"run m.h5 digits/input.npy -o y.npy {QUICK}")
     cli("convert m.h5 -o out --to torch --no-check")
     assert sorted(path.name for path in contents()) == ["m.h5", "model.py", "model.safetensors", "y.npy"]
+
+
+def test_a_link_is_written_through(cli, model):
+    os.symlink("blob", "y.npy")
+    cli(f"run m.h5 digits/input.npy -o y.npy {QUICK}")
+    assert np.load("blob").shape == (100, 10)
+
+
+def test_the_folder_of_a_compressed_model_has_no_suffix(cli, model):
+    Path("old").mkdir()
+    Path("old/m.h5.gz").write_bytes(gzip.compress(Path("m.h5").read_bytes()))
+    cli("convert old -o new --to torch --no-check")
+    assert Path("new/m_h5/model.py").is_file()
