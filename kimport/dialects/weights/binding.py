@@ -1,30 +1,29 @@
 """Read a model's `params` from its file. Every stored array is used once, with its shape checked."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from kimport.alignment import aligned
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Source
 from kimport.dialects.weights import extended, variants
 from kimport.dialects.weights.checkpoint import bind_checkpoint
 from kimport.dialects.weights.legacy import bind_layer_lists
 from kimport.dialects.weights.named import bind_named_arrays
-from kimport.dialects.weights.storage import Bound, Holder, Holders
+from kimport.dialects.weights.optimized import Binder, bind_with_wrappers
+from kimport.dialects.weights.storage import Bound, Holder
 from kimport.dialects.weights.tree import bind_object_tree
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
 from kimport.layers.failures import MALFORMED, in_layer
-from kimport.layers.network import Network
 from kimport.layers.weights import WeightSpec
 
 Declared = Mapping[Path, Mapping[str, WeightSpec]]
 
-BINDERS: dict[type, Callable[[Context, Network, Holders, Any], dict[Path, Bound]]] = {
+BINDERS: dict[type, Binder] = {
     LayerLists: bind_layer_lists,
     ObjectTree: bind_object_tree,
     Checkpoint: bind_checkpoint,
@@ -50,7 +49,7 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
             holders[path] = Holder(path, layer, forms or variants.storages(context, source, layer, specs))
     if any(spec.layout == "kernel" for specs in declared.values() for spec in specs.values()):
         context.on_theano()
-    return BINDERS[type(stored)](context, architecture.network, holders, stored)
+    return bind_with_wrappers(BINDERS[type(stored)], context, architecture.network, holders, stored)
 
 
 def read_weights(architecture: Architecture, declared: Declared) -> Params:

@@ -14,6 +14,7 @@ from kimport.layers.network import Network
 from kimport.layers.recurrent import Bidirectional
 
 Part = tuple[Holder, bool]  # a layer's trainable weights, or its statistics
+Groups = Sequence[tuple[str, list[StoredArray]]]
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
 
 
@@ -24,20 +25,42 @@ def bind_layer_lists(
     if context.era.lineage == "keras0":
         arrays = [array for _, group in stored.layers for array in group]
         return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)
-    owners = {path[0] for path in holders}
     idle = uncalled(network)
-    layers = [layer for layer in network.layers if layer.name in owners]
     groups = [(name, arrays) for name, arrays in stored.layers if arrays and (name,) not in idle]
-    by_name = dict(groups)
+    layers = _with_weights(network, (), holders)
+    # `multi_gpu_model` nests a model in another, so architecture and weights may be a level apart.
+    if context.file.weights_are_separate and len(layers) > len(groups) == 1:
+        with suppress(InvalidFileError):
+            return _bind_group(network, (), holders, groups[0][1])
+    if (
+        context.file.weights_are_separate
+        and len(groups) > len(layers) == 1
+        and isinstance(layers[0], Network)
+    ):
+        with suppress(InvalidFileError):
+            return _bind_layers(context, layers[0], (layers[0].name,), holders, groups)
+    return _bind_layers(context, network, (), holders, groups)
+
+
+def _with_weights(network: Network, path: Path, holders: Holders) -> list[Layer]:
+    owners = {inner[: len(path) + 1] for inner in holders}
+    return [layer for layer in network.layers if (*path, layer.name) in owners]
+
+
+def _bind_layers(
+    context: Context, network: Network, path: Path, holders: Holders, groups: Groups
+) -> dict[Path, Bound]:
+    layers = _with_weights(network, path, holders)
+    owners, by_name = {layer.name for layer in layers}, dict(groups)
     if len(by_name) < len(groups) or not (by_name.keys() <= owners or by_name.keys() >= owners):
-        return _bind_by_position(layers, holders, groups)
+        return _bind_by_position(layers, path, holders, groups)
     if (
         context.file.weights_are_separate
         and by_name.keys() == owners
         and list(by_name) != [layer.name for layer in layers]
     ):
         with suppress(InvalidFileError):
-            bound = _bind_by_position(layers, holders, groups)
+            bound = _bind_by_position(layers, path, holders, groups)
             context.assume(
                 "the weights file has the architecture's layer names in another order. They are bound by "
                 "position, as Keras's load_weights does",
@@ -45,17 +68,17 @@ def bind_layer_lists(
             )
             return bound
     named = [(layer.name, by_name.pop(layer.name, [])) for layer in layers]
-    return _bind_by_position(layers, holders, [*named, *by_name.items()])
+    return _bind_by_position(layers, path, holders, [*named, *by_name.items()])
 
 
 def _bind_by_position(
-    layers: Sequence[Layer], holders: Holders, groups: Sequence[tuple[str, list[StoredArray]]]
+    layers: Sequence[Layer], path: Path, holders: Holders, groups: Groups
 ) -> dict[Path, Bound]:
     """Keras's own rule: by position among the layers that have weights."""
     lists = [arrays for _, arrays in groups] + [[]] * (len(layers) - len(groups))
     bound: dict[Path, Bound] = {}
     for layer, arrays in zip(layers, lists, strict=False):
-        bound |= _bind_group(layer, (layer.name,), holders, arrays)
+        bound |= _bind_group(layer, (*path, layer.name), holders, arrays)
     if left := [array for arrays in lists[len(layers) :] for array in arrays]:
         raise unused(left)
     return bound

@@ -2,14 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import partial, reduce
+from typing import Any
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.storage import Bound, Holders, Storage, leave_out_own, uncalled, unused
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network
+from kimport.layers.recurrent import Bidirectional
 
 # Where a model's list of layers went in one release or another.
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations", "_functional")
@@ -51,36 +53,40 @@ def locate(
         for length in range(len(path) + 1):
             inside[path[:length]].append(path)
 
-    models = {path for path, layer in walk(network) if layer.is_model}
-
+    layers = dict(walk(network))
     marks_repeats = context.era.lineage == "keras3" and any(
         "shared_object_id" in source.entry for source in context.sources.values()
     )
 
-    def identities(path: Path) -> list[Hashable]:
-        """Its own, then that of its first entry, which was written before Keras knew it to be shared."""
-        start = next(length for length in reversed(range(len(path))) if path[:length] in models)
-        owner = context.sources[path[: start + 1]]
-        ids = dict.fromkeys([str(owner.entry.get("shared_object_id")), "None"])
-        return [(owner.class_name, number, path[start:]) for number in ids]
-
     def first_visit(path: Path) -> ObjectTree | None:
-        keys = identities(path)
-        if marks_repeats and len(keys) == 1:
-            return None  # it only has another layer's name
-        return next((seen[key] for key in keys if key in seen), None)
+        for identity, number in _identities(context, layers, path):
+            if number is None and marks_repeats:
+                continue  # it only has another layer's name
+            # The first entry was written before Keras knew the layer to be shared.
+            if node := seen.get((identity, number)) or seen.get((identity, None)):
+                return node
+        return None
+
+    def first_visits(path: Path) -> dict[Path, ObjectTree]:
+        """Those of all that is wanted at or below the path, or none."""
+        earlier = {inner: node for inner in inside[path] if (node := first_visit(inner)) is not None}
+        return earlier if len(earlier) == len(inside[path]) else {}
 
     def visit(layer: Layer, path: Path, node: ObjectTree) -> None:
         if path in wanted:
-            found[path] = seen[identities(path)[0]] = node
+            found[path] = node
+            seen.update(dict.fromkeys(_identities(context, layers, path), node))
         lists = defaultdict(list)
         for field, child in layer.sublayers():
-            if (*path, child.name) not in inside:
+            inner, group = (*path, child.name), _child(node, field)
+            if inner not in inside:
                 continue
             if isinstance(getattr(layer, field), tuple):
                 lists[field].append(child)
+            elif not any(map(has_content, _subtrees(group))) and (earlier := first_visits(inner)):
+                found.update(earlier)
             else:
-                visit(child, (*path, child.name), _child(node, field))
+                visit(child, inner, group)
         for field, children in lists.items():
             visit_list(children, path, _numbered(node, field, has_content))
 
@@ -88,9 +94,8 @@ def locate(
         counts = Counter(class_stem(child.kind) for child in children)
         lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
         for child in children:
-            stem, paths = class_stem(child.kind), inside[(*path, child.name)]
-            earlier = {inner: node for inner in paths if (node := first_visit(inner)) is not None}
-            if lacking[stem] > 0 and len(earlier) == len(paths):
+            stem = class_stem(child.kind)
+            if lacking[stem] > 0 and (earlier := first_visits((*path, child.name))):
                 lacking[stem] -= 1
                 found.update(earlier)
             elif groups[stem]:
@@ -98,6 +103,19 @@ def locate(
 
     visit(network, (), root)
     return found
+
+
+def _identities(context: Context, layers: Mapping[Path, Layer], path: Path) -> Iterator[tuple[Hashable, Any]]:
+    """Keras may have shared the layer at `path`, or any wrapper around it. Each comes with its id."""
+    start = next((length for length in reversed(range(len(path))) if layers[path[:length]].is_model), 0)
+    for length in range(start + 1, len(path) + 1):
+        source, outer = context.sources.get(path[:length]), context.sources.get(path[: length - 1])
+        if source is None or (outer and source.entry is outer.entry):
+            return  # a part that its owner makes itself, such as an LSTM's cell
+        name = source.config.get("name") or source.name
+        yield (source.class_name, str(name), path[length:]), source.entry.get("shared_object_id")
+        if isinstance(layers[path[:length]], Bidirectional):
+            return  # its halves are copies
 
 
 def class_stem(name: str) -> str:
@@ -142,6 +160,8 @@ def _pick(node: ObjectTree, storage: Storage) -> list[StoredArray]:
     picked = []
     for slot in storage.in_keras_order():
         owner = slot.name.rpartition("/")[0]
+        if slot.name.endswith("/embedding_weights"):  # a feature column is no sublayer
+            owner = ""
         if owner not in remaining:
             remaining[owner] = iter((reduce(_child, owner.split("/"), node) if owner else node).variables)
         if (array := next(remaining[owner], None)) is None:

@@ -9,6 +9,7 @@ from kimport.layers.functions import (
     convolutions,
     creation,
     elementwise,
+    fake_quantization,
     images,
     indexing,
     joining,
@@ -26,6 +27,7 @@ from kimport.layers.functions import (
     signals,
     spatial,
     strings,
+    suppression,
 )
 from kimport.layers.functions.table import FUNCTIONS
 
@@ -39,6 +41,7 @@ __all__ = [
     "convolutions",
     "creation",
     "elementwise",
+    "fake_quantization",
     "images",
     "indexing",
     "joining",
@@ -56,4 +59,5 @@ __all__ = [
     "signals",
     "spatial",
     "strings",
+    "suppression",
 ]

@@ -42,8 +42,8 @@ def hash_texts(texts: Texts, stage: int, salt: Salt | None) -> Word:
     return _short(texts, stage) if stage < 17 else _medium(texts, stage)
 
 
-def cross(fingerprints: Iterable[Word]) -> Word:
-    joined: Word = _CROSS_KEY
+def cross(fingerprints: Iterable[Word], key: int | None = None) -> Word:
+    joined: Word = key or _CROSS_KEY
     for fingerprint in fingerprints:
         mixed = _spread(fingerprint * _JOIN_FACTOR) * _JOIN_FACTOR ^ (joined ^ _JOIN_FACTOR)
         joined = _spread(_spread(mixed * _JOIN_FACTOR) * _JOIN_FACTOR)

@@ -136,7 +136,7 @@ def hash_integers(graph: Builder, x: Tensor, bins: int, salt: Salt | None = None
     return chosen
 
 
-def cross_integers(graph: Builder, columns: Sequence[Tensor], bins: int) -> Tensor:
+def cross_integers(graph: Builder, columns: Sequence[Tensor], bins: int, key: int | None = None) -> Tensor:
     """The bin of each combination of integers."""
-    joined: Bits = cross(Bits.of_integers(graph, graph.cast(x, "int64")) for x in columns)
+    joined: Bits = cross((Bits.of_integers(graph, graph.cast(x, "int64")) for x in columns), key)
     return joined.remainder(bins)

@@ -35,6 +35,11 @@ def _fingerprints(strings: Array, salt: Salt | None = None) -> Array:
     return hashes.reshape(strings.shape)
 
 
+def fingerprint_strings(strings: Array) -> Array:
+    """The integers that stand for these strings in a cross."""
+    return _fingerprints(strings).view(np.int64)
+
+
 def hash_strings(strings: Array, bins: int, salt: Salt | None = None) -> Array:
     """Each string's bin."""
     return (_fingerprints(strings, salt) % np.uint64(bins)).astype(np.int64)
