@@ -36,6 +36,20 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def plain_cause(error: BaseException) -> str:
+    """Why code for valid data failed on other data, without Python's words, which speak of that code."""
+    text = str(error)
+    if isinstance(error, KeyError):
+        return f"{text[:80]} is missing or unknown"
+    if isinstance(error, IndexError) or "values to unpack" in text or text.startswith("zip()"):
+        return "a list or a shape has the wrong length"
+    if isinstance(error, TypeError | AttributeError):
+        return "a value has the wrong type"
+    if isinstance(error, ZeroDivisionError):
+        return "a size or a divisor is zero"
+    return text or type(error).__name__
+
+
 def format_shape(shape: Sequence[int | None]) -> str:
     """Write a shape as `(batch, ?, 32)`: an unknown first size is the batch."""
     sizes = [str(n) if n is not None else "?" if axis else "batch" for axis, n in enumerate(shape)]

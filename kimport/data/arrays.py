@@ -10,12 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import h5py
 import numpy as np
 from numpy.lib import format as npy
 
 from kimport.data.dataset import Array, Dataset, reading, slices
 from kimport.errors import InputError
+from kimport.formats.blobs import Blob, disk_blob
+from kimport.formats.hdf5_entries import Entry, list_entries, read_entry
+from kimport.limits import Limits
 
 _DAMAGE = (
     ValueError,
@@ -26,6 +28,8 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_HDF5_SPAN_BYTES = 8 << 20  # read at once, so that a compressed chunk is not unpacked for every batch
+_HDF5_LIMITS = Limits(config_bytes=4 << 30)  # a data set may have millions of arrays
 
 
 def read_npy(path: Path) -> Dataset:
@@ -90,26 +94,40 @@ def _npy(
 
 def read_hdf5(path: Path) -> dict[str, Callable[[], Dataset]]:
     """Each dataset by its path in the file, unopened. Links to other files are not listed."""
-    names: list[str] = []
-    with reading(path, *_DAMAGE), h5py.File(path, "r") as file:
-        file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-    return {name: partial(_hdf5_dataset, path, name) for name in names}
+    entries: dict[int | None, Entry] = {}  # by address, since an array can have several names
+    with reading(path, *_DAMAGE):
+        blob = disk_blob(path)
+        list_entries(blob, _HDF5_LIMITS, lambda entry: entries.setdefault(entry.address, entry))
+    return {
+        entry.path: partial(_hdf5_dataset, blob, entry)
+        for entry in entries.values()
+        if entry.kind in ("dataset", "damaged") and entry.path
+    }
 
 
-def _hdf5_dataset(path: Path, name: str) -> Dataset:
-    origin = f"{path}:/{name}"
-    with reading(origin, *_DAMAGE), h5py.File(path, "r") as file:
-        stored = file[name]
-        if stored.external or stored.is_virtual or stored.shape is None:
-            raise InputError(f"{origin} holds no values of its own. Give the file that does.")
-        is_text = h5py.check_string_dtype(stored.dtype) is not None
-        shape, dtype = stored.shape, np.dtype(str) if is_text else stored.dtype
+def _hdf5_dataset(blob: Blob, entry: Entry) -> Dataset:
+    origin, shape = f"{blob.name}:/{entry.path}", entry.shape
+    if entry.kind == "damaged":
+        raise InputError(f"cannot read {origin}: {entry.fault}")
+    if shape is None:
+        raise InputError(f"{origin} holds no values of its own. Give the file that does.")
+    if entry.dtype is None:
+        raise InputError(
+            f"{origin} holds values of type {entry.type_name}, but a model takes real numbers or text"
+        )
+    is_text = np.dtype(entry.dtype).kind in "SO"
+    dtype = np.dtype(str if is_text else entry.dtype)
     _check_dtype(origin, dtype)
+    row_bytes = max(math.prod(shape[1:]) * dtype.itemsize, 256)
 
     def blocks(size: int) -> Iterator[Array]:
-        with reading(origin, *_DAMAGE), h5py.File(path, "r") as file:
-            for block in slices(file[name].asstr("utf-8") if is_text else file[name], size):
-                yield block.astype(str) if is_text else _native(block)
+        rows = range(shape[0] if shape else 1)
+        step = size * max(_HDF5_SPAN_BYTES // (size * row_bytes), 1)
+        for start in rows[::step]:
+            with reading(origin, *_DAMAGE):
+                span = read_entry(blob, entry, _HDF5_LIMITS, rows[start : start + step] if shape else None)
+                for block in slices(span, size):
+                    yield np.char.decode(block.astype(bytes), "utf-8") if is_text else _native(block)
 
     return Dataset(origin, shape, dtype, blocks)
 

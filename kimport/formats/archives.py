@@ -6,14 +6,13 @@ import gzip
 import lzma
 import struct
 import tarfile
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, cast
 
 from kimport.errors import InvalidFileError
-from kimport.formats.blobs import CHUNK_BYTES, Blob, stream_blob, window
+from kimport.formats.blobs import CHUNK_BYTES, Blob, stream_blob, temporary_copy, window
 from kimport.formats.folders import ArchiveFolder, Folder, path_parts
 from kimport.formats.reading import Reading, damage_reported, damaged, truncated
 from kimport.formats.signatures import Kind, kind_of
@@ -29,20 +28,24 @@ _ZIP_ENCRYPTED = 1
 
 def decompress(blob: Blob, reading: Reading) -> Blob:
     name = f"{blob.name} (unpacked)"
-    with damage_reported(blob.name), blob.open() as packed:
-        with cast(IO[bytes], DECOMPRESSORS[kind_of(blob.head)](packed)) as stream:
-            head = _read_chunk(stream, blob.name)
-            # Only a container can hold weights; anything else has to fit the limit of a config.
-            limit = "config_bytes" if kind_of(head[:4096]) in (None, "json", "yaml") else "weight_bytes"
-            copy = _temporary_file(reading)
-            chunk = head
-            while chunk:
-                copy.write(chunk)
-                reading.check_compression(f"the start of {blob.name}", copy.tell(), packed.tell())
-                reading.limits.check(limit, copy.tell(), f"the size of {name} in bytes")
-                _count_unpacked(len(chunk), blob.name, reading)
-                chunk = _read_chunk(stream, blob.name)
-        return stream_blob(name, copy)
+
+    def chunks(stream: IO[bytes], packed: IO[bytes]) -> Iterator[bytes]:
+        chunk = _read_chunk(stream, blob.name)
+        # Only a container can hold weights; anything else has to fit the limit of a config.
+        limit = "config_bytes" if kind_of(chunk[:4096]) in (None, "json", "yaml") else "weight_bytes"
+        while chunk:
+            reading.check_compression(f"the start of {blob.name}", stream.tell(), packed.tell())
+            reading.limits.check(limit, stream.tell(), f"the size of {name} in bytes")
+            _count_unpacked(len(chunk), blob.name, reading)
+            yield chunk
+            chunk = _read_chunk(stream, blob.name)
+
+    with (
+        damage_reported(blob.name),
+        blob.open() as packed,
+        cast(IO[bytes], DECOMPRESSORS[kind_of(blob.head)](packed)) as stream,
+    ):
+        return stream_blob(name, temporary_copy(name, chunks(stream, packed), reading))
 
 
 def _read_chunk(stream: IO[bytes], name: str) -> bytes:
@@ -50,10 +53,6 @@ def _read_chunk(stream: IO[bytes], name: str) -> bytes:
         return stream.read(CHUNK_BYTES)
     except EOFError as error:
         raise truncated(name, "its compressed data stops short") from error
-
-
-def _temporary_file(reading: Reading) -> IO[bytes]:
-    return reading.open_files.enter_context(tempfile.SpooledTemporaryFile(CHUNK_BYTES))
 
 
 def _count_unpacked(size: int, name: str, reading: Reading) -> None:
@@ -152,9 +151,7 @@ class _ZipMember:
             "weight_bytes", self._member.file_size, f"the size of {self._name} in bytes"
         )
         _count_unpacked(self._member.file_size, self._name, self._reading)
-        copy = _temporary_file(self._reading)
-        while chunk := _read_chunk(contents, self._name):
-            copy.write(chunk)
+        copy = temporary_copy(self._name, iter(lambda: _read_chunk(contents, self._name), b""), self._reading)
         self._verified = True  # by zipfile, on reaching the end
         return copy, 0
 

@@ -3,14 +3,16 @@
 import hashlib
 import io
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 from kimport.errors import InputError
-from kimport.formats.reading import damage_reported, truncated
+from kimport.formats.reading import Reading, damage_reported, truncated
 from kimport.limits import Limits
 
 if TYPE_CHECKING:
@@ -98,6 +100,27 @@ def stream_blob(name: str, stream: IO[bytes]) -> Blob:
     stream.seek(0, os.SEEK_END)
     size = stream.tell()
     return Blob(name, size, lambda: window(stream, 0, size))
+
+
+def temporary_copy(name: str, chunks: Iterable[bytes], reading: Reading) -> IO[bytes]:
+    """A file that has no name, and lasts as long as the reading. A small one stays in memory."""
+    copy = tempfile.SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115
+
+    @reading.open_files.callback
+    def close() -> None:
+        with suppress(OSError):  # it would try again to write what did not fit
+            copy.close()
+
+    for chunk in chunks:
+        try:
+            copy.write(chunk)
+            copy.flush()
+        except OSError as error:
+            raise InputError(
+                f"cannot make a temporary copy of {name} in {tempfile.tempdir or 'any folder'}: "
+                f"{error.strerror}. Free some space there, or name another folder in TMPDIR."
+            ) from error
+    return copy
 
 
 def digest_of(*blobs: Blob) -> Callable[[], str]:

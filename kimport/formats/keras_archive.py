@@ -153,8 +153,7 @@ def _add_assets(tree: ObjectTree, folder: Folder, reading: Reading, depth: int =
     for name in sorted(folder.files):
         if not name.startswith("."):
             blobs.append(folder.file(name))
-            reading.totals["assets"] += blobs[-1].size
-            reading.limits.check("config_bytes", reading.totals["assets"], "the size of all assets in bytes")
+            reading.count_bytes(blobs[-1].size, "all assets")
             tree.assets[name] = blobs[-1].read(reading.limits)
     for name in sorted(folder.folders):
         blobs += _add_assets(_descend(tree, _parts(name)), folder.folder(name), reading, depth + 1)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from kimport.errors import InvalidFileError
 from kimport.formats.hdf5 import Hdf5File
 from kimport.formats.json_config import as_architecture, parse_json, writer_of
@@ -102,9 +100,9 @@ def _named_layers(file: Hdf5File, root: str) -> LayerLists | None:
 
 def _count(file: Hdf5File, path: str, attribute: str) -> int:
     count = file.attribute(path, attribute) if path in file.paths else None
-    if not isinstance(count, np.integer) or not 0 <= count <= len(file.paths):
+    if not isinstance(count, int) or not 0 <= count <= len(file.paths):
         raise damaged(file.name, f"{path or '/'!r} is missing, or its {attribute} is not a count")
-    return int(count)
+    return count
 
 
 def _numbered_layers(file: Hdf5File, root: str) -> LayerLists | None:

@@ -56,6 +56,8 @@ class Checkpoint:
     values: dict[str, StoredArray] = field(default_factory=dict)  # by attribute, such as VARIABLE_VALUE
     children: dict[str, "Checkpoint"] = field(default_factory=dict)
     name: str | None = None  # the layer's name, where a SavedModel records it
+    # Whoever searches below a node reports the steps, since many layers may lead to the same objects.
+    spend: Callable[[int], None] = lambda steps: None
 
 
 @dataclass(frozen=True)

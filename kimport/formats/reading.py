@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.errors import InvalidFileError, KimportError
+from kimport.errors import InvalidFileError, KimportError, plain_cause
 from kimport.limits import Limits
 
 # Small arrays of zeros compress without bound, so this much may pass the limit on expansion.
@@ -37,6 +37,11 @@ class Reading:
     def count_members(self, amount: int, where: str) -> None:
         self.totals["members"] += amount
         self.limits.check("members", self.totals["members"], f"the number of entries in {where}")
+
+    def count_bytes(self, amount: int, what: str) -> None:
+        """For what is parsed in pieces, or again each time that something points to it."""
+        self.totals[what] += amount
+        self.limits.check("config_bytes", self.totals[what], f"the size of {what} in bytes")
 
     def check_expansion(self, what: str, declared: int, stored: int) -> None:
         if declared > FREE_EXPANSION_BYTES:
@@ -76,7 +81,7 @@ def damage_reported(what: str) -> Iterator[None]:
     except KimportError:
         raise
     except Exception as error:
-        raise damaged(what, str(error)[:300] or type(error).__name__) from error
+        raise damaged(what, plain_cause(error)[:300]) from error
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

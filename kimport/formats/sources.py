@@ -2,13 +2,11 @@
 
 import io
 import os
-import shutil
-import tempfile
 from pathlib import Path
 from typing import IO
 
 from kimport.errors import InputError
-from kimport.formats.blobs import Blob, disk_blob, stream_blob
+from kimport.formats.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
 from kimport.formats.reading import Reading, damage_reported
 
 Source = str | os.PathLike[str] | IO[bytes]
@@ -63,6 +61,5 @@ def _copied(name: str, stream: IO[bytes], reading: Reading) -> Blob:
     with damage_reported(name):
         if hasattr(stream, "seekable") and stream.seekable():
             stream.seek(0)
-        copy = reading.open_files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        shutil.copyfileobj(stream, copy)
+        copy = temporary_copy(name, iter(lambda: stream.read(CHUNK_BYTES), b""), reading)
     return stream_blob(name, copy)

@@ -209,3 +209,14 @@ def test_variable_of_the_model_itself_is_left_out(tmp_path):
     model = kimport.load(folder)
     np.testing.assert_equal(model.params, expected)
     assert any("own variables ('vars/0')" in text for text in model.assumptions)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lambda data: zipped({"model.h5": data})])
+def test_a_full_temporary_folder_is_no_damage(monkeypatch, pack):
+    class Full(io.BytesIO):
+        def flush(self):
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("tempfile.SpooledTemporaryFile", lambda _: Full())
+    with pytest.raises(InputError, match=r"temporary copy .* No space left on device.*TMPDIR"):
+        contents(io.BytesIO(pack((CASES / "digits/model.h5").read_bytes())))

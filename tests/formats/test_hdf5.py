@@ -1,16 +1,30 @@
 import hashlib
+import io
 import json
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import ml_dtypes
 import numpy as np
 import pytest
 
+from kimport.data.arrays import read_hdf5
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats import open_model
 from kimport.formats.model_file import Writer
 from kimport.limits import Limits
-from tests.formats.support import BIAS, CASES, CONFIG, KERNEL, KERNEL_PATH, contents, copy_case, write_h5
+from tests.formats.support import (
+    BIAS,
+    CASES,
+    CONFIG,
+    KERNEL,
+    KERNEL_PATH,
+    contents,
+    copy_case,
+    write_h5,
+    zipped,
+)
 
 WHOLE = (CONFIG, [("kernel:0", KERNEL.tolist()), ("bias:0", BIAS.tolist())])
 
@@ -185,3 +199,61 @@ def test_many_hollow_arrays_add_up(tmp_path):
 def test_each_limit_is_named(path, limit):
     with pytest.raises(InvalidFileError, match=f"--limit {limit}="):
         contents(path, limits=Limits(**{limit: 2}))
+
+
+def test_values_after_a_user_block(tmp_path):
+    with h5py.File(tmp_path / "weights", "w", userblock_size=1024) as file:
+        file["vars/0"] = KERNEL
+    assert contents(tmp_path / "weights")[1] == [("vars/0", KERNEL.tolist())]
+    assert contents(io.BytesIO(b"#" * 512 + write_h5(tmp_path / "plain").read_bytes())) == WHOLE
+
+
+def test_numbers_that_fill_only_part_of_their_bytes(tmp_path):
+    narrow = h5py.h5t.STD_I32LE.copy()
+    narrow.set_precision(12)
+    narrow.set_offset(4)
+    with h5py.File(tmp_path / "weights", "w") as file:
+        h5py.h5d.create(file.create_group("vars").id, b"0", narrow, h5py.h5s.create_simple((2,)))
+        file["vars/0"][...] = [-3, 5]
+    assert contents(tmp_path / "weights")[1] == [("vars/0", [-3, 5])]
+
+
+def test_threads_read_at_once(path):
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(contents, [path] * 6)) == [WHOLE] * 6
+
+
+def test_a_file_that_libhdf5_never_finishes(path):
+    data = bytearray((CASES / "digits/model.h5").read_bytes())
+    data[8192:12288] = bytes(4096)
+    with pytest.raises(InvalidFileError, match="is damaged"):
+        contents(io.BytesIO(data), limits=Limits(hdf5_seconds=1))
+    assert contents(path) == WHOLE
+
+
+def test_a_file_that_crashes_libhdf5(tmp_path):
+    data = bytearray((CASES / "k22tf_stateful/model.h5").read_bytes())
+    data[1009] ^= 8
+    members = {"config.json": json.dumps(CONFIG), "model.weights.h5": bytes(data)}
+    with pytest.raises(InvalidFileError, match=r"model\.weights\.h5 is damaged"):
+        contents(io.BytesIO(zipped(members, zipfile.ZIP_STORED)))
+    (tmp_path / "data.h5").write_bytes(data)
+    with pytest.raises(InvalidFileError, match=r"data\.h5 is damaged"):
+        read_hdf5(tmp_path / "data.h5")
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}])
+def test_data_is_read_in_spans(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("kimport.data.arrays._HDF5_SPAN_BYTES", 2000)
+    arrays = {"x": np.arange(46, dtype=">i2").reshape(23, 2), "flags": np.arange(23) % 3 == 0}
+    words = ["猫" * count for count in range(23)]
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        for name, values in {**arrays, "words": words}.items():
+            file.create_dataset(name, data=values, **options)
+        file["word"], file["number"] = "café", 2.5
+    found = read_hdf5(tmp_path / "data.h5")
+    for name, values in {**arrays, "words": words}.items():
+        blocks = list(found[name]().blocks(3))
+        assert list(map(len, blocks)) == [3] * 7 + [2]
+        np.testing.assert_array_equal(np.concatenate(blocks), values)
+    assert (found["word"]().read().tolist(), found["number"]().read().tolist()) == ("café", 2.5)

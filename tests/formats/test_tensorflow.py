@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import kimport
+from kimport.dialects.weights.checkpoint import variables
 from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.formats import open_model
+from kimport.formats.tensorflow import checkpoint, messages
 from kimport.formats.tensorflow.sorted_table import MAGIC, Cursor, masked
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped
 
@@ -154,3 +157,39 @@ def test_layers_without_weights_may_differ_from_the_checkpoint():
 def test_checkpoint_of_another_architecture(edit, message):
     with pytest.raises(InvalidFileError, match=message):
         load_edited(edit)
+
+
+@pytest.mark.parametrize(
+    ("message", "run", "single", "value"),
+    [
+        ("Tensor", b"\x52", b"\x50", b"\x81\1"),
+        ("Tensor", b"\x2a", b"\x2d", bytes(4)),
+        ("Trace", b"\x12", b"\x10", b"\1"),
+    ],
+)
+def test_lists_of_numbers_are_bounded(message, run, single, value):
+    def parse(data):
+        return messages.parse(message, data, "it", kimport.Limits(config_values=1000))
+
+    def packed(count):
+        return run + varint(count * len(value)) + value * count
+
+    assert parse(packed(900)) == parse((single + value) * 900)
+    for data in (packed(1100), (single + value) * 1100):
+        with pytest.raises(InvalidFileError, match="--limit config_values="):
+            parse(data)
+
+
+def test_searches_through_shared_objects_are_bounded(monkeypatch):
+    graph = messages.parse("TrackedGraph", b"", "it", kimport.Limits())
+    root, shared = graph.nodes.add(), graph.nodes.add()
+    for index in range(300):
+        root.children.add(node=1, name=f"layer-{index}")
+        shared.children.add(node=len(graph.nodes), name=str(index))
+        graph.nodes.add()
+    monkeypatch.setattr(checkpoint, "parse", lambda *_: graph)
+    path = CASES / "tfk_checkpoint_sliced/weights"
+    with open_model(path, limits=kimport.Limits(members=5000)) as file:
+        assert variables(file.weights) == {}
+        with pytest.raises(InvalidFileError, match=r"repeated visits.*--limit members="):
+            list(map(variables, file.weights.children.values()))

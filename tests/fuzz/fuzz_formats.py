@@ -1,10 +1,10 @@
 """Fuzz the readers with atheris, starting from the fixtures. Run by hand, from the repository's root:
 
     pip install atheris
-    python -m tests.fuzz.fuzz_formats text|archives|tensorflow -max_total_time=600
+    python -m tests.fuzz.fuzz_formats text|archives|tensorflow|hdf5 -max_total_time=600
 
 An input is one byte that chooses a file of a model, then the new contents of that file. Anything but a
-model or a KimportError is a finding. HDF5 files are left as they are: their parser is libhdf5.
+model or a KimportError is a finding. libhdf5 runs in another process, so its coverage guides nothing.
 """
 
 import gzip
@@ -69,6 +69,11 @@ def tensorflow_slots():
     ]
 
 
+def hdf5_slots():
+    paths = [CASES / "k22tf_stateful/model.h5", CASES / "k3_nested_sharded/model_00003.weights.h5"]
+    return [({"model.h5": path.read_bytes()}, "model.h5") for path in paths]
+
+
 class AnyChecksum:
     """Lets changed bytes past the checksums, as a file made to do harm would get past them."""
 
@@ -92,7 +97,13 @@ def read_everything(files):
 
 
 def main(target, *options):
-    slots = {"text": text_slots, "archives": archive_slots, "tensorflow": tensorflow_slots}[target]()
+    targets = {
+        "text": text_slots,
+        "archives": archive_slots,
+        "tensorflow": tensorflow_slots,
+        "hdf5": hdf5_slots,
+    }
+    slots = targets[target]()
     bundle.masked = sorted_table.masked = AnyChecksum
 
     def run(data):

@@ -59,6 +59,7 @@ def variables(node: Checkpoint) -> Named:
     seen, pending = {node}, [("", node)]
     for prefix, parent in pending:
         for name, child in parent.children.items():
+            node.spend(1 + len(name) // 100)
             if child not in seen and not _NOT_WEIGHTS.fullmatch(name):
                 seen.add(child)
                 pending.append((f"{prefix}{name}/"[-500:], child))
@@ -94,6 +95,7 @@ def _model_in(root: Checkpoint) -> Checkpoint:
 
 def _numbered(model: Checkpoint, stem: str) -> list[Checkpoint]:
     names = (f"{stem}-{index}" for index in itertools.count())
+    model.spend(len(model.children))
     return [model.children[name] for name in itertools.takewhile(model.children.__contains__, names)]
 
 

@@ -30,6 +30,7 @@ class Bundle:
             raise UnsupportedError(f"{self.index.name} was written by a machine of the other byte order")
         count = header.shard_count
         self.shards = [folder.file(f"{prefix}.data-{index:05}-of-{count:05}") for index in range(count)]
+        self._data_bytes = sum(shard.size for shard in self.shards)
 
     def __contains__(self, key: str) -> bool:
         return bool(key) and key.encode() in self._table
@@ -45,7 +46,7 @@ class Bundle:
         if entry.dtype not in DTYPES:
             return None
         shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])
-        stored = sum(shard.size for shard in self.shards) if entry.slices else entry.size
+        stored = self._data_bytes if entry.slices else entry.size
         self._reading.declare_array(what, shape, dtype.itemsize, stored)
         read = self._sliced(key, entry, what) if entry.slices else self._whole(key, entry, what)
         return StoredArray(name, shape, dtype, read)
@@ -53,6 +54,9 @@ class Bundle:
     def _entry(self, key: bytes, what: str) -> Message:
         if key not in self._table:
             raise damaged(what, "it is listed but missing")
+        self._reading.count_bytes(
+            len(key) + len(self._table[key]), f"the entries read from {self.index.name}"
+        )
         return parse("BundleEntry", self._table[key], what, self._reading.limits)
 
     def _whole(self, key: str, entry: Message, what: str) -> Callable[[], NDArray[Any]]:
@@ -84,6 +88,7 @@ class Bundle:
     def _sliced(self, key: str, entry: Message, what: str) -> Callable[[], NDArray[Any]]:
         """A tensor too large for one shard is stored as boxes, each under a key of its own."""
         shape = shape_of(entry.shape)
+        self._reading.count_members(len(entry.slices), self.index.name)
         boxes = []
         stored_values = 0
         for piece in entry.slices:

@@ -12,6 +12,7 @@ from kimport.formats.tensorflow.messages import Message, parse
 
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _TRAINING_SCOPE = re.compile(r"(training|metrics)(_\d+)?/")
+_SEARCHES = 16  # how often binding a sound model may pass along each edge
 WRITER = Writer(backend="tensorflow")
 
 
@@ -47,8 +48,16 @@ def read_objects(bundle: Bundle, reading: Reading) -> list[Checkpoint]:
     if not nodes:
         raise damaged(name, "its object graph is empty")
     reading.count_members(len(nodes), name)
-    reading.count_members(sum(len(node.children) + len(node.values) for node in nodes), name)
-    objects = [Checkpoint(dict(_values(node, bundle))) for node in nodes]
+    edge_count = sum(len(node.children) + len(node.values) for node in nodes)
+    reading.count_members(edge_count, name)
+    repeats = -_SEARCHES * edge_count
+
+    def spend(steps: int) -> None:
+        nonlocal repeats
+        repeats += steps
+        reading.limits.check("members", repeats, f"the number of repeated visits to objects in {name}")
+
+    objects = [Checkpoint(dict(_values(node, bundle)), spend=spend) for node in nodes]
     for node, owner in zip(nodes, objects, strict=True):
         for edge in node.children:
             if not 0 <= edge.node < len(objects):

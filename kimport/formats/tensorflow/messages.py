@@ -12,8 +12,11 @@ from kimport.limits import Limits
 Message = Any
 
 _HAS_LENGTH = 2  # the wire type of messages and strings
+_NUMBER_WIRE_TYPES = {"int32": 0, "int64": 0, "float": 5}
+_CONTINUING_BYTES = bytes(range(0x80, 0x100))  # all bytes of an integer but its last
 
 # A type in a list is repeated. On the wire, a map is a repeated message of key and value.
+# A message with a list of numbers is "bytes" in its parent, so that `parse` sees it and can count them.
 _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     # variables.index
     "BundleHeader": {"shard_count": (1, "int32"), "is_big_endian": (2, "bool")},
@@ -55,13 +58,13 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     "Asset": {"index": (1, "int32")},
     "Function": {"traces": (1, ["string"])},
     "Constant": {"operation": (1, "string")},
-    "NamedTrace": {"name": (1, "string"), "trace": (2, "Trace")},
+    "NamedTrace": {"name": (1, "string"), "trace": (2, "bytes")},
     "Trace": {"captured_nodes": (2, ["int32"])},
     # The graph, for the constants that hold a vocabulary
     "Graph": {"operations": (1, ["Operation"])},
     "Operation": {"name": (1, "string"), "attributes": (5, ["Attribute"])},
     "Attribute": {"name": (1, "string"), "value": (2, "AttributeValue")},
-    "AttributeValue": {"tensor": (8, "Tensor")},
+    "AttributeValue": {"tensor": (8, "bytes")},
     "Tensor": {
         "dtype": (1, "int32"),
         "shape": (2, "Shape"),
@@ -96,6 +99,9 @@ def parse(message: str, data: bytes, what: str, limits: Limits) -> Message:
     if len(data) > limits.config_values:
         tags = sum(map(data.count, _list_tags(message)))
         limits.check("config_values", tags, f"the number of values in {what}")
+        limits.check(
+            "config_values", tags + _packed_count(message, data, what), f"the number of values in {what}"
+        )
     with damage_reported(what):
         return _message_class(message).FromString(data)
 
@@ -104,13 +110,35 @@ def shape_of(shape: Message) -> tuple[int, ...]:
     return tuple(dimension.size for dimension in shape.dimensions)
 
 
+def _number_lists(message: str) -> dict[str, tuple[int, str]]:
+    return {
+        name: (number, declared[0])
+        for name, (number, declared) in _MESSAGES[message].items()
+        if isinstance(declared, list) and declared[0] in _NUMBER_WIRE_TYPES
+    }
+
+
+def _packed_count(message: str, data: bytes, what: str) -> int:
+    """Numbers are usually packed into runs, under one tag each. They are counted without being decoded."""
+    if not (lists := _number_lists(message)):
+        return 0
+    with damage_reported(what):
+        runs = _message_class(f"{message}Runs").FromString(data)
+    return sum(
+        len(run) // 4 if kind == "float" else len(run.translate(None, _CONTINUING_BYTES))
+        for name, (_, kind) in lists.items()
+        for run in getattr(runs, name)
+    )
+
+
 def _list_tags(message: str) -> set[int]:
     """The first byte of an item in any list of the message, also in the longer spelling of a tag."""
     tags = set()
     for number, declared in _MESSAGES[message].values():
         kind = declared[0] if isinstance(declared, list) else declared
         if isinstance(declared, list):
-            tags |= {number << 3 | _HAS_LENGTH, number << 3 | _HAS_LENGTH | 0x80}
+            for wire_type in (_HAS_LENGTH, _NUMBER_WIRE_TYPES.get(kind, _HAS_LENGTH)):
+                tags |= {number << 3 | wire_type, number << 3 | wire_type | 0x80}
         if kind in _MESSAGES:
             tags |= _list_tags(kind)
     return tags
@@ -126,7 +154,12 @@ def _pool() -> descriptor_pool.DescriptorPool:
     """A pool of its own, so that nothing clashes with a TensorFlow in the same process."""
     field_class = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="kimport.proto", syntax="proto3")
-    for name, fields in _MESSAGES.items():
+    messages = dict(_MESSAGES)
+    for name in filter(_number_lists, _MESSAGES):
+        messages[f"{name}Runs"] = {
+            key: (number, ["bytes"]) for key, (number, _) in _number_lists(name).items()
+        }
+    for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for field_name, (number, declared) in fields.items():
             kind = declared[0] if isinstance(declared, list) else declared

@@ -49,7 +49,7 @@ class SavedGraph:
         return {operation.name: operation for operation in operations}
 
     @cached_property
-    def _traces(self) -> dict[str, Message]:
+    def _traces(self) -> dict[str, bytes]:
         return {entry.name: entry.trace for entry in self._meta_graph.objects.traces}
 
     def keras_metadata(self) -> dict[int, bytes]:
@@ -65,7 +65,13 @@ class SavedGraph:
         nodes = self._meta_graph.objects.nodes
         if not 0 <= number < len(nodes):
             raise damaged(self.name, "an edge of its object graph leads nowhere")
-        return nodes[number]
+        node = nodes[number]
+        self._reading.count_members(len(node.children), self.name)  # many layers may lead to one node
+        return node
+
+    def _parse(self, message: str, data: bytes) -> Message:
+        self._reading.count_bytes(len(data), f"the constants read from {self.name}")
+        return parse(message, data, self.name, self._reading.limits)
 
     def child(self, number: int, *names: str) -> int | None:
         """The child under any of these names."""
@@ -74,22 +80,25 @@ class SavedGraph:
     def asset(self, number: int) -> bytes:
         with damage_reported(self.name):
             name = self._meta_graph.assets[self._node(number).asset.index].name
-        return self.source(f"assets/{name}").read(self._reading.limits)
+        source = self.source(f"assets/{name}")
+        self._reading.count_bytes(source.size, "all assets")
+        return source.read(self._reading.limits)
 
     def captured_constants(self, function: int) -> list[NDArray[Any]]:
         """The constants that a function closes over, in the order in which it uses them."""
         node = self._node(function)
-        traces = [*node.function.traces, *node.bare_function.traces]
+        traces = node.function.traces or node.bare_function.traces
         if not traces or traces[0] not in self._traces:
             return []
-        captured = [
-            self._node(number).constant.operation for number in self._traces[traces[0]].captured_nodes
-        ]
-        return [self._constant(name) for name in captured[:8] if name]
+        numbers = self._parse("Trace", self._traces[traces[0]]).captured_nodes[:8]
+        captured = [self._node(number).constant.operation for number in numbers]
+        return [self._constant(name) for name in captured if name]
 
     def _constant(self, operation: str) -> NDArray[Any]:
         with damage_reported(f"the constant {operation!r} in {self.name}"):
-            (tensor,) = (a.value.tensor for a in self._operations[operation].attributes if a.name == "value")
+            attributes = self._operations[operation].attributes
+            self._reading.count_members(len(attributes), self.name)
+            (tensor,) = (self._parse("Tensor", a.value.tensor) for a in attributes if a.name == "value")
             dtype = dtype_named(DTYPES[tensor.dtype])
             if tensor.content:
                 return np.frombuffer(tensor.content, dtype)

@@ -110,7 +110,7 @@ class _Assembly:
     def entry(self, node: Checkpoint, given: object, depth: int = 0) -> Record:
         """A layer or model, from what its parent's config says of it and from its own record."""
         self._reading.limits.check("nesting", depth, "the nesting of the SavedModel's objects")
-        self._reading.count_members(1, "the SavedModel's config")
+        self._reading.count_members(1 + len(node.children), "the SavedModel's config")
         record = self._records[node]
         entry = {"class_name": record.get("class_name"), **(given if isinstance(given, dict) else {})}
         # In the place of a config that it cannot write, Keras leaves a dictionary without a name.

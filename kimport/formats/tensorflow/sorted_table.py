@@ -61,8 +61,7 @@ def read_table(data: bytes, name: str, reading: Reading) -> dict[bytes, bytes]:
 
 def _count_bytes(size: int, name: str, reading: Reading) -> None:
     """Blocks can be pointed to again and keys share prefixes, so a table can outgrow its file."""
-    reading.totals[name] += size
-    reading.limits.check("config_bytes", reading.totals[name], f"the size of the table in {name} in bytes")
+    reading.count_bytes(size, f"the table in {name}")
 
 
 def _block(data: bytes, pointer: Cursor, name: str, reading: Reading) -> bytes:

@@ -6,6 +6,7 @@ from a file in assets/.
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # it imports protobuf, which is slow and which most files do 
 LOOKUP_CLASSES = ("StringLookup", "IntegerLookup", "TextVectorization")
 _INNER_LOOKUP = ("_lookup_layer", "_index_lookup_layer")  # of a TextVectorization
 _TABLE = ("lookup_table", "_table")
+_TOKENS_PER_STEP = 8  # so that the largest vocabulary can be read twice
 
 Tokens = list[str] | list[int]
 
@@ -47,6 +49,7 @@ def checkpointed_vocabulary(layer: Checkpoint, config: dict[str, Any]) -> Tokens
     table = lookup.children["_table"].values if "_table" in lookup.children else {}
     if "table-keys" not in table:
         return None
+    layer.spend(math.prod(table["table-keys"].shape) // _TOKENS_PER_STEP)
     keys, values = table["table-keys"].read(), table["table-values"].read()
     tokens = values if config.get("invert") else keys
     ordinary = np.array([_token(token) not in _special_tokens(config) for token in tokens.tolist()], bool)
