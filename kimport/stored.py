@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from kimport.alignment import aligned
 from kimport.atomic import output_path
-from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats import open_model
 from kimport.formats.model_file import ModelFile
 from kimport.formats.sources import path_of
@@ -233,5 +233,5 @@ def _blame_file() -> Iterator[None]:
         yield
     except (safetensors.SafetensorError, msgspec.DecodeError, RecursionError, *MALFORMED) as error:
         raise InvalidFileError(
-            f"the stored model is truncated or damaged ({error}). Convert it again."
+            f"the stored model is truncated or damaged ({plain_cause(error)}). Convert it again."
         ) from error

@@ -14,6 +14,7 @@ from kimport.formats.model_file import StoredArray
 from kimport.layers.activations import COMPOSED, NATIVE, Activation, ActivationField
 from kimport.layers.base import Layer, Path, Unsupported, transform, walk
 from kimport.layers.custom import UserLayer, takes_config
+from kimport.layers.failures import blamed_on_author
 from kimport.layers.network import Network
 
 __all__ = ["read_activation", "read_given", "read_well_known", "with_stored_weights"]
@@ -83,7 +84,8 @@ def _as_layer(context: Context, source: Source, value: Any) -> Layer:
     if _is_layer_class(value):
         # The user's class says which settings matter.
         keys = {*value.__struct_fields__, *value.keras_keys}
-        return context.record(value, source, {k: v for k, v in source.config.items() if k in keys})
+        with blamed_on_author(value):
+            return context.record(value, source, {k: v for k, v in source.config.items() if k in keys})
     if isinstance(value, str):
         return Activation(_activation_name(value), **common_fields(source))
     if not callable(value) or isinstance(value, type):

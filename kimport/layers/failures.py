@@ -1,10 +1,12 @@
 """Errors in layers: each gets its layer's name once, and all of a model's are reported together."""
 
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from kimport.errors import InvalidFileError, KimportError, UnsupportedError
+from kimport.errors import InputError, InvalidFileError, KimportError, UnsupportedError, plain_cause
 from kimport.graph import ShapeError
+from kimport.limits import LimitError
 
 # What a config with wrong types or sizes provokes in code written for a valid one.
 MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
@@ -40,11 +42,31 @@ def in_layer(layer: str, error: Exception) -> KimportError:
     elif isinstance(error, KimportError):
         named = type(error)(f"{layer}: {error}")
     else:
-        named = InvalidFileError(
-            f"{layer} has a config or inputs that are not valid ({type(error).__name__}: {error})"
-        )
+        named = InvalidFileError(f"{layer} has a config or inputs that are not valid: {plain_cause(error)}")
     named.__cause__ = error
     return named
+
+
+@contextmanager
+def blamed_on_author(kind: type) -> Iterator[None]:
+    """What goes wrong in a layer class of the user's is no fault of the file, and no bug in kimport."""
+    try:
+        yield
+    except (InputError, UnsupportedError, LimitError, LayerFailures, MemoryError):
+        raise
+    except Exception as error:
+        if kind.__module__.startswith("kimport."):
+            raise
+        frames = list(traceback.walk_tb(error.__traceback__))
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+        places = [
+            f" in {frame.f_code.co_filename}, line {line}"
+            for (frame, line), module in zip(frames, modules, strict=True)
+            if module == kind.__module__
+        ]
+        is_ours = modules[-1].startswith("kimport.")
+        cause = plain_cause(error) if is_ours else f"{type(error).__name__}: {error}"
+        raise InputError(f"your class {kind.__name__} failed{''.join(places[-1:])}: {cause}") from error
 
 
 @contextmanager

@@ -20,14 +20,18 @@ def field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(kind)}
 
 
+@functools.cache
+def _required_fields(kind: type[msgspec.Struct]) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(kind) if field.required]
+
+
 def build(kind: type[Layer], fields: Mapping[str, Any]) -> Layer:
     """A layer whose fields have been checked against their types."""
     types = field_types(kind)
     checked = {name: _check(name, value, types[name]) for name, value in fields.items()}
-    try:
-        return kind(**checked)
-    except TypeError as error:
-        raise InvalidFileError(f"its config is incomplete: {error}") from None
+    if missing := [name for name in _required_fields(kind) if name not in fields]:
+        raise InvalidFileError(f"its config is incomplete: it has no {', '.join(map(repr, missing))}")
+    return kind(**checked)
 
 
 def _check(name: str, value: Any, annotation: Any) -> Any:

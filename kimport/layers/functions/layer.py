@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import kimport.layers.functions.families  # noqa: F401  (fills the table)
-from kimport.errors import InputError, InvalidFileError, KimportError, UnsupportedError
+from kimport.errors import InputError, InvalidFileError, KimportError, UnsupportedError, plain_cause
 from kimport.graph import ShapeError, Tensor
 from kimport.layers.base import Layer
 from kimport.layers.failures import MALFORMED
@@ -103,8 +103,7 @@ def explained(advice: Callable[[Exception], str]) -> Iterator[None]:
             raise ShapeError(f"fails {where}it {error}") from error
         if isinstance(error, InvalidFileError | InputError):
             raise
-        cause = str(error) if isinstance(error, KimportError) else f"{type(error).__name__}: {error}"
-        raise UnsupportedError(f"{where}{cause.removesuffix('.')}.{advice(error)}") from error
+        raise UnsupportedError(f"{where}{plain_cause(error).removesuffix('.')}.{advice(error)}") from error
 
 
 def with_spectra(graph: Lowering, inputs: Any) -> Any:
