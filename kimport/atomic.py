@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,10 @@ from kimport.errors import InputError
 # On Windows 0o700, which tempfile uses, gives owner-only rights that a file keeps when it is moved out.
 _SCRATCH_MODE = 0o777 if os.name == "nt" else 0o700
 
+# For a program that ends without unwinding: whom to tell of each scratch folder, and when to wait.
+scratch_watchers: list[Callable[[Path], None]] = []
+being_moved: set[Path] = set()
+
 
 def output_path(target: str | os.PathLike[str]) -> Path:
     if not isinstance(target, str | os.PathLike):
@@ -20,13 +25,16 @@ def output_path(target: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A temporary folder whose files get the permissions that they would get in `parent`."""
-    folder = parent / f".kimport-{os.urandom(8).hex()}"
+    folder = Path(parent or tempfile.gettempdir(), f".kimport-{os.urandom(8).hex()}").absolute()
+    for watcher in scratch_watchers:
+        watcher(folder)
     folder.mkdir(_SCRATCH_MODE)
     try:
         yield folder
     finally:
+        being_moved.discard(folder)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -52,6 +60,7 @@ def staged(target: str | os.PathLike[str], check: Callable[[Path], None] = lambd
             for _, place in moves:
                 if place.exists():
                     check(place)
+            being_moved.add(scratch)
             for source, place in moves:
                 if place.exists():
                     shutil.copymode(place, source)

@@ -2,58 +2,26 @@
 
 import atexit
 import gc
+import io
 import os
-import signal
 import sys
 from typing import NoReturn
 
-import click
-
-from kimport.cli.bench import bench
-from kimport.cli.command import remember_flag
-from kimport.cli.completion import completion
-from kimport.cli.convert import convert
-from kimport.cli.evaluate import evaluate
-from kimport.cli.inspect import inspect
-from kimport.cli.recorder import recorder
-from kimport.cli.run import run
-from kimport.cli.verify import verify
-from kimport.cli.view import view
-from kimport.version import __version__
-
-_EXAMPLES = """\b
-Examples:
-  kimport inspect model.h5
-  kimport run model.h5 input.npy -o output.npy
-  kimport verify model.h5 --input input.npy --expected predictions.npy
-  kimport convert model.h5 -o model.onnx
-
-\b
-Exit status:
-  0 done, 1 outputs differ, 2 wrong usage or inputs that do not fit,
-  3 unsupported model, 4 invalid file
-"""
-
-
-@click.group(
-    commands=[inspect, run, verify, convert, view, evaluate, bench, recorder, completion],
-    epilog=_EXAMPLES,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-@click.version_option(__version__, "-V", "--version", prog_name="kimport", message="%(prog)s %(version)s")
-@click.option("--debug", is_flag=True, expose_value=False, callback=remember_flag, hidden=True)
-@click.option("--json", is_flag=True, expose_value=False, callback=remember_flag, hidden=True)
-def kimport() -> None:
-    """Open a Keras model of any era without Keras or TensorFlow: run it, verify it, convert it."""
+from kimport.cli import interrupts
 
 
 def main() -> NoReturn:
-    # Unwinding, as after Ctrl-C, removes what was half written.
-    for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    interrupts.install()  # before anything slow is imported
+    if any(word.endswith((".h5", ".hdf5", ".keras")) for word in sys.argv[1:]):
+        from kimport import hdf5_process
+
+        hdf5_process.start_ahead()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most names
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     atexit.register(gc.freeze)  # spares Python's last collection, which takes a tenth of a second
     if sys.argv[1:2] == ["inspect"]:  # over in a moment, a fifth of which would go to these two
         gc.disable()
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from kimport.cli.group import kimport
+
     kimport.main(prog_name="kimport")

@@ -2,11 +2,11 @@
 
 import copy
 import importlib
-import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from kimport.atomic import scratch_folder
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, as_list
 from kimport.errors import InputError, KimportWarning
@@ -31,7 +31,7 @@ def run(model: Model, inputs: Sequence[Array], via: str, batch_size: int | None 
         raise InputError(f"via must be one of {', '.join(ROUTES)}, not {via!r}")
     if (target := ROUTES[via]) is None:
         return predict(model, inputs, batch_size)
-    with tempfile.TemporaryDirectory(prefix="kimport-") as scratch:
+    with scratch_folder() as scratch:
         path = Path(scratch, f"model{SUFFIXES[target]}")
         if target == "safetensors":
             model.save(path)

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from kimport.backends.jax import cache
-from kimport.cli import kimport
+from kimport.cli.group import kimport
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import kimport
-from kimport.cli import kimport as group
+from kimport.cli.group import kimport as group
 
 ROOT = Path(__file__).parents[2]
 
@@ -123,3 +124,47 @@ def test_the_recorder_is_a_script_that_stands_alone(cli):
         [sys.executable, "record.py", "digits/model.h5", "--help"], capture_output=True, text=True
     )
     assert "kimport verify my_case" in done.stdout
+
+
+def test_piped_output_is_utf8_under_any_code_page():
+    Path("猫.npy").write_bytes(Path("digits/input.npy").read_bytes())
+    command = [sys.executable, "-m", "kimport", "run", "digits/model.h5", "猫.npy", "-o", "猫 out.npy"]
+    done = subprocess.run(
+        [*command, "--engine", "onnxruntime"],
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+        capture_output=True,
+    )
+    assert done.returncode == 0 and "猫 out.npy" in done.stdout.decode(), done.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize(
+    ("stuck", "sent", "status"),
+    [
+        ("while True:\n        with contextlib.suppress(BaseException): time.sleep(60)", signal.SIGINT, 130),
+        ("hashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)", signal.SIGTERM, 143),  # other threads can run
+        ("sum(range(10**12))", signal.SIGINT, -signal.SIGKILL),  # they cannot
+    ],
+)
+def test_a_signal_ends_code_that_ignores_it(stuck, sent, status):
+    Path("stuck.py").write_text(
+        "import contextlib, hashlib, time, kimport.atomic\nwith kimport.atomic.staged('half') as draft:\n"
+        f"    draft.write_text('half')\n    print('stuck', flush=True)\n    {stuck}\n"
+    )
+    before = set(os.listdir())
+    with subprocess.Popen(
+        [sys.executable, "-m", "kimport", "inspect", "digits", "--custom", "stuck.py", "--json"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"stuck\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.3)  # by now it is inside the call
+            process.send_signal(sent)
+            output, errors = process.communicate(timeout=30)
+        finally:
+            process.kill()
+    assert (process.returncode, errors) == (status, b"error: interrupted\n")
+    assert json.loads(output)["error"]["message"] == "interrupted"
+    assert set(os.listdir()) == before
