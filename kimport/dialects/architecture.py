@@ -7,9 +7,9 @@ import msgspec
 
 from kimport.dialects import custom, keras0
 from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.entries import era_fields, read_entry
 from kimport.dialects.era import detect_era, recorded_backend
-from kimport.dialects.networks import dtype_name
 from kimport.dialects.run_order import in_run_order
 from kimport.dialects.stale_masks import note_stale_masks
 from kimport.dialects.weights.extended import complete

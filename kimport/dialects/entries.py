@@ -1,12 +1,13 @@
 """Choose the reader for one entry of a config. Names resolve through closed tables only."""
 
 import functools
-import re
 from dataclasses import replace
 from typing import Any
 
 from kimport.dialects import custom, extended, keras1, maths, networks, recurrent
-from kimport.dialects.context import Context, Source, common_fields, is_keras_own
+from kimport.dialects.built_ins import sign_of_custom_class
+from kimport.dialects.context import Context, Source, common_fields
+from kimport.dialects.dtypes import with_integer_dtype
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
 from kimport.layers.base import Layer, Path, Unsupported, layer_classes
@@ -19,11 +20,6 @@ READERS: dict[str, recurrent.Reader] = {
     **extended.READERS,
 }
 _ERA_RULES = {**maths.ERA_RULES, **extended.ERA_RULES}
-# Standalone Keras had no such classes, so there one of these names is somebody's own layer.
-_LATER_CLASSES = re.compile(
-    r".*Attention|(Layer|Group|Unit|RMS|Spectral|)Normalization|Einsum.*|Random.*|Adaptive.*|Re(scal|siz)ing|.*Crop"
-    r"|.*Spectrogram|Ternary.*|Identity|Conv1DTranspose|DepthwiseConv1D|ConvLSTM[13]D"
-)
 
 
 @functools.cache
@@ -69,14 +65,22 @@ def _read_operation(context: Context, source: Source) -> Layer | None:
 
 
 def _read(context: Context, source: Source) -> Layer:
-    if layer := custom.read_given(context, source) or _read_operation(context, source):
+    if layer := custom.read_given(context, source):
+        return layer
+    return with_integer_dtype(context, source, _read_by_class(context, source))
+
+
+def _read_by_class(context: Context, source: Source) -> Layer:
+    if layer := _read_operation(context, source):
         return layer
     name = source.class_name
     if networks.is_model(source.entry):
         return networks.read_network(context, source)
-    lacks_later = context.era.is_standalone and context.era.backend != "tensor_flow.js"
-    is_built_in = is_keras_own(source.entry) and not (lacks_later and _LATER_CLASSES.fullmatch(name))
-    if is_built_in and (name in READERS or name in record_classes()):
+    sign = None
+    is_known = name in READERS or name in record_classes()
+    if is_known and name not in context.options.custom_objects:  # there the user may name kimport's class
+        sign = sign_of_custom_class(context, source)
+    if is_known and not sign:
         if context.era.is_early or name in keras1.KEPT_IN_KERAS2:
             source = context.sources[source.path] = replace(
                 source, config=keras1.modernize(context, name, source.config)
@@ -88,7 +92,8 @@ def _read(context: Context, source: Source) -> Layer:
         )
     if layer := custom.read_well_known(context, source):
         return layer
+    despite = f" (it has a built-in's name, but {sign})" if sign else ""
     raise UnsupportedError(
-        f"{name} is a custom class, whose code is not in the file. Give it with "
+        f"{name} is a custom class{despite}, whose code is not in the file. Give it with "
         f"custom_objects={{{name!r}: ...}} or --custom FILE.py"
     )

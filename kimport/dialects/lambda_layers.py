@@ -11,6 +11,7 @@ from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.custom_classes import known_activation
 from kimport.dialects.nodes import parse_links
 from kimport.dialects.semantics import semantics_of
+from kimport.dialects.sequential import is_sequential
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.lambdas.layer import Lambda, StoredFunction
 from kimport.lambdas.reading import read_function
@@ -59,7 +60,7 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
         semantics=semantics_of(context, function.source()),
         arguments=arguments,
         supplied=supplied,
-        has_one_output=context.sources[source.path[:-1]].class_name == "Sequential" if source.path else False,
+        has_one_output=bool(source.path) and is_sequential(context.sources[source.path[:-1]].entry),
         gets_training=not context.era.is_standalone,
         identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
     )

@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kimport.dialects.context import Context, Source, common_fields
+from kimport.dialects.calls import as_meant
+from kimport.dialects.context import Context, Source, common_fields, is_keras_own
+from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.nodes import Link, parse_links, parse_node
-from kimport.dialects.recurrent import call_keywords
-from kimport.dialects.sequential import as_functional, entry_name
+from kimport.dialects.sequential import as_functional, entry_name, is_sequential, starts_with_input
 from kimport.dialects.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.layers.base import Layer
-from kimport.layers.images import Augmentation, Pipeline, RandomCrop
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
-from kimport.layers.normalization import BatchNormalization
 from kimport.layers.records import build
 
-MODEL_CLASSES = ("Sequential", "Model", "Functional", "Container")
+MODEL_CLASSES = ("Sequential", "Model", "Functional", "Container", "Network")
 CallKey = tuple[str, int]  # a layer, and which of its calls
 
 
@@ -31,22 +30,13 @@ def read_input(context: Context, source: Source) -> Layer:
     return build(Input, {**common_fields(source), "shape": shape, "dtype": dtype.removeprefix("mixed_")})
 
 
-def dtype_name(given: Any) -> str:
-    """The name of a dtype or of a dtype policy."""
-    if isinstance(given, dict):
-        config = given.get("config") or {}
-        given = (
-            config.get("name") or f"{config.get('mode')}_from_{config.get('source_name')}" if config else None
-        )
-    return {"float": "float32", "int": "int32", "str": "string"}.get(str(given), str(given or "float32"))
-
-
 def read_network(context: Context, source: Source) -> Layer:
-    config = as_functional(context, source) if source.class_name == "Sequential" else source.config
+    config = as_functional(context, source) if is_sequential(source.entry) else source.config
     if "input_layers" not in config:
         raise UnsupportedError(
             "it is a subclassed model: its forward pass is Python code, which is not in the file"
         )
+    _note_subclass(context, source)
     entries = {entry_name(entry) or "": entry for entry in config["layers"]}
     if len(entries) != len(config["layers"]):
         raise InvalidFileError("two of its layers have one name")
@@ -60,20 +50,15 @@ def read_network(context: Context, source: Source) -> Layer:
         for index, node in enumerate(entry.get("inbound_nodes") or [])
         if node
     }
-    calls = {
-        key: Call(call.layer, call.args, _as_predicted(context, layers[call.layer], call))
-        for key, call in calls.items()
-    }
+    calls = {key: as_meant(context, layers[call.layer], call) for key, call in calls.items()}
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
     if context.era.is_standalone:
         inputs = map_leaves(inputs, Link, lambda link: _true_input(link, calls))
-    if context.era.lineage == "keras3" and source.class_name != "Sequential":
+    if context.era.lineage == "keras3" and not is_sequential(source.entry):
         # It counts a functional model's calls from 1 here, but from 0 elsewhere.
-        shifted = {
-            name for name, entry in entries.items() if is_model(entry) and entry["class_name"] != "Sequential"
-        }
+        shifted = {name for name, entry in entries.items() if is_model(entry) and not is_sequential(entry)}
         outputs = map_leaves(
             outputs, Link, lambda link: link._replace(node=max(link.node - (link.layer in shifted), 0))
         )
@@ -88,40 +73,37 @@ def read_network(context: Context, source: Source) -> Layer:
         tuple(wiring.order),
         wiring.resolve(inputs),
         wiring.resolve(outputs),
-        fits_ranks=_fits_ranks(context, source, layers[wiring.order[0].layer]),
+        **_entering(context, source, layers[wiring.order[0].layer]),
         **common_fields(source),
     )
 
 
-def _fits_ranks(context: Context, source: Source, first: Layer) -> bool:
-    is_undeclared = source.class_name == "Sequential" and isinstance(first, Input) and first.shape == (None,)
+def _entering(context: Context, source: Source, first: Layer) -> dict[str, Any]:
+    """What a nested model does to the tensors that it is called with."""
+    if not source.path:
+        return {}
     is_later = context.era.lineage == "keras3" or context.era.since("tf.keras", 2, 2)
-    return bool(source.path) and is_later and not is_undeclared
+    if not is_sequential(source.entry):
+        return {"fits_ranks": is_later, "input_cast": "declared" if is_later else "none"}
+    has_shape = not (isinstance(first, Input) and first.shape == (None,))
+    casts = is_later and starts_with_input(source.config)
+    return {"fits_ranks": is_later and has_shape, "input_cast": "declared" if casts else "none"}
+
+
+def _note_subclass(context: Context, source: Source) -> None:
+    if source.class_name not in MODEL_CLASSES or not is_keras_own(source.entry):
+        context.assume(
+            f"the model {source.name!r} is of the custom class {source.class_name}, and runs as the layers "
+            "that it lists. The file cannot show whether that class overrides `call`; if it does, the numbers "
+            "differ. `kimport verify` with Keras's predictions settles it",
+            changes_numbers=True,
+        )
 
 
 def is_model(entry: dict[str, Any]) -> bool:
     config = entry.get("config")
-    return entry["class_name"] in MODEL_CLASSES or (isinstance(config, dict) and "output_layers" in config)
-
-
-def _as_predicted(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
-    """A call's keywords without a `training` that Keras's `predict` overrides, as it does from 3.0 to 3.15.
-
-    Those releases also record the argument's default, which is True for augmentations.
-    """
-    era, keywords = context.era, call_keywords(context, layer, call)
-    if isinstance(layer, BatchNormalization) and era.before("keras2", 2, 0, 4) and "training" in keywords:
-        return {**keywords, "training": True}  # these releases used the batch's statistics for False too
-    is_default = not era.release_is_known and isinstance(layer, Augmentation | Pipeline | RandomCrop)
-    if era.lineage == "keras3" and (era.before("keras3", 3, 16) or is_default):
-        return {key: value for key, value in keywords.items() if key != "training"}
-    if era.lineage == "keras3" and not era.release_is_known and keywords.get("training") is True:
-        context.assume(
-            f"layer {layer.name!r} keeps its training=True, as from Keras 3.16 on; the file records no "
-            "version. Earlier releases override it: --assume keras_version=3.8",
-            changes_numbers=True,
-        )
-    return keywords
+    is_functional = isinstance(config, dict) and "output_layers" in config
+    return entry["class_name"] in MODEL_CLASSES or is_functional or is_sequential(entry)
 
 
 def _true_input(link: Link, calls: dict[CallKey, Call]) -> Link:

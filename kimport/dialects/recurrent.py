@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from kimport.dialects.context import Context, Source
 from kimport.dialects.maths import sequence_mask
@@ -100,7 +101,7 @@ def call_keywords(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
     if context.era.lineage != "keras3" or not isinstance(layer, RNN | Bidirectional):
         return call.kwargs
     keywords = _beside_state(context, layer, call)
-    if context.era.before("keras3", 3, 11) and isinstance(keywords.get("mask"), Link):
+    if context.era.before("keras3", 3, 11) and isinstance(keywords.get("mask"), Link | np.ndarray):
         # These releases pass on the input's own mask, not the one that the call is given.
         return {"private_mask" if key == "mask" else key: value for key, value in keywords.items()}
     return keywords

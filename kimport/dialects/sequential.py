@@ -16,10 +16,44 @@ _KEEP_SHAPE = {"Activation", "Dropout", "GaussianNoise", "Masking", "Flatten"}
 _RECURRENT = {"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "Bidirectional", "RNN", "TimeDistributed"}
 
 
+def is_sequential(entry: Entry) -> bool:
+    """Also a subclass, by its config. A custom layer that merely holds a list of layers is not one."""
+    config = entry.get("config")
+    if entry["class_name"] == "Sequential":
+        return True
+    layers = config.get("layers") if isinstance(config, dict) and "output_layers" not in config else config
+    if not (isinstance(layers, list) and layers and all(map(_is_entry, layers))):
+        return False
+    if not isinstance(config, dict) or layers[0]["class_name"] == "InputLayer":
+        return True
+    # Every layer saves `trainable`. Pipeline is Keras's only exception.
+    return entry["class_name"] != "Pipeline" and config.keys() <= {"name", "layers", "build_input_shape"}
+
+
+def _is_entry(item: object) -> bool:
+    return isinstance(item, dict) and "class_name" in item and "inbound_nodes" not in item
+
+
+def starts_with_input(config: Entry) -> bool:
+    """Whether a Sequential model states its input, rather than taking whatever it is called with."""
+    first = config["layers"][0]
+    return bool(first["class_name"] == "InputLayer" or "batch_input_shape" in (first.get("config") or {}))
+
+
 def as_functional(context: Context, source: Source) -> Entry:
+    model = {**source.entry, "config": source.config}
     chain = _Chain(context, is_nested=bool(source.path))
-    end = chain.append({**source.entry, "config": source.config})
-    return {"layers": list(chain.entries.values()), "input_layers": chain.inputs, "output_layers": end}
+    end = chain.append(model)
+    inputs: Any = chain.inputs
+    if source.path and not starts_with_input(source.config):  # a dict goes to the first layer as it is
+        inputs = _keyed_inputs(_layers(model)[0]) or inputs
+    return {"layers": list(chain.entries.values()), "input_layers": inputs, "output_layers": end}
+
+
+def _keyed_inputs(entry: Entry) -> dict[str, Any] | None:
+    config = entry.get("config")
+    inputs = config.get("input_layers") if isinstance(config, dict) else None
+    return inputs if isinstance(inputs, dict) else None
 
 
 def _layers(model: Entry) -> list[Entry]:
@@ -46,7 +80,7 @@ class _Chain:
         """Add a model's layers. Keras 1 stores the branches of a leading Merge as the model's own layers."""
         first, *rest = layers = _layers(model)
         self.context.options.limits.check("layers", len(layers), "layers")
-        if model["class_name"] != "Sequential":
+        if not is_sequential(model):
             self.entries |= {entry["name"]: entry for entry in layers}
             self.inputs += model["config"]["input_layers"]
             return list(model["config"]["output_layers"][0])
@@ -55,7 +89,7 @@ class _Chain:
             links = [self.append(branch) for branch in first["config"]["layers"]]
         elif first["class_name"] == "InputLayer":
             links, layers = [self._input(first)], rest
-        elif len(declared := _input_entries(first)) > 1:
+        elif len(declared := _input_entries(first)) > 1 or (self.is_nested and _keyed_inputs(first)):
             links = [self._input(entry) for entry in declared]
         else:
             links = [self._input(self._implied_input(model))]
@@ -108,7 +142,7 @@ def _input_entries(entry: Entry) -> list[Entry]:
 def _output_nest(entry: Entry) -> Any:
     """A list or dict with a 0 for each of a layer's outputs."""
     config = entry.get("config") or {}
-    if entry["class_name"] == "Sequential":
+    if is_sequential(entry):
         return _output_nest(_layers(entry)[-1])
     if "output_layers" in config:
         nest = _without_links(config["output_layers"])
@@ -136,7 +170,7 @@ def _declared_input(entry: Entry) -> tuple[list[Any] | None, Any]:
     config = entry["config"] if isinstance(entry["config"], dict) else {}
     shape = config.get("batch_input_shape") or config.get("batch_shape")
     dtype = config.get("input_dtype") or config.get("dtype")
-    if shape is None and entry["class_name"] in ("Sequential", "Model", "Functional"):
+    if shape is None and (is_sequential(entry) or "input_layers" in config):
         shape, dtype = _declared_input(_layers(entry)[0])
     if shape is None and entry["class_name"] == "Bidirectional":
         shape, dtype = _declared_input(config["layer"])

@@ -10,6 +10,7 @@ import numpy as np
 
 from kimport.errors import InputError
 from kimport.graph import Tensor, TensorType, ops
+from kimport.layers.arguments import asked_for
 from kimport.layers.base import Layer
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.conversion import is_symbolic
@@ -69,12 +70,8 @@ class UserLayer(Layer, frozen=True):
     def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
         inputs, *others = args
         weights = [graph.weight(name, shape) for name, shape in self.weight_shapes.items()]
-        given, parameters = leaves(inputs, Tensor), _parameters(self.function)
-        mask = next((x.mask for x in given if x.mask is not None), None)
-        if "mask" in parameters:
-            kwargs["mask"] = None if mask is None else map_leaves(inputs, Tensor, lambda x: x.mask)
-        if "training" in parameters:
-            kwargs["training"] = graph.training
+        mask = next((x.mask for x in leaves(inputs, Tensor) if x.mask is not None), None)
+        kwargs |= asked_for(_parameters(self.function), inputs, graph.training)
         inputs = map_leaves(inputs, Tensor, lambda x: graph.to_float(x) if "float" in x.dtype else x)
         outputs = call_foreign(graph, self._apply, [weights, inputs, *others], kwargs, self.function)
         keeps_mask = getattr(self.function, "supports_masking", None)

@@ -1,6 +1,5 @@
 """The builder that layers see: it adds weights, calls of other layers, masks and assumptions."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,14 +7,24 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape
-from kimport.graph import Builder, Dim, Frame, Scope, ShapeError, Tensor, TensorType, describe_scope, ops
+from kimport.graph import (
+    FLOATS,
+    Builder,
+    Dim,
+    Frame,
+    Scope,
+    ShapeError,
+    Tensor,
+    TensorType,
+    describe_scope,
+    ops,
+)
+from kimport.layers.arguments import keywords_for, resolve_arguments
 from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer
-from kimport.layers.nests import leaves, map_leaves, refill
+from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.weights import Initial, WeightLayout, WeightSpec
 from kimport.limits import DEFAULT_LIMITS, Limits
-
-_FIRST_ARGUMENTS = ("inputs", "sequences", "x")  # what Keras's layers call theirs
 
 
 class Assumption(NamedTuple):
@@ -88,6 +97,9 @@ class Lowering(Builder):
     def to_float(self, x: Tensor) -> Tensor:
         return x if x.dtype == "string" else self.cast(x, self.float_dtype).with_mask(x.mask)
 
+    def _truncated(self, x: Tensor, dtype: str) -> Tensor:
+        return self.cast(x, dtype).with_mask(x.mask) if x.dtype in FLOATS else x
+
     @contextmanager
     def enter(self, layer: Layer) -> Iterator[None]:
         """Work as `layer`: its path is on the weights and nodes made inside, and its name on errors."""
@@ -105,15 +117,20 @@ class Lowering(Builder):
         training = self.training
         with self.enter(layer):
             if not layer.takes_raw_call:
-                args, kwargs, wanted = _resolve_keywords(self, args, kwargs)
-                self.training = training if wanted is None else wanted
+                args, kwargs = resolve_arguments(self, args, kwargs)
+                wanted = kwargs.pop("training", training)
+                if isinstance(wanted, Tensor):
+                    raise UnsupportedError("its `training` argument is a tensor")
+                self.training = bool(wanted)
             inputs = leaves([args, kwargs], Tensor)
             if not (layer.takes_spectra or layer.is_model) and any(x in self.spectra for x in inputs):
                 raise UnsupportedError("it is given complex numbers, which only code and operations can take")
-            if layer.casts_inputs:
+            if layer.integer_dtype:
+                args = map_leaves(args, Tensor, lambda x: self._truncated(x, layer.integer_dtype))
+            elif layer.casts_inputs:
                 args = map_leaves(args, Tensor, self.to_float)
             try:
-                _check_call(layer, args, kwargs)
+                kwargs = keywords_for(layer, args, kwargs, self.training)
                 outputs = _with_masks(layer, inputs, self.lower(layer, args, kwargs))
             finally:
                 self.training = training
@@ -123,41 +140,6 @@ class Lowering(Builder):
     def lower(self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The step of `call` that a subclass may wrap."""
         return layer.lower(self, *args, **kwargs)
-
-
-def _resolve_keywords(
-    graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any], bool | None]:
-    kwargs = {key: value for key, value in kwargs.items() if value is not None}
-    if not args and (first := next((key for key in _FIRST_ARGUMENTS if key in kwargs), None)):
-        args = (kwargs.pop(first),)
-    training = kwargs.pop("training", None)
-    if isinstance(training, Tensor):
-        raise UnsupportedError("its `training` argument is a tensor")
-    if (mask := kwargs.pop("mask", None)) is not None:
-        masks = itertools.chain(_listed(mask), itertools.repeat(None))
-        masked = (
-            x if given is None else x.with_mask(graph.cast(given, "bool"))
-            for x, given in zip(leaves(args, Tensor), masks, strict=False)
-        )
-        args = refill(args, Tensor, masked)
-    return args, kwargs, None if training is None else bool(training)
-
-
-def _listed(masks: Any) -> list[Any]:
-    """The masks of a nest in the order of `leaves`, with None for each input that has none."""
-    if isinstance(masks, dict):
-        masks = [masks[key] for key in sorted(masks)]
-    return [mask for item in masks for mask in _listed(item)] if isinstance(masks, list | tuple) else [masks]
-
-
-def _check_call(layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if not kwargs and len(args) == 1:
-        return
-    try:
-        inspect.signature(layer.lower).bind(None, *args, **kwargs)
-    except TypeError as error:
-        raise UnsupportedError(f"kimport does not know this way to call it: {error}") from None
 
 
 def _with_masks(layer: Layer, inputs: list[Tensor], outputs: Any) -> Any:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from kimport.graph import Builder, ShapeError, Tensor, resolve_axis
+from kimport.layers.arguments import operands
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
-from kimport.layers.nests import leaves
 
 MaskRule = Literal["all", "any"]  # in how many inputs a step must be valid to stay so
 
@@ -30,7 +30,7 @@ class Merge(Layer, frozen=True):
     casts_inputs = False
 
     def lower(self, graph: Lowering, given: Tensor | Sequence[Tensor]) -> Tensor:
-        inputs = leaves(given, Tensor)  # a config cannot tell a list of one from a tensor
+        inputs = operands(given)  # a config cannot tell a list of one from a tensor
         if self.function == "subtract" and len(inputs) != 2:
             raise ShapeError(f"takes 2 inputs, not {len(inputs)}")
         rank = max(x.rank for x in inputs)
@@ -79,7 +79,7 @@ class Concatenate(Layer, frozen=True):
     casts_inputs = False
 
     def lower(self, graph: Lowering, given: Tensor | Sequence[Tensor]) -> Tensor:
-        inputs = leaves(given, Tensor)
+        inputs = operands(given)
         y = graph.concat(inputs, self.axis)
         if all(x.mask is None for x in inputs):
             return y

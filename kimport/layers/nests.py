@@ -17,6 +17,13 @@ def leaves(nest: Any, kind: type[Leaf]) -> list[Leaf]:
     return [leaf for item in nest for leaf in leaves(item, kind)] if isinstance(nest, list | tuple) else []
 
 
+def listed(nest: Any) -> list[Any]:
+    """All that a nest holds, in the order of `leaves`."""
+    if isinstance(nest, dict):
+        nest = [nest[key] for key in sorted(nest)]
+    return [leaf for item in nest for leaf in listed(item)] if isinstance(nest, list | tuple) else [nest]
+
+
 def map_leaves(nest: Any, kind: type[Leaf], change: Callable[[Leaf], Any]) -> Any:
     """A copy with `change` applied to the values of one type, in the order of `leaves`."""
     if isinstance(nest, kind):

@@ -1,10 +1,11 @@
 """The layer graph: layers, and calls of them in running order. It is a layer too, so models nest."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import DTYPES, Frame, Tensor, describe_scope, ops
+from kimport.graph import DTYPES, FLOATS, Frame, Tensor, describe_scope, ops
+from kimport.layers.arguments import operands
 from kimport.layers.base import Count, Layer, Path, Record, transform, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
@@ -44,6 +45,8 @@ class Network(Layer, frozen=True):
     inputs: Any  # a Ref to a call of an Input, or a list or dict of them
     outputs: Any  # likewise, to any calls
     fits_ranks: bool = False  # whether an input gains or loses a last axis of size 1 to be as declared
+    # When an input is cast to its declared dtype: never, only from floats to integers, or always.
+    input_cast: Literal["none", "to_integers", "declared"] = "to_integers"
 
     masks = "own"
     casts_inputs = False
@@ -58,18 +61,36 @@ class Network(Layer, frozen=True):
         known = {layer.name: layer for layer in self.layers if isinstance(layer, Input)}
         return [known[self.calls[ref.call].layer] for ref in leaves(self.inputs, Ref)]
 
+    def picked_from(self, given: Any) -> Any:
+        """What the inputs take from a dict, by their keys or names. Without those it is left as it is."""
+        if isinstance(self.inputs, dict):
+            return _picked(given, self.inputs)
+        names = [layer.name for layer in self.input_layers]
+        has_names = isinstance(given, dict) and given.keys() >= set(names)
+        return [given[name] for name in names] if has_names else given
+
     def lower(self, graph: Lowering, *args: Any) -> Any:
-        given, slots = leaves(args, Tensor), leaves(self.inputs, Ref)
+        given, slots = operands([self.picked_from(each) for each in args]), leaves(self.inputs, Ref)
         if len(given) != len(slots):
             raise InvalidFileError(f"it has {len(slots)} inputs, but is called with {len(given)}")
-        if len(args) == 1 and isinstance(args[0], dict) and not isinstance(self.inputs, dict):
-            given = [args[0].get(layer.name, x) for layer, x in zip(self.input_layers, given, strict=True)]
         results = {
-            ref.call: [_conform(graph, _fit_rank(graph, x, layer) if self.fits_ranks else x, layer)]
+            ref.call: [self._cast(graph, _fit_rank(graph, x, layer) if self.fits_ranks else x, layer.dtype)]
             for ref, x, layer in zip(slots, given, self.input_layers, strict=True)
         }
         self._lower_calls(graph, results)
         return map_leaves(self.outputs, Ref, lambda ref: self._output(results, ref))
+
+    def _cast(self, graph: Lowering, x: Tensor, declared: str) -> Tensor:
+        if self.input_cast == "none" or "string" in (x.dtype, declared):
+            return x
+        if self.input_cast == "to_integers" and not ("int" in declared and x.dtype in FLOATS):
+            return x
+        if declared not in FLOATS:
+            return graph.cast(x, declared).with_mask(x.mask)
+        # Floats keep their own type, and token numbers get one that holds them.
+        carried = x.dtype if x.dtype in FLOATS else max(declared, "float32", key=DTYPES.index)
+        rounded = graph.cast(x, declared) if "16" in declared else x
+        return graph.cast(rounded, carried).with_mask(x.mask)
 
     def _lower_calls(self, graph: Lowering, results: dict[int, list[Tensor]]) -> None:
         """Lower all that can be lowered, so that one error can name every layer that fails."""
@@ -110,6 +131,12 @@ def transform_network(network: Network, change: Callable[[Path, Layer], Layer]) 
     return changed
 
 
+def _picked(given: Any, wanted: Any) -> Any:
+    if isinstance(given, dict) and isinstance(wanted, dict) and given.keys() >= wanted.keys():
+        return {key: _picked(given[key], inner) for key, inner in wanted.items()}
+    return given
+
+
 def _erase_masks(results: dict[int, list[Tensor]], erased: list[Tensor]) -> None:
     def source(x: Tensor) -> Tensor:  # at inference, Keras's Dropout returns the very tensor that it is given
         while isinstance(x.node.op, ops.Dropout):
@@ -127,12 +154,6 @@ def _fit_rank(graph: Lowering, x: Tensor, layer: Input) -> Tensor:
     if x.rank == len(layer.shape) - 1 and layer.shape[-1] == 1:
         return graph.expand_dims(x, -1).with_mask(x.mask)
     return x
-
-
-def _conform(graph: Lowering, x: Tensor, layer: Input) -> Tensor:
-    """A nested model that declares integers gets them, as in Keras. Floats are never narrowed."""
-    wants_integers = "int" in layer.dtype and "float" in x.dtype
-    return graph.cast(x, layer.dtype).with_mask(x.mask) if wants_integers else x
 
 
 def _problems(graph: Lowering, layer: Layer) -> list[UnsupportedError]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from kimport.errors import UnsupportedError
 from kimport.graph import Carried, ShapeError, Tensor, ops
+from kimport.layers.arguments import operands, unstacked
 from kimport.layers.base import Layer, join_path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, States
 from kimport.layers.lowering import Lowering
@@ -17,6 +18,21 @@ def _mask_to_use(graph: Lowering, x: Tensor, uses_mask: bool, private_mask: Tens
     if private_mask is not None:
         return graph.cast(private_mask, "bool")
     return x.mask if uses_mask else None
+
+
+def _input_and_states(graph: Lowering, inputs: Any, initial_state: Any) -> tuple[Tensor, list[Tensor]]:
+    x, *given = operands(inputs)
+    states = (
+        state for item in given or operands(initial_state) for state in unstacked(graph, item, x.rank - 1)
+    )
+    return x, [graph.to_float(state) for state in states]
+
+
+def _for_each_row(graph: Lowering, state: Tensor, x: Tensor) -> Tensor:
+    """A constant state has a batch size of its own."""
+    if state.shape[0] == x.shape[0]:
+        return state
+    return graph.broadcast_to(state, [graph.size(x, 0), *graph.sizes(state)[1:]])
 
 
 class RNN(Layer, frozen=True):
@@ -49,11 +65,11 @@ class RNN(Layer, frozen=True):
         Without `uses_mask` masked steps count like any other, though the mask still goes on.
         A `private_mask` is used in place of the input's, which is still the one that goes on.
         """
-        x, *initial = leaves(inputs, Tensor)
-        initial = [graph.to_float(state) for state in initial or leaves(initial_state, Tensor)]
+        x, initial = _input_and_states(graph, inputs, initial_state)
         mask, carried = x.mask, []
         used = _mask_to_use(graph, x, uses_mask, private_mask)
         x = self._swap_time(graph, x).with_mask(None if used is None else self._swap_time(graph, used))
+        initial = [_for_each_row(graph, state, x) for state in initial]
         count = self.cell.state_count
         if len(initial) not in (0, count):
             raise ShapeError(f"has {count} states, but is given {len(initial)}")
@@ -138,8 +154,7 @@ class Bidirectional(Layer, frozen=True):
         uses_mask: bool = True,
         private_mask: Tensor | None = None,
     ) -> Tensor | list[Tensor]:
-        x, *initial = leaves(inputs, Tensor)
-        initial = initial or leaves(initial_state, Tensor)
+        x, initial = _input_and_states(graph, inputs, initial_state)
         half, is_reversed = len(initial) // 2, self.backward_layer.go_backwards
         seen = x.with_mask(_mask_to_use(graph, x, uses_mask, private_mask))
         forward, *forward_states = leaves(graph.call(self.forward_layer, seen, initial[:half]), Tensor)

@@ -1,5 +1,6 @@
 """Open nested models, so that the layers inside them become calls of the outer network."""
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, join_path, walk
-from kimport.layers.nests import leaves, map_leaves
+from kimport.layers.nests import leaves, listed, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
 from kimport.layers.wrappers import TimeDistributed
 
@@ -66,7 +67,7 @@ class Flattened:
         )
         given = {}
         for slot, declared, (x, keywords) in slots:
-            entry = self._add(wrap(_entrance(declared)), (x,), keywords)
+            entry = self._add(wrap(_entrance(inner, declared)), (x,), keywords)
             given[slot.call] = Ref(entry) if isinstance(entry, int) else entry[0]
         outputs = [*map(self._copy_calls(inner, given, wrap, kwargs), leaves(inner.outputs, Ref))]
         self.opened.setdefault(layer.name, []).append(outputs)
@@ -98,22 +99,31 @@ def _model_in(layer: Layer) -> Network | None:
     return inner if isinstance(inner, Network) else None
 
 
-def _entrance(declared: Input) -> Network:
+def _entrance(model: Network, declared: Input) -> Network:
     """A layer that does to a tensor what entering a nested model by this input does."""
-    calls = (Call(declared.name),)
-    return Network((declared,), calls, Ref(0), Ref(0), name=declared.name, keras_class="InputLayer")
+    return Network(
+        (declared,),
+        (Call(declared.name),),
+        Ref(0),
+        Ref(0),
+        model.fits_ranks,
+        model.input_cast,
+        name=declared.name,
+        keras_class="InputLayer",
+        integer_dtype=model.integer_dtype,
+    )
 
 
 def _arguments(
     inner: Network, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[tuple[Ref, dict[str, Any]]]:
     """The tensor for each input of a nested model, with its share of the call's `mask=`."""
-    mask = kwargs.get("mask")
-    masks = dict(zip(leaves(args, Ref), mask if isinstance(mask, list | tuple) else [mask], strict=False))
-    given = leaves(args, Ref)
-    if isinstance(args[0], dict) and not isinstance(inner.inputs, dict):
-        given = [args[0].get(layer.name, x) for layer, x in zip(inner.input_layers, given, strict=True)]
-    return [(x, {} if masks.get(x) is None else {"mask": masks[x]}) for x in given]
+    given, mask = leaves(inner.picked_from(args[0]), Ref), kwargs.get("mask")
+    if len(given) != len(inner.input_layers):
+        raise UnsupportedError(f"cannot cut inside the model {inner.name!r}: it is called with a constant")
+    masks = [mask] * len(given) if len(given) == 1 or mask is False else listed(mask)
+    pairs = zip(given, itertools.chain(masks, itertools.repeat(None)), strict=False)
+    return [(x, {} if own is None else {"mask": own}) for x, own in pairs]
 
 
 def _with_training(layer: Layer, kwargs: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
