@@ -94,8 +94,8 @@ def _note_subclass(context: Context, source: Source) -> None:
     if source.class_name not in MODEL_CLASSES or not is_keras_own(source.entry):
         context.assume(
             f"the model {source.name!r} is of the custom class {source.class_name}, and runs as the layers "
-            "that it lists. The file cannot show whether that class overrides `call`; if it does, the numbers "
-            "differ. `kimport verify` with Keras's predictions settles it",
+            "that it lists. The file cannot show whether that class overrides `call`; if it does, the "
+            "numbers differ. `kimport verify` with Keras's predictions settles it",
             changes_numbers=True,
         )
 

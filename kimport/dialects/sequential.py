@@ -1,12 +1,14 @@
 """A Sequential model's config as that of a functional one, so that one reader serves both."""
 
 import itertools
+from collections import Counter, defaultdict
 from typing import Any
 
 from kimport.dialects import nodes
 from kimport.dialects.context import Context, Source
+from kimport.dialects.weights.tree import class_stem
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.model_file import LayerLists
+from kimport.formats.model_file import LayerLists, ObjectTree
 from kimport.layers.nests import leaves, refill
 
 Entry = dict[str, Any]
@@ -44,10 +46,32 @@ def as_functional(context: Context, source: Source) -> Entry:
     model = {**source.entry, "config": source.config}
     chain = _Chain(context, is_nested=bool(source.path))
     end = chain.append(model)
+    if not source.path and context.era.lineage == "keras3":
+        _refuse_lost_calls(context, _layers(model))
     inputs: Any = chain.inputs
     if source.path and not starts_with_input(source.config):  # a dict goes to the first layer as it is
         inputs = _keyed_inputs(_layers(model)[0]) or inputs
     return {"layers": list(chain.entries.values()), "input_layers": inputs, "output_layers": end}
+
+
+def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
+    """A config lists a layer once, however often it was added. Keras 3's groups of weights count each time."""
+    stored = context.file.weights
+    if not isinstance(stored, ObjectTree) or "layers" not in stored.children:
+        return
+    numbers = defaultdict(list)
+    for key in stored.children["layers"].children:
+        stem, _, number = key.rpartition("_")
+        numbers[class_stem(stem if number.isdecimal() else key)].append(
+            int(number) if number.isdecimal() else 0
+        )
+    kinds = {class_stem(entry["class_name"]): entry["class_name"] for entry in layers}
+    for stem, count in Counter(class_stem(entry["class_name"]) for entry in layers).items():
+        if max(numbers[stem], default=0) >= max(count, len(numbers[stem])):
+            raise UnsupportedError(
+                f"it uses one of its {kinds[stem]} layers more than once, and Keras saved the first use only. "
+                "Build it as a functional model, and save it again"
+            )
 
 
 def _keyed_inputs(entry: Entry) -> dict[str, Any] | None:

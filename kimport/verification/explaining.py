@@ -13,6 +13,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import as_argument, with_layout
 from kimport.dialects.context import ASSUMABLE
 from kimport.errors import KimportError, KimportWarning
+from kimport.layers.base import walk
 from kimport.loading import load
 from kimport.model import Model
 from kimport.verification import routes
@@ -137,6 +138,8 @@ def _next_steps(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
     wide = Tolerance(_NEARLY * max(trial.tolerance.atol, 1e-6), _NEARLY * trial.tolerance.rtol)
     if all(each.ok for each in replace(trial, tolerance=wide).judge(got)):
         yield "The error is small enough to be rounding, as on a GPU or in a deep model."
+    if any(layer.kind == "Sequential" for _, layer in walk(trial.model.network)):
+        yield "If one layer object was added to a Sequential model twice, Keras saved its first use only."
     yield "To find the first layer that differs, record Keras's activations: kimport recorder --help"
 
 
