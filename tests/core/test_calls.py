@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from core.support import CASES, layer, sequential, write_model
 
 import kimport
+from tests.core.support import CASES, layer, sequential, write_model
 
 X = np.arange(-6, 6, dtype="float32").reshape(1, 4, 3) / 4
 
