@@ -55,7 +55,7 @@ def as_functional(context: Context, source: Source) -> Entry:
 
 
 def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
-    """A config lists a layer once, however often it was added. Keras 3's groups of weights count each time."""
+    """A config lists a layer once, however often it was added. Keras 3's weights count each time."""
     stored = context.file.weights
     if not isinstance(stored, ObjectTree) or "layers" not in stored.children:
         return
@@ -69,8 +69,8 @@ def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
     for stem, count in Counter(class_stem(entry["class_name"]) for entry in layers).items():
         if max(numbers[stem], default=0) >= max(count, len(numbers[stem])):
             raise UnsupportedError(
-                f"it uses one of its {kinds[stem]} layers more than once, and Keras saved the first use only. "
-                "Build it as a functional model, and save it again"
+                f"it uses one of its {kinds[stem]} layers more than once, and Keras saved only the "
+                "first use. Build it as a functional model, and save it again"
             )
 
 

@@ -69,7 +69,9 @@ def test_a_missing_input_shape_comes_from_the_weights_or_the_caller(tmp_path):
 
 @pytest.mark.parametrize("is_frozen_in_config", [True, False])
 def test_names_bind_a_nested_model_whatever_its_flags_say(tmp_path, is_frozen_in_config):
-    first = layer("Dense", "first", units=1, trainable=not is_frozen_in_config)
+    first = layer(
+        "Dense", "first", units=1, activation="linear", use_bias=True, trainable=not is_frozen_in_config
+    )
     inner = {
         "class_name": "Sequential",
         "config": {"name": "inner", "layers": [first, layer("Dense", "second", units=1)]},

@@ -71,7 +71,9 @@ def test_all_unsupported_layers_are_listed(tmp_path):
 
 
 def test_a_users_class_is_not_taken_for_a_later_one_of_keras(tmp_path):
-    config = sequential([None, 3], layer("LayerNormalization", "norm"))
+    config = sequential(
+        [None, 3], layer("LayerNormalization", "norm", axis=-1, epsilon=0.1, center=True, scale=True)
+    )
     weights = {"norm": {"gamma:0": np.ones(3), "beta:0": np.zeros(3)}}
     with pytest.raises(kimport.UnsupportedError, match="custom class"):
         kimport.load(write_model(tmp_path, config, weights, version="2.2.4"))
