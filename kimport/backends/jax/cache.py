@@ -7,15 +7,17 @@ It holds a model's sizes and constants, but not its weights.
 import hashlib
 import os
 import platform
+import re
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import jaxlib.version
-import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
 
@@ -26,6 +28,11 @@ from kimport.graph import Graph
 
 DEFAULT_MAX_BYTES = 512 << 20
 _SUFFIX = ".xla"
+_CPU_INFO = Path("/proc/cpuinfo")
+# The lines for x86, ARM, POWER and RISC-V, without those that change, such as the clock rate.
+_CPU_TRAITS = re.compile(
+    r"^(?:vendor_id|cpu family|model|model name|flags|Features|CPU implementer|CPU part|cpu|isa)\s*:.*", re.M
+)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -52,6 +59,10 @@ class _Folder(NamedTuple):
                 draft.write_bytes(_digest(key, content) + content)
             self._evict()
 
+    def discard(self, key: str) -> None:
+        with suppress(OSError):
+            (self.path / f"{key}{_SUFFIX}").unlink()
+
     def _evict(self) -> None:
         entries = []
         for entry in self.path.glob(f"{'[0-9a-f]' * 2 * _DIGEST_BYTES}{_SUFFIX}"):
@@ -66,7 +77,20 @@ class _Folder(NamedTuple):
                 entry.unlink(missing_ok=True)
 
 
+class _JaxCacheUse(threading.local):
+    """Whether JAX's own persistent cache has answered this thread. Such a program is stored without code."""
+
+    has_answered = False
+
+
+def _note_event(event: str, **_: object) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _jax_cache.has_answered = True
+
+
 _folder: _Folder | None = None
+_jax_cache = _JaxCacheUse()
+jax.monitoring.register_event_listener(_note_event)
 
 
 def enable(directory: str | os.PathLike[str] | None = None, max_bytes: int = DEFAULT_MAX_BYTES) -> Path:
@@ -93,22 +117,30 @@ def disable() -> None:
 
 
 def load_or_compile(
-    graph: Graph, lowered: jax.stages.Lowered, options: Options, devices: Sequence[jax.Device]
+    graph: Graph,
+    lowered: jax.stages.Lowered,
+    options: Options,
+    devices: Sequence[jax.Device],
+    *,
+    afresh: bool = False,
 ) -> tuple[jax.stages.Compiled, bool]:
-    """The compiled program, and whether it came from the cache."""
+    """The compiled program, and whether it came from the cache. `afresh` drops the entry first."""
     folder = _folder
     if folder is None:
         return compile_with(lowered, options), False
     key = _digest(_circumstances(options, devices), _content(graph, lowered)).hex()
-    if content := folder.read(key):
-        with suppress(jax.errors.JaxRuntimeError):  # XLA refuses a program made for another processor
+    if not afresh and (content := folder.read(key)):
+        with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
             trees = lowered.in_tree, lowered.out_tree
             return serialize_executable.deserialize_and_load(
                 content, *trees, devices[0].client, devices
             ), True
+    folder.discard(key)
+    _jax_cache.has_answered = False
     compiled = compile_with(lowered, options)
-    with suppress(jax.errors.JaxRuntimeError, ValueError):  # not every device can store its programs
-        folder.write(key, serialize_executable.serialize(compiled)[0])
+    if not _jax_cache.has_answered:
+        with suppress(jax.errors.JaxRuntimeError, ValueError):  # not every device can store its programs
+            folder.write(key, serialize_executable.serialize(compiled)[0])
     return compiled, False
 
 
@@ -131,9 +163,20 @@ def _circumstances(options: Options, devices: Sequence[jax.Device]) -> str:
         jaxlib.version.__version__,
         os.environ.get("XLA_FLAGS"),
     )
-    processor = platform.machine(), os.cpu_count(), np.show_config("dicts").get("SIMD Extensions")
+    processor = platform.machine(), os.cpu_count(), _processor()
     hardware = [(device.id, device.device_kind, device.client.platform_version) for device in devices]
     return repr((software, processor, hardware, sorted(options.items())))
+
+
+@cache
+def _processor() -> list[str]:
+    """The model and the flags. XLA loads another processor's program, and crashes on its instructions."""
+    try:
+        description = _CPU_INFO.read_text(errors="replace")
+    except OSError:
+        description = ""
+    # Where the system lists no flags, the machine's name keeps entries from going to another.
+    return sorted(set(_CPU_TRAITS.findall(description))) or [platform.processor(), platform.node()]
 
 
 def _content(graph: Graph, lowered: jax.stages.Lowered) -> bytes:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -115,3 +116,44 @@ def test_processes_share_it_even_when_they_race(tmp_path):
     assert [racer.returncode for racer in racers] == [0, 0] and len(list(tmp_path.iterdir())) == 1
     later = subprocess.run([sys.executable, "-c", script], stderr=subprocess.PIPE, check=True, **options)
     assert (later.stdout, later.stderr) == ("True\n", "")
+
+
+def test_an_entry_that_loads_but_cannot_run_is_replaced(folder, monkeypatch):
+    def without_code(*arguments):
+        raise jax.errors.JaxRuntimeError("NOT_FOUND: Function not found")
+
+    was_cached()
+    (entry,) = folder.iterdir()
+    first = entry.stat().st_ino
+    os.link(entry, folder.parent / "held")  # so that its number is not given out again
+    monkeypatch.setattr(cache.serialize_executable, "deserialize_and_load", lambda *_: without_code)
+    was_cached()
+    assert entry.stat().st_ino != first
+
+
+def test_a_program_from_the_cache_of_jax_is_not_stored(tmp_path):
+    script = f"""if True:
+        import jax, {__name__} as test
+        test.was_cached()
+        jax.clear_caches()
+        test.cache.enable()
+        print(test.was_cached(), test.was_cached())"""
+    settings = {
+        "KIMPORT_CACHE_DIR": str(tmp_path / "own"),
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | settings, text=True)
+    assert printed == "False False\n" and not list((tmp_path / "own").iterdir())
+
+
+def test_the_processors_model_and_flags_count_but_not_its_clock(folder, monkeypatch):
+    def on(model, flags, clock):
+        description = folder.parent / f"{model}-{flags}-{clock}"
+        description.write_text(f"model name\t: {model}\ncpu MHz\t\t: {clock}\nflags\t\t: {flags}\n")
+        monkeypatch.setattr(cache, "_CPU_INFO", description)
+        return was_cached()
+
+    monkeypatch.setattr(cache, "_processor", cache._processor.__wrapped__)
+    hits = [on("a", "avx", 1), on("a", "avx", 2), on("b", "avx", 1), on("a", "sse", 1)]
+    assert hits == [False, True, False, False]
