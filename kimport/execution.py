@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from kimport.backends.forking import require_jax_threads
 from kimport.errors import InputError, KimportWarning
 from kimport.graph import Array, Graph, Params, TensorType, ops
 from kimport.graph.passes import rows_are_independent
@@ -69,9 +70,17 @@ class Executor:
         results = self._run_core(given, rows, batch_size, seed, shard) if self._split.handed_out else []
         return self._split.finish(values, results)
 
+    def check_indices(self, inputs: Sequence[Array]) -> None:
+        """Raise what `run` would for a token out of range, of which a pure function makes NaN."""
+        self._tokens.check(inputs)
+        if sum(isinstance(node.op, ops.InRange) for node in self.graph.walk()) > len(self._tokens.checks):
+            self.run([*inputs, *fresh_state(self.graph, len(inputs[0]))], batch_size=_KERAS_BATCH, seed=0)
+
     def _run_core(
         self, given: Sequence[Array], rows: int, batch_size: int | None, seed: int, shard: bool
     ) -> list[Array]:
+        if self._engine == "jax":
+            require_jax_threads()
         if rows <= (batch_size or _KERAS_BATCH) or self.rows_are_independent(given):
             return self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
         types = [TensorType.of(x) for x in given]
@@ -127,34 +136,53 @@ def join_batches(parts: Sequence[Sequence[Array]]) -> list[Array]:
 
 
 class CarriedState:
-    """What a stateful model keeps from one `predict` to the next."""
+    """What a stateful model keeps from one `predict` to the next: a state for each row of its batch."""
 
-    def __init__(self, values: Sequence[Array] | None = None) -> None:
-        self.values = values
+    def __init__(self, values: Sequence[Array] | None = None, batch_size: int | None = None) -> None:
+        self.values = values  # for the rows that have run so far
+        self._batch_size = batch_size or (len(values[0]) if values else None)
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[type, tuple[Sequence[Array] | None]]:
-        return CarriedState, (self.values,)
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Array] | None, int | None]]:
+        return CarriedState, (self.values, self._batch_size)
 
     def run(
         self, executor: Executor, inputs: Sequence[Array], batch_size: int | None, seed: int | None
     ) -> list[Array]:
-        """As in Keras, row i of each batch goes on from row i of the batch before."""
+        """As in Keras, row i of each batch goes on from row i of the batch before.
+
+        Fewer rows than a batch are its first rows, and the others keep their state.
+        """
         rows, count = len(inputs[0]), len(executor.graph.outputs)
         with self._lock:
-            state, parts = self.values, []
-            step = len(state[0]) if state else min(batch_size or rows, rows)
-            if not rows or rows % step:
+            wanted = batch_size or rows
+            size = self._batch_size or wanted
+            step = min(size, rows)
+            if not rows or rows % step or step != min(wanted, rows):
+                given = f"the input has {rows}" if wanted in (size, rows) else f"this call's have {wanted}"
                 raise InputError(
-                    f"this stateful model takes batches of {step} rows, but the input has {rows}. To start "
-                    "again with another size, call reset_states() and pass batch_size=."
+                    f"this stateful model takes batches of {size} rows, but {given}. To start again with "
+                    "another size, call reset_states() and pass batch_size= in every call."
                 )
+            held, parts = self.values or fresh_state(executor.graph, step), []
+            # Inside TimeDistributed a state has more rows than the batch.
+            state = [_first_rows(x, step) if len(x) <= size else x for x in held]
             for start in range(0, rows, step):
-                state = state or fresh_state(executor.graph, step)
                 results = executor.run(
                     [*(x[start : start + step] for x in inputs), *state], batch_size=step, seed=seed
                 )
                 parts.append(results[:count])
                 state = results[count:]
-            self.values = state
+            self.values = [
+                np.concatenate([new, old[step:]]) if len(old) > len(new) else new
+                for new, old in zip(state, held, strict=True)
+            ]
+            self._batch_size = size
         return join_batches(parts)
+
+
+def _first_rows(state: Array, rows: int) -> Array:
+    """Rows that have not run yet start afresh."""
+    if len(state) >= rows:
+        return state[:rows]
+    return np.concatenate([state, np.zeros((rows - len(state), *state.shape[1:]), state.dtype)])

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import InputError, format_shape, nearest
-from kimport.graph import Array, Graph, Shape, Tensor, describe_scope, ops
-from kimport.layers.core import token_source
+from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, ops
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
 
@@ -141,22 +140,30 @@ def fitted_shape(shape: tuple[int, ...], wanted: Shape, name: str, layout: str) 
 
 
 class TokenRanges:
-    """Checks the token numbers that go straight from an input into an Embedding."""
+    """The tokens and indices that come straight from an input. Engines check all, but cannot quote them."""
 
     def __init__(self, graph: Graph) -> None:
-        self.checks = []
+        self.checks: list[tuple[int, int, Node]] = []  # the input's position, the range's size, its check
         for node in graph.nodes:
-            if isinstance(node.op, ops.Embedding):
-                tokens, table = node.operands
-                tokens = token_source(tokens)
-                if tokens in graph.inputs:
-                    self.checks.append((graph.inputs.index(tokens), table.shape[0] or 0, node.scope))
+            if isinstance(node.op, ops.InRange):
+                tokens, count = _token_source(node.operands[0]), node.operands[1].static
+                if tokens in graph.inputs and count is not None:
+                    self.checks.append((graph.inputs.index(tokens), count, node))
 
     def check(self, arrays: Sequence[Array]) -> None:
-        for position, count, scope in self.checks:
+        for position, count, node in self.checks:
+            assert isinstance(node.op, ops.InRange)
             tokens = arrays[position]
-            if tokens.size and not -1 < tokens.min() <= tokens.max() < count:
+            if tokens.size and not node.op.holds(np.array([tokens.min(), tokens.max()]), count).all():
                 raise InputError(
-                    f"{describe_scope(scope)} has the tokens 0 to {count - 1}, but the input runs from "
+                    f"{describe_scope(node.scope)} has the tokens 0 to {count - 1}, but the input runs from "
                     f"{tokens.min()} to {tokens.max()}"
                 )
+
+
+def _token_source(tokens: Tensor) -> Tensor:
+    """The tensor of which `tokens` is only a cast or a rearrangement."""
+    moves = ops.Cast | ops.Reshape | ops.Transpose | ops.ExpandDims | ops.Squeeze
+    while isinstance(tokens.node.op, moves) and tokens.dtype != "bool":
+        tokens = tokens.node.operands[0]
+    return tokens

@@ -115,8 +115,7 @@ class Model:
     @cached_property
     def graph(self) -> Graph:
         """The operation graph, in the model's layout."""
-        graph = self.lowered.graph
-        return with_channels_first_ends(graph) if self.settings.layout == "channels_first" else graph
+        return self._in_layout(self.lowered.graph)
 
     @cached_property
     def executor(self) -> Executor:
@@ -293,6 +292,8 @@ class Model:
         graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
         if not (masks or streaming):
             self.masking.warn_of_lost_masks("Export with masks=True to make it an input.")
+            if target == "torch":
+                graph = self._in_layout(self.lowered.with_nested_outputs())
         with writing(path, target, self.settings.loaded_from, overwrite) as draft:
             importlib.import_module(_EXPORTERS[target]).write(graph, self._params, draft)
 
@@ -318,6 +319,9 @@ class Model:
     def _stepper(self) -> Stepper:
         self.masking.warn_of_lost_masks()
         return Stepper(self)
+
+    def _in_layout(self, graph: Graph) -> Graph:
+        return with_channels_first_ends(graph) if self.settings.layout == "channels_first" else graph
 
     def _as_reference(self, pair: tuple[Any, Any]) -> Reference:
         if not isinstance(pair, tuple | list) or len(pair) != 2:

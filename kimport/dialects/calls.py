@@ -13,6 +13,7 @@ from kimport.layers.network import Call, Network
 from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling
 from kimport.layers.recurrent import RNN, Bidirectional
+from kimport.layers.regularization import Dropout
 
 
 def as_meant(context: Context, layer: Layer, call: Call) -> Call:
@@ -62,6 +63,8 @@ def _as_predicted(context: Context, layer: Layer, keywords: dict[str, Any]) -> d
     if isinstance(layer, BatchNormalization) and era.before("keras2", 2, 0, 4) and "training" in keywords:
         return {**keywords, "training": True}  # these releases used the batch's statistics for False too
     is_default = not era.release_is_known and isinstance(layer, Augmentation | Pipeline | RandomCrop)
+    if not era.release_is_known and isinstance(layer, Dropout):
+        is_default = keywords.get("training") is False
     if era.lineage == "keras3" and (era.before("keras3", 3, 16) or is_default):
         return {key: value for key, value in keywords.items() if key != "training"}
     if era.lineage == "keras3" and not era.release_is_known and keywords.get("training") is True:

@@ -177,6 +177,12 @@ class Builder(Recorder):
     def gather(self, x: Tensor, indices: Operand, axis: int) -> Tensor:
         return self.apply(ops.Gather(resolve_axis(axis, x.rank)), x, self.cast(self.tensor(indices), "int64"))
 
+    def in_range(self, indices: Tensor, size: Extent, *, from_end: bool = False) -> Tensor:
+        """Indices that depend on a user's values, made fit for `gather`. One out of range is an error."""
+        if isinstance(indices.node.op, ops.Cast) and indices.dtype in ("int32", "int64"):
+            (indices,) = indices.node.operands  # XLA would cast NaN to 0
+        return self.apply(ops.InRange(from_end), indices, self.extent(size))
+
     def reduce(self, reduction: Reduction, x: Tensor, axes: Axes, *, keepdims: bool = False) -> Tensor:
         if reduction in ("any", "all"):
             x = self.cast(x, "bool")

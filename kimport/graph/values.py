@@ -52,6 +52,7 @@ class Frame(NamedTuple):
     call: int  # unique in a graph, so that two calls of a shared layer differ
     is_model: bool = False
     channels_first: bool = False  # the layer's data format
+    is_frozen: bool = False  # Keras's trainable=False, which holds for all inside it
 
 
 Scope = tuple[Frame, ...]

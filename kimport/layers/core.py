@@ -68,18 +68,9 @@ class Embedding(Layer, frozen=True):
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         table = graph.weight("embeddings", (self.input_dim, self.output_dim), "glorot")
-        tokens = graph.cast(x, "int64")
-        if not (self.counts_from_end or isinstance(token_source(x).node.op, ops.Input)):  # inputs are checked
-            tokens = graph.where(tokens < 0, self.input_dim, tokens)
+        tokens = graph.in_range(x, self.input_dim, from_end=self.counts_from_end)
         y = graph.apply(ops.Embedding(), tokens, table)
         return y.with_mask(graph.math("not_equal", x, 0) if self.mask_zero else None)
-
-
-def token_source(tokens: Tensor) -> Tensor:
-    """The tensor of which `tokens` is only a cast or a rearrangement."""
-    while isinstance(tokens.node.op, ops.Cast | ops.Reshape | ops.Transpose | ops.ExpandDims | ops.Squeeze):
-        tokens = tokens.node.operands[0]
-    return tokens
 
 
 class Masking(Layer, frozen=True):

@@ -45,6 +45,7 @@ class Lowering(Builder):
     def __init__(self, float_dtype: str = "float32", limits: Limits = DEFAULT_LIMITS) -> None:
         super().__init__(float_dtype, limits)
         self.training = False  # True inside a call that was saved with training=True
+        self.never_trains = False  # True inside one that was saved with training=False
         self.weights: dict[Path, dict[str, WeightSpec]] = {}
         self.calls: list[LoweredCall] = []
         self.assumptions: list[Assumption] = []
@@ -104,7 +105,8 @@ class Lowering(Builder):
     def enter(self, layer: Layer) -> Iterator[None]:
         """Work as `layer`: its path is on the weights and nodes made inside, and its name on errors."""
         is_first = getattr(layer, "data_format", None) == "channels_first"
-        frame = Frame(layer.name, layer.kind, next(self._call_numbers), layer.is_model, is_first)
+        number = next(self._call_numbers)
+        frame = Frame(layer.name, layer.kind, number, layer.is_model, is_first, not layer.trainable)
         self.limits.check("layers", frame.call, "layer calls")
         with self.within((*self.scope, frame)):
             try:
@@ -114,14 +116,15 @@ class Lowering(Builder):
 
     def call(self, layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
         """Lower one call of a layer, with Keras's rules for `mask=`, `training=` and masks."""
-        training = self.training
+        training, never_trains = self.training, self.never_trains
         with self.enter(layer):
             if not layer.takes_raw_call:
                 args, kwargs = resolve_arguments(self, args, kwargs)
-                wanted = kwargs.pop("training", training)
+                is_given, wanted = "training" in kwargs, kwargs.pop("training", training)
                 if isinstance(wanted, Tensor):
                     raise UnsupportedError("its `training` argument is a tensor")
                 self.training = bool(wanted)
+                self.never_trains = not wanted if is_given else never_trains
             inputs = leaves([args, kwargs], Tensor)
             if not (layer.takes_spectra or layer.is_model) and any(x in self.spectra for x in inputs):
                 raise UnsupportedError("it is given complex numbers, which only code and operations can take")
@@ -133,7 +136,7 @@ class Lowering(Builder):
                 kwargs = keywords_for(layer, args, kwargs, self.training)
                 outputs = _with_masks(layer, inputs, self.lower(layer, args, kwargs))
             finally:
-                self.training = training
+                self.training, self.never_trains = training, never_trains
             self.calls.append(LoweredCall(self.scope, layer, inputs, outputs))
         return outputs
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from kimport.errors import KimportError, UnsupportedError
 from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
+from kimport.graph.passes.nested import with_nested_outputs
 from kimport.layers.base import Layer, Path
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
 from kimport.layers.lowering import Assumption, LoweredCall, Lowering
@@ -23,6 +24,10 @@ class Lowered:
     weights: Mapping[Path, Mapping[str, WeightSpec]]
     calls: Sequence[LoweredCall]  # each after those inside it
     assumptions: Sequence[Assumption]
+
+    def with_nested_outputs(self) -> Graph:
+        nested = {call.scope: leaves(call.outputs, Tensor) for call in self.calls if call.layer.is_model}
+        return with_nested_outputs(self.graph, nested)
 
 
 def count_values(specs: Mapping[str, WeightSpec]) -> int:

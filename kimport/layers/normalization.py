@@ -70,7 +70,8 @@ class BatchNormalization(Layer, frozen=True):
             variance, epsilon = divisor * divisor, 0.0
         (axis,) = axes
         place = 1 if axis == 1 and x.rank > 2 else x.rank - 1
-        op = ops.BatchNorm(epsilon, self.momentum, channels_last=place == x.rank - 1)
+        is_fixed = graph.never_trains or any(frame.is_frozen for frame in graph.scope)
+        op = ops.BatchNorm(epsilon, self.momentum, is_fixed, channels_last=place == x.rank - 1)
         y = graph.apply(op, graph.move_axis(x, axis, place), mean, variance, gamma, beta)
         return graph.move_axis(y, place, axis)
 

@@ -108,7 +108,7 @@ class ReversibleEmbedding(Quantizable, frozen=True):
         else:
             kernel = self._table(graph, "reverse_embeddings", (self.output_dim, self.input_dim), 0)
         if not reverse:
-            y = graph.apply(ops.Embedding(), graph.cast(x, "int64"), table)
+            y = graph.apply(ops.Embedding(), graph.in_range(x, self.input_dim, from_end=True), table)
             return y.with_mask(graph.math("not_equal", x, 0) if self.mask_zero else None)
         logits = graph.linear(self.rounded(graph, graph.to_float(x), [-1]), kernel)
         cap = self.logit_soft_cap

@@ -71,7 +71,7 @@ class Dropout(Layer, frozen=True):
             return x
         op = ops.Dropout(self.rate, self.style, shared)
         if not graph.training:
-            return graph.apply(op, x)
+            return x if graph.never_trains else graph.apply(op, x)
         report_noise(graph)
         return drop(graph, op, x)
 

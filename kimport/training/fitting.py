@@ -14,7 +14,7 @@ from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError
 from kimport.graph import FLOATS, Array, Builder, Node, Params, Tensor, ops, passes
-from kimport.inputs import TokenRanges, generator, positive
+from kimport.inputs import generator, positive
 from kimport.layers.base import Layer, Path, join_path, walk
 from kimport.layers.network import Network
 from kimport.layers.regularization import drop
@@ -125,7 +125,7 @@ def _with_dropout(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | Non
 class _Trainer:
     def __init__(self, model: Model, objective: Objective, chosen: Params, optimizer: Any) -> None:
         self._objective, self._optimizer = objective, optimizer
-        TokenRanges(objective.variant.graph).check(objective.arguments)
+        objective.variant.executor.check_indices(objective.arguments)
         graph = passes.rewrite(objective.variant.graph, _with_dropout)
         self._trunk = Trunk(graph, model.params, chosen, objective.arguments)
         self._fixed = jax.device_put(model.params)

@@ -32,6 +32,16 @@ class Routine(ops.Op, frozen=True):
         return list(self.types)
 
 
+class Watch(ops.Op, frozen=True):
+    """The identity. If `test(x)` holds, the program's results do not count."""
+
+    test: Function
+    error: str = ""  # what the caller is told; without one, the plain form of the graph runs instead
+
+    def infer(self, x: Tensor) -> TensorType:
+        return x.type
+
+
 def is_native(node: Node) -> bool:
     if isinstance(node.op, ops.Activation):
         return node.op.function in _ACTIVATIONS
@@ -99,6 +109,7 @@ def _extreme(op: ops.ArgExtreme, x: jax.Array) -> jax.Array:
 
 LOWERINGS: dict[type[ops.Op], Lowering] = {
     Routine: accumulating(lambda op, *operands: op.function(*operands, *op.settings)),
+    Watch: lambda op, x: x,
     ops.Elementwise: lambda op, *operands: _FUNCTIONS[op.function](*operands),
     ops.Activation: lambda op, x: _ACTIVATIONS[op.function](x),
     ops.Cast: lambda op, x: lax.convert_element_type(x, op.dtype),

@@ -9,11 +9,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_sing
 from kimport.backends.jax import cache
 from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.threads import offer
-from kimport.backends.jax.tracing import draws, exact_types, trace
+from kimport.backends.jax.tracing import Alarms, draws, exact_types, trace
 from kimport.backends.jax.weights import WeightStore, recipes
-from kimport.graph import Array, Graph, Tensor, TensorType, ops
+from kimport.errors import InputError
+from kimport.graph import Array, Graph, TensorType, ops
 
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
+
+
+class ExtremeValues(Exception):
+    """A rewrite has met values on which it is not exact."""
 
 
 class Program:
@@ -23,24 +28,45 @@ class Program:
         self, graph: Graph, store: WeightStore, devices: Sequence[jax.Device], options: Options
     ) -> None:
         self.graph = graph
-        self._devices = devices
+        self._devices, self._options = devices, options
         self._draws = any(map(draws, graph.nodes))
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
-        lowered = self._lower(list(wanted))
+        self._sources = list(wanted)
+        lowered = self._lower()
 
         def place_weights() -> list[jax.Array]:
             return [store.place(x, recipe, self._sharding(_WHOLE)) for x, recipe in wanted.items()]
 
         placing = offer(place_weights)  # NumPy and the compiler both let go of the interpreter
-        self.compiled, self.was_cached = self._compile(lowered, options)
+        self.compiled, self.was_cached = self._compile(lowered)
+        self._is_untried = self.was_cached
         self._weights = place_weights() if placing.cancel() else placing.result()
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays."""
         seeds = [np.random.SeedSequence(seed % 2**64).generate_state(2)] if self._draws else []
+        is_untried = self._is_untried
+        try:
+            results, raised = self._execute([*arguments, *seeds])
+        except jax.errors.JaxRuntimeError:
+            if not is_untried:
+                raise
+            # A stored program can load and yet lack its code.
+            self.compiled, _ = self._compile(self._lower(), afresh=True)
+            results, raised = self._execute([*arguments, *seeds])
+        self._is_untried = False
+        if "" in raised:  # first, as a wrong value may have become a wrong index
+            raise ExtremeValues
+        if raised:
+            raise InputError(raised[0])
+        return results
+
+    def _execute(self, arrays: Sequence[Array]) -> tuple[list[Array], list[str]]:
         with exact_types():
-            return [np.asarray(y) for y in self.compiled(*self._weights, *arguments, *seeds)]
+            results, alarms = self.compiled(*self._weights, *arrays)
+            raised = [error for error, alarm in alarms.items() if any(np.asarray(alarm))]
+            return [np.asarray(y) for y in results], raised
 
     def _sharding(self, spec: PartitionSpec) -> Sharding:
         if self._mesh is not None:
@@ -48,12 +74,14 @@ class Program:
         single: Sharding = make_single_device_sharding(self._devices[0])
         return single
 
-    def _lower(self, weights: list[Tensor]) -> jax.stages.Lowered:
-        graph, sources = self.graph, [*weights, *self.graph.arguments]
+    def _lower(self) -> jax.stages.Lowered:
+        graph, weights = self.graph, self._sources
+        sources = [*weights, *graph.arguments]
 
-        def model(*arrays: jax.Array) -> list[jax.Array]:
+        def model(*arrays: jax.Array) -> tuple[list[jax.Array], Alarms]:
             key = jax.random.wrap_key_data(arrays[-1], impl="threefry2x32") if self._draws else None
-            return trace(graph, dict(zip(sources, arrays, strict=False)), key)
+            results, alarms = trace(graph, dict(zip(sources, arrays, strict=False)), key)
+            return results, {error: alarm[None] for error, alarm in alarms.items()}  # a row for each device
 
         slots = [
             *((x.type, _WHOLE) for x in weights),
@@ -72,12 +100,12 @@ class Program:
             shape[0] *= len(self._devices)
         return jax.ShapeDtypeStruct(shape, np.dtype(kind.dtype), sharding=self._sharding(spec))
 
-    def _compile(self, lowered: jax.stages.Lowered, options: Options) -> tuple[jax.stages.Compiled, bool]:
+    def _compile(self, lowered: jax.stages.Lowered, afresh: bool = False) -> tuple[jax.stages.Compiled, bool]:
         with exact_types():
             # A user's function may call back into this process, which no stored program can.
             if calls_user_code(self.graph):
-                return compile_with(lowered, options), False
-            return cache.load_or_compile(self.graph, lowered, options, self._devices)
+                return compile_with(lowered, self._options), False
+            return cache.load_or_compile(self.graph, lowered, self._options, self._devices, afresh=afresh)
 
 
 def calls_user_code(graph: Graph) -> bool:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from kimport.backends.forking import require_jax_threads
 from kimport.backends.jax.operations import is_native
 from kimport.backends.jax.tracing import exact_types, trace
 from kimport.errors import InputError, format_shape
@@ -25,6 +26,7 @@ def apply(
     graph: Graph, params: Weights, arguments: Sequence[ArrayLike], key: jax.Array | None = None
 ) -> list[jax.Array]:
     """`graph.results` for `graph.arguments`. Works under `jax.jit`, `jax.grad` and `jax.vmap`."""
+    require_jax_threads()
     pairs = zip(graph.arguments, arguments, strict=True)
     types = tuple(TensorType(jnp.shape(array), x.dtype) for x, array in pairs)
     functions = _FUNCTIONS.setdefault(graph, {})
@@ -51,7 +53,8 @@ def apply(
 def _call(
     graph: Graph, sources: Sequence[Tensor], arrays: Sequence[ArrayLike], key: jax.Array | None
 ) -> list[jax.Array]:
-    return trace(graph, {x: jnp.asarray(a, x.dtype) for x, a in zip(sources, arrays, strict=True)}, key)
+    known = {x: jnp.asarray(a, x.dtype) for x, a in zip(sources, arrays, strict=True)}
+    return trace(graph, known, key)[0]
 
 
 def look_up(params: Weights, weight: ops.Weight) -> ArrayLike:

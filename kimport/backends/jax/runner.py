@@ -3,8 +3,9 @@
 import math
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import jax
@@ -14,7 +15,8 @@ from kimport.backends.jax import devices, rewrites
 from kimport.backends.jax.batching import SHARING_SECONDS, Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import Options, cpu_options
-from kimport.backends.jax.program import Program, calls_user_code
+from kimport.backends.jax.program import ExtremeValues, Program, calls_user_code
+from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.threads import CORES
 from kimport.backends.jax.weights import WeightStore
 from kimport.errors import InputError, format_shape
@@ -35,16 +37,23 @@ class Runner:
     """
 
     def __init__(self, graph: Graph, params: Params, without: Iterable[str] | None = None) -> None:
-        self.compilations = 0  # programs made so far
-        self.cache_hits = 0  # those of them that came from the compile cache
+        self._made: Counter[bool] = Counter()  # programs, by whether they came from the compile cache
         self._graph = graph
         self._store = WeightStore(params)
         self._without = rewrites.switched_off(without)
         self._lock = threading.Lock()
-        self._programs: dict[tuple[Shapes, int, bool], Program] = {}
+        self._programs: dict[tuple[Shapes, int, bool], _Guarded] = {}
         self._plans: dict[tuple[Shapes, int | None, bool], Plan] = {}
         self._footprints: dict[Shapes, Footprint | None] = {}
         self._streams: dict[Hashable, tuple[int, Split]] = {}
+
+    @property
+    def compilations(self) -> int:
+        return self._made.total()
+
+    @property
+    def cache_hits(self) -> int:
+        return self._made[True]
 
     def run(
         self, arguments: Sequence[Array], *, batch_size: int | None = None, seed: int = 0, shard: bool = False
@@ -103,12 +112,12 @@ class Runner:
             return None
         return Footprint.of(passes.specialize(self._graph, types))
 
-    def _program(self, shapes: Shapes, shares: int, threads: int) -> Program:
+    def _program(self, shapes: Shapes, shares: int, threads: int) -> "_Guarded":
         """The program for `shares` devices, which `threads` threads will call at once."""
         key = shapes, shares, threads >= CORES
         return _remember(self._programs, key, partial(self._compile, *key))
 
-    def _compile(self, shapes: Shapes, shares: int, cores_are_busy: bool) -> Program:
+    def _compile(self, shapes: Shapes, shares: int, cores_are_busy: bool) -> "_Guarded":
         graph = passes.specialize(self._graph, self._types(shapes))
         options: Options = {}
         if "compiler_options" in self._enabled:
@@ -118,10 +127,21 @@ class Runner:
             chosen = devices.all_devices()[:shares]
         else:
             chosen = [devices.inline_cpu() if "inline_calls" in self._enabled else devices.default_device()]
-        program = Program(rewrites.tune(graph, self._enabled), self._store, chosen, options)
-        self.compilations += 1
-        self.cache_hits += program.was_cached
-        return program
+
+        store, made = self._store, self._made  # not `self`: a cycle would keep a dropped model's weights
+
+        def build(enabled: frozenset[str]) -> Program:
+            program = Program(rewrites.tune(graph, enabled), store, chosen, options)
+            made[program.was_cached] += 1
+            return program
+
+        enabled = self._enabled if self._weights_are_ordinary else self._enabled - extremes.SENSITIVE
+        plain = partial(build, enabled - extremes.SENSITIVE)
+        return _Guarded(build(enabled), plain, checks_ends=extremes.folds_weights(graph, enabled))
+
+    @cached_property
+    def _weights_are_ordinary(self) -> bool:
+        return extremes.weights_are_ordinary(self._graph, self._store.compute)
 
     @property
     def _enabled(self) -> frozenset[str]:
@@ -131,6 +151,28 @@ class Runner:
 
     def _types(self, shapes: Shapes) -> list[TensorType]:
         return [TensorType(shape, x.dtype) for shape, x in zip(shapes, self._graph.arguments, strict=True)]
+
+
+class _Guarded:
+    """A program that hands extreme values to its plain form, which is compiled when the first ones come."""
+
+    def __init__(self, fast: Program, make_plain: Callable[[], Program], *, checks_ends: bool) -> None:
+        self.fast = fast
+        self._make_plain, self._checks_ends = make_plain, checks_ends
+        self._plain: Program | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
+        if not self._checks_ends or extremes.are_moderate(arguments):
+            try:
+                results = self.fast(arguments, seed)
+                if not self._checks_ends or extremes.are_moderate(results):
+                    return results
+            except ExtremeValues:
+                pass
+        with self._lock:
+            self._plain = self._plain or self._make_plain()
+        return self._plain(arguments, seed)
 
 
 def _remember(known: dict[Key, Item], key: Key, make: Callable[[], Item]) -> Item:
@@ -145,12 +187,12 @@ def _with_rows(shapes: Shapes, rows: int) -> Shapes:
     return tuple((rows, *shape[1:]) for shape in shapes)
 
 
-def _run_whole(program: Program, arguments: Sequence[Array], seed: int) -> list[Array]:
+def _run_whole(program: _Guarded, arguments: Sequence[Array], seed: int) -> list[Array]:
     return [y.copy() for y in program(arguments, seed)]
 
 
-def _run_split(program: Program, split: Split, arguments: Sequence[Array], seed: int) -> list[Array]:
+def _run_split(program: _Guarded, split: Split, arguments: Sequence[Array], seed: int) -> list[Array]:
     rows = len(arguments[0])
-    results = [np.empty((rows, *(n or 0 for n in y.shape[1:])), y.dtype) for y in program.graph.results]
+    results = [np.empty((rows, *(n or 0 for n in y.shape[1:])), y.dtype) for y in program.fast.graph.results]
     run_in_chunks(program, arguments, results, split)
     return results

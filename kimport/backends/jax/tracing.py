@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from kimport.backends.jax.operations import LOWERINGS
+from kimport.backends.jax.operations import LOWERINGS, Watch
 from kimport.errors import InputError, UnsupportedError, printable
 from kimport.graph import Graph, Node, Tensor, describe_scope, ops, scope_path
 
 Value = Any  # a JAX array or tracer, or a NumPy array for a constant
+Alarms = dict[str, Value]  # by the error of a Watch: whether the test of any such has held
 _SAMPLERS = {"normal": jax.random.normal, "uniform": jax.random.uniform}
 
 
@@ -23,9 +24,12 @@ def exact_types() -> Iterator[None]:
         yield
 
 
-def trace(graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None) -> list[jax.Array]:
+def trace(
+    graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None
+) -> tuple[list[jax.Array], Alarms]:
     """The graph's results. `known` holds its arguments, and its weights or what is made of them."""
     values = dict(known)
+    alarms: Alarms = {}
     for position, node in enumerate(nodes_to_run(graph, known)):
         if isinstance(node.op, ops.Constant):
             values[node.outputs[0]] = node.op.value
@@ -33,11 +37,11 @@ def trace(graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None) ->
         operands = [x if x is None else values[x] for x in node.inputs]
         own_key = jax.random.fold_in(key, position) if key is not None and draws(node) else None
         with jax.named_scope(printable(scope_path(node.scope)) or "model"):
-            made = _lower(node, operands, own_key)
+            made = _lower(node, operands, own_key, alarms)
             for y, value in zip(node.outputs, made if isinstance(made, Sequence) else [made], strict=True):
                 assert value.shape == y.shape, f"{node} made {value.shape}, not {y.shape}"
                 values[y] = value if value.dtype == y.dtype else value.astype(y.dtype)
-    return [jnp.asarray(values[y]) for y in graph.results]
+    return [jnp.asarray(values[y]) for y in graph.results], alarms
 
 
 def nodes_to_run(graph: Graph, known: Container[Tensor]) -> list[Node]:
@@ -55,12 +59,16 @@ def draws(node: Node) -> bool:
     return isinstance(node.op, ops.Random) or (body is not None and any(map(draws, body.nodes)))
 
 
-def _lower(node: Node, operands: list[Value], key: jax.Array | None) -> jax.Array | Sequence[jax.Array]:
+def _lower(
+    node: Node, operands: list[Value], key: jax.Array | None, alarms: Alarms
+) -> jax.Array | Sequence[jax.Array]:
     op = node.op
+    if isinstance(op, Watch):
+        alarms[op.error] = alarms.get(op.error, False) | op.test(*operands)
     if lowering := LOWERINGS.get(type(op)):
         return lowering(op, *operands)
     if isinstance(op, ops.Scan):
-        return _scan(op, operands, key)
+        return _scan(op, operands, key, alarms)
     if isinstance(op, ops.Foreign):
         return _call_foreign(node, op, operands)
     if not isinstance(op, ops.Random):
@@ -72,17 +80,19 @@ def _lower(node: Node, operands: list[Value], key: jax.Array | None) -> jax.Arra
     return _SAMPLERS[op.distribution](key, [int(size) for size in operands], jnp.dtype(op.dtype))
 
 
-def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None) -> list[jax.Array]:
+def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None, alarms: Alarms) -> list[jax.Array]:
     looped = op.carries + op.sequences
     sequences = [jnp.moveaxis(x, 1, 0) for x in operands[op.carries : looped]]
     keys = None if key is None else jax.random.split(key, len(sequences[0]))
 
-    def step(carries: list[Value], now: tuple[list[Value], Value]) -> tuple[list[Value], list[Value]]:
+    def step(carries: list[Value], now: tuple[list[Value], Value]) -> tuple[list[Value], Value]:
         given = [*carries, *now[0], *operands[looped:]]
-        results = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
-        return results[: op.carries], results[op.carries :]
+        results, raised = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
+        return results[: op.carries], (results[op.carries :], raised)
 
-    last, stacked = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
+    last, (stacked, raised) = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
+    for error, steps in raised.items():
+        alarms[error] = alarms.get(error, False) | steps.any()
     return [*last, *(jnp.moveaxis(y, 0, 1) for y in stacked)]
 
 

@@ -52,16 +52,16 @@ class WeightStore:
         placed = self._placed.get((recipe, sharding))
         if placed is None:
             with exact_types():
-                placed = jax.device_put(self._compute(x), sharding).block_until_ready()
+                placed = jax.device_put(self.compute(x), sharding).block_until_ready()
             self._placed[recipe, sharding] = placed
         return placed
 
-    def _compute(self, x: Tensor) -> Array:
+    def compute(self, x: Tensor) -> Array:
         op = x.node.op
         if isinstance(op, ops.Weight):
             return np.asarray(look_up(self._params, op), x.dtype)
         if x.value is not None:
             return x.value
-        value = fold(op, [y if y is None else self._compute(y) for y in x.node.inputs], x.type)
+        value = fold(op, [y if y is None else self.compute(y) for y in x.node.inputs], x.type)
         assert value is not None
         return value

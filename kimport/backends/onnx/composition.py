@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kimport.backends.common.windows import pad_with_slices, window_spans
-from kimport.graph import Builder, Node, Tensor, ops
+from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 
 def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
@@ -21,6 +21,9 @@ def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
         return function(builder, *inputs) if function else None
     if isinstance(op, ops.Pad) and op.mode == "symmetric":
         return pad_with_slices(builder, op, *inputs)
+    if isinstance(op, ops.Reduce) and op.reduction in ("max", "min") and inputs[0].dtype in FLOATS:
+        # ONNX Runtime passes over NaN here, and Keras does not.
+        return builder.apply(op, *inputs) + nan_or_zero(builder, inputs[0], op.axes, keepdims=op.keepdims)
     if isinstance(op, ops.Conv):
         return _conv(builder, op, *inputs)
     if isinstance(op, ops.Pool):
@@ -28,6 +31,12 @@ def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     if isinstance(op, ops.ConvTranspose) and is_double:
         return _conv_transpose(builder, op, *inputs)
     return None
+
+
+def nan_or_zero(builder: Builder, x: Tensor, axes: Sequence[int], *, keepdims: bool) -> Tensor:
+    """NaN where x has one along the axes. A sum of sizes shows that sooner than a test of each value."""
+    total = builder.reduce("sum", builder.math("abs", x), axes, keepdims=keepdims)
+    return builder.where(builder.math("isnan", total), total, 0)
 
 
 def _expm1(builder: Builder, x: Tensor) -> Tensor:

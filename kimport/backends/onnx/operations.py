@@ -220,7 +220,8 @@ def _slice(out: Emitter, op: ops.Slice, x: Tensor, start: Tensor | None, stop: T
 
 
 def _pad(out: Emitter, op: ops.Pad, x: Tensor) -> Value:
-    fill = out.constant(op.value, x.dtype) if op.mode == "constant" and op.value else None
+    is_default = op.mode != "constant" or not (op.value or np.signbit(op.value))
+    fill = None if is_default else out.constant(op.value, x.dtype)
     return out.add("Pad", x, out.vector(_ends(op.pads)), fill, mode=op.mode)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kimport.backends.common.recurrence import RecurrentLayer
+from kimport.backends.onnx.composition import nan_or_zero
 from kimport.backends.onnx.program import Emitter, Value
 from kimport.graph import Builder, Node, Tensor, TensorType, ops
 
@@ -83,13 +84,39 @@ def _take_steps(builder: Builder, x: Tensor, steps: Tensor) -> Tensor:
 
 
 def _run(builder: Builder, op: ops.Recurrent, x: Tensor, *others: Tensor | None) -> list[Tensor]:
-    y, *last = builder.emit(TimeMajor(op), builder.transpose(x, (1, 0, 2)), *others)
+    x = builder.transpose(x, (1, 0, 2))
+    y, *last = _with_nan(builder, op, builder.emit(TimeMajor(op), x, *others), x, *others[3:])
     time, directions, batch, units = builder.sizes(y)
     if directions == 1:
         y = builder.squeeze(y, 1)
     else:
         y = builder.reshape(builder.transpose(y, (0, 2, 1, 3)), [time, batch, directions * units])
     return [builder.transpose(y, (1, 0, 2)), *last]
+
+
+def _with_nan(
+    builder: Builder,
+    op: ops.Recurrent,
+    results: Sequence[Tensor],
+    x: Tensor,
+    lengths: Tensor | None,
+    *states: Tensor | None,
+) -> list[Tensor]:
+    """ONNX Runtime's gates make a number of NaN. In Keras it stays in the state from that step on."""
+    y, *last = results
+    steps = nan_or_zero(builder, x, [2], keepdims=True)  # (time, batch, 1)
+    if lengths is not None:
+        is_valid = builder.extend(builder.range(builder.size(x, 0)), 3) < builder.along(lengths, 1, 3)
+        steps = builder.where(is_valid, steps, 0)
+    forward = builder.apply(ops.CumSum(0), steps)
+    backward = builder.flip(builder.apply(ops.CumSum(0), builder.flip(steps, 0)), 0)
+    sides = [forward, backward] if y.shape[1] == 2 else [backward if op.reverse else forward]
+    so_far, in_all = builder.stack(sides, 1), builder.reduce("sum", steps, 0, keepdims=True)
+    for state in states:
+        if state is not None:
+            start = nan_or_zero(builder, state, [2], keepdims=True)
+            so_far, in_all = so_far + start, in_all + start
+    return [y + so_far, *(state + in_all for state in last)]
 
 
 def _pack_weights(builder: Builder, op: ops.Recurrent, weights: Sequence[Any]) -> list[Tensor | None]:

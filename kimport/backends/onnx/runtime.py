@@ -1,5 +1,7 @@
 """Run exports in ONNX Runtime: a written file, or a graph as the `onnxruntime` engine."""
 
+import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 from kimport.backends.onnx.serialization import Serializer
 from kimport.backends.onnx.translation import translate
 from kimport.errors import InputError, UnsupportedError, import_extra
-from kimport.graph import Array, Graph, Params, TensorType, ops, passes
+from kimport.graph import Array, Graph, Params, TensorType, describe_scope, ops, passes, scope_path
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4  # failures arrive as exceptions, and need no second report on standard error
@@ -56,7 +58,8 @@ class Runner:
     def __init__(self, graph: Graph, params: Params) -> None:
         self.graph, self.params = graph, params
         self._is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
-        self._session = self._open(seed=0)
+        # By process: a fork leaves a session without its threads, so it can be neither used nor closed.
+        self._sessions = {os.getpid(): self._open(seed=0)}
         self._splits: dict[tuple[TensorType, ...], bool] = {}
 
     def run(
@@ -64,7 +67,7 @@ class Runner:
     ) -> list[Array]:
         """ONNX Runtime uses every core by itself, so `shard` changes nothing."""
         # A session's random numbers run on from call to call, so only a new one can start from the seed.
-        session = self._open(seed) if self._is_random else self._session
+        session = self._open(seed) if self._is_random else self._own_session()
         rows = len(arguments[0]) if arguments and arguments[0].ndim else 0
         size = batch_size or self._default_batch_size(arguments)
         try:
@@ -76,14 +79,29 @@ class Runner:
                 results = [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
             else:
                 results = session.run(arguments)
-        except InputError:
+        except InputError as error:
             passes.specialize(
                 self.graph, [TensorType.of(x) for x in arguments]
             )  # names the layer, if shapes are why
+            self._name_index_at_fault(error)
             raise
         return [
             y.astype(result.dtype, copy=False) for y, result in zip(results, self.graph.results, strict=True)
         ]
+
+    def _own_session(self) -> _Session:
+        if os.getpid() not in self._sessions:
+            self._sessions[os.getpid()] = self._open(seed=0)
+        return self._sessions[os.getpid()]
+
+    def _name_index_at_fault(self, error: InputError) -> None:
+        """ONNX Runtime names the gather that failed, and quotes the index that stood in for the user's."""
+        for node in self.graph.walk() if "Gather" in str(error) else ():
+            if isinstance(node.op, ops.InRange) and re.search(
+                f"Name:'{re.escape(scope_path(node.scope))}['/]", str(error)
+            ):
+                complaint = node.op.complaint(node.operands[1].static)
+                raise InputError(f"{describe_scope(node.scope)} {complaint}") from error
 
     def _open(self, seed: int) -> _Session:
         serializer = Serializer(translate(self.graph, self.params, seed))

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kimport.backends.common.flattening import absorb_flatten_order
@@ -55,7 +56,7 @@ def _prepare(graph: Graph, params: Params) -> Graph:
         graph = passes.rewrite(graph, _restate)
     graph = absorb_flatten_order(passes.with_layout(passes.expand(graph, is_native), channels_last=False))
     graph = passes.rewrite(lift_convolutions(passes.rewrite(graph, _merge_padding)), compose)
-    return passes.inline_weights(graph, params)
+    return passes.inline_weights(_keep_zeros_before_pools(graph), params)
 
 
 def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor] | None:
@@ -74,6 +75,24 @@ def _merge_padding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | 
         if fits and source.node.op == ops.Activation("relu") and op.padding == ((0, 0),) * len(pads):
             return builder.apply(ops.Pool("max", op.window, op.strides, pads, channels_last=False), source)
     return simplify_padding(builder, node, inputs)
+
+
+def _keep_zeros_before_pools(graph: Graph) -> Graph:
+    """ONNX Runtime 1.20 to 1.31 makes a zero Pad a pool's own padding, which is ignored. -0.0 escapes that.
+
+    It first removes or moves whatever between the two only converts, rearranges or does nothing.
+    """
+    pooled: set[Node] = set()
+    for node in reversed([*graph.walk()]):
+        passes_on = node in pooled and not isinstance(node.op, ops.Conv | ops.Activation | ops.Linear)
+        if passes_on or isinstance(node.op, ops.Pool):
+            pooled.update(x.node for x in node.operands)
+    pads = {node for node in pooled if isinstance(node.op, ops.Pad) and node.op.value == 0}
+
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+        return builder.apply(msgspec.structs.replace(node.op, value=-0.0), *inputs) if node in pads else None
+
+    return passes.rewrite(graph, rule) if pads else graph
 
 
 def _name(argument: Tensor) -> str:

@@ -187,7 +187,7 @@ def _batch_norm(
     statistics = _present(out, running_mean=mean, running_var=variance)
     stored = {name: entry._replace(is_frozen=False) for name, entry in statistics.items()}
     constructor = call(
-        f"nn.BatchNorm{max(x.rank - 2, 1)}d",
+        f"{'Frozen' if op.is_fixed else 'nn.'}BatchNorm{max(x.rank - 2, 1)}d",
         mean.shape[0],
         eps=literal(op.epsilon),
         momentum=literal(round(1 - op.momentum, 7)),

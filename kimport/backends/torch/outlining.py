@@ -30,7 +30,8 @@ from kimport.graph import Scope
 class Outliner:
     def __init__(self, out: Writer) -> None:
         self.variables, self.members = out.variables, out.members
-        self.statements = tidying.drop_unused(out.statements)
+        self.returned = out.returned
+        self.statements = tidying.drop_unused(out.statements, itertools.chain(*out.returned.values()))
         self.uses = Counter(name for statement in self.statements for name in reads(statement.tree))
         self.blocks: dict[tuple[str, ...], str] = {}
         self.attributes: dict[Block, Names] = {}
@@ -73,7 +74,9 @@ class Outliner:
         parameters = sorted(
             (name for name in used if name not in made), key=lambda name: bool(self.variables[name].hint)
         )
-        returned = [name for name in made if self.uses[name] > used[name]]
+        needed = [name for name in made if self.uses[name] > used[name]]
+        declared = [name for name in self.returned.get(scope, ()) if name in made]
+        returned = [*dict.fromkeys([*declared, *needed])]
         results = ", ".join(returned)
         self.uses.subtract(used)
         self.uses.update(parameters)
@@ -88,7 +91,8 @@ class Outliner:
         key = (", ".join(names), *lines)
         method = block.methods[key] = block.methods.get(key) or self.attributes[block].claim("forward")
         source = call(placeholder if method == "forward" else f"{placeholder}.{method}", *parameters)
-        return [*before, Statement(parse(f"{results} = {source}"), scope), *after]
+        targets = ", ".join(name if name in needed else "_" for name in returned)
+        return [*before, Statement(parse(f"{targets} = {source}"), scope), *after]
 
     def _split_off_layout(self, run: Sequence[Statement]) -> tuple[list[Statement], ...]:
         """A change of layout on the way in or out is the caller's: the class is channels-first too."""

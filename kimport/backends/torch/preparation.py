@@ -13,6 +13,7 @@ from kimport.graph import FLOATS, Builder, Graph, Node, Tensor, ops, passes
 
 
 def prepare(graph: Graph) -> Graph:
+    graph = passes.rewrite(graph, _leave_tokens_to_embedding)
     mixed = _mixed_weights(graph)
 
     def can_rearrange(*weights: Tensor | None) -> bool:
@@ -29,6 +30,16 @@ def prepare(graph: Graph) -> Graph:
     return absorb_flatten_order(passes.rewrite(passes.with_layout(graph, channels_last=False), _restate))
 
 
+def _leave_tokens_to_embedding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """nn.Embedding refuses what is out of range by itself."""
+    if not isinstance(node.op, ops.Embedding) or not is_weight(inputs[1]):
+        return None
+    check = inputs[0].node
+    if not isinstance(check.op, ops.InRange):
+        return None
+    return builder.apply(node.op, check.op.from_start(builder, *check.operands), inputs[1])
+
+
 def _mixed_weights(graph: Graph) -> set[ops.Weight]:
     """Weights that serve in two ways. They keep Keras's layout, so that each stays one parameter."""
     uses: dict[ops.Weight, set[tuple[type, int]]] = {}
@@ -43,6 +54,8 @@ def _is_native(node: Node) -> bool:
     op, (x, *others) = node.op, node.operands
     if isinstance(op, ops.Embedding):
         return is_weight(*others)
+    if isinstance(op, ops.InRange):
+        return False
     if x.dtype not in FLOATS:
         return isinstance(op, ops.Repeat)
     if isinstance(op, ops.BatchNorm):
@@ -66,6 +79,8 @@ def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequen
     if isinstance(op, ops.Pool) and len(op.window) == 3 and inputs[0].dtype in ("float16", "bfloat16"):
         wide = builder.cast(inputs[0], "float32")  # AvgPool3d has no narrower kernel on the CPU
         return builder.cast(builder.apply(op, wide), inputs[0].dtype)
+    if op == ops.Elementwise("sign") and inputs[0].dtype in FLOATS:  # PyTorch's is 0 for NaN
+        return builder.where(builder.math("isnan", *inputs), inputs[0], builder.apply(op, *inputs))
     if isinstance(op, ops.Flip) and inputs[0].node.op == op:
         return list(inputs[0].node.operands)
     if isinstance(op, ops.Pad) and op.mode != "constant":

@@ -74,11 +74,9 @@ class _Classes:
     def initialization(self, block: Block) -> list[str]:
         lines = [f"self.{name} = {self._constructor(member)}" for member, name in block.members.items()]
         for path, member in _walk(block, into_models=False):
-            lines += [
-                f"self.{path}.{key}.requires_grad_(False)"
-                for key, stored in member.stored.items()
-                if stored.is_frozen
-            ]
+            frozen = [key for key, stored in member.stored.items() if stored.is_frozen]
+            parts = [""] if len(frozen) == len(member.stored) > 0 else frozen
+            lines += [f"self.{_join(path, key)}.requires_grad_(False)" for key in parts]
         return lines
 
     def _constructor(self, member: Member) -> str:

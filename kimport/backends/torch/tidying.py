@@ -3,16 +3,17 @@
 import ast
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from kimport.backends.torch.code import MEMBER, Statement, placeholders, reads, writes
 
 _MERGED_LENGTH = 56  # of an expression with placeholders, which are shorter than most real names
 
 
-def drop_unused(statements: Sequence[Statement]) -> list[Statement]:
+def drop_unused(statements: Sequence[Statement], kept: Iterable[str]) -> list[Statement]:
     """Remove assignments that nothing reads, and call the unused results of the others `_`."""
     counts = Counter(name for statement in statements for name in reads(statement.tree))
+    counts.update(kept)
 
     def is_used(tree: ast.stmt) -> bool:
         if isinstance(tree, ast.For):

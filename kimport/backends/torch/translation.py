@@ -13,6 +13,7 @@ from kimport.backends.torch.preparation import prepare
 from kimport.backends.torch.writer import Writer, cast, dtype_argument
 from kimport.errors import format_shape
 from kimport.graph import Graph, Node, Params, Tensor, ops
+from kimport.graph.passes.nested import Returned
 
 _RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
     **operations.RULES,
@@ -34,8 +35,10 @@ def translate(graph: Graph, params: Params) -> Block:
     for state in graph.states:
         out.suggest(state.after, out.variables[out.names[state.before]].hint)
     # NumPy cannot take a bfloat16 tensor.
+    named = graph.outputs[: len(graph.output_names) or None]  # the others are those of nested models
     results = [
-        cast(out.tensor(y), "float32") if y.dtype == "bfloat16" else out.tensor(y) for y in graph.results
+        cast(out.tensor(y), "float32") if y.dtype == "bfloat16" else out.tensor(y)
+        for y in (*named, *(state.after for state in graph.states))
     ]
     out.add(f"return {', '.join(results)}")
     notes = {name: f"{format_shape(x.shape)} {x.dtype}" for name, x in parameters.items()}
@@ -78,6 +81,9 @@ def _assign(out: Writer, node: Node) -> list[str]:
                 is_tensor=False,
             )
         ]
+    if isinstance(op, Returned):
+        out.returned.setdefault(node.scope, []).append(name := out.assign(out.tensor(node.operands[0])))
+        return [name]
     template = operations.SIZE_ARITHMETIC.get(op.function) if isinstance(op, ops.Elementwise) else None
     if template and result.dtype == "int64" and all(map(out.is_number, node.operands)):
         return [out.assign(template.format(*map(out.operand, node.operands)), "size", is_tensor=False)]

@@ -81,6 +81,7 @@ class Writer:
     names: dict[Tensor, str] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
+    returned: dict[Scope, list[str]] = field(default_factory=dict)  # by nested models, in Keras's order
     _member_names: dict[Hashable, str] = field(default_factory=dict)
 
     def variable(self, hint: str = "", *, is_tensor: bool = True) -> str:
@@ -112,8 +113,9 @@ class Writer:
         """The source for x, as a tensor or as a Python number."""
         if isinstance(x.node.op, ops.Weight):
             stored = self.stored(x)
+            is_parameter = x.node.op.trainable and x.dtype in FLOATS
             return self._bare(
-                x.node.op.name, stored._replace(is_frozen=False), not stored.is_frozen and x.dtype in FLOATS
+                x.node.op.name, stored._replace(is_frozen=is_parameter and stored.is_frozen), is_parameter
             )
         if x.value is None:
             return self.names[x]
@@ -144,10 +146,11 @@ class Writer:
         """A weight's entry. A caller that rearranges the array says so with `form`."""
         op = weight_of(x)
         array = np.asarray(self.params[op.path][op.name]).astype(x.dtype, copy=False)
-        steps = _history(x)[1:]
+        source, *steps = _history(x)
+        is_frozen = not op.trainable or any(frame.is_frozen for frame in source.scope)
         for node in steps:
             array = np.asarray(node.op.fold(array, *(size.value for size in node.operands[1:])))
-        return Stored(array, (op, form, *((node.op, node.types) for node in steps)), not op.trainable)
+        return Stored(array, (op, form, *((node.op, node.types) for node in steps)), is_frozen)
 
     def module(self, role: str, constructor: str, stored: dict[str, Stored] | None = None) -> str:
         stored = stored or {}

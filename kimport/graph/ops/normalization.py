@@ -17,6 +17,7 @@ class BatchNorm(Spatial, frozen=True):
 
     epsilon: float
     momentum: float = 0.99  # Keras's, for targets that can be trained
+    is_fixed: bool = False  # whether it keeps to its stored statistics in training too
 
     def infer(self, x: Tensor, mean: Tensor, *others: Any) -> TensorType:
         merge_dims(x.shape[self.channel_axis(x)], mean.shape[0], "the channels of input and statistics")

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 
 from kimport.errors import format_shape
 from kimport.graph.ops.base import Labels, Op, aligned_labels, broadcast_shapes, merge_dims, replace_dim
-from kimport.graph.values import Array, Dim, ShapeError, Tensor, TensorType
+from kimport.graph.ops.elementwise import Pointwise
+from kimport.graph.values import FLOATS, Array, Dim, ShapeError, Tensor, TensorType
 
 if TYPE_CHECKING:
     from kimport.graph.builder import Builder
 
 Pads = tuple[tuple[int, int], ...]
+FAR_OUTSIDE = 9_999_999_999  # an index that no axis has
 
 
 def _product(sizes: Sequence[Dim]) -> Dim:
@@ -280,3 +282,44 @@ class TakeAlong(AlongAxis, frozen=True):
 
     def fold(self, x: Array, indices: Array) -> Array:
         return np.take_along_axis(x, indices, self.axis)
+
+
+class InRange(Pointwise, frozen=True):
+    """(indices, size): indices that came from a user, as int64 from 0. One outside the size is an error.
+
+    With `from_end` a negative index counts from the end. Floats go toward zero, and NaN is outside.
+    """
+
+    from_end: bool = False
+
+    def infer(self, indices: Tensor, size: Tensor) -> TensorType:
+        known, count = indices.value, size.static
+        if known is not None and count is not None and not self.holds(known, count).all():
+            raise ShapeError(self.complaint(count))
+        return TensorType(indices.shape, "int64")
+
+    def fold(self, indices: Array, size: Array) -> Array:
+        if not self.holds(indices, int(size)).all():
+            raise IndexError(f"it {self.complaint(int(size))}")
+        return np.asarray(indices.astype(np.int64) % size)
+
+    def holds(self, indices: Array, size: int) -> Array:
+        wide = indices.astype(np.float64)
+        return np.asarray((wide > -1 - size * self.from_end) & (wide < size))
+
+    def expand(self, graph: Builder, indices: Tensor, size: Tensor) -> Tensor:
+        """What is outside goes far outside, so that the gather fails even if it joins several axes."""
+        places = self.from_start(graph, indices, size)
+        is_outside = (places < 0) | (places >= size)
+        if indices.dtype in FLOATS:
+            is_outside |= graph.math("isnan", indices)
+        return graph.where(is_outside, FAR_OUTSIDE, places)
+
+    def from_start(self, graph: Builder, indices: Tensor, size: Tensor) -> Tensor:
+        places = graph.cast(indices, "int64")
+        return graph.where(places < 0, places + size, places) if self.from_end else places
+
+    @staticmethod
+    def complaint(size: int | None) -> str:
+        known = "" if size is None else f" 0 to {size - 1}"
+        return f"is given a token or index outside its range{known}"

@@ -160,17 +160,24 @@ def _pick(context: Context, x: Tensor, picks: dict[int, Tensor]) -> Tensor:
     arrays = sum(positions.rank > 0 for positions in picks.values())
     if arrays == 0 or (arrays == 1 and neighbours):
         for axis in reversed(axes):
-            x = graph.gather(x, picks[axis], axis)
+            x = graph.gather(x, _checked(context, x, axis, picks[axis], from_end=True), axis)
         return x
     rest = [axis for axis in range(x.rank) if axis not in picks]
     moved = graph.transpose(x, [*axes, *rest])
-    wrapped = [picks[axis] % graph.size(x, axis) for axis in axes]
+    wrapped = [graph.in_range(picks[axis], graph.size(x, axis), from_end=True) for axis in axes]
     result = _gather_leading(context, moved, wrapped)
     made = result.rank - len(rest)
     place = axes[0] if neighbours else 0
     return graph.transpose(
         result, [*range(made, made + place), *range(made), *range(made + place, result.rank)]
     )
+
+
+def _checked(context: Context, x: Tensor, axis: int, indices: Tensor, *, from_end: bool) -> Tensor:
+    """Positions along an axis of x. Gathering itself checks constants, and scalars come from sizes."""
+    if indices.value is not None or not indices.rank:
+        return indices
+    return context.graph.in_range(indices, context.graph.size(x, axis), from_end=from_end)
 
 
 def _gather_leading(context: Context, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
@@ -202,6 +209,7 @@ def gather_nd(context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0)
     columns = to.tensors(context, context.graph.move_axis(indices, -1, 0))
     if batch_dims + len(columns) > x.rank:
         raise Untranslatable(f"there are too many indices for {x!r}")
+    columns = [_checked(context, x, axis, c, from_end=False) for axis, c in enumerate(columns, batch_dims)]
     return _gather_leading(
         context, x, [*_batch_positions(context, x, batch_dims, indices.rank - 1), *columns]
     )
@@ -218,6 +226,7 @@ def gather(
     graph = context.graph
     batch_dims += indices.rank * (batch_dims < 0)
     axis = resolve_axis(batch_dims if axis is None else axis, x.rank)
+    indices = _checked(context, x, axis, indices, from_end=not context.semantics.on_tensorflow)
     if not batch_dims:
         return graph.gather(x, indices, axis)
     rows = _batch_positions(context, x, batch_dims, indices.rank)
@@ -234,10 +243,9 @@ def batch_gather(context: Context, x: Tensor, indices: Tensor) -> Tensor:
 
 @offer("{ops,T,Tensor}.take", "x|a, indices, axis")
 def take(context: Context, x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
-    graph = context.graph
-    return (
-        graph.gather(graph.reshape(x, [-1]), indices, 0) if axis is None else graph.gather(x, indices, axis)
-    )
+    if axis is None:
+        x, axis = context.graph.reshape(x, [-1]), 0
+    return context.graph.gather(x, _checked(context, x, axis, indices, from_end=True), axis)
 
 
 @offer("ops.take_along_axis", "x|arr, indices, axis")
@@ -249,8 +257,8 @@ def take_along_axis(context: Context, x: Tensor, indices: Tensor, axis: int | No
     sizes = [graph.size(x if indices.shape[a] == 1 else indices, a) for a in range(x.rank)]
     x = graph.broadcast_to(x, [*sizes[:axis], graph.size(x, axis), *sizes[axis + 1 :]])
     sizes[axis] = graph.size(indices, axis)
-    positions = graph.cast(graph.broadcast_to(indices, sizes), "int64") % graph.size(x, axis)
-    return graph.apply(ops.TakeAlong(axis), x, positions)
+    positions = graph.in_range(indices, graph.size(x, axis), from_end=True)
+    return graph.apply(ops.TakeAlong(axis), x, graph.broadcast_to(positions, sizes))
 
 
 @offer("tf.boolean_mask", "tensor, mask, axis")

@@ -18,6 +18,11 @@ def pointwise(graph: MaskBuilder, op: ops.Op, *inputs: Any) -> Tensor:
     return graph.apply(op, *inputs).with_mask(both(x.mask for x in inputs if x is not None))
 
 
+def in_range(graph: MaskBuilder, op: ops.InRange, indices: Tensor, size: Tensor) -> Tensor:
+    """What has become of the padding need be no valid index."""
+    return graph.apply(op, graph.filled(indices), size).with_mask(indices.mask)
+
+
 def by_labels(graph: MaskBuilder, op: ops.Op, *inputs: Any) -> list[Tensor]:
     """Any operation: masked values become zeros where it mixes them, and masks follow the axes that stay."""
     labels = op.labels(*inputs)

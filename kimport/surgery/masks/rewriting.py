@@ -30,6 +30,7 @@ _RULES: dict[type[ops.Op], Rule] = {
     ops.Softmax: mixing.softmax,
     ops.Recurrent: mixing.recurrent,
     ops.BatchNorm: mixing.pointwise,
+    ops.InRange: mixing.in_range,
     ops.Foreign: mixing.opaque,
     ops.Host: mixing.opaque,
 }

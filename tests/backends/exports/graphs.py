@@ -120,9 +120,8 @@ def normalization(s):
     ):
         for has_gamma, has_beta in itertools.product((True, False), repeat=2):
             weights = [s.weight(4) if wanted else None for wanted in (has_gamma, has_beta)]
-            yield s.apply(
-                ops.BatchNorm(1e-3, channels_last=True), x, s.weight(4), s.weight(4, low=1, high=2), *weights
-            )
+            op = ops.BatchNorm(1e-3, is_fixed=has_beta, channels_last=True)
+            yield s.apply(op, x, s.weight(4), s.weight(4, low=1, high=2), *weights)
             if x.rank in (2, 4):
                 yield s.apply(ops.LayerNorm(x.rank - 1, 0.1), x, *weights)
                 yield from (
@@ -193,6 +192,9 @@ def shaping(s):
         s.constant(np.arange(3)),
     )
     yield s.apply(ops.TakeAlong(3), x, s.apply(ops.ArgExtreme(3), x))
+    yield s.apply(
+        ops.TakeAlong(3), x, s.in_range(-s.apply(ops.ArgExtreme(3), x), s.size(x, 3), from_end=True)
+    )
 
 
 @graph

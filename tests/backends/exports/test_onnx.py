@@ -176,3 +176,15 @@ class TestEngine:
     def test_a_token_outside_the_table_is_an_input_error(self):
         with pytest.raises(kimport.InputError):
             load_case("k20tf_text_classifier", engine="onnxruntime").predict(np.full((1, 6), 99))
+
+
+def test_zeros_before_a_pool_are_not_what_old_runtimes_fuse_into_it(tmp_path):
+    sample = Sample()
+    x = sample.pad(sample.floats(2, 4, 4, 3, low=-2, high=-1), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    y = sample.apply(ops.Pool("max", (3, 3), (2, 2), ((0, 0),) * 2, channels_last=True), x)
+    backend.write(sample.graph([y]), {}, tmp_path / "model.onnx")
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    (pad,) = (node for node in graph.node if node.op_type == "Pad")
+    (fill,) = (onnx.numpy_helper.to_array(x) for x in graph.initializer if x.name == pad.input[2])
+    assert fill == 0 and np.signbit(fill)
+    assert not backend.run(tmp_path / "model.onnx", sample.arrays)[0][:, 0].any()

@@ -55,3 +55,14 @@ def test_the_samples_hold_every_operation_that_an_export_can():
         if isinstance(kind := getattr(ops, name), type) and issubclass(kind, ops.Op)
     }
     assert operations - used == {"Op", "Pointwise", "Spatial", "Input", "State", "Random", "Host", "Foreign"}
+
+
+@pytest.mark.parametrize("name", ["recurrent", "bidirectional", "reductions"])
+def test_nan_in_an_input_reaches_what_it_does_in_jax(run_export, name):
+    sample = Sample()
+    graph = sample.graph(y for y in GRAPHS[name](sample) if y.dtype in FLOATS)
+    sample.arrays[0].flat[sample.arrays[0].size // 3] = np.nan
+    expected = jax.jit(partial(apply, graph), compiler_options=QUICK_TO_COMPILE)(sample.params, sample.arrays)
+    assert any(np.isnan(y).any() for y in expected)
+    for index, pair in enumerate(zip(run_export(graph, sample.params, sample.arrays), expected, strict=True)):
+        np.testing.assert_allclose(*pair, atol=1e-5, err_msg=f"output {index}")

@@ -155,7 +155,7 @@ y = g.conv(g.normal(21, 6, 6, 3), 4, (3, 3))
 run = g.runner(y)
 for batch_size, devices in [(None, 4), (9, 4), (2, 2)]:
     np.testing.assert_allclose(run.run(g.arrays, shard=True, batch_size=batch_size), g.run(y), atol=1e-5)
-    (sharding,) = list(run._programs.values())[-1].compiled.output_shardings
+    (sharding,), _ = list(run._programs.values())[-1].fast.compiled.output_shardings
     assert len(sharding.device_set) == devices and not sharding.is_fully_replicated
 """
 

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from kimport.backends.jax.operations import is_native
+import jax
+
+from kimport.backends.jax.operations import Watch, is_native
 from kimport.backends.jax.rewrites import (
     convolution,
     folding,
@@ -18,7 +20,8 @@ from kimport.backends.jax.rewrites import (
     winograd,
 )
 from kimport.errors import InputError, nearest
-from kimport.graph import Builder, Graph, Node, passes
+from kimport.graph import Builder, Graph, Node, describe_scope, ops, passes
+from kimport.graph.ops.shaping import FAR_OUTSIDE
 from kimport.graph.passes.rewrite import Result, Rule
 
 # These look at a node's neighbours, so each goes over the whole graph, in this order.
@@ -69,7 +72,7 @@ def tune(graph: Graph, enabled: frozenset[str]) -> Graph:
     for name, transform in _PASSES.items():
         if name in enabled:
             graph = transform(graph)
-    rules = [rule for name, rule in _RULES.items() if name in enabled]
+    rules = [_watch_indices, *(rule for name, rule in _RULES.items() if name in enabled)]
     changed = True
 
     def first_that_applies(builder: Builder, node: Node, inputs: list[Any]) -> Result:
@@ -84,3 +87,15 @@ def tune(graph: Graph, enabled: frozenset[str]) -> Graph:
         changed = False
         graph = passes.rewrite(graph, first_that_applies)
     return passes.expand(graph, is_native)
+
+
+def _watch_indices(builder: Builder, node: Node, inputs: list[Any]) -> Result:
+    """XLA cannot fail: it would look up NaN, which a later layer may turn into a number."""
+    if not isinstance(node.op, ops.InRange):
+        return None
+    error = f"{describe_scope(node.scope)} {node.op.complaint(inputs[1].static)}"
+    return builder.apply(Watch(_any_outside, error), node.op.expand(builder, *inputs))
+
+
+def _any_outside(places: jax.Array) -> jax.Array:
+    return (places == FAR_OUTSIDE).any()

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kimport.backends.jax.operations import Routine
+from kimport.backends.jax.operations import Routine, Watch
+from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import add_bias, static_shape
 from kimport.graph import Builder, Node, Tensor, ops
 
@@ -26,6 +27,8 @@ def lstm_gates(builder: Builder, node: Node, inputs: list[Any]) -> tuple[Tensor,
     batch, units = static_shape(node.outputs[1])
     halves = np.repeat([0.5, 0.5, 1, 0.5], units)
     weights = [w if w is None else w * halves for w in (kernel, recurrent_kernel, bias)]
+    if memory is not None:  # a gate that is almost shut is off by 1e-7, which a large memory would magnify
+        memory = builder.apply(Watch(extremes.large), memory)
     states = [
         builder.full([batch, units], 0, x.dtype) if state is None else state for state in (hidden, memory)
     ]

@@ -3,6 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
+from kimport.backends.jax.operations import Watch
+from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import Convolution, convolution_rule, static_shape
 from kimport.graph import Builder, Tensor, ops
 
@@ -41,4 +43,5 @@ def merge_groups(builder: Builder, conv: Convolution) -> Tensor | None:
     own = builder.extend(builder.constant(place[:, None] == np.arange(merged)), conv.kernel.rank + 1)
     blocks = builder.where(own, builder.expand_dims(conv.kernel, 1), 0)
     kernel = builder.reshape(blocks, [conv.filters, -1, *conv.window.sizes])
-    return builder.apply(replace(conv.op, groups=groups // merged), conv.x, kernel, conv.bias)
+    x = builder.apply(Watch(extremes.not_finite), conv.x)
+    return builder.apply(replace(conv.op, groups=groups // merged), x, kernel, conv.bias)

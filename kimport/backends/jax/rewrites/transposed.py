@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from kimport.backends.jax.operations import Watch
+from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import static_shape
 from kimport.graph import Builder, Node, Tensor, ops
 
@@ -13,8 +15,10 @@ def as_convolution(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | 
         return None
     x, kernel, bias = inputs
     rank, ones = len(op.strides), op.dilations
-    if rank == 2 and any(size % stride for size, stride in zip(kernel.shape[2:], op.strides, strict=True)):
-        return None  # XLA has a good kernel for images, which does not multiply by the padding of the phases
+    if any(size % stride for size, stride in zip(kernel.shape[2:], op.strides, strict=True)):
+        if rank == 2:
+            return None  # XLA has a good kernel for images, which does not multiply by the phases' padding
+        x = builder.apply(Watch(extremes.not_finite), x)
     batch, *wanted, filters = static_shape(node.outputs[0])
     phased = _phase_kernel(builder, kernel, op.strides)
     spans = [(before, before + n) for (before, _), n in zip(op.crops, wanted, strict=True)]

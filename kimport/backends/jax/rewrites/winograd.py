@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kimport.backends.jax.operations import Watch
+from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     add_bias,
@@ -79,7 +81,8 @@ def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
         builder.reshape(builder.matmul(spread, cells), [-1, conv.channels, conv.filters])
         for spread in np.split(np.kron(transforms(tile).kernel, transforms(tile).kernel), 2)
     )
-    return builder.apply(conv.routine(_convolve, conv.window.pads, tile), conv.x, upper, lower, conv.bias)
+    x = builder.apply(Watch(extremes.uneven), conv.x)  # each value of a tile reaches all its outputs
+    return builder.apply(conv.routine(_convolve, conv.window.pads, tile), x, upper, lower, conv.bias)
 
 
 @partial(jax.jit, static_argnums=(4, 5))

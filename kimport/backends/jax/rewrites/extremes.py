@@ -1,0 +1,56 @@
+"""Notice the values on which a rewrite would not give the plain form's result: NaN, infinite, huge."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kimport.backends.jax.weights import recipes
+from kimport.graph import Array, Graph, Tensor, ops
+
+# These multiply by zeros of their own, add values up only to cancel them, or overflow at another point.
+SENSITIVE = frozenset(
+    {"fold_batch_norm", "merge_padding", "transposed", "merge_groups", "winograd", "lstm_gates"}
+)
+_SPREAD = 256  # a value this many times another passes on rounding errors of up to about 1e-4 of the other
+
+
+def not_finite(x: jax.Array) -> jax.Array:
+    return jnp.any(~jnp.isfinite(x))
+
+
+def large(x: jax.Array) -> jax.Array:
+    return jnp.any(~(jnp.abs(x) < _SPREAD))
+
+
+def uneven(images: jax.Array) -> jax.Array:
+    """Whether a pixel dwarfs another of its image, as a fill value does. A faint one counts as of size 1."""
+    power = jnp.mean(images * images, -1).reshape(len(images), -1)
+    faintest = jnp.maximum(power.min(1, keepdims=True), 1)
+    return jnp.any(~(power < _SPREAD**2 * faintest))
+
+
+def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:
+    """A folded layer overflows elsewhere than the plain one. That shows in the arguments or the results."""
+    return "fold_batch_norm" in enabled and any(isinstance(node.op, ops.BatchNorm) for node in graph.walk())
+
+
+def are_moderate(arrays: Iterable[Array]) -> bool:
+    """Whether the squares of the floats have a finite sum, which is the quickest test that NumPy has."""
+    return all(math.isfinite(np.vdot(x, x)) for x in arrays if x.dtype.char in "fd")
+
+
+def weights_are_ordinary(graph: Graph, compute: Callable[[Tensor], Array]) -> bool:
+    """Whether the weights that a rewrite may mix are finite, and no convolution's kernel is large."""
+    fixed = recipes(graph)
+    readers = (
+        node for node in graph.walk() if isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.BatchNorm)
+    )
+    for x in {x for node in readers for x in node.operands[1:] if x in fixed or x.value is not None}:
+        values, limit = compute(x), _SPREAD if x.rank > 2 else math.inf
+        with np.errstate(invalid="ignore"):
+            if not -limit < float(values.min(initial=0)) <= float(values.max(initial=0)) < limit:
+                return False
+    return True

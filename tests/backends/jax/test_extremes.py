@@ -1,0 +1,80 @@
+"""NaN, infinities and fill values reach the outputs that they reach in a direct computation, and no more."""
+
+import numpy as np
+import pytest
+
+from kimport.graph import ops
+from tests.backends.jax.support import Sketch
+
+EXTREMES = [np.nan, np.inf, -np.inf, 9.97e36, -1e9, -9999]
+
+
+def direct(x, kernel, groups=1):
+    """A 3x3 convolution with `same` padding, in float64."""
+    padded = np.pad(x.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    parts = zip(np.split(windows, groups, 3), np.split(kernel.astype(float), groups), strict=True)
+    return np.concatenate([np.einsum("bhwcij,ocij->bhwo", *pair) for pair in parts], -1)
+
+
+def assert_same(got, expected):
+    sound = np.abs(expected) < 100
+    np.testing.assert_allclose(got[sound], expected[sound], atol=1e-4)
+    np.testing.assert_allclose(got[~sound], expected[~sound], rtol=1e-3)
+
+
+@pytest.mark.parametrize(("groups", "dtype"), [(1, "float32"), (16, "float32"), (16, "float64")])
+def test_one_pixel_spoils_only_the_windows_that_hold_it(groups, dtype):
+    g = Sketch(dtype)
+    runner = g.runner(g.conv(g.normal(1, 24, 24, 64), 64, (3, 3), groups=groups, bias=False))
+    runner.run([g.arrays[0] * 1000])
+    assert runner.compilations == 1  # large values alone are no reason to leave the fast form
+    for value in EXTREMES:
+        g.arrays[0][0, 5, 6, 0] = value
+        assert_same(runner.run(g.arrays)[0], direct(g.arrays[0], g.params["layer"]["w0"], groups))
+    assert runner.compilations == 2
+
+
+def test_a_value_that_arises_inside_a_loop_is_noticed():
+    g = Sketch()
+    x, kernel = g.normal(1, 2, 24, 24, 64), g.weight(64, 64, 3, 3)
+    op = ops.Conv((1, 1), (1, 1), "same", channels_last=True)
+
+    def body(carries, steps):
+        return [carries[0], g.apply(op, g.math("exp", steps[0]) / 20, kernel, None)]
+
+    g.arrays[0][0, 0, 5, 6, 0] = 40
+    (y,) = g.run(g.scan(body, [g.normal(1, 1)], [x])[1])
+    assert_same(y[0], direct(np.exp(g.arrays[0][0]) / 20, g.params["layer"]["w0"]))
+
+
+def test_a_huge_weight_spoils_nothing_where_it_meets_zeros():
+    g = Sketch()
+    y = g.conv(g.normal(1, 24, 24, 64), 64, (3, 3), bias=False)
+    g.params["layer"]["w0"][0, 0, 0, 0] = 1e20
+    assert_same(g.run(y)[0], direct(g.arrays[0], g.params["layer"]["w0"]))
+
+
+def test_nan_stays_in_the_window_of_a_transposed_convolution():
+    g = Sketch()
+    op = ops.ConvTranspose((2,), (1,), ((0, 0),), channels_last=True)
+    y = g.apply(op, g.normal(1, 6, 2), g.weight(2, 1, 3), None)
+    g.arrays[0][0, 2, 0] = np.nan
+    assert np.flatnonzero(np.isnan(g.run(y)[0])).tolist() == [4, 5, 6]
+
+
+def test_a_folded_layer_does_not_overflow_sooner():
+    g = Sketch()
+    y = g.activate("relu6", g.batch_norm(g.linear(g.normal(1, 2), g.weight(2, 1)), gamma=False, beta=False))
+    g.params["layer"] |= {"w0": np.float32([[0.5], [-0.25]]), "w2": np.float32([1e-3])}
+    g.arrays[0][:] = 3e38
+    assert g.run(y)[0].item() == 6
+
+
+def test_an_almost_shut_gate_lets_a_huge_memory_through():
+    g = Sketch()
+    op = ops.Recurrent("lstm", ops.Activation("tanh"), ops.Activation("sigmoid"))
+    weights = g.weight(1, 4), g.weight(1, 4), g.constant([-50.0, -20, 0, 0])
+    x, memory = g.given(np.zeros((1, 1, 1), "float32")), g.given(np.float32([[1e10]]))
+    (kept,) = g.run(g.emit(op, x, *weights, None, None, memory)[2])
+    np.testing.assert_allclose(kept, 1e10 * np.exp(-20), rtol=1e-4)
