@@ -16,7 +16,8 @@ from kimport.data.options import ReadOptions
 from kimport.errors import InputError
 
 if TYPE_CHECKING:
-    from kimport.data.dataset import Array
+    from kimport.data.dataset import Array, Dataset
+    from kimport.graph import Shape
     from kimport.model import Model
 
 _EXAMPLES = """\b
@@ -82,7 +83,8 @@ def evaluate(
     datasets = open_files([*files, *inputs], input_slots(model), reading)
     terminal.note(*notes_of(datasets))
     x = as_argument([dataset.read() for dataset in datasets])
-    y = as_argument(_targets(model, targets, reading, datasets[0].rows))
+    truths = zip(_targets(model, targets, reading, datasets[0].rows), model.output_shapes, strict=True)
+    y = as_argument([_truth(truth, shape, reading) for truth, shape in truths])
     options.use_compile_cache()
     scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size or 32)
     if output:
@@ -104,7 +106,7 @@ def evaluate(
         click.echo(f"\nThe total includes {scores.penalty:.6g} of regularization.")
 
 
-def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: int) -> list[Array]:
+def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: int) -> list[Dataset]:
     """Shaped as the outputs are, or else as class numbers."""
     from kimport.data.inputs import open_files
     from kimport.data.models import output_slots
@@ -113,9 +115,21 @@ def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: in
     with suppress(InputError):
         datasets = open_files(paths, dense, reading.for_outputs())
         if all(dataset.rows == rows for dataset in datasets):
-            return [dataset.read() for dataset in datasets]
+            return datasets
     sparse = [slot._replace(shape=(*slot.shape[:-1], 1)) for slot in dense]
-    return [dataset.read() for dataset in open_files(paths, sparse, reading.for_outputs())]
+    return open_files(paths, sparse, reading.for_outputs())
+
+
+def _truth(targets: Dataset, shape: Shape, reading: ReadOptions) -> Array:
+    """Image files go in unscaled, which suits masks of class numbers."""
+    terminal.note(*targets.notes)
+    values = targets.read()
+    if targets.is_pictures and reading.preprocess not in (None, "none") and values.max() > (shape[-1] or 1):
+        raise InputError(
+            f"the targets in {targets.origin} reach {values.max():g}, and may or may not have been scaled as "
+            "the inputs are. Give them as an array, scaled as in training."
+        )
+    return values
 
 
 def _write(path: Path, model: Model, columns: dict[str, Array], names: Sequence[str] | None) -> None:

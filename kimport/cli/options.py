@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from kimport.data.options import Decimal, Preprocess, ReadOptions, Resize
+from kimport.data.options import Decimal, Preprocess, Quotes, ReadOptions, Resize
 from kimport.errors import InputError, nearest
 from kimport.limits import Limits
 
@@ -135,22 +135,26 @@ _READING_FLAGS: dict[str, dict[str, Any]] = {
     "--preprocess": {
         "type": click.Choice(get_args(Preprocess)),
         "metavar": "MODE",
-        "help": "For pixels: none (default), 0-1, or Keras's caffe, tf or torch.",
+        "help": "How images were scaled in training: 0-1, tf, caffe, torch or none.",
     },
     "--resize": {
         "type": click.Choice(get_args(Resize)),
         "metavar": "FILTER",
-        "help": "nearest (default, as load_img), bilinear, bicubic, lanczos, box.",
+        "help": "As load_img: nearest (default), bilinear, bicubic, lanczos, box, hamming. "
+        "As image_dataset_from_directory: dataset.",
     },
+    "--no-upright": {"is_flag": True, "help": "Ignore how a photo says it was held, as Keras does."},
     "--columns": {"metavar": "LIST", "help": "A table's columns: a,b,c by name, or 2-5,7 by number."},
     "--skip-rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "Lines above a table's data."},
     "--decimal": {"type": click.Choice(get_args(Decimal)), "help": "A table's decimal mark."},
+    "--quotes": {"type": click.Choice(get_args(Quotes)), "help": "text: quotes in a table mean nothing."},
     "--encoding": {"metavar": "NAME", "help": "Of text files, if not UTF-8."},
 }
 
 
-def _read_options(columns: str = "", **given: Any) -> ReadOptions:
-    return ReadOptions(columns=tuple(name.strip() for name in columns.split(",") if name.strip()), **given)
+def _read_options(columns: str = "", no_upright: bool = False, **given: Any) -> ReadOptions:
+    names = tuple(name.strip() for name in columns.split(",") if name.strip())
+    return ReadOptions(columns=names, upright=not no_upright, **given)
 
 
 describing = _grouped("loading", _load_keywords, _FILE_FLAGS)

@@ -93,13 +93,14 @@ def run(
     """Predict for arrays, tables, text or images of any size.
 
     INPUT is .npy, .npz, an HDF5 dataset (data.h5:/x), CSV or TSV, lines of text, or images and folders.
-    A model with several inputs takes a file for each, or one .npz or table with their names.
+    A model with several inputs takes a file for each, by its name or else in order, or
+    one .npz or table with their names.
     """
     from kimport.cli import results
     from kimport.data import labels
     from kimport.data.dataset import notes_of
     from kimport.data.inputs import open_files
-    from kimport.data.models import input_slots, output_slots
+    from kimport.data.models import input_slots
     from kimport.data.outputs import check_writable
 
     model = options.open_model(path, loading, outputs)
@@ -107,7 +108,7 @@ def run(
         check_writable(output, len(model.output_names))
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
-        labels.check_classifier(output_slots(model), classes)
+        labels.check_classifier(model, classes)
     datasets = open_files(inputs, input_slots(model), reading)
     notes = notes_of(datasets)
     terminal.note(*notes)

@@ -14,6 +14,7 @@ from kimport.errors import InputError
 
 Array = NDArray[Any]
 Item = TypeVar("Item")
+EXACT_IN_FLOAT = 2**53  # float64 holds every integer up to this
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Dataset:
     blocks: Callable[[int], Iterator[Array]]  # yields blocks of at most that many rows
     ragged: bool = False  # rows differ in shape, so blocks must be of one row
     row_names: Sequence[str] | None = None
+    headings: tuple[str, ...] = ()  # of a table whose columns nobody chose
+    is_pictures: bool = False  # read from image files
     notes: tuple[str, ...] = ()  # what was done to the values, for the user to check
 
     @classmethod
@@ -71,6 +74,10 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:3], "...", names[-1]])
+
+
 def notes_of(datasets: Iterable[Dataset]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(note for dataset in datasets for note in dataset.notes))
 
@@ -83,28 +90,64 @@ def chained(parts: Sequence[Dataset]) -> Dataset:
     for part in parts:
         if (part.dtype.kind in "SU") != (first.dtype.kind in "SU"):
             raise InputError(f"of {first.origin} and {part.origin}, one holds text and the other numbers")
+    headed = next((part for part in parts if len(part.headings) > 1), first)
+    parts = [_in_order_of(headed, part) for part in parts]
     return Dataset(
         f"{first.origin} and {len(parts) - 1} more",
         (sum(part.rows for part in parts), *first.shape[1:]),
         first.dtype,
-        lambda size: _refilled((block for part in parts for block in part.blocks(size)), size),
+        lambda size: refilled((block for part in parts for block in part.blocks(size)), size),
         ragged=any(part.ragged or part.shape[1:] != first.shape[1:] for part in parts),
         row_names=_chained_names(parts),
+        is_pictures=all(part.is_pictures for part in parts),
         notes=notes_of(parts),
     )
 
 
-def _refilled(blocks: Iterable[Array], size: int) -> Iterator[Array]:
-    """Join the short blocks at the ends of files, so that batches do not depend on where files end."""
+def _in_order_of(first: Dataset, table: Dataset) -> Dataset:
+    """The table with its columns in the order that their headings have in the first."""
+    wanted, own = ([heading.casefold() for heading in each.headings] for each in (first, table))
+    if len(own) < 2 or own == wanted:
+        return table
+    if sorted(own) != sorted(wanted) or len(set(own)) < len(own):
+        raise InputError(
+            f"{first.origin} has the columns {listed(first.headings)}, but {table.origin} has "
+            f"{listed(table.headings)}. Choose them with --columns, by name or by number."
+        )
+    order = [own.index(heading) for heading in wanted]
+
+    def blocks(size: int) -> Iterator[Array]:
+        return (block.reshape(-1, len(order))[:, order].reshape(block.shape) for block in table.blocks(size))
+
+    note = f"{table.origin}: its columns go in as those of {first.origin} stand"
+    return replace(table, blocks=blocks, headings=first.headings, notes=(*table.notes, note))
+
+
+def refilled(blocks: Iterable[Array], size: int) -> Iterator[Array]:
+    """Join short blocks, so that batches do not depend on where files end."""
     held: list[Array] = []
+    rows = 0
     for block in map(np.atleast_1d, blocks):
         held.append(block)
-        if sum(map(len, held)) >= size:
-            joined = np.concatenate(held)
+        rows += len(block)
+        if rows >= size:
+            joined = _joined(held)
             yield joined[:size]
-            held = [joined[size:]] * (len(joined) > size)
+            rows -= size
+            held = [joined[size:]] if rows else []
     if held:
-        yield np.concatenate(held)
+        yield _joined(held)
+
+
+def _joined(blocks: Sequence[Array]) -> Array:
+    joined = np.concatenate(blocks)
+    if joined.dtype.kind == "f":
+        whole = [block for block in blocks if block.dtype.kind in "iu"]
+        if any(np.abs(block.astype(float)).max(initial=0) >= EXACT_IN_FLOAT for block in whole):
+            raise InputError(
+                "the files differ in type, and long integers would lose digits. Save them alike."
+            )
+    return joined
 
 
 def _chained_names(parts: Sequence[Dataset]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""Read image files as a model takes them, and apply Keras's preprocessing."""
+"""Decode and resize image files as Keras's `load_img` or `image_dataset_from_directory` does."""
 
 from __future__ import annotations
 
@@ -6,58 +6,24 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from kimport.data.dataset import Array, Dataset, batched, reading
-from kimport.data.options import Preprocess, ReadOptions, Slot
+from kimport.data.dataset import Array, Dataset, batched, listed, reading
+from kimport.data.image_files import find_images
+from kimport.data.options import ReadOptions, Slot
 from kimport.errors import InputError, format_shape, import_extra
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = frozenset(
-    f".{end}"
-    for end in [
-        "bmp",
-        "gif",
-        "jfif",
-        "jpeg",
-        "jpg",
-        "pbm",
-        "pgm",
-        "png",
-        "pnm",
-        "ppm",
-        "tif",
-        "tiff",
-        "webp",
-        "avif",
-    ]
-)
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # none starts another program
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_DEEP_GREYS = ("I;16", "I")  # which load_img leaves as they are for a grey model
 _ORIENTATION = 0x0112
-
-
-class _Scaling(NamedTuple):
-    text: str
-    mean: tuple[float, ...] = (0,)
-    divisor: tuple[float, ...] = (1,)
-
-
-_SCALINGS: dict[Preprocess, _Scaling] = {
-    "none": _Scaling("values stay 0 to 255; --preprocess offers 0-1, caffe, tf and torch"),
-    "0-1": _Scaling("values scaled to 0 to 1", divisor=(255,)),
-    "tf": _Scaling("values scaled to -1 to 1", (127.5,), (127.5,)),
-    "caffe": _Scaling("RGB to BGR, ImageNet's mean subtracted", (103.939, 116.779, 123.68)),
-    "torch": _Scaling(
-        "standardized by ImageNet's statistics", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-    ),
-}
+_PNG_LUMA = (9797, 19234, 3737)  # libpng's weights for TensorFlow's grey, in 15 bits
 
 
 class Geometry(NamedTuple):
@@ -81,54 +47,67 @@ def geometry(slot: Slot) -> Geometry | None:
     return None
 
 
-def images_below(folder: Path) -> list[Path]:
-    """Image files in sorted order, without hidden ones."""
-    found = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not found:
-        raise InputError(f"the folder {folder} holds no images ({', '.join(sorted(SUFFIXES))})")
-    return found
+class _Page(NamedTuple):
+    """One example, as its file's header describes it."""
+
+    path: Path
+    number: int  # from 0
+    name: str
+    size: tuple[int, ...]  # once it is turned
+    mode: str
+    is_turned: bool
+    is_animated: bool
 
 
 def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Dataset:
-    """Values from 0 to 255, turned upright, in the model's size, colours and layout."""
+    """These images, and those below these folders, unscaled, in the model's size, colours and layout."""
+    files, passed_over = find_images(paths)
     wanted = geometry(slot)
     if wanted is None:
-        raise InputError(f"{paths[0]} is an image, but {slot.name!r} takes {format_shape(slot.shape)}")
+        raise InputError(f"{files[0]} is an image, but {slot.name!r} takes {format_shape(slot.shape)}")
     import_extra("PIL", "images")
+    pages = [page for path in files for page in _pages(path, options.upright)]
 
-    def example(path: Path) -> Array:
-        pixels = _pixels(path, wanted, options)
+    def example(page: _Page) -> Array:
+        pixels = _pixels(page, wanted, options)
         if len(slot.shape) == 4:
             return np.moveaxis(pixels, -1, 0) if wanted.channels_first else pixels
         return pixels[..., 0] if len(slot.shape) == 3 else pixels.ravel()
 
-    is_fixed = None not in wanted
-    size = (
-        f"resized to {wanted.width} x {wanted.height} ({options.resize})" if is_fixed else "at their own size"
-    )
-    colours = _MODES[wanted.channels].replace("L", "grey")
     return Dataset(
-        str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more",
-        (len(paths), *example(paths[0]).shape),
+        str(files[0]) if len(files) == 1 else f"{files[0]} and {len(files) - 1} more",
+        (len(pages), *example(pages[0]).shape),
         np.dtype("float32"),
-        lambda rows: (np.stack(batch) for batch in batched(map(example, paths), rows)),
-        ragged=not is_fixed and len(set(map(_upright_size, paths))) > 1,
-        row_names=[str(path) for path in paths],
-        notes=(f"images are read as {colours}, {size}",),
+        lambda rows: (np.stack(batch) for batch in batched(map(example, pages), rows)),
+        ragged=None in wanted and len({page.size for page in pages}) > 1,
+        row_names=[page.name for page in pages],
+        is_pictures=True,
+        notes=(*passed_over, *_notes(pages, wanted, options)),
     )
+
+
+def _notes(pages: Sequence[_Page], wanted: Geometry, options: ReadOptions) -> Iterator[str]:
+    colours = _MODES[wanted.channels].replace("L", "grey")
+    resized = f"resized to {wanted.width} x {wanted.height} ({options.resize})"
+    yield f"images are read as {colours}, {'at their own size' if None in wanted else resized}"
+    deep = [page for page in pages if page.mode.startswith(("I", "F")) and options.resize != "dataset"]
+    kept = _DEEP_GREYS if wanted.channels == 1 else ()
+    remarks = {
+        "turned upright, which Keras does not do (--no-upright)": [page for page in pages if page.is_turned],
+        "only the first frame is read, as in Keras": [page for page in pages if page.is_animated],
+        "values past 255 are kept, as in load_img": [page for page in deep if page.mode in kept],
+        "values past 255 are clipped, as in load_img": [page for page in deep if page.mode not in kept],
+    }
+    for remark, concerned in remarks.items():
+        if concerned:
+            yield f"{remark}: {listed([page.name for page in concerned])} ({len(concerned)} of {len(pages)})"
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image]:
     import PIL.Image
 
-    damage = (ValueError, SyntaxError, EOFError, PIL.Image.DecompressionBombError)
+    damage = (ValueError, SyntaxError, EOFError, TypeError, PIL.Image.DecompressionBombError)
     with reading(f"the image {path}", *damage), warnings.catch_warnings():
         # Pillow's advice on palettes and EXIF oddities is nothing that a user can act on.
         warnings.simplefilter("ignore", UserWarning)
@@ -137,44 +116,66 @@ def _opened(path: Path) -> Iterator[Image]:
             yield image
 
 
-def _upright_size(path: Path) -> tuple[int, ...]:
+def _pages(path: Path, upright: bool) -> list[_Page]:
+    import PIL.Image
+
+    pages = []
     with _opened(path) as image:
-        return image.size[:: -1 if image.getexif().get(_ORIENTATION) in (5, 6, 7, 8) else 1]
+        is_tiff = image.format == "TIFF"  # which Pillow turns by itself, for Keras too
+        count = getattr(image, "n_frames", 1) if is_tiff else 1
+        # A phone's MPO holds previews or depth maps after the photo.
+        is_animated = image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False)
+        for number in range(count):
+            image.seek(number)
+            # PNG's own method would decode the whole file.
+            orientation = PIL.Image.Image.getexif(image).get(_ORIENTATION) if upright and not is_tiff else 1
+            name = f"{path}[{number + 1}]" if count > 1 else str(path)
+            size = image.size[::-1] if orientation in range(5, 9) else image.size
+            pages.append(_Page(path, number, name, size, image.mode, orientation in range(2, 9), is_animated))
+    return pages
 
 
-def _pixels(path: Path, wanted: Geometry, options: ReadOptions) -> Array:
-    """(height, width, channels). Transparency is dropped, not blended, as Keras does it."""
+def _pixels(page: _Page, wanted: Geometry, options: ReadOptions) -> Array:
+    """(height, width, channels)"""
     import PIL.Image
     import PIL.ImageOps
 
-    with _opened(path) as stored:
-        image = PIL.ImageOps.exif_transpose(stored)
-        is_deep = image.mode.startswith(("I", "F"))
-        if is_deep:  # converting would clip 16 bits at 255
-            image = PIL.Image.fromarray(np.asarray(image, "float32") / (1 if image.mode == "F" else 257))
-        else:
+    with _opened(page.path) as stored:
+        stored.seek(page.number)
+        image: Image = stored
+        if options.resize == "dataset":
+            image = PIL.Image.fromarray(_decoded_as_tensorflow(stored, page.path, wanted.channels))
+            image.info = stored.info
+        if page.is_turned:
+            image = PIL.ImageOps.exif_transpose(image)
+        if wanted.channels > 1 or image.mode not in _DEEP_GREYS:
             image = image.convert(_MODES[wanted.channels])
-        size = (wanted.width or image.width, wanted.height or image.height)
-        resized = image.resize(size, PIL.Image.Resampling[options.resize.upper()])
-    pixels: Array = np.atleast_3d(np.asarray(resized))
-    if is_deep:
-        pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][: wanted.channels])
-    return pixels.astype("float32")
+        width, height = wanted.width or image.width, wanted.height or image.height
+        if options.resize == "dataset":
+            return _interpolated(_interpolated(np.atleast_3d(np.asarray(image)), width, 1), height, 0)
+        resized = image.resize((width, height), PIL.Image.Resampling[options.resize.upper()])
+        return np.atleast_3d(np.asarray(resized, "float32"))
 
 
-def preprocessed(dataset: Dataset, slot: Slot, mode: Preprocess) -> Dataset:
-    """Apply one of Keras's `preprocess_input` modes to values from 0 to 255."""
-    scaling, picture = _SCALINGS[mode], geometry(slot)
-    if len(scaling.mean) == 3 and (picture is None or picture.channels != 3 or not slot.fits(dataset.shape)):
-        raise InputError(
-            f"--preprocess {mode} is for three colour channels, but {dataset.origin} is {dataset.shape} and "
-            f"{slot.name!r} takes {format_shape(slot.shape)}"
-        )
-    axis = 1 if picture and picture.channels_first else -1
-    mean, divisor = (np.array(values, "float32").reshape(-1, *(1, 1) * (axis == 1)) for values in scaling[1:])
+def _decoded_as_tensorflow(image: Image, path: Path, channels: int) -> Array:
+    """`tf.image.decode_image` takes JPEG's fast transform, drops bits past 8, and rounds grey down."""
+    if image.format in ("JPEG", "MPO") and image.mode != "CMYK":
+        decode = import_extra("simplejpeg", "images").decode_jpeg
+        pixels = decode(path.read_bytes(), "GRAY" if channels == 1 else "RGB", fastdct=True, strict=False)
+        return np.asarray(pixels[..., 0] if channels == 1 else pixels)
+    if image.mode.startswith("I"):
+        return (np.asarray(image) >> 8).astype("uint8")
+    if channels == 1:
+        return (np.asarray(image.convert("RGB")) @ np.array(_PNG_LUMA, "int32") >> 15).astype("uint8")
+    return np.asarray(image.convert(_MODES[channels]))
 
-    def blocks(size: int) -> Iterator[Array]:
-        for block in dataset.blocks(size):
-            yield ((np.flip(block, axis) if mode == "caffe" else block).astype("float32") - mean) / divisor
 
-    return replace(dataset, blocks=blocks, notes=(*dataset.notes, f"preprocessing: {mode} ({scaling.text})"))
+def _interpolated(pixels: Array, size: int, axis: int) -> Array:
+    """One axis of `tf.image.resize`. Unlike Pillow's bilinear filter, it neither smooths nor rounds."""
+    old = pixels.shape[axis]
+    positions = np.clip((np.arange(size, dtype="float32") + 0.5) * np.float32(old / size) - 0.5, 0, old - 1)
+    before, after = (
+        pixels.take(nearest(positions).astype(int), axis).astype("float32") for nearest in (np.floor, np.ceil)
+    )
+    shares = np.expand_dims(positions % 1, [other for other in range(3) if other != axis])
+    return np.asarray(before + (after - before) * shares)

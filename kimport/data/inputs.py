@@ -1,6 +1,7 @@
 """Match what a user gives, files or arrays, to a model's inputs or outputs."""
 
 import math
+import operator
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from kimport.data import arrays, images, nested_lists, table_layout, tables
+from kimport.data import arrays, images, nested_lists, tables
 from kimport.data.dataset import Dataset, chained, reading
+from kimport.data.image_files import is_image
 from kimport.data.options import DEFAULT_READING, ReadOptions, Slot
+from kimport.data.preprocessing import preprocessed
 from kimport.errors import InputError, format_shape, nearest
 
 FilePath = str | os.PathLike[str]
@@ -27,16 +30,66 @@ def open_files(
     paths: Sequence[FilePath], slots: Sequence[Slot], options: ReadOptions = DEFAULT_READING
 ) -> list[Dataset]:
     """A dataset for each slot: from a file each, from one file for all, or from many files for one."""
-    names = [os.fspath(path) for path in paths]
+    return preprocessed(_open_all(list(map(os.fspath, paths)), slots, options), slots, options.preprocess)
+
+
+def _open_all(names: Sequence[str], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
     if len(slots) == 1 and all(map(_is_picture, names)):
-        return [_open_pictures(names, slots[0], options)]
+        return [images.read_images(list(map(Path, names)), slots[0], options)]
     if len(slots) == 1:
-        return [chained([_open(name, slots, options)[0] for name in names])]
+        parts = [_open(name, slots, options)[0] for name in names]
+        if any(part.is_pictures for part in parts):
+            raise InputError("images and arrays may be scaled differently. Give them in separate runs.")
+        return [chained(parts)]
     if len(names) == len(slots):
-        return [_open(name, [slot], options)[0] for name, slot in zip(names, slots, strict=True)]
+        order = _order_by_name([_own_name(name) for name in names], slots)
+        return [
+            _open_one_of_several(names[index], slot, slots, options, is_moved=index != place)
+            for place, (index, slot) in enumerate(zip(order, slots, strict=True))
+        ]
     if len(names) == 1:
         return _open(names[0], slots, options)
     raise _count_error(f"{len(names)} files are given", slots)
+
+
+def _own_name(name: str) -> str:
+    path, key = split_key(name)
+    return path.stem if key is None else key.rpartition("/")[2]
+
+
+def _order_by_name(names: Sequence[str], slots: Sequence[Slot]) -> list[int]:
+    """For each slot, the index of the name that is its own. The others keep their order."""
+    wanted, given = [_words(slot.name) for slot in slots], [_words(name) for name in names]
+    for matches in (operator.eq, operator.contains):  # bmi.npy, or test_bmi.npy
+        found = [[index for index, name in enumerate(given) if matches(name, own)] for own in wanted]
+        if sorted(found) == [[index] for index in range(len(slots))]:
+            return [index for (index,) in found]
+    # A number alone proves nothing: of input_0.npy and input_1.npy, the second is not for `input_1`.
+    named = {
+        own: given.index(own)
+        for own in wanted
+        if given.count(own) == wanted.count(own) == 1 and not own.rstrip()[-1:].isdigit()
+    }
+    others = (index for index in range(len(names)) if index not in named.values())
+    return [named[own] if own in named else next(others) for own in wanted]
+
+
+def _words(name: str) -> str:
+    """With a space around each, so that one name is in another only as whole words."""
+    return re.sub(r"[\W_]+", " ", f" {name.casefold()} ")
+
+
+def _open_one_of_several(
+    name: str, slot: Slot, slots: Sequence[Slot], options: ReadOptions, is_moved: bool
+) -> Dataset:
+    (dataset,) = _open(name, [slot], options)
+    inner = _words(dataset.headings[0] if len(dataset.headings) == 1 else _own_name(dataset.origin))
+    if inner not in (_words(slot.name), _words(_own_name(name))) and inner in [_words(s.name) for s in slots]:
+        raise InputError(
+            f"{name} holds {inner.strip()!r}, but is given for {slot.name!r}. Reorder the files."
+        )
+    note = f"{name} is taken for {slot.name!r}, going by the names"
+    return replace(dataset, notes=(*dataset.notes, note)) if is_moved else dataset
 
 
 def _count_error(found: str, slots: Sequence[Slot]) -> InputError:
@@ -48,37 +101,24 @@ def _count_error(found: str, slots: Sequence[Slot]) -> InputError:
 
 
 def _is_picture(name: str) -> bool:
-    return os.path.isdir(name) or (Path(name).suffix.lower() in images.SUFFIXES and os.path.exists(name))
-
-
-def _open_pictures(names: Sequence[str], slot: Slot, options: ReadOptions) -> Dataset:
-    paths = [Path(name) for name in names]
-    files = [file for path in paths for file in (images.images_below(path) if path.is_dir() else [path])]
-    return images.preprocessed(images.read_images(files, slot, options), slot, options.preprocess)
+    return os.path.isdir(name) or (is_image(Path(name)) and os.path.exists(name))
 
 
 def _open(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
     is_picture = _is_picture(name)
-    found = [_open_pictures([name], slots[0], options)] if is_picture else _read(name, slots, options)
+    found = (
+        [images.read_images([Path(name)], slots[0], options)] if is_picture else _read(name, slots, options)
+    )
     if len(found) != len(slots):
         raise _count_error(f"{name} holds one array", slots)
-    if is_picture:
-        return found
-    return [prepared(dataset, slot, options) for dataset, slot in zip(found, slots, strict=True)]
-
-
-def prepared(dataset: Dataset, slot: Slot, options: ReadOptions = DEFAULT_READING) -> Dataset:
-    """The dataset with the axes that it may leave out, and with the preprocessing that was asked for."""
-    if not slot.exact and not slot.fits(dataset.shape):
-        dataset = _with_axes(dataset, slot)
-    if options.preprocess == "none" or dataset.dtype.kind not in "iuf":
-        return dataset
-    return images.preprocessed(dataset, slot, options.preprocess)
+    return list(map(_with_axes, found, slots))
 
 
 def _with_axes(dataset: Dataset, slot: Slot) -> Dataset:
     """Add the batch axis of a single example, or a last axis of size one. Other misfits stay as they are."""
     single, shape = dataset.as_one_row(), dataset.shape
+    if slot.exact or slot.fits(shape):
+        return dataset
     if slot.fits(single.shape):
         return single
     if slot.shape[-1:] == (1,):
@@ -146,19 +186,11 @@ def _read_text(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     is_text = slot.dtype == "string"
     if len(slots) == 1 and is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
         return [tables.read_lines(path, options)]
-    may_be_named = len(slots) > 1 or (is_text and not options.columns)
-    if may_be_named and (named := table_layout.find_named(path, options, [each.name for each in slots])):
-        return [
-            _unflattened(replace(named, columns=[column], is_text=each.dtype == "string"), each)
-            for each, column in zip(slots, named.columns or (), strict=True)
-        ]
-    width = None if None in slot.shape[1:] else math.prod(size or 0 for size in slot.shape[1:])
-    return [_unflattened(table_layout.find_layout(path, options, width, is_text), slot)]
+    return list(map(_unflattened, tables.read_table(path, slots, options), slots))
 
 
-def _unflattened(layout: table_layout.Layout, slot: Slot) -> Dataset:
+def _unflattened(table: Dataset, slot: Slot) -> Dataset:
     """A row of a table is a flattened example, unless the whole table is a single one."""
-    table = tables.read_table(layout)
     (rows, columns), example = table.shape, slot.shape[1:]
     known = math.prod(size for size in example if size is not None)
     if slot.fits(table.shape) or ((columns > 1 or known == 1) and slot.fits((1, rows, columns))):
@@ -171,17 +203,23 @@ def _unflattened(layout: table_layout.Layout, slot: Slot) -> Dataset:
         return table
     if columns == 1 and slot.fits((1, rows)):
         return table.reshaped(())
+    advice = " or, if 1,5 is one number, --decimal comma" if (columns, known) == (2, 1) else ""
     raise InputError(
-        f"{layout.path}, row {layout.first_line}: the table has {columns} columns of values, "
-        f"but {slot.name!r} is {format_shape(slot.shape)}, which is {known} a row. Try --columns."
+        f"{table.origin}: the table has {columns} columns of values, but {slot.name!r} is "
+        f"{format_shape(slot.shape)}, which is {known} a row. Try --columns{advice}."
     )
 
 
 def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFAULT_READING) -> list[Dataset]:
     """Like `open_files`, for whatever Python code passes: paths, an array, or a list or dict of either."""
     if isinstance(given, Mapping):
-        names = [slot.name for slot in slots]
-        given = [given[key] for key in (names if set(names) == set(given) else sorted(given))]
+        if len(given) != len(slots):
+            raise _count_error(f"{len(given)} arrays are given", slots)
+        keys = sorted(given)
+        is_exact = set(keys) == {slot.name for slot in slots}
+        order = _order_by_name(list(map(str, keys)), slots)
+        chosen = [slot.name for slot in slots] if is_exact else [keys[index] for index in order]
+        return _open_items([given[key] for key in chosen], slots, options)
     items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     takes_text = any(slot.dtype == "string" for slot in slots)
     if items and all(_is_path(item, takes_text and item is not given) for item in items):
@@ -192,7 +230,7 @@ def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFA
         items = [given]  # nested lists, or a list of examples
     if len(items) != len(slots):
         raise _count_error(f"{len(items)} arrays are given", slots)
-    return [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
+    return _open_items(items, slots, options)
 
 
 def _is_path(item: object, may_be_text: bool) -> bool:
@@ -201,8 +239,13 @@ def _is_path(item: object, may_be_text: bool) -> bool:
     return isinstance(item, os.PathLike)
 
 
+def _open_items(items: Sequence[object], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
+    datasets = [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
+    return preprocessed(datasets, slots, options.preprocess)
+
+
 def _open_item(item: object, slot: Slot, options: ReadOptions) -> Dataset:
     if isinstance(item, str | os.PathLike):
-        return open_files([item], [slot], options)[0]
+        return _open(os.fspath(item), [slot], options)[0]
     with reading(f"the values for {slot.name!r}", ValueError, TypeError):
-        return prepared(Dataset.of(np.asarray(item)), slot, options)
+        return _with_axes(Dataset.of(np.asarray(item)), slot)

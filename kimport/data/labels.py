@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kimport.data.dataset import Dataset, reading
-from kimport.data.options import DEFAULT_READING, ReadOptions, Slot
+from kimport.data.models import output_slots
+from kimport.data.options import DEFAULT_READING, ReadOptions
 from kimport.data.outputs import rows_of
 from kimport.data.tables import read_lines
 from kimport.errors import InputError, format_shape
+from kimport.graph import ops
+from kimport.model import Model
 
 
 class Guess(NamedTuple):
@@ -27,7 +30,7 @@ def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]
     if path.suffix.lower() != ".json":
         return [line.strip() for line in read_lines(path, options).read().tolist() if line.strip()]
     with reading(path, ValueError, RecursionError):
-        labels = json.loads(path.read_bytes())
+        labels = json.loads(path.read_text(options.encoding))
     if isinstance(labels, dict):
         if all(isinstance(number, int) for number in labels.values()):
             labels = {str(number): label for label, number in labels.items()}
@@ -37,7 +40,8 @@ def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]
     return [str(label[-1] if isinstance(label, list) and label else label) for label in labels]
 
 
-def check_classifier(outputs: Sequence[Slot], labels: Sequence[str] | None) -> None:
+def check_classifier(model: Model, labels: Sequence[str] | None) -> None:
+    outputs = output_slots(model)
     shape = outputs[0].shape
     if len(outputs) > 1 or len(shape) < 2 or set(shape[1:-1]) - {1} or outputs[0].dtype == "string":
         found = ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in outputs)
@@ -46,6 +50,11 @@ def check_classifier(outputs: Sequence[Slot], labels: Sequence[str] | None) -> N
         )
     if labels is not None and shape[-1] not in (None, len(labels)) and (shape[-1], len(labels)) != (1, 2):
         raise InputError(f"there are {len(labels)} labels, but the model scores {shape[-1]} classes")
+    if shape[-1] == 1 and len(labels or ()) != 1 and isinstance(model.graph.outputs[0].node.op, ops.Linear):
+        raise InputError(
+            f"{outputs[0].name!r} is one value with no activation: a logit or a quantity, not a probability. "
+            "Leave out --top and --labels."
+        )
 
 
 def best_classes(
@@ -53,11 +62,9 @@ def best_classes(
 ) -> Iterator[list[Guess]]:
     """For each example, its `top` classes, the best first."""
     for index, row in enumerate(map(np.ravel, rows_of(scores))):
-        if len(row) == 1 and labels is not None and len(labels) == 2:
+        if len(row) == 1 and len(labels or ()) != 1:  # a sigmoid gives the probability of class 1
             if not 0 <= row[0] <= 1:
-                raise InputError(
-                    f"two labels need the one output to be a probability, but it is {row[0]:.3g}"
-                )
+                raise InputError(f"to choose a class, one output must be a probability, not {row[0]:.3g}")
             row = np.array([1 - row[0], row[0]])
         name = str(index) if names is None else names[index]
         ranked = np.argsort(-row.astype(float), kind="stable")[:top].tolist()

@@ -7,6 +7,7 @@ import numpy as np
 
 from kimport.data.dataset import Array
 from kimport.data.options import Slot
+from kimport.data.preprocessing import scales_pixels
 from kimport.errors import InputError
 from kimport.graph import TensorType, ops, passes
 from kimport.graph.passes.channels import channels_last_ends
@@ -21,7 +22,13 @@ _WORDS = ("the", "a", "of", "and", "model", "text")
 def input_slots(model: Model) -> list[Slot]:
     last = channels_last_ends(model.lowered.graph) if model.settings.layout == "keras" else set()
     return [
-        Slot(name, (None, *x.shape[1:]), x.dtype, channels_first=x not in last)
+        Slot(
+            name,
+            (None, *x.shape[1:]),
+            x.dtype,
+            channels_first=x not in last,
+            scales_pixels=scales_pixels(model.graph, model.params, x),
+        )
         for name, x in zip(model.input_names, model.graph.inputs, strict=True)
     ]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kimport.data.dataset import Dataset, reading
+from kimport.data.dataset import EXACT_IN_FLOAT, Dataset, reading
 from kimport.errors import InputError
 
 
@@ -29,4 +29,7 @@ def _dataset(origin: str, value: object) -> Dataset:
             raise InputError(f"the lists in {origin} differ in length, so they make no array")
         if kinds != {str} and not kinds <= {bool, int, float, type(None)}:
             raise InputError(f"{origin} must be lists of numbers, or lists of text")
+        has_long_ids = kinds == {int, float} and EXACT_IN_FLOAT < np.abs(cells).max() < 2**63
+        if has_long_ids and all(cell % 1 == 0 for cell in cells.flat):
+            return Dataset.of(cells.astype("int64"), origin)
         return Dataset.of(np.array(value, float if type(None) in kinds else None), origin)  # null is NaN

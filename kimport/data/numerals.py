@@ -1,18 +1,19 @@
 """Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
+import decimal
 import re
 
 from kimport.data.options import Decimal
 
 _SPACES = " '\u2019\u00a0\u202f"  # these group thousands under either convention
-_WORDS = {"true": 1.0, "false": 0.0} | {
-    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")
+_WORDS = {"true": "1", "false": "0"} | {
+    sign + word: sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")
 }
 _MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 _PATTERNS = {
     convention: re.compile(
         rf"[+\u2212-]?(([1-9]\d{{0,2}}([{group}{_SPACES}]\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"([eE][+-]?\d+)?",
+        r"([eE][+-]?\d{1,9})?",
         re.ASCII,
     )
     for convention, (mark, group) in _MARKS.items()
@@ -24,20 +25,11 @@ _TO_PYTHON = {
 _MISSING = re.compile(r"na|n/a|null|none|[?.-]*|#[a-z0-9/]+[!?]|#n/a", re.IGNORECASE)
 
 
-def parse(cell: str, convention: Decimal) -> float | None:
-    """None if the cell is no number under that convention."""
+def parse(cell: str, convention: Decimal) -> decimal.Decimal | None:
+    """The exact value, or None if the cell is no number under that convention."""
     if _PATTERNS[convention].fullmatch(cell):
-        return float(cell.translate(_TO_PYTHON[convention]))
-    return _WORDS.get(cell.lower())
-
-
-def parse_plain(cells: list[str]) -> list[float] | None:
-    """The quick way, for a row of numbers as programs write them."""
-    joined = "".join(cells)
-    try:
-        return list(map(float, cells)) if joined.isascii() and "_" not in joined else None
-    except ValueError:
-        return None
+        return decimal.Decimal(cell.translate(_TO_PYTHON[convention]))
+    return decimal.Decimal(_WORDS[cell.lower()]) if cell.lower() in _WORDS else None
 
 
 def conventions(cell: str) -> list[Decimal]:

@@ -1,29 +1,37 @@
 """What a user can say about input files, and what a model says about its inputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 from kimport.errors import InputError
 
 Preprocess = Literal["none", "0-1", "caffe", "tf", "torch"]
-Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box"]
+Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "dataset"]
 Decimal = Literal["point", "comma"]
+Quotes = Literal["csv", "text"]
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How to read images, tables and text. Each field is also a flag of the command line."""
 
-    preprocess: Preprocess = "none"
-    resize: Resize = "nearest"  # as Keras's load_img
+    preprocess: Preprocess | None = None  # needed for images, unless the model scales them itself
+    resize: Resize = "nearest"  # as Keras's load_img; "dataset" is as image_dataset_from_directory
+    upright: bool = True  # whether to turn photos as their EXIF tag says
     columns: tuple[str, ...] = ()  # names in the header, or numbers from 1 and ranges such as "2-5"
     skip_rows: int | None = None  # lines above a table's data; found out when None
     decimal: Decimal | None = None
+    quotes: Quotes | None = None  # "text": they mean nothing; "csv": they may span lines in a TSV too
     encoding: str = "utf-8-sig"
 
     def __post_init__(self) -> None:
-        choices = {"preprocess": get_args(Preprocess), "resize": get_args(Resize)}
-        for name, known in {**choices, "decimal": (None, *get_args(Decimal))}.items():
+        choices = {
+            "preprocess": (None, *get_args(Preprocess)),
+            "resize": get_args(Resize),
+            "decimal": (None, *get_args(Decimal)),
+            "quotes": (None, *get_args(Quotes)),
+        }
+        for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise InputError(f"{name} must be one of {known}, not {getattr(self, name)!r}")
         try:
@@ -33,7 +41,7 @@ class ReadOptions:
 
     def for_outputs(self) -> "ReadOptions":
         """What also holds for the file of expected outputs."""
-        return ReadOptions(decimal=self.decimal, encoding=self.encoding)
+        return replace(self, preprocess="none", resize="nearest", columns=(), skip_rows=None)
 
 
 DEFAULT_READING = ReadOptions()
@@ -47,6 +55,7 @@ class Slot(NamedTuple):
     dtype: str = "float32"
     channels_first: bool = False  # only asked where the shape leaves it open
     exact: bool = False  # no axis is added to make an array fit
+    scales_pixels: bool = False  # the model shows that it takes values from 0 to 255
 
     def fits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a batch of this shape fits, whatever its number of rows."""

@@ -1,12 +1,12 @@
-"""Find where the data of a CSV or TSV file lies: its delimiter, its header and its first row."""
+"""Split a CSV or TSV file into rows with the `csv` module, and find the header among them."""
 
 import csv
 import itertools
 import re
 from collections.abc import Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import closing, suppress
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from kimport.data import numerals
@@ -14,162 +14,156 @@ from kimport.data.dataset import reading
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError
 
-_DELIMITERS = (",", "\t", ";", "|", " ")
+_DELIMITERS = "\t;|, "  # the earlier wins a tie, since the later ones also occur inside numbers
 _SAMPLED_ROWS = 60
-_RANGE = re.compile(r"([1-9]\d{0,5})(?:-([1-9]\d{0,5}))?")
 _SKIP_HINT = "Give the number of lines above the data with --skip-rows N."
+_HEADING = re.compile(r"(?![+-]?[\d.,]+ ?\S{0,3}$).*([^\W\d_]|[=*_-]{3})", re.DOTALL)  # not `12 kg`
 
 
 class Row(NamedTuple):
-    line: int  # from 1, as an editor counts
-    cells: list[str]  # stripped, without the empty ones at the end
+    line: int  # where it starts, from 1, as an editor counts
+    cells: list[str]
 
 
-@dataclass(frozen=True)
-class Layout:
+class _QuoteError(InputError):
+    """Under a wrong delimiter, any quote may raise this."""
+
+
+class Layout(NamedTuple):
     path: Path
     options: ReadOptions
-    delimiter: str = ","
+    delimiter: str
     first_line: int = 1
     header: Sequence[str] = ()
-    columns: Sequence[int] | None = None  # those chosen, from 0
-    is_text: bool = False
 
     def rows(self) -> Generator[Row, None, None]:
-        """The rows from the first line on, without blank ones, comments and repeats of the header."""
-        # Around numbers, bytes of another encoding can only be in a title or a header.
-        errors = "strict" if self.is_text else "replace"
-        with (
-            reading(self.path, csv.Error),
-            self.path.open(encoding=self.options.encoding, errors=errors, newline="") as file,
-        ):
-            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
-            for raw in reader:
-                cells = [cell.strip() for cell in raw]
-                while cells and not cells[-1]:
-                    cells.pop()
-                is_comment = not self.is_text and self.delimiter.join(cells).startswith("# ")
-                if cells and cells != self.header and not is_comment and reader.line_num >= self.first_line:
-                    yield Row(reader.line_num, cells)
+        """Every row from the first line on. A blank line has no cells."""
+        line, quotes = self.first_line, self.options.quotes
+        # Tabs are often written with no quoting, and two stray quotes would join the rows between them.
+        may_span_lines = quotes == "csv" or self.delimiter in ",;"
+        with reading(self.path), self.path.open(encoding=self.options.encoding, newline="") as file:
+            reader = csv.reader(
+                (text if text.strip(" \r\n") else "\n" for text in itertools.islice(file, line - 1, None)),
+                delimiter=self.delimiter,
+                quoting=csv.QUOTE_NONE if quotes == "text" else csv.QUOTE_MINIMAL,
+                skipinitialspace=True,
+                strict=True,
+            )
+            try:
+                for cells in reader:
+                    following = self.first_line + reader.line_num
+                    if following > line + 1 and not may_span_lines:
+                        raise csv.Error(f"it ends in row {following - 1}; --quotes csv accepts that")
+                    yield Row(line, cells)
+                    line = following
+            except csv.Error as error:
+                raise _QuoteError(
+                    f"{self.path}, row {line}: a cell does not end where it should ({error}). "
+                    "If quotes are part of the text, give --quotes text."
+                ) from error
 
     def sample(self) -> list[Row]:
-        with closing(self.rows()) as rows:
-            return list(itertools.islice(rows, _SAMPLED_ROWS))
+        """The first rows that are not blank lines, stripped."""
+        found = []
+        with closing(self.rows()) as rows, suppress(_QuoteError):
+            for line, cells in itertools.islice((row for row in rows if row.cells), _SAMPLED_ROWS):
+                found.append(Row(line, [cell.strip() for cell in cells]))
+        return found
 
-    def error(self, row: Row, cause: str) -> InputError:
-        return InputError(f"{self.path}, row {row.line}: {cause}")
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, row {line}: {cause}")
 
 
-def find_named(path: Path, options: ReadOptions, names: Sequence[str]) -> Layout | None:
-    """The layout under a header that has all these names, if there is one."""
-    for delimiter in _DELIMITERS[:-1]:
-        layout = Layout(path, options, delimiter)
-        for line, cells in layout.sample():
-            if set(names) <= set(cells):
-                columns = [cells.index(name) for name in names]
-                first_line = max(line, options.skip_rows or 0) + 1
-                return replace(layout, first_line=first_line, header=cells, columns=columns)
+def is_comment(cells: Sequence[str]) -> bool:
+    return cells[0] == "#" or cells[0].startswith("# ")
+
+
+def under_names(path: Path, options: ReadOptions, names: Sequence[str]) -> Layout | None:
+    """The layout under a header that has all these names, in any case, if there is one."""
+    wanted, skipped = set(map(str.casefold, names)), options.skip_rows or 0
+    for delimiter in _usual_delimiter(path) + _DELIMITERS.strip(" "):
+        sample = Layout(path, options, delimiter).sample()
+        for index, (line, cells) in enumerate(sample):
+            header = _headings(cells, delimiter)
+            if wanted <= set(map(str.casefold, header)):
+                layout = Layout(path, options, delimiter, max(line, skipped) + 1, header)
+                for above in sample[:index]:
+                    if above.line > skipped and _filled(above.cells) >= _filled(header):
+                        raise layout.error(above.line, f"it is above the header in row {line}. {_SKIP_HINT}")
+                return layout
     return None
 
 
-def find_layout(path: Path, options: ReadOptions, width: int | None, is_text: bool) -> Layout:
-    """`width` is the number of values that the model takes in a row, where that is fixed."""
-    chosen = _numbered(options.columns)
-    if options.columns and chosen is None:
-        if named := find_named(path, options, options.columns):
-            return replace(named, is_text=is_text)
-        raise InputError(f"{path} has no header with the columns {', '.join(options.columns)}")
-    base = Layout(path, options, first_line=(options.skip_rows or 0) + 1, columns=chosen, is_text=is_text)
-    if is_text:
-        return _text_layout(base)
-    layout = max((replace(base, delimiter=mark) for mark in _DELIMITERS), key=lambda it: _merit(it, width))
-    return layout if options.skip_rows is not None else _below_headings(layout)
-
-
-def _numbered(columns: Sequence[str]) -> list[int] | None:
-    ranges = [match for column in columns if (match := _RANGE.fullmatch(column))]
-    if not columns or len(ranges) < len(columns):
-        return None
-    return [index for ends in ranges for index in range(int(ends[1]) - 1, int(ends[2] or ends[1]))]
-
-
-def _text_layout(layout: Layout) -> Layout:
-    if layout.options.skip_rows is None:
+def of_text(path: Path, options: ReadOptions) -> Layout:
+    if options.skip_rows is None:
         raise InputError(
-            f"{layout.path}, row 1: in a table of text, a header cannot be told from data. "
+            f"{path}, row 1: in a table of text, a header cannot be told from data. "
             f"Name the column with --columns NAME. Or: {_SKIP_HINT}"
         )
-    return replace(layout, delimiter="\t" if layout.path.suffix.lower() == ".tsv" else ",")
+    return Layout(path, options, _usual_delimiter(path), options.skip_rows + 1)
 
 
-def _merit(layout: Layout, width: int | None) -> tuple[int, bool, int]:
-    """The right delimiter leaves the most rows of plain numbers; the model's width breaks a tie."""
-    try:
-        rows = [_values(layout, row) for row in layout.sample()]
-    except InputError:
-        if layout.delimiter == _DELIMITERS[0]:
-            raise
-        return -1, False, 0  # long lines overflow a field when split at the wrong mark
-    numeric = [cells for cells in rows if _is_numeric(cells) and not _holds_delimiter(cells, layout)]
-    numbers = sum(bool(numerals.conventions(cell)) for cells in rows for cell in cells)
-    return len(numeric), bool(numeric) and len(numeric[-1]) == width, numbers
-
-
-def _holds_delimiter(cells: list[str], layout: Layout) -> bool:
-    """`1,5;2,5` split at commas would pass for a name and a number."""
-    return layout.delimiter in ", " and any(mark in cells[0] for mark in ";\t")
-
-
-def _values(layout: Layout, row: Row) -> list[str]:
-    if layout.columns is None:
-        return list(itertools.dropwhile(lambda cell: not cell, row.cells))
-    return [row.cells[index] if index < len(row.cells) else "" for index in layout.columns]
-
-
-def _is_numeric(cells: list[str]) -> bool:
-    """All are numbers, but for a first one that may be the row's name."""
-    return bool(cells) and all(map(numerals.conventions, cells[1:] or cells))
-
-
-def _below_headings(layout: Layout) -> Layout:
-    """Pass over titles and the header, but never over a row that might be data."""
+def of_numbers(path: Path, options: ReadOptions, is_one_column: bool) -> Layout:
+    """The delimiter is the one that splits most rows alike. The data starts below titles and a header."""
+    delimiters = ";" if is_one_column and options.decimal == "comma" else _DELIMITERS
+    first_line = (options.skip_rows or 0) + 1
+    layout = max((Layout(path, options, mark, first_line) for mark in delimiters), key=_rows_split_alike)
     sample = layout.sample()
-    widths = [len(_values(layout, row)) for row in sample]
-    width = max(widths[::-1], key=widths.count, default=0)
-    header: Sequence[str] = ()
+    filled = [_filled(cells) for _, cells in reversed(sample) if any(cells) and not is_comment(cells)]
+    width = mode(filled or [0])
+    if options.skip_rows is not None:
+        above = [row.cells for row in layout._replace(first_line=1).sample() if row.line < first_line]
+        headers = (_headings(cells, layout.delimiter) for cells in above if _is_header(cells, width))
+        return layout._replace(header=next(headers, ()))
     for row in sample:
-        cells = _values(layout, row)
-        if _counts_columns(row.cells, sample[-1].cells) and not header and row is not sample[-1]:
-            if row.cells[0] == "0":
-                raise layout.error(
-                    row, f"0, 1 ... may be a header, as pandas writes it, or data. {_SKIP_HINT}"
-                )
-        elif not _is_heading(cells, width):
-            return replace(layout, first_line=row.line, header=header)
-        header = row.cells if len(cells) >= width - 1 else ()
-    if not sample:
-        raise InputError(f"{layout.path} has no rows")
-    raise layout.error(
-        sample[-1],
-        f"{layout.delimiter.join(sample[-1].cells)[:40]!r} is not numbers, nor is any row above it. "
-        "Choose the data with --columns or --skip-rows.",
-    )
+        if _is_header(row.cells, width) or (row is not sample[-1] and _counts_columns(layout, row, sample)):
+            layout = layout._replace(first_line=row.line + 1, header=_headings(row.cells, layout.delimiter))
+            if not is_comment(row.cells) and any(below.line == layout.first_line for below in sample):
+                break  # whatever touches the header is data
+        elif any(row.cells) and not is_comment(row.cells) and not _is_title(row.cells, width):
+            break
+    if layout.header or not sample or not numerals.conventions(next(filter(None, sample[-1].cells), "")):
+        return layout  # where rows start with names, a title cannot be told from a row that lacks its values
+    data = (row for row in sample if not is_comment(row.cells) and not _is_title(row.cells, width))
+    return layout._replace(first_line=next(data, sample[0]).line)
 
 
-def _counts_columns(cells: list[str], data: list[str]) -> bool:
-    """Whether the row is 0, 1, 2 ..., perhaps after the heading of a column of names."""
-    if len(cells) > 1 and not numerals.conventions(cells[0]) and (not cells[0] or len(cells) > 3):
-        cells = cells[1:]
-    elif len(cells) == 1 and data[0].isdigit():
-        return False
-    return cells == [str(index) for index in range(len(cells))]
+def _usual_delimiter(path: Path) -> str:
+    return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
-def _is_heading(cells: list[str], width: int) -> bool:
-    words = [cell for cell in cells if not numerals.conventions(cell) and not numerals.is_missing(cell)]
-    if not any(re.search(r"[^\W\d_]|[=*_-]{3}", word) for word in words):
-        return False
-    if width == 1 and re.match(r"[+-]?[\d.,]+ ?\S{0,3}$", cells[0]):  # a value with a unit or a typo
-        return False
-    is_title = len(cells) < width and cells[0] in words and len(cells) <= 2 * len(words)
-    return is_title or not any(map(numerals.conventions, cells))
+def _rows_split_alike(layout: Layout) -> int:
+    widths = [len(row.cells) for row in reversed(layout.sample()) if not is_comment(row.cells)]
+    return widths.count(mode(widths)) if widths and mode(widths) > 1 else 0
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """How many cells there are up to the last that holds something."""
+    return max((number for number, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _headings(cells: list[str], delimiter: str) -> list[str]:
+    """Without the mark of a comment, which `numpy.savetxt` puts before a header."""
+    return cells[1:] if cells[0] == "#" and delimiter == " " else [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _is_word(cell: str) -> bool:
+    return bool(_HEADING.match(cell)) and not numerals.conventions(cell) and not numerals.is_missing(cell)
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    is_value = (cell and (numerals.conventions(cell) or numerals.is_missing(cell)) for cell in cells)
+    return _filled(cells) >= width and any(map(_is_word, cells)) and not any(is_value)
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    return _filled(cells) < width and _is_word(next(filter(None, cells), ""))
+
+
+def _counts_columns(layout: Layout, row: Row, sample: list[Row]) -> bool:
+    """Whether the row is pandas's header 0, 1, 2 ..., after the heading of its index."""
+    counting = [str(index) for index in range(len(row.cells))]
+    if row.cells == counting and not layout.header and (counting[1:] or not sample[-1].cells[0].isdigit()):
+        raise layout.error(row.line, f"0, 1 ... may be a header, as pandas writes it, or data. {_SKIP_HINT}")
+    has_index = len(row.cells) > 3 and _is_word(row.cells[0]) if row.cells[0] else len(row.cells) > 1
+    return has_index and not layout.header and row.cells[1:] == counting[:-1]

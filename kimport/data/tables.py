@@ -1,16 +1,25 @@
-"""Read tables and lines of text. What could be read in two ways is refused, with its row."""
+"""Read tables and lines of text. Each row gives values, or an error with its number."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
+from typing import Any
 
 import numpy as np
 
-from kimport.data import numerals
-from kimport.data.dataset import Array, Dataset, batched, reading
-from kimport.data.options import Decimal, ReadOptions
-from kimport.data.table_layout import Layout, Row
+from kimport.data import numerals, table_layout
+from kimport.data.dataset import Array, Dataset, batched, listed, reading, refilled
+from kimport.data.options import Decimal, ReadOptions, Slot
+from kimport.data.table_layout import Layout, Row, is_comment
 from kimport.errors import InputError
+
+_RANGE = re.compile(r"([1-9]\d{0,5})(?:-([1-9]\d{0,5}))?")
+_DTYPES = {"string": "U256", "uint64": "uint64"}  # the width of text only sizes blocks
+_CELLS_AT_ONCE = 1 << 12  # held as Python strings
 
 
 def read_lines(path: Path, options: ReadOptions) -> Dataset:
@@ -29,110 +38,167 @@ def read_lines(path: Path, options: ReadOptions) -> Dataset:
     return Dataset(str(path), (rows,), np.dtype("U256"), blocks)
 
 
-def read_table(layout: Layout) -> Dataset:
-    """The table as (rows, columns). One pass settles how to read it; each use makes another."""
-    names_column = None
-    if layout.columns is None:
-        columns, names_column = _data_columns(layout)
-    else:
-        columns = list(layout.columns)
-    convention = "point" if layout.is_text else _convention(layout, columns)
-    rows = sum(1 for _ in layout.rows())
-    names = None if names_column is None else [_cell(row, names_column) for row in layout.rows()]
-
-    def values(row: Row) -> Sequence[float | str]:
-        if len(row.cells) > max(len(layout.header), columns[-1] + 1) and (
-            layout.header or not layout.columns
-        ):
-            raise layout.error(row, f"it has {len(row.cells)} cells, more than the other rows")
-        if layout.is_text:
-            return _cells(row, columns)
-        if convention == "point" and (plain := numerals.parse_plain(_cells(row, columns))):
-            return plain
-        return [_number(layout, row, column, convention) for column in columns]
-
-    def blocks(size: int) -> Iterator[Array]:
-        return (np.array(batch) for batch in batched(map(values, layout.rows()), size))
-
-    # A model does not record what its features are called, so their order cannot be checked.
-    headings = _cells(Row(0, list(layout.header)), columns) if layout.header and not layout.columns else []
-    notes = [
-        *[f"the data starts at row {layout.first_line}"] * (layout.first_line > 1),
-        *[f"its columns go in as they stand: {_listed(headings)}"] * (len(headings) > 1),
-        *["the first column names the rows"] * (names is not None),
-        *["commas are decimal marks"] * (convention == "comma"),
-    ]
-    dataset = Dataset(
-        str(layout.path), (rows, len(columns)), np.dtype("U256" if layout.is_text else float), blocks
+def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
+    """The values for each slot, as (rows, columns). One slot takes many columns, and several one each."""
+    layout, chosen = _find_columns(path, slots, options)
+    sample = [row.cells for row in layout.sample()]
+    width = max(len(layout.header), mode([len(cells) for cells in sample if not is_comment(cells)] or [1]))
+    has_numbers = any(slot.dtype != "string" for slot in slots)
+    columns, names_column = (chosen, None) if chosen else _data_columns(layout, sample, width, has_numbers)
+    groups = [columns] if len(slots) == 1 else [[column] for column in columns]
+    if len(groups) != len(slots):
+        raise InputError(f"--columns chooses {len(columns)} columns, but the model has {len(slots)} inputs")
+    numeric = [i for slot, group in zip(slots, groups, strict=True) if slot.dtype != "string" for i in group]
+    table = _Table(
+        layout, (len(layout.header) or width) if chosen else columns[-1] + 1, max(columns) + 1, numeric
     )
-    return replace(dataset, row_names=names, notes=(f"{layout.path}: {'; '.join(notes)}",) * bool(notes))
+    rows = sum(1 for _ in table.rows())
+    if not rows:
+        raise InputError(f"{path} has no rows of data")
+    names = None if names_column is None else [row.cells[names_column].strip() for row in table.rows()]
+    convention = options.decimal or table.convention()
+    headings = tuple(layout.header[i] for i in columns if i < len(layout.header) and not chosen)
+    remarks = {
+        f"the data starts at row {layout.first_line}": layout.first_line > 1,
+        f"its columns are {listed(headings)}": len(headings) > 1,
+        "the first column names the rows": names is not None,
+        "commas are decimal marks": convention == "comma",
+    }
+    note = "; ".join(remark for remark, holds in remarks.items() if holds)
+
+    def dataset(slot: Slot, group: Sequence[int]) -> Dataset:
+        dtype = np.dtype(_DTYPES.get(slot.dtype, "int64" if "int" in slot.dtype else "float64"))
+        return Dataset(
+            str(path),
+            (rows, len(group)),
+            dtype,
+            lambda size: table.blocks(group, dtype, convention, size),
+            row_names=names,
+            headings=headings if len(headings) == len(group) else (),
+            notes=(f"{path}: {note}",) if note else (),
+        )
+
+    return list(map(dataset, slots, groups))
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 8 else [*names[:3], "...", names[-1]])
+def _find_columns(path: Path, slots: Sequence[Slot], options: ReadOptions) -> tuple[Layout, list[int]]:
+    """The layout, and the columns that --columns or the slots' names choose, if they do."""
+    ranges = [match for column in options.columns if (match := _RANGE.fullmatch(column))]
+    is_text = all(slot.dtype == "string" for slot in slots)
+    is_one_value = len(slots) == 1 and set(slots[0].shape[1:]) <= {1}
+    needs_names = len(ranges) < len(options.columns) or (len(slots) > 1 and not options.columns)
+    if needs_names or ((is_text or is_one_value) and not ranges and options.skip_rows != 0):
+        names = options.columns or [slot.name for slot in slots]
+        if layout := table_layout.under_names(path, options, names):
+            return layout, [_position(layout, name) for name in names]
+        if needs_names:
+            raise InputError(f"{path} has no header with the columns {', '.join(names)}")
+    chosen = [index for ends in ranges for index in range(int(ends[1]) - 1, int(ends[2] or ends[1]))]
+    if is_text:
+        return table_layout.of_text(path, options), chosen
+    return table_layout.of_numbers(path, options, is_one_value and not chosen), chosen
 
 
-def _data_columns(layout: Layout) -> tuple[list[int], int | None]:
-    """The columns of values, and the one before them that names the rows, if any."""
-    sample = layout.sample()
-    if not sample:
-        raise InputError(f"{layout.path} has no rows of data")
-    widths = [len(row.cells) for row in sample]
-    width = max(len(layout.header), max(widths, key=widths.count))
-    filled = [*(row.cells for row in sample), layout.header]
-    first, *others = (
-        index for index in range(width) if any(any(cells[index : index + 1]) for cells in filled)
-    )
+def _position(layout: Layout, name: str) -> int:
+    fold = str if name in layout.header else str.casefold
+    first, *others = (index for index, heading in enumerate(layout.header) if fold(heading) == fold(name))
+    if others:
+        raise InputError(f"{layout.path} has several columns named {name!r}. Give --columns their numbers.")
+    return first
+
+
+def _data_columns(
+    layout: Layout, sample: list[list[str]], width: int, has_numbers: bool
+) -> tuple[list[int], int | None]:
+    """The columns that hold something, and the one before them that names the rows, if any."""
+    filled = {i for cells in (layout.header, *sample) for i, cell in enumerate(cells[:width]) if cell}
+    first, *others = sorted(filled) or [0]
     is_index = len(layout.header) > first and layout.header[first] in ("", "Unnamed: 0")
-    is_names = not any(numerals.conventions(_cell(row, first)) for row in sample)
-    if others and not layout.is_text and (is_index or is_names):
+    firsts = [cell for cells in sample for cell in cells[first : first + 1]]
+    if others and has_numbers and (is_index or not any(map(numerals.conventions, firsts))):
         return others, first
     return [first, *others], None
 
 
-def _cell(row: Row, column: int) -> str:
-    return row.cells[column] if column < len(row.cells) else ""
+@dataclass(frozen=True)
+class _Table:
+    layout: Layout
+    width: int  # cells beyond it must be empty
+    least: int  # the cells that a row must have
+    numeric: Sequence[int]  # the columns that are read as numbers
 
+    def rows(self) -> Iterator[Row]:
+        blank_lines: list[Row] = []  # in a table of one column, those between rows are empty cells
+        for row in self.layout.rows():
+            count = len(row.cells)
+            if not count:
+                if self.width == 1:
+                    blank_lines.append(Row(row.line, [""]))
+            elif is_comment(row.cells) and (0 in self.numeric or count < self.least):
+                continue
+            elif count < self.least:
+                raise self.layout.error(row.line, f"column {count + 1} has no value: the row is too short")
+            elif count > self.width and "".join(row.cells[self.width :]).strip():
+                raise self.layout.error(row.line, f"it has {count} cells, more than the other rows")
+            else:
+                yield from blank_lines
+                blank_lines.clear()
+                yield row
 
-def _cells(row: Row, columns: Sequence[int]) -> list[str]:
-    cells = row.cells
-    return [cells[column] if column < len(cells) else "" for column in columns]
-
-
-def _convention(layout: Layout, columns: Sequence[int]) -> Decimal:
-    """The first cell that is a number under one convention alone decides."""
-    if layout.options.decimal:
-        return layout.options.decimal
-    doubts: dict[str, tuple[Row, str]] = {}
-    for row in layout.rows():
-        for cell in [cell for cell in _cells(row, columns) if "." in cell or "," in cell]:
-            possible = numerals.conventions(cell)
-            if len(possible) == 1:
-                return possible[0]
-            if possible:
-                doubts.setdefault("." if "." in cell else ",", (row, cell))
-    # Programs choose the semicolon where the comma is the decimal mark.
-    usual = "," if layout.delimiter == ";" else "."
-    for mark, (row, cell) in doubts.items():
-        if mark != usual:
-            raise layout.error(
-                row,
-                f"{cell!r} is ambiguous: {mark!r} may mark decimals or thousands. "
+    def convention(self) -> Decimal:
+        """The first cell that is a number under one decimal mark alone decides."""
+        doubts: dict[str, tuple[int, str]] = {}
+        for line, cells in self.rows():
+            for cell in [cells[i].strip() for i in self.numeric if "." in cells[i] or "," in cells[i]]:
+                possible = numerals.conventions(cell)
+                if len(possible) == 1:
+                    return possible[0]
+                if possible:
+                    doubts.setdefault("." if "." in cell else ",", (line, cell))
+        # Programs choose the semicolon where the comma is the decimal mark.
+        unusual = "." if self.layout.delimiter == ";" else ","
+        if unusual in doubts:
+            line, cell = doubts[unusual]
+            raise self.layout.error(
+                line,
+                f"{cell!r} is ambiguous: {unusual!r} may mark decimals or thousands. "
                 "Say which with --decimal point or --decimal comma.",
             )
-    return "comma" if "," in doubts else "point"
+        return "comma" if "," in doubts else "point"
 
+    def blocks(
+        self, columns: Sequence[int], dtype: np.dtype[Any], convention: Decimal, size: int
+    ) -> Iterator[Array]:
+        def values(rows: list[Row]) -> Array:
+            cells = [row.cells[column] for row in rows for column in columns]
+            if dtype.kind == "U":
+                return np.array([cell.strip() for cell in cells]).reshape(len(rows), -1)
+            text = "".join(cells)
+            if convention == "point" and text.isascii() and "_" not in text:
+                with suppress(ValueError, OverflowError):  # the quick way, for numbers as programs write them
+                    return np.array(cells, dtype).reshape(len(rows), -1)
+            return np.array(
+                [[self._number(row, i, dtype, convention) for i in columns] for row in rows], dtype
+            )
 
-def _number(layout: Layout, row: Row, column: int, convention: Decimal) -> float:
-    cell = _cell(row, column)
-    if (value := numerals.parse(cell, convention)) is not None:
-        return value
-    if numerals.conventions(cell):
-        cause = f"is {cell!r}, but the table is read with a decimal {convention}. Use one mark throughout."
-    elif numerals.is_missing(cell):
-        cause = f"has no value{f' ({cell!r})' * bool(cell)}. Fill it in, or remove the row."
-    else:
-        cause = (
-            f"is {cell[:40]!r}, not a number. Correct it, or choose the data with --columns or --skip-rows."
-        )
-    raise layout.error(row, f"column {column + 1} {cause}")
+        at_once = min(size, math.ceil(_CELLS_AT_ONCE / len(columns)))
+        return refilled(map(values, batched(self.rows(), at_once)), size)
+
+    def _number(self, row: Row, column: int, dtype: np.dtype[Any], convention: Decimal) -> int | float:
+        cell = row.cells[column].strip()
+        value = numerals.parse(cell, convention)
+        if value is not None:
+            if dtype.kind == "f":
+                return float(value)
+            if value.is_finite() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and not value % 1:
+                return int(value)
+            cause = f"is {cell[:40]!r}, but the model takes whole numbers of at most 64 bits."
+        elif numerals.conventions(cell):
+            cause = (
+                f"is {cell!r}, but the table is read with a decimal {convention}. Use one mark throughout."
+            )
+        elif numerals.is_missing(cell):
+            cause = f"has no value{f' ({cell!r})' if cell else ''}. Fill it in, write nan, or remove the row."
+        else:
+            cause = f"is {cell[:40]!r}, not a number. Correct it, or give --columns or --skip-rows."
+        raise self.layout.error(row.line, f"column {column + 1} {cause}")

@@ -40,6 +40,7 @@ def test_images_get_their_classes_beside_their_names(cli):
     for index in range(3):
         Image.fromarray((255 * X[index, ..., 0]).astype("uint8")).save(f"photos/{index}.png")
     Path("labels.txt").write_text("".join(f"=digit {number}\n" for number in range(10)))
+    assert "--preprocess caffe" in cli("run digits/model.h5 photos", 2).stderr
     line = "run digits/model.h5 photos --preprocess 0-1 --labels labels.txt --top 2"
     result = cli(line)
     assert [row.split(" (")[0] for row in result.stdout.splitlines()] == [
@@ -56,7 +57,7 @@ def test_images_get_their_classes_beside_their_names(cli):
 def test_images_of_different_sizes_run_one_by_one(cli):
     for name, size in (("a.png", (8, 8)), ("b.png", (12, 9))):
         Image.new("L", size, 1).save(name)
-    result = cli("run digits/model.h5 a.png b.png --input-shapes None,None,None,1 --json")
+    result = cli("run digits/model.h5 a.png b.png --input-shapes None,None,None,1 --preprocess none --json")
     model = kimport.load("digits/model.h5", input_shapes=[(None, None, None, 1)])
     expected = [model.predict(np.ones((1, *size, 1)))[0] for size in ((8, 8), (9, 12))]
     np.testing.assert_allclose(json.loads(result.stdout)["outputs"]["digit"], expected, atol=1e-5)

@@ -114,3 +114,31 @@ def test_json_that_is_no_array_is_refused(text, cause):
 def test_null_in_json_is_nan():
     Path("x.json").write_text("[[1, null]]")
     np.testing.assert_array_equal(open_files(["x.json"], [Slot("x", (None, 2))])[0].read(), [[1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "files", "order"),
+    [
+        ("age bmi", "bmi age", [1, 0]),
+        ("age bmi", "test_BMI test-age", [1, 0]),
+        ("age bmi", "bmi other", [1, 0]),
+        ("age bmi", "mass image", [0, 1]),
+        ("input_1 input_2", "input_0 input_1", [0, 1]),
+        ("input_layer input_layer_1", "input_layer_1 input_layer", [1, 0]),
+    ],
+)
+def test_names_outrank_position(inputs, files, order):
+    slots = [Slot(name, (None, 1)) for name in inputs.split()]
+    arrays = {name: np.array([[index]]) for index, name in enumerate(files.split())}
+    np.savez("all.npz", **arrays)
+    for name, array in arrays.items():
+        np.save(name, array)
+    for pattern in ("{}.npy", "all.npz:{}"):
+        assert [each.read().item() for each in open_files(list(map(pattern.format, arrays)), slots)] == order
+
+
+def test_a_file_that_holds_another_input_is_refused():
+    Path("one.csv").write_text("bmi\n22\n")
+    Path("two.csv").write_text("age\n51\n")
+    with pytest.raises(InputError, match="holds 'bmi', but is given for 'age'"):
+        open_files(["one.csv", "two.csv"], [Slot("age", (None, 1)), Slot("bmi", (None, 1))])

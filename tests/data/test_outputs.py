@@ -81,3 +81,8 @@ def test_labels_come_in_the_usual_forms(tmp_path, name, text):
 def test_one_probability_serves_two_labels():
     ((best, other),) = labels.best_classes(Dataset.of(np.array([[0.25]])), ["a.png"], ["cat", "dog"], 5)
     assert (best, other) == (("a.png", 1, 0, "cat", 0.75), ("a.png", 2, 1, "dog", 0.25))
+
+
+def test_one_probability_is_that_of_class_one():
+    guesses = labels.best_classes(Dataset.of(np.array([[0.25], [0.875]])), None, None, 1)
+    assert [(best.number, best.score) for (best,) in guesses] == [(0, 0.75), (1, 0.875)]

@@ -27,7 +27,7 @@ SAME_TABLE = {
     "no final newline": "1.5,-2,1234.25\n4,0.125,6",
     "header": "a,b,c\n1.5,-2,1234.25\n4,0.125,6\n",
     "title": "Run 7, December\nExported,2024\n\na,b,c\n1.5,-2,1234.25\n4,0.125,6\n",
-    "padded title": "Run 7,,\n,,\na,b,c\n1.5,-2,1234.25\n4,0.125,6\n,,\n",
+    "padded title": "Run 7,,\n,,\na,b,c\n1.5,-2,1234.25\n4,0.125,6\n",
     "byte order mark": "\ufeff1.5,-2,1234.25\n4,0.125,6\n",
     "CRLF": "a,b,c\r\n1.5,-2,1234.25\r\n4,0.125,6\r\n",
     "CR": "1.5,-2,1234.25\r4,0.125,6\r",
@@ -45,8 +45,9 @@ SAME_TABLE = {
     "empty first column": ",a,b,c\n,1.5,-2,1234.25\n,4,0.125,6\n",
     "pandas index": ",0,1,2\n0,1.5,-2,1234.25\n1,4,0.125,6\n",
     "row names": "id,a,b,c\nfirst,1.5,-2,1234.25\nsecond,4,0.125,6\n",
-    "repeated header": "a,b,c\n1.5,-2,1234.25\na,b,c\n4,0.125,6\n",
-    "Windows header": "Größe,b,c\n1.5,-2,1234.25\n4,0.125,6\n".encode("cp1252"),
+    "comments": "# Run 7\n# a,b,c\n1.5,-2,1234.25\n# 1,2,3\n4,0.125,6\n",
+    "title without a header": "Run 7\n1.5,-2,1234.25\n4,0.125,6\n",
+    "bars": "a | b | c\n1.5 | -2 | 1234.25\n4 | 0.125 | 6\n",
 }
 
 
@@ -71,7 +72,16 @@ def test_a_table_as_people_save_it_equals_the_clean_one(read, text):
         ("1,5;2;3\n2.5;2;3\n", "row 2: column 1 is '2.5', but .* decimal comma"),
         ("1_0,2,3\n1,2,3\n", "row 1: column 1 is '1_0'"),
         ("1,2,3,4\n", "4 columns of values, but 'x' is \\(batch, 3\\)"),
-        ("a,b,c\n", "row 1: .* is not numbers"),
+        ("a,b,c\n", "has no rows"),
+        ("a,b,c\n,,\n1,2,3\n", "row 2: column 1 has no value"),
+        (",,\n1,2,3\n", "row 1: column 1 has no value"),
+        ("1,2,3\n,,\n", "row 2: column 1 has no value"),
+        ('1,2,3\n""\n4,5,6\n', "row 2: column 2 has no value"),
+        ("a,b,c\nx,y,z\n1,2,3\n", "row 2: column 1 is 'x'"),
+        ("a,b,c\n1,2,3\na,b,c\n", "row 3: column 1 is 'a'"),
+        ("first,,,\nsecond,1,2,3\n", "row 1: column 2 has no value"),
+        ('1,2,3\n"4,5,6\n7,8,9\n', "row 2: a cell does not end"),
+        ("Größe,b,c\n1,2,3\n".encode("cp1252"), "--encoding cp1252"),
         ("\n\n", "has no rows"),
         ("1,2,3\n".encode("utf-16"), "--encoding utf-16"),
     ],
@@ -95,8 +105,10 @@ def test_columns_are_chosen_by_name_or_number(read):
     assert read(text, columns=("1", "3-4")) == [[1, 2, 3], [4, 5, 6]]
 
 
-def test_the_model_tells_decimal_commas_from_two_columns(read):
-    assert read("1,5\n2,25\n", Slot("x", (None, 1))) == [[1.5], [2.25]]
+def test_decimal_commas_are_not_guessed_from_two_columns(read):
+    with pytest.raises(InputError, match="--decimal comma"):
+        read("1,5\n2,25\n", Slot("x", (None, 1)))
+    assert read("1,5\n2,25\n", Slot("x", (None, 1)), decimal="comma") == [[1.5], [2.25]]
     assert read("1,5\n2,25\n", Slot("x", (None, 2))) == [[1, 5], [2, 25]]
 
 
@@ -130,3 +142,52 @@ def test_lines_of_text_keep_their_places(read):
         read("çé".encode("cp1252"), text, "lines.txt")
     with pytest.raises(InputError, match="header cannot be told from data"):
         read("review\ngood\n", text)
+
+
+TEXT = Slot("text", (None,), "string")
+
+
+@pytest.mark.parametrize("last", ["e", 'e"'])
+def test_a_stray_quote_joins_no_rows(read, last):
+    table = f'id\ttext\n1\ta\n2\t"b\n3\tc\n4\td\n5\t{last}\n'
+    with pytest.raises(InputError, match=r"row 3: .*--quotes text"):
+        read(table, TEXT, "reviews.tsv")
+    assert read(table, TEXT, "reviews.tsv", quotes="text") == ["a", '"b', "c", "d", last]
+
+
+def test_a_quoted_cell_may_span_lines(read):
+    assert read('id,text\n1,"a\nb"\n', TEXT) == ["a\nb"]
+    assert read('id\ttext\n1\t"a\nb"\n', TEXT, "reviews.tsv", quotes="csv") == ["a\nb"]
+
+
+def test_every_text_is_an_example(read):
+    assert read('text\n""\ntext\n\n# one\nlast\n', TEXT) == ["", "text", "", "# one", "last"]
+    assert read("id,text\n1,\n,\nid,text\n", TEXT) == ["", "", "text"]
+    assert read("good\ntext\nbad\n", TEXT, skip_rows=0) == ["good", "text", "bad"]
+    with pytest.raises(InputError, match="row 1: it is above the header in row 2"):
+        read("good\ntext\nbad\n", TEXT)
+
+
+def test_a_gap_in_one_column_of_numbers_is_an_error(read):
+    with pytest.raises(InputError, match="row 3: column 1 has no value"):
+        read("age\n51\n\n40\n", Slot("x", (None, 1)))
+
+
+def test_long_ids_keep_their_digits(read):
+    ids, long = Slot("x", (None, 2), "int64"), 2**62 + 1
+    assert read(f"{long},7\n", ids) == read(f"{long}.0,7e0\n", ids) == [[long, 7]]
+    assert read(f"[[{long}, 7.0]]", ids, "ids.json") == [[long, 7]]
+    for cell in ("1.5", "nan", str(2**63)):
+        with pytest.raises(InputError, match=r"row 1: column 2 .* whole numbers"):
+            read(f"3,{cell}\n", ids)
+
+
+@pytest.mark.parametrize(("mark", "skip_rows"), [("", None), ("", 1), ("# ", None)])
+def test_tables_are_joined_by_their_headings(tmp_path, mark, skip_rows):
+    jan, feb, mar = (tmp_path / name for name in ("jan.csv", "feb.csv", "mar.csv"))
+    for path, text in ((jan, "a,b,c\n1,2,3"), (feb, "C,a,b\n6,4,5"), (mar, "a,b,d\n7,8,9")):
+        path.write_text(mark + text)
+    options = ReadOptions(skip_rows=skip_rows)
+    assert open_files([jan, feb], [THREE], options)[0].read().tolist() == [[1, 2, 3], [4, 5, 6]]
+    with pytest.raises(InputError, match=r"a, b, c, but .* has a, b, d"):
+        open_files([jan, mar], [THREE], options)
