@@ -39,7 +39,7 @@ def writing(output: Path, model: Model | None, kind: str | None = None) -> Abstr
 
 
 def _named_files(context: click.Context) -> Iterator[Path]:
-    from kimport.data.images import images_below
+    from kimport.data.image_files import find_images
     from kimport.data.inputs import split_key
 
     for name, value in context.params.items():
@@ -49,4 +49,4 @@ def _named_files(context: click.Context) -> Iterator[Path]:
             if not path.is_dir():
                 yield split_key(str(path))[0]
             elif name not in _MODEL_PARAMETERS:
-                yield from images_below(path)
+                yield from find_images([path])[0]

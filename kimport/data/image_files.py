@@ -18,7 +18,8 @@ def is_image(path: Path) -> bool:
 
 def find_images(paths: Sequence[Path]) -> tuple[list[Path], list[str]]:
     """The images among these files and below these folders, and notes on what else is there."""
-    images, notes = [], []
+    images: list[Path] = []
+    notes = []
     for path in paths:
         with reading(path):
             files = sorted(_files_below(path, ()), key=_keras_order(path)) if path.is_dir() else [path]

@@ -164,9 +164,9 @@ def _decoded_as_tensorflow(image: Image, path: Path, channels: int) -> Array:
         pixels = decode(path.read_bytes(), "GRAY" if channels == 1 else "RGB", fastdct=True, strict=False)
         return np.asarray(pixels[..., 0] if channels == 1 else pixels)
     if image.mode.startswith("I"):
-        return (np.asarray(image) >> 8).astype("uint8")
+        return np.asarray(np.asarray(image) >> 8, "uint8")
     if channels == 1:
-        return (np.asarray(image.convert("RGB")) @ np.array(_PNG_LUMA, "int32") >> 15).astype("uint8")
+        return np.asarray(np.asarray(image.convert("RGB")) @ np.array(_PNG_LUMA, "int32") >> 15, "uint8")
     return np.asarray(image.convert(_MODES[channels]))
 
 

@@ -30,7 +30,8 @@ def open_files(
     paths: Sequence[FilePath], slots: Sequence[Slot], options: ReadOptions = DEFAULT_READING
 ) -> list[Dataset]:
     """A dataset for each slot: from a file each, from one file for all, or from many files for one."""
-    return preprocessed(_open_all(list(map(os.fspath, paths)), slots, options), slots, options.preprocess)
+    names = [os.fspath(path) for path in paths]
+    return preprocessed(_open_all(names, slots, options), slots, options.preprocess)
 
 
 def _open_all(names: Sequence[str], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
