@@ -3,13 +3,12 @@
 from typing import Any
 
 from kimport.dialects.context import Context
-from kimport.dialects.nodes import Link
 from kimport.dialects.recurrent import call_keywords
 from kimport.layers.attention import Attention
 from kimport.layers.base import Layer
 from kimport.layers.images import Augmentation, Pipeline, RandomCrop
 from kimport.layers.nests import leaves
-from kimport.layers.network import Call, Network
+from kimport.layers.network import Call, Network, Ref
 from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling
 from kimport.layers.recurrent import RNN, Bidirectional
@@ -38,7 +37,7 @@ def _with_dict_taken_apart(context: Context, model: Network, call: Call) -> Call
     is_by_key |= era.since("keras3", 3, 16) or (
         era.since("keras3", 3, 7) and not isinstance(model.inputs, dict)
     )
-    if era.lineage == "keras3" and leaves(by_key, Link) != leaves(in_order, Link):
+    if era.lineage == "keras3" and leaves(by_key, Ref) != leaves(in_order, Ref):
         if not era.release_is_known:
             context.assume(
                 f"the model {model.name!r} picks its inputs from a dict by key, as in Keras 3.16; the file "

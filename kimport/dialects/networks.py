@@ -50,7 +50,6 @@ def read_network(context: Context, source: Source) -> Layer:
         for index, node in enumerate(entry.get("inbound_nodes") or [])
         if node
     }
-    calls = {key: as_meant(context, layers[call.layer], call) for key, call in calls.items()}
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
@@ -70,7 +69,7 @@ def read_network(context: Context, source: Source) -> Layer:
     wiring.add_calls()
     return Network(
         tuple(layers.values()),
-        tuple(wiring.order),
+        tuple(as_meant(context, layers[call.layer], call) for call in wiring.order),
         wiring.resolve(inputs),
         wiring.resolve(outputs),
         **_entering(context, source, layers[wiring.order[0].layer]),

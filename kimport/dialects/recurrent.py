@@ -9,11 +9,10 @@ import numpy as np
 
 from kimport.dialects.context import Context, Source
 from kimport.dialects.maths import sequence_mask
-from kimport.dialects.nodes import Link
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell
-from kimport.layers.network import Call
+from kimport.layers.network import Call, Ref
 from kimport.layers.recurrent import RNN, Bidirectional
 from kimport.layers.wrappers import TimeDistributed
 
@@ -101,7 +100,7 @@ def call_keywords(context: Context, layer: Layer, call: Call) -> dict[str, Any]:
     if context.era.lineage != "keras3" or not isinstance(layer, RNN | Bidirectional):
         return call.kwargs
     keywords = _beside_state(context, layer, call)
-    if context.era.before("keras3", 3, 11) and isinstance(keywords.get("mask"), Link | np.ndarray):
+    if context.era.before("keras3", 3, 11) and isinstance(keywords.get("mask"), Ref | np.ndarray):
         # These releases pass on the input's own mask, not the one that the call is given.
         return {"private_mask" if key == "mask" else key: value for key, value in keywords.items()}
     return keywords
