@@ -47,6 +47,8 @@ def plain_cause(error: BaseException) -> str:
         return "a value has the wrong type"
     if isinstance(error, ZeroDivisionError):
         return "a size or a divisor is zero"
+    if isinstance(error, MemoryError):
+        return "it declares more than fits in memory"
     return text or type(error).__name__
 
 

@@ -64,6 +64,8 @@ class _ParentFile(io.RawIOBase):
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "it declares more than fits in memory"
     if isinstance(error, TypeError | AttributeError) or not error.args:
         return "it holds a value of an unknown type"
     return str(error.args[-1])

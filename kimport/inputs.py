@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.errors import InputError, format_shape, nearest
+from kimport.errors import InputError, format_shape, nearest, plain_cause
 from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, ops
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
@@ -69,17 +69,17 @@ def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:
         if slot.dtype == "string":
             array = _strings(array)
         elif array.dtype.kind in "SUTc":
-            raise TypeError(f"it holds {'complex numbers' if array.dtype.kind == 'c' else 'text'}")
+            raise ValueError(f"it holds {'complex numbers' if array.dtype.kind == 'c' else 'text'}")
         else:
             array = _numbers(array, slot.dtype)
     except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor that needs gradients
-        raise InputError(f"input {name!r} must be an array of {slot.dtype}: {error}") from None
+        raise InputError(f"input {name!r} must be an array of {slot.dtype}: {plain_cause(error)}") from None
     return array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
 
 
 def _strings(array: Array) -> Array:
     if not all(isinstance(item, str | bytes) for item in array.flat):
-        raise TypeError("it holds other values")
+        raise ValueError("it holds other values")
     text = [
         item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item) for item in array.flat
     ]

@@ -4,14 +4,17 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from typing import NoReturn
 
-from kimport.cli import interrupts
-
 
 def main() -> NoReturn:
-    interrupts.install()  # before anything slow is imported
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback from the next import either
+    from kimport.cli import interrupts
+
+    interrupts.install()
     if any(word.endswith((".h5", ".hdf5", ".keras")) for word in sys.argv[1:]):
         from kimport import hdf5_process
 

@@ -75,8 +75,11 @@ def _custom_objects(path: Path) -> dict[str, Any]:
     """The public names of the user's own file. No file that a model names is ever run."""
     try:
         names = runpy.run_path(str(path))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"--custom {path} failed: {type(error).__name__}: {error}") from error
+    for name in names.get("__all__", ()):
+        if name not in names:
+            raise InputError(f"--custom {path} lists {name!r} in __all__, but does not define it")
     return {name: names[name] for name in names.get("__all__", names) if not name.startswith("_")}
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -115,12 +114,9 @@ def run(
     options.use_compile_cache()
     with ExitStack() as stack:
         draft = stack.enter_context(destination.writing(output, model)) if output else None
-        scratch: str | Path = (
-            stack.enter_context(scratch_folder(draft.parent))  # a spooled file may become the output
-            if draft
-            else stack.enter_context(tempfile.TemporaryDirectory(prefix="kimport-"))
-        )
-        arrays = _Job(model, datasets, **running).spool(Path(scratch))
+        # Beside the output, since a spooled file may become it.
+        scratch = stack.enter_context(scratch_folder(draft and draft.parent))
+        arrays = _Job(model, datasets, **running).spool(scratch)
         found = results.Results(arrays, datasets[0].row_names, notes, classes, top or 0)
         if draft is None:
             found.print()

@@ -13,7 +13,7 @@ from kimport.dialects.era import detect_era, recorded_backend
 from kimport.dialects.run_order import in_run_order
 from kimport.dialects.stale_masks import note_stale_masks
 from kimport.dialects.weights.extended import complete
-from kimport.errors import InputError, InvalidFileError, UnsupportedError
+from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Positive
 from kimport.layers.failures import MALFORMED, reported
@@ -50,9 +50,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         network = custom.with_stored_weights(context, in_run_order(network))
         return Architecture(complete(context, network), _float_dtype(context), context)
     except MALFORMED as error:
-        raise InvalidFileError(
-            f"the model's config is not valid ({type(error).__name__}: {error})"
-        ) from error
+        raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error
 
 
 def _with_input_shapes(network: Network, shapes: Sequence[Sequence[int | None]]) -> Network:

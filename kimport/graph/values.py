@@ -131,7 +131,7 @@ class Tensor:
         return f"<{self.dtype} tensor {format_shape(self.shape)}>"
 
     def __bool__(self) -> bool:
-        raise TypeError("a tensor's value is not known while the graph is built")
+        raise ValueError("a tensor's value is not known while the graph is built")
 
     def __neg__(self) -> Tensor:
         return self.node.builder.math("negative", self)

@@ -21,7 +21,7 @@ from kimport.graph import (
 )
 from kimport.layers.arguments import keywords_for, resolve_arguments
 from kimport.layers.base import Layer, Path, join_path
-from kimport.layers.failures import MALFORMED, LayerFailures, in_layer
+from kimport.layers.failures import MALFORMED, LayerFailures, blamed_on_author, in_layer
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.weights import Initial, WeightLayout, WeightSpec
 from kimport.limits import DEFAULT_LIMITS, Limits
@@ -110,7 +110,8 @@ class Lowering(Builder):
         self.limits.check("layers", frame.call, "layer calls")
         with self.within((*self.scope, frame)):
             try:
-                yield
+                with blamed_on_author(type(layer)):
+                    yield
             except (KimportError, *MALFORMED) as error:
                 raise LayerFailures([in_layer(describe_scope(self.scope), error)]) from error
 

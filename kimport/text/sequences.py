@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, DTypeLike
 
-from kimport.errors import InputError, InvalidFileError
+from kimport.errors import InputError, InvalidFileError, plain_cause
 from kimport.graph import Array
 from kimport.text.saved import Source, read_config
 
@@ -29,7 +29,9 @@ def pad_sequences(
         step_shapes = list(dict.fromkeys(row.shape[1:] for row in rows if len(row))) or [()]
         padded = np.full((len(rows), length, *step_shapes[0]), value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"cannot pad these sequences with {value!r} as {dtype}: {error}") from error
+        raise InputError(
+            f"cannot pad these sequences with {value!r} as {dtype}: {plain_cause(error)}"
+        ) from error
     if len(step_shapes) > 1:
         raise InputError(
             f"all steps need one shape, but some have {step_shapes[0]} and some {step_shapes[1]}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimport.dialects.scoring import ScoringRules
-from kimport.errors import InputError, format_shape, nearest
+from kimport.errors import InputError, format_shape, nearest, plain_cause
 from kimport.graph import Array, Shape
 from kimport.training.losses import Loss
 
@@ -57,7 +57,7 @@ def numbers(given: Any, what: str, dtype: str) -> Array:
     try:
         return np.asarray(given, dtype)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be an array of numbers: {error}") from None
+        raise InputError(f"{what} must be an array of numbers: {plain_cause(error)}") from None
 
 
 def fitted_labels(target: Target, labels: Labels, shape: Shape, rules: ScoringRules) -> Labels:

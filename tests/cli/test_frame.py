@@ -168,3 +168,21 @@ def test_a_signal_ends_code_that_ignores_it(stuck, sent, status):
     assert (process.returncode, errors) == (status, b"error: interrupted\n")
     assert json.loads(output)["error"]["message"] == "interrupted"
     assert set(os.listdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("fields", "body", "message"),
+    [
+        ("pass", "x.shap", "your class Mine failed in mine.py, line 5: AttributeError"),
+        ("pass", "grph.relu(x)", "your class Mine failed in mine.py, line 5: NameError"),
+        ("pass", "graph.to_float(None)", "line 5: a value has the wrong type"),
+        ("unitz: int", "x", "your class Mine failed: its config is incomplete: it has no 'unitz'"),
+        ("pass", "x\n__all__ = ['Mien']", "lists 'Mien' in __all__"),
+    ],
+)
+def test_a_typo_in_custom_is_not_blamed_on_the_model(cli, fields, body, message):
+    Path("mine.py").write_text(
+        f"import kimport\nclass Mine(kimport.Layer, frozen=True):\n    {fields}\n"
+        f"    def lower(self, graph, x):\n        return {body}\npool = Mine\n"
+    )
+    assert message in cli("run digits/model.h5 digits/input.npy --custom mine.py", 2).stderr

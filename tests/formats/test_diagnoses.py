@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import pickle
 
 import h5py
@@ -10,6 +11,7 @@ import onnx
 import pytest
 import safetensors.numpy
 
+import kimport
 from kimport.errors import InvalidFileError
 from tests.formats.support import CASES, contents, zipped
 
@@ -61,3 +63,10 @@ BROUGHT = [
 def test_message_says_what_the_file_is(diagnosis, data):
     with pytest.raises(InvalidFileError, match=diagnosis):
         contents(io.BytesIO(data))
+
+
+def test_a_malformed_config_is_described_without_pythons_words():
+    config = {"class_name": "Sequential", "keras_version": "2.2.4", "config": {"name": "m", "layers": 5}}
+    with pytest.raises(InvalidFileError, match="a value has the wrong type") as caught:
+        kimport.load(io.BytesIO(json.dumps(config).encode()))
+    assert "Error" not in str(caught.value)
