@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -93,6 +94,7 @@ def _batch(model: Model, inputs: Sequence[Path], rows: int, reading: ReadOptions
 
     if not inputs:
         return seeded_inputs(model, rows)
+    reading = replace(reading, preprocess=reading.preprocess or "none")  # the scale does not change the time
     datasets = open_files(inputs, input_slots(model), reading)
     if not all(dataset.rows for dataset in datasets):
         raise InputError("the input has no rows")

@@ -63,6 +63,19 @@ def test_images_of_different_sizes_run_one_by_one(cli):
     np.testing.assert_allclose(json.loads(result.stdout)["outputs"]["digit"], expected, atol=1e-5)
 
 
+def test_one_sigmoid_has_two_classes_and_one_linear_output_none(cli):
+    logit = kimport.load("digits/model.h5").extend(kimport.layers.Dense(name="zero", units=1))
+    logit = logit.with_params(
+        {"zero": {"kernel": np.eye(10, 1).reshape(logit.params["zero"]["kernel"].shape), "bias": [-0.5]}}
+    )
+    logit.save("logit.safetensors")
+    logit.extend(kimport.layers.Activation(name="odds", activation="sigmoid")).save("sigmoid.safetensors")
+    line = "digits/input.npy --top 1 --engine onnxruntime --json"
+    rows = json.loads(cli(f"run sigmoid.safetensors {line}").stdout)["predictions"]
+    assert [row["top"][0]["class"] for row in rows] == (Y[:, 0] > 0.5).tolist()
+    assert "no activation" in cli(f"run logit.safetensors {line}", 2).stderr
+
+
 def test_several_outputs_go_to_a_bundle(cli):
     line = "run digits/model.h5 digits/input.npy --outputs pool --outputs digit"
     assert "Use .npz" in cli(f"{line} -o y.npy", 2).stderr
