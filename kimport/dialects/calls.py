@@ -81,6 +81,8 @@ def _with_masks_turned_off(context: Context, layer: Layer, keywords: dict[str, A
         return keywords
     lineage, mask = context.era.lineage, keywords["mask"]
     if isinstance(mask, list) and (lineage == "tf.keras" or isinstance(layer, Attention)):
+        if all(item is None for item in mask):  # a list of False would read as one constant mask
+            return {**keywords, "mask": False}
         return {**keywords, "mask": [False if item is None else item for item in mask]}
     if mask is not None or lineage == "keras3":
         return keywords

@@ -53,6 +53,13 @@ def test_an_argument_that_is_not_used_is_refused(tmp_path, node, named):
         load(tmp_path, called(saved("Add"), node))
 
 
+def test_a_list_of_no_masks_is_no_constant_mask(tmp_path):
+    entry = saved("Attention", use_scale=False, dropout=0.0)
+    model = load(tmp_path, called(entry, [["x", 0, 0, {"mask": [None, None]}]] * 2))
+    scores = np.exp(X[0] @ X[0].T)
+    np.testing.assert_allclose(model.predict(X)[0], scores / scores.sum(1, keepdims=True) @ X[0], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("entry", "version", "sign"),
     [
