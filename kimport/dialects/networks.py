@@ -1,15 +1,17 @@
 """Read a model: its layers, and their calls put in running order."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from kimport.dialects.calls import as_meant
 from kimport.dialects.context import Context, Source, common_fields, is_keras_own
 from kimport.dialects.dtypes import dtype_name
-from kimport.dialects.nodes import Link, parse_links, parse_node
+from kimport.dialects.nodes import Link, parse_links, parse_node, stored_constant
 from kimport.dialects.sequential import as_functional, entry_name, is_sequential, starts_with_input
 from kimport.dialects.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.graph import FLOATS
 from kimport.layers.base import Layer
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
@@ -44,12 +46,9 @@ def read_network(context: Context, source: Source) -> Layer:
     if context.era.lineage == "keras3":
         entries = with_output_paddings(entries)
     layers = {name: context.read(entry, (*source.path, name)) for name, entry in entries.items()}
-    calls = {
-        (name, index): Call(name, *parse_node(node, entry["class_name"], entries))
-        for name, entry in entries.items()
-        for index, node in enumerate(entry.get("inbound_nodes") or [])
-        if node
-    }
+    calls = _read_calls(context, entries)
+    if context.era.before("keras3", 3, 5):
+        _refuse_retyped_inputs(layers, calls.values())
     inputs, outputs = (
         _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
@@ -75,6 +74,42 @@ def read_network(context: Context, source: Source) -> Layer:
         **_entering(context, source, layers[wiring.order[0].layer]),
         **common_fields(source),
     )
+
+
+def _read_calls(context: Context, entries: dict[str, dict[str, Any]]) -> dict[CallKey, Call]:
+    found = ((name, stored_constant(entry, context.options.limits)) for name, entry in entries.items())
+    constants = {name: array for name, array in found if array is not None}
+
+    def read(node: Any, class_name: str) -> Any:
+        arguments = parse_node(node, class_name, entries)
+        return (
+            map_leaves(arguments, Link, lambda link: constants.get(link.layer, link))
+            if constants
+            else arguments
+        )
+
+    return {
+        (name, index): Call(name, *read(node, entry["class_name"]))
+        for name, entry in entries.items()
+        for index, node in enumerate(entry.get("inbound_nodes") or [])
+        if node
+    }
+
+
+def _refuse_retyped_inputs(layers: dict[str, Layer], calls: Collection[Call]) -> None:
+    """Early Keras 3 gave a model's input the dtype of a layer that was called on it, for all its readers."""
+    dtypes = defaultdict(set)
+    for call in calls:
+        for link in leaves(call.args, Link):
+            source = layers.get(link.layer)
+            if isinstance(source, Input) and source.dtype in FLOATS:
+                dtypes[link.layer].add(layers[call.layer].integer_dtype)
+    for name, wanted in dtypes.items():
+        if len(wanted) > 1:
+            raise UnsupportedError(
+                f"layers of different dtypes read its input {name!r}, and the Keras that wrote the file may "
+                "have cast it to integers for all of them"
+            )
 
 
 def _entering(context: Context, source: Source, first: Layer) -> dict[str, Any]:

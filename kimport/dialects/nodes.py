@@ -1,15 +1,26 @@
 """The calls in a functional model's config, in every era's notation."""
 
+import base64
+import math
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimport.errors import InvalidFileError
+from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph.values import DTYPES, numpy_dtype
+from kimport.limits import Limits
 
 # These keep the nesting of their first argument; for all others Keras wraps a lone tensor in a list.
 _UNWRAPPED = {"TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty", "ClassMethod"}
+# A TensorProto's types, each with the field that lists its values where they are not packed.
+_TENSOR_TYPES = {
+    "DT_FLOAT": ("float32", "floatVal"),
+    "DT_DOUBLE": ("float64", "doubleVal"),
+    "DT_INT32": ("int32", "intVal"),
+    "DT_INT64": ("int64", "int64Val"),
+    "DT_BOOL": ("bool", "boolVal"),
+}
 
 
 class Link(NamedTuple):
@@ -55,6 +66,23 @@ def parse_node(node: Any, class_name: str, names: Collection[str]) -> tuple[tupl
     if isinstance(argument, list) and len(argument) == 1 and not keeps_list:
         (argument,) = argument
     return (argument,), keywords
+
+
+def stored_constant(entry: dict[str, Any], limits: Limits) -> np.ndarray | None:
+    """Up to TensorFlow 2.3 a constant in a call could be a layer of its own, which is never called."""
+    node = entry["config"].get("node_def") if entry["class_name"] == "TensorFlowOpLayer" else None
+    if not isinstance(node, dict) or node.get("op") != "Const":
+        return None
+    tensor = node["attr"]["value"]["tensor"]
+    if tensor["dtype"] not in _TENSOR_TYPES:
+        raise UnsupportedError(f"it holds a constant of type {tensor['dtype']}")
+    dtype, listed_under = _TENSOR_TYPES[tensor["dtype"]]
+    shape = [int(axis.get("size", 0)) for axis in tensor.get("tensorShape", {}).get("dim", [])]
+    limits.check("config_values", math.prod(shape), "values in a constant")
+    if "tensorContent" in tensor:
+        return np.frombuffer(base64.b64decode(tensor["tensorContent"]), dtype).reshape(shape)
+    values = np.array(tensor.get(listed_under, [0])).astype(dtype)  # the last one fills the rest
+    return np.pad(values, (0, math.prod(shape) - len(values)), "edge").reshape(shape)
 
 
 def _is_link(data: list[Any]) -> bool:

@@ -104,6 +104,15 @@ def test_integer_arithmetic_that_kimport_lacks_is_refused(tmp_path):
         load(tmp_path, sequential([None, 4, 3], entry), "3.8.0")
 
 
+def test_an_input_that_early_keras3_retyped_is_refused(tmp_path):
+    config = called(saved("Add"), [["x", 0, 0, {}], ["whole", 0, 0, {}]])
+    whole = layer("Activation", "whole", trainable=True, dtype="int32", activation="linear")
+    config["config"]["layers"].append({**whole, "inbound_nodes": [[["x", 0, 0, {}]]]})
+    np.testing.assert_allclose(load(tmp_path, config, "3.16.0").predict(X), X + np.trunc(X))
+    with pytest.raises(kimport.UnsupportedError, match="different dtypes read its input 'x'"):
+        load(tmp_path, config, "3.1.1")
+
+
 class ValidSteps(kimport.Layer, frozen=True):
     def lower(self, graph, x, mask=None):
         return x if mask is None else graph.reduce("sum", graph.to_float(mask), 1)
