@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kimport.dialects import operations
+from kimport.dialects import feature_columns, operations
 from kimport.dialects.entries import READERS, record_classes
 from kimport.dialects.extended import REFUSED
 from kimport.layers import HashedCrossing, Hashing, StringLookup
@@ -21,6 +21,8 @@ def classes_by_era() -> dict[str, list[str]]:
 
 def support(name: str) -> tuple[str, str, str]:
     """What each back end does with a class. Raises KeyError for one that kimport does not know."""
+    if name in feature_columns.READERS:
+        return "yes", "integers", "integers"
     if name in REFUSED:
         return ("refused",) * 3
     if name in operations.READERS:

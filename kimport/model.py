@@ -180,6 +180,8 @@ class Model:
         spreads each batch over all local devices. `verbose` does nothing: code written for Keras passes it.
         """
         batch_size, seed = self._batch_size(batch_size), self._seed(seed)
+        if self._takes_ragged and (uneven := self._ragged.run_uneven(x, mask, batch_size, seed)) is not None:
+            return uneven
         if self.masking.is_needed(x, mask):
             inputs = self.masking.inputs(x, mask)
             variant = self.masking.variant(signature_of(inputs))
@@ -309,6 +311,10 @@ class Model:
     def _activations(self) -> Activations:
         self.masking.warn_of_lost_masks()
         return Activations(self)
+
+    @cached_property
+    def _takes_ragged(self) -> bool:
+        return any(layer.ragged for layer in self.network.input_layers)
 
     @cached_property
     def _ragged(self) -> Ragged:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from kimport.dialects import custom, extended, keras1, maths, networks, recurrent
+from kimport.dialects import custom, extended, feature_columns, keras1, maths, networks, recurrent
 from kimport.dialects.built_ins import sign_of_custom_class
 from kimport.dialects.context import Context, Source, common_fields
 from kimport.dialects.dtypes import with_integer_dtype
@@ -18,6 +18,7 @@ READERS: dict[str, recurrent.Reader] = {
     "Merge": keras1.read_merge,
     **recurrent.READERS,
     **extended.READERS,
+    **feature_columns.READERS,
 }
 _ERA_RULES = {**maths.ERA_RULES, **extended.ERA_RULES}
 

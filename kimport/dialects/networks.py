@@ -23,13 +23,15 @@ CallKey = tuple[str, int]  # a layer, and which of its calls
 
 def read_input(context: Context, source: Source) -> Layer:
     config = source.config
-    if config.get("ragged"):
-        raise UnsupportedError("ragged inputs are not supported")
     shape = config.get("batch_input_shape") or config.get("batch_shape")
     if shape is None:
         shape = [config.get("batch_size"), *config["input_shape"]]
     dtype = dtype_name(config.get("input_dtype") or config.get("dtype"))
-    return build(Input, {**common_fields(source), "shape": shape, "dtype": dtype.removeprefix("mixed_")})
+    if ragged := bool(config.get("ragged")):
+        context.assume(f"input {source.name!r} is ragged; the rows of an array without a mask count whole")
+    fields = {"shape": shape, "dtype": dtype.removeprefix("mixed_"), "ragged": ragged}
+    fields["reverses_padding"] = ragged and context.era.before("tf.keras", 2, 6)
+    return build(Input, {**common_fields(source), **fields})
 
 
 def read_network(context: Context, source: Source) -> Layer:

@@ -40,9 +40,18 @@ def scheme_of(source: Source) -> Scheme:
     if quantizer := source.config.get("quantizer"):
         given = quantizer["config"]
         return Scheme((), 8, given.get("num_bits", 8), bool(given.get("narrow_range")))
-    given = (source.config.get("quantize_config") or {}).get("config") or {}
+    _, given = _quantize_config(source)
     bits = given.get("num_bits_weight", 8), given.get("num_bits_activation", 8)
     return Scheme(tuple(given.get("weight_attrs", ())), *bits)
+
+
+def _quantize_config(source: Source) -> tuple[str, dict[str, Any]]:
+    """Its class and its settings."""
+    given = source.config.get("quantize_config") or {"class_name": "", "config": {}}
+    if given["class_name"] == "OutputOnlyConfig":  # for the layer before a quantized one
+        inner = given["config"]["quantize_config"]
+        return inner["class_name"], {**inner["config"], "weight_attrs": []}
+    return given["class_name"], given["config"]
 
 
 def _wrap(context: Context, source: Source, layer: Layer, **fields: Any) -> Layer:
@@ -74,7 +83,7 @@ def _read_clustered(context: Context, source: Source) -> Layer:
 
 
 def _read_quantized(context: Context, source: Source) -> Layer:
-    kind, settings = (source.config["quantize_config"][key] for key in ("class_name", "config"))
+    kind, settings = _quantize_config(source)
     if not _KNOWN_CONFIGS.fullmatch(kind):
         raise UnsupportedError(f"its {kind} is custom code, so the file does not say how it quantizes")
     entry = source.config["layer"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from kimport.dialects import nodes
 from kimport.dialects.context import Context, Source
+from kimport.dialects.feature_columns import implied_inputs
 from kimport.dialects.weights.tree import class_stem
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.model_file import LayerLists, ObjectTree
@@ -113,6 +114,8 @@ class _Chain:
             links = [self.append(branch) for branch in first["config"]["layers"]]
         elif first["class_name"] == "InputLayer":
             links, layers = [self._input(first)], rest
+        elif features := _feature_inputs(model):
+            links = {key: self._input(entry) for key, entry in features.items()}
         elif len(declared := _input_entries(first)) > 1 or (self.is_nested and _keyed_inputs(first)):
             links = [self._input(entry) for entry in declared]
         else:
@@ -150,6 +153,11 @@ class _Chain:
             "class_name": "InputLayer",
             "config": {"name": name, "batch_input_shape": shape, "dtype": dtype},
         }
+
+
+def _feature_inputs(model: Entry) -> dict[str, Entry]:
+    config = model["config"] if isinstance(model["config"], dict) else {}
+    return implied_inputs(_layers(model)[0], config.get("build_input_shape"))
 
 
 def _input_entries(entry: Entry) -> list[Entry]:

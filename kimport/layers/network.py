@@ -33,6 +33,8 @@ class Input(Layer, frozen=True):
 
     shape: tuple[Count | None, ...]
     dtype: str = "float32"
+    ragged: bool = False  # Keras took rows of different lengths
+    reverses_padding: bool = False  # ragged rows came out of a backward loop with their padding first
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:

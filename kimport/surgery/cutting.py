@@ -127,4 +127,4 @@ def _input_for(name: str, x: Tensor, declared_batch: int | None) -> Input:
     dtype = "float32" if x.dtype in FLOATS else x.dtype
     if x.mask is None:
         return Input(shape, dtype, name=name, keras_class="InputLayer")
-    return MaskedInput(shape, dtype, x.mask.rank, name=name, keras_class="InputLayer")
+    return MaskedInput(shape, dtype, mask_rank=x.mask.rank, name=name, keras_class="InputLayer")

@@ -63,7 +63,7 @@ class Masking:
 
     def inputs(self, x: Any, mask: Any) -> list[Masked]:
         model = self._model
-        given = zip(arrange(model.network, x), self._one_for_each(mask), strict=True)
+        given = zip(arrange(model.network, x), self.one_for_each(mask), strict=True)
         masked = [self._masked(position, *pair) for position, pair in enumerate(given)]
         arrays = model.prepare([item.values for item in masked] if len(masked) > 1 else masked[0].values)
         return [
@@ -80,7 +80,7 @@ class Masking:
                 carrier.keras_mask, carrier.valid = y.keras_mask, y.valid
         return arrays
 
-    def _one_for_each(self, mask: Any) -> list[Any]:
+    def one_for_each(self, mask: Any) -> list[Any]:
         names = self._model.input_names
         if isinstance(mask, Mapping):
             if unknown := [key for key in mask if key not in names]:

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from kimport.errors import InputError, KimportError
+from kimport.errors import InputError, KimportError, UnsupportedError
 from kimport.execution import Executor, fresh_state
 from kimport.graph import Array, Graph, TensorType, ops
 from kimport.graph.passes import Rewriter, rows_are_independent
+from kimport.layers.recurrent import RNN
 from kimport.surgery.masking import Masking
 from kimport.surgery.padding import pad_to
 from kimport.surgery.subject import Subject, as_returned
+from kimport.surgery.uneven_rows import uneven_examples
 from kimport.surgery.variants import Masked, Signature, Variant, arguments_of
 
 Shapes = tuple[tuple[int, ...], ...]  # one for each input or output, without the batch axis
@@ -36,6 +38,37 @@ class Ragged:
         if not isinstance(examples, Iterable) or isinstance(examples, str | bytes | Mapping):
             raise InputError(f"expected a list of examples, but got a {type(examples).__name__}")
         prepared = [self._prepare(index, example) for index, example in enumerate(examples)]
+        return [self._model.nest(self._finish(y)) for y in self._run_each(prepared, batch_size, seed)]
+
+    def run_uneven(self, x: Any, mask: Any, batch_size: int | None, seed: int | None) -> Any:
+        """`predict` where the rows of a ragged input differ in length; otherwise None.
+
+        Outputs that are ragged too come back padded with zeros, as by TensorFlow's `to_tensor`.
+        """
+        if (examples := uneven_examples(self._model, x, self._masking.one_for_each(mask))) is None:
+            return None
+        prepared = [self._prepare(index, example) for index, example in enumerate(examples)]
+        if self._depends_on_batch(max(map(_shapes, prepared))):
+            raise UnsupportedError(
+                "a row's result may depend on the other rows, through state or to_tensor, say, "
+                "so they must have one length. predict_ragged gives what each row gives alone"
+            )
+        outputs = zip(*map(self._finish, self._run_each(prepared, batch_size, seed)), strict=True)
+        return self._model.nest([pad_to(rows, _largest(rows)) for rows in outputs])
+
+    def _depends_on_batch(self, shapes: Shapes) -> bool:
+        from kimport.layers.functions.ragged import PADS_TO_LONGEST  # the table is slow to import
+
+        lowered = self._model.lowered
+        pads = any(text.endswith(PADS_TO_LONGEST) for text, _ in lowered.assumptions)
+        if any(layer.reverses_padding for layer in self._model.network.input_layers):
+            loops = (call.layer for call in lowered.calls if isinstance(call.layer, RNN))
+            pads |= any(loop.go_backwards and loop.return_sequences for loop in loops)
+        return pads or bool(self._graph.states) or not rows_are_independent(self._graph, self._types(shapes))
+
+    def _run_each(
+        self, prepared: Sequence[Example], batch_size: int | None, seed: int | None
+    ) -> list[Example]:
         groups: dict[tuple[Shapes, bool], list[int]] = {}
         for index, example in enumerate(prepared):
             groups.setdefault(self._group(_shapes(example)), []).append(index)
@@ -47,7 +80,7 @@ class Ragged:
             else:
                 outputs = self._run_alike(members, batch_size, seed)
             results.update(zip(indices, outputs, strict=True))
-        return [self._finish(results[index]) for index in range(len(prepared))]
+        return [results[index] for index in range(len(prepared))]
 
     def _prepare(self, index: int, example: Any) -> Example:
         try:
@@ -63,9 +96,9 @@ class Ragged:
             raise InputError(f"example {index}, given a batch axis of 1: {error}") from None
         return [*map(self._masking.layout.to_keras, arrays, self._graph.inputs)]
 
-    def _finish(self, outputs: Example) -> Any:
+    def _finish(self, outputs: Example) -> list[Array]:
         moved = self._masking.layout.outputs_for_caller(outputs)
-        return self._model.nest([as_returned(y[0, ...] if y.shape[:1] == (1,) else y) for y in moved])
+        return [as_returned(y[0, ...] if y.shape[:1] == (1,) else y) for y in moved]
 
     def _group(self, shapes: Shapes) -> tuple[Shapes, bool]:
         """The shapes that an example runs with, and whether that is with padding and masks."""
@@ -148,6 +181,10 @@ def _as_row(value: Any) -> Array:
 
 def _shapes(example: Example) -> Shapes:
     return tuple(x.shape[1:] for x in example)
+
+
+def _largest(arrays: Sequence[Array]) -> list[int]:
+    return [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
 
 
 def _bucket(size: int) -> int:

@@ -66,6 +66,9 @@ class Runner:
         self, arguments: Sequence[Array], *, batch_size: int | None = None, seed: int = 0, shard: bool = False
     ) -> list[Array]:
         """ONNX Runtime uses every core by itself, so `shard` changes nothing."""
+        has_no_steps = any(0 in x.shape[1:] for x in arguments)
+        if has_no_steps and any(isinstance(node.op, ops.Recurrent) for node in self.graph.walk()):
+            raise InputError("ONNX Runtime's recurrent layers crash on an empty sequence. Use JAX instead")
         # A session's random numbers run on from call to call, so only a new one can start from the seed.
         session = self._open(seed) if self._is_random else self._own_session()
         rows = len(arguments[0]) if arguments and arguments[0].ndim else 0

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, leave_out_own, uncalled, unused
+from kimport.dialects.weights.tree import identities
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
@@ -22,6 +23,33 @@ def bind_layer_lists(
     context: Context, network: Network, holders: Holders, stored: LayerLists
 ) -> dict[Path, Bound]:
     leave_out_own(context, stored.top_level)
+    try:
+        return _bind_lists(context, network, holders, stored)
+    except InvalidFileError:
+        if repeats := _repeats(context, network, holders):
+            with suppress(InvalidFileError):
+                firsts = {path: holder for path, holder in holders.items() if path not in repeats}
+                bound = _bind_lists(context, network, firsts, stored)
+                return bound | {path: bound[first] for path, first in repeats.items()}
+        raise
+
+
+def _repeats(context: Context, network: Network, holders: Holders) -> dict[Path, Path]:
+    """A nested model lists a shared layer's arrays once. For each later use, the first in its group."""
+    layers, repeats = dict(walk(network)), {}
+    firsts: dict[Hashable, Path] = {}
+    for path in holders:
+        keys = [(path[0], identity) for identity, _ in identities(context, layers, path)]
+        first = next((firsts[key] for key in keys if key in firsts), path)
+        firsts |= dict.fromkeys(keys, first)
+        if first != path:
+            repeats[path] = first
+    return repeats
+
+
+def _bind_lists(
+    context: Context, network: Network, holders: Holders, stored: LayerLists
+) -> dict[Path, Bound]:
     if context.era.lineage == "keras0":
         arrays = [array for _, group in stored.layers for array in group]
         return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)

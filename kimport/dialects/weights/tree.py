@@ -59,7 +59,7 @@ def locate(
     )
 
     def first_visit(path: Path) -> ObjectTree | None:
-        for identity, number in _identities(context, layers, path):
+        for identity, number in identities(context, layers, path):
             if number is None and marks_repeats:
                 continue  # it only has another layer's name
             # The first entry was written before Keras knew the layer to be shared.
@@ -75,7 +75,7 @@ def locate(
     def visit(layer: Layer, path: Path, node: ObjectTree) -> None:
         if path in wanted:
             found[path] = node
-            seen.update(dict.fromkeys(_identities(context, layers, path), node))
+            seen.update(dict.fromkeys(identities(context, layers, path), node))
         lists = defaultdict(list)
         for field, child in layer.sublayers():
             inner, group = (*path, child.name), _child(node, field)
@@ -105,7 +105,7 @@ def locate(
     return found
 
 
-def _identities(context: Context, layers: Mapping[Path, Layer], path: Path) -> Iterator[tuple[Hashable, Any]]:
+def identities(context: Context, layers: Mapping[Path, Layer], path: Path) -> Iterator[tuple[Hashable, Any]]:
     """Keras may have shared the layer at `path`, or any wrapper around it. Each comes with its id."""
     start = next((length for length in reversed(range(len(path))) if layers[path[:length]].is_model), 0)
     for length in range(start + 1, len(path) + 1):

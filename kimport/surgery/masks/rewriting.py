@@ -82,6 +82,7 @@ class _MaskRewriter(passes.Rewriter):
             graph.lengths.add(length)
             return length
         if is_sized and isinstance(op, ops.Reshape | ops.BroadcastTo):
+            graph.is_exact &= inputs[0] not in graph.lengths  # the padded length would become a value
             return _RULES[type(op)](graph, op, *inputs)
         graph.is_exact &= not is_sized
         if not is_masked:
