@@ -12,7 +12,7 @@ import numpy as np
 
 from kimport import stored
 from kimport.atomic import output_path
-from kimport.errors import InputError, UnsupportedError, nearest
+from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution import CarriedState, Executor, fresh_state
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
 from kimport.graph.passes.channels import with_channels_first_ends
@@ -147,7 +147,9 @@ class Model:
                 try:
                     merged[path][name] = np.array(value, old.dtype)
                 except (TypeError, ValueError) as error:
-                    raise InputError(f"{path}/{name} must be an array of numbers: {error}") from None
+                    raise InputError(
+                        f"{path}/{name} must be an array of numbers: {plain_cause(error)}"
+                    ) from None
         return Model(self.network, merged, self.settings, self.source, lowered=self.lowered)
 
     def prepare(self, x: Any) -> list[Array]:

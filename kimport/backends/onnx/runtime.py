@@ -2,13 +2,13 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kimport.atomic import scratch_folder
 from kimport.backends.onnx.serialization import Serializer
 from kimport.backends.onnx.translation import translate
 from kimport.errors import InputError, UnsupportedError, import_extra
@@ -110,7 +110,7 @@ class Runner:
         serializer = Serializer(translate(self.graph, self.params, seed))
         if not serializer.is_large:
             return _Session(serializer.to_bytes())
-        with tempfile.TemporaryDirectory(prefix="kimport-", ignore_cleanup_errors=True) as folder:
+        with scratch_folder() as folder:
             serializer.save(Path(folder, "model.onnx"))
             return _Session(Path(folder, "model.onnx"))
 
