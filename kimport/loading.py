@@ -41,7 +41,7 @@ def load(
     dtype: compute in float16, bfloat16, float32 or float64; by default as Keras did, but at least float32.
     custom_objects: code and constants that the file refers to, by class, layer or global name.
     input_shapes: replace the file's input shapes, batch axis included; None stands for any size.
-    assume: settle what the file leaves open: bilinear_grid, hard_sigmoid, data_format, keras_version.
+    assume: settle what the file leaves open: such as gates or keras_version; see docs/eras.md.
     engine: "jax", or "onnxruntime" for the quickest start.
     seed: the seed of a random model's draws.
     limits: bounds on what the file may ask for.

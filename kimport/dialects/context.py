@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kimport.dialects.era import Era, objects, parse_version
+from kimport.dialects.era import Era, era_of_weights, objects, parse_version
 from kimport.dialects.settings import plain_setting
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
 from kimport.layers.base import Layer, Path, Penalty
+from kimport.layers.functions.doubts import ASSUMED
 from kimport.layers.lowering import Assumption
 from kimport.layers.records import build, field_types
 from kimport.limits import DEFAULT_LIMITS, Limits
@@ -22,6 +23,9 @@ ASSUMABLE: dict[str, tuple[str, ...] | None] = {
     "bilinear_grid": ("half_pixel", "asymmetric"),
     "hard_sigmoid": ("0.2", "1/6"),
     "data_format": ("channels_last", "channels_first"),
+    "gates": ("sigmoid", "hard_sigmoid"),
+    "rms_scaling": ("false", "true"),
+    "deconvolution_size": ("least", "greatest"),
     "keras_version": None,
 }
 # Keys that any layer may have, and that cannot change a prediction.
@@ -144,6 +148,23 @@ class Context:
         return is_open or self.era.backend in ("jax", "numpy")
 
     @cached_property
+    def weights_era(self) -> Era:
+        return era_of_weights(self.file, self.era)
+
+    def as_trained(self, setting: str, meaning: Callable[[Era], str]) -> str:
+        """A setting of `assume=` that the era decides. The weights were fitted to their own era's."""
+        if given := self.options.assume.get(setting):
+            return given
+        trained, described = meaning(self.weights_era), meaning(self.era)
+        if trained != described:
+            self.assume(
+                f"the architecture and the weights come from different releases of Keras. {setting} is "
+                f"{trained}, as in that of the weights; --assume {setting}={described} chooses the other",
+                changes_numbers=True,
+            )
+        return trained
+
+    @cached_property
     def has_masks(self) -> bool:
         items = objects(self.file.config)
         return any(item.get("class_name") == "Masking" or item.get("mask_zero") for item in items)
@@ -190,7 +211,7 @@ class Context:
         if name is None:
             return "linear"
         if name == "hard_sigmoid":
-            slope = self.options.assume.get("hard_sigmoid", "1/6" if self.era.lineage == "keras3" else "0.2")
+            slope = self.as_trained("hard_sigmoid", lambda era: "1/6" if era.lineage == "keras3" else "0.2")
             return "hard_sigmoid_fifth" if slope == "0.2" else "hard_sigmoid_sixth"
         known = _ACTIVATION_ALIASES.get(str(name), str(name))
         is_foreign = isinstance(given, dict) and not is_keras_own(given)
@@ -204,11 +225,7 @@ class Context:
 
     def has_early_sparsemax(self) -> bool:
         if self.era.lineage == "keras3" and not self.era.release_is_known:
-            self.assume(
-                "sparsemax is that of Keras 3.16; the file records no version, and earlier releases got it "
-                "wrong. --assume keras_version=3.8 chooses theirs",
-                changes_numbers=True,
-            )
+            self.assumptions.append(ASSUMED["sparsemax"])
         return self.era.before("keras3", 3, 16)
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kimport.errors import InputError
-from kimport.formats.model_file import LayerLists, ModelFile
+from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
 
 Lineage = Literal["keras0", "keras1", "keras2", "tf.keras", "keras3"]  # keras2 is the multi-back-end one
 Release = tuple[int, ...]
@@ -76,6 +76,26 @@ def detect_era(file: ModelFile, keras_backend: str | None, keras_version: str | 
     has_th = any(item.get("dim_ordering") == "th" for item in objects(file.config or {}))
     is_theano = has_th or (lineage, release) < ("keras1", (1, 1))
     return Era(lineage, release, is_known, "theano" if is_theano else "tensorflow", "guessed")
+
+
+def era_of_weights(file: ModelFile, era: Era) -> Era:
+    """The Keras that saved the weights. It is the architecture's, unless they show another."""
+    stored, version = file.weights, file.weights_writer.version
+    if not file.weights_are_separate or (version and version == file.writer.version):
+        return era
+    if parsed := parse_version(version):
+        # "2.2.4-tf" spans the releases among which the config has chosen.
+        is_same = parsed == ("tf.keras", (1, 15)) and era.before("tf.keras", 2, 2)
+        return era if is_same else replace(era, lineage=parsed[0], release=parsed[1])
+    if isinstance(stored, Checkpoint) and era.lineage == "keras3":
+        return replace(era, lineage="tf.keras", release=_NEWEST)
+    if isinstance(stored, ObjectTree) and (era.is_standalone or era.before("tf.keras", 2, 12)):
+        return replace(era, lineage="keras3", release=_NEWEST)
+    if isinstance(stored, LayerLists) and not era.is_early:
+        names = (array.name for _, arrays in stored.layers for array in arrays)
+        if any(name.removesuffix(":0").endswith(("_W", "_U", "_W_i", "_W_z")) for name in names):
+            return replace(era, lineage="keras1", release=(1, 2, 2))
+    return era
 
 
 def recorded_backend(file: ModelFile) -> str | None:

@@ -238,6 +238,7 @@ ERA_RULES: dict[type[Layer], EraRule] = {
     RandomCrop: _random_crop,
     Rescaling: lambda context, _: {"drops_mask": context.era.lineage != "keras3"},
     Resizing: _resizing,
+    StringLookup: lambda context, _: {"knows_oov_token": context.era.before("tf.keras", 2, 5)},
     UnitNormalization: lambda context, _: {
         "least_norm": 1e-12 if context.era.since("keras3", 3, 6) else 1e-6
     },

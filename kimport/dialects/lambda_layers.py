@@ -6,9 +6,10 @@ import types
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from kimport.dialects.context import Context, Source, is_keras_own
-from kimport.dialects.custom_classes import known_activation
+from kimport.dialects.custom_classes import known_activation, usual_data_format
 from kimport.dialects.nodes import parse_links
 from kimport.dialects.semantics import semantics_of
 from kimport.dialects.sequential import is_sequential
@@ -57,7 +58,7 @@ def read_lambda(context: Context, source: Source, key: str = "function", mask_ke
         {name: value for name, value in config.items() if not _KEYS.fullmatch(name)},
         function=function,
         mask=mask,
-        semantics=semantics_of(context, function.source()),
+        semantics=replace(semantics_of(context), data_format=usual_data_format(context)),
         arguments=arguments,
         supplied=supplied,
         has_one_output=bool(source.path) and is_sequential(context.sources[source.path[:-1]].entry),

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.context import Context
+from kimport.dialects.era import Era
+from kimport.dialects.gates import gate_fields
 from kimport.errors import UnsupportedError
 from kimport.layers.activations import Softmax, SReLU
-from kimport.layers.base import Layer
-from kimport.layers.cells import ConvLSTMCell
+from kimport.layers.base import Layer, walk
+from kimport.layers.cells import ConvLSTMCell, DenseCell
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from kimport.layers.core import Embedding
+from kimport.layers.functions.doubts import ASSUMED, REFUSED
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
-from kimport.layers.normalization import BatchNormalization
+from kimport.layers.normalization import BatchNormalization, LayerNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.recurrent import Bidirectional
 from kimport.layers.regularization import Identity
@@ -53,7 +56,22 @@ def _transposed(context: Context, fields: Fields) -> Fields:
             "on Theano, Keras cut short the output of a strided `same` transposed convolution with an even "
             'window. If TensorFlow wrote the file, give keras_backend="tensorflow"'
         )
-    return decided
+    return decided | _deconvolution_size(context, fields)
+
+
+def _deconvolution_size(context: Context, fields: Fields) -> Fields:
+    """Early Keras 1 saved the least size that fits a stride, not the one that the layer was given."""
+    size, strides = fields.get("output_size"), fields.get("strides", 1)
+    if size is None or not context.era.before("keras1", 1, 1, 2) or np.max(strides) == 1:
+        return {}
+    given = context.options.assume.get("deconvolution_size")
+    if given is None:
+        context.assume(
+            "a strided Deconvolution2D gives the least size that fits; this Keras did not save the one "
+            "that it was given. --assume deconvolution_size=least or greatest decides it",
+            changes_numbers=True,
+        )
+    return {"output_size": (np.add(size, strides) - 1).tolist()} if given == "greatest" else {}
 
 
 def _separable(context: Context, fields: Fields) -> Fields:
@@ -62,7 +80,11 @@ def _separable(context: Context, fields: Fields) -> Fields:
 
 
 def _conv_lstm(context: Context, fields: Fields) -> Fields:
-    return {**_convolution(context, fields), "recurrent_padding": "half" if context.on_theano() else "same"}
+    return {
+        **_convolution(context, fields),
+        **gate_fields(context, fields),
+        "recurrent_padding": "half" if context.on_theano() else "same",
+    }
 
 
 def _pooling(context: Context, fields: Fields) -> Fields:
@@ -88,14 +110,10 @@ def resizing_library(context: Context, method: str, antialias: bool = False) -> 
         return "tensorflow"
     if era.backend_basis in ("given", "recorded"):
         if era.backend == "torch" and method == "bicubic":
-            raise UnsupportedError("kimport does not have the bicubic resizing of Keras on PyTorch")
+            raise UnsupportedError(REFUSED["torch_bicubic"])
         return "tensorflow" if era.backend == "tensorflow" else "jax"
     if method == "bicubic":
-        context.assume(
-            "bicubic resizing follows Keras on JAX; the file does not say which back end wrote it. "
-            'TensorFlow\'s differs by about 0.001 of the range of values: keras_backend="tensorflow" '
-            "(--keras-backend) chooses it"
-        )
+        context.assumptions.append(ASSUMED["bicubic"])
     return "jax"
 
 
@@ -111,14 +129,27 @@ def _upsampling(context: Context, fields: Fields) -> Fields:
         return {"library": resizing_library(context, fields["interpolation"])} if is_interpolated else {}
     era, grid = context.era, context.options.assume.get("bilinear_grid")
     if grid is None and era.lineage == "tf.keras" and not era.release_is_known:
+        context.assumptions.append(ASSUMED["upsampling_grid"])
+    return {"grid": grid or context.as_trained("bilinear_grid", bilinear_grid)}
+
+
+def bilinear_grid(era: Era) -> str:
+    return "asymmetric" if era.is_standalone or era.before("tf.keras", 1, 15) else "half_pixel"
+
+
+def _layer_normalization(context: Context, fields: Fields) -> Fields:
+    """Before 3.4, `rms_scaling` was not saved. It has one weight, so it hides among the layers with one."""
+    if "rms_scaling" in fields or not context.era.before("keras3", 3, 4):
+        return {}
+    if given := context.options.assume.get("rms_scaling"):
+        return {"rms_scaling": given == "true"}
+    if bool(fields.get("center", True)) != bool(fields.get("scale", True)):
         context.assume(
-            "bilinear upsampling uses half-pixel centres, as from TensorFlow 1.15 on; the file does not say "
-            "which release wrote it. For an earlier one, use --assume bilinear_grid=asymmetric",
+            "LayerNormalization subtracts the mean; Keras 3.0 to 3.3 did not save rms_scaling, and a layer "
+            "with one weight may have had it. --assume rms_scaling=true or false decides it",
             changes_numbers=True,
         )
-    return {
-        "grid": grid or ("asymmetric" if era.is_standalone or era.before("tf.keras", 1, 15) else "half_pixel")
-    }
+    return {}
 
 
 def _batch_normalization(context: Context, fields: Fields) -> Fields:
@@ -174,6 +205,13 @@ def _identity(context: Context, fields: Fields) -> Fields:
 
 
 def _rearrangement(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    is_faulty = era.release_is_known and era.since("keras1", 1, 0, 8) and era.before("keras1", 1, 2, 1)
+    if is_faulty and -1 in fields.get("target_shape", ()) and context.has_fixed_batch:
+        raise UnsupportedError(
+            "with a -1 and a fixed batch size, this Keras put an extra axis before the batch axis. "
+            "--assume keras_version=1.2.2 gives the shape that the layer declares"
+        )
     return {"keeps_idle_mask": context.on_jax()}
 
 
@@ -193,6 +231,8 @@ def sequence_mask(context: Context, fields: Fields) -> Fields:
 
 def _time_distributed(context: Context, fields: Fields) -> Fields:
     era = context.era
+    if any(isinstance(inner, Cosine) for _, inner in walk(fields["layer"])):
+        raise UnsupportedError("it holds a `cos` Merge, whose result has an axis more than Keras 1 declared")
     # With a fixed batch size these releases loop over the steps, and hand no mask in.
     loops = (era.is_standalone or era.before("tf.keras", 1, 14)) and context.has_fixed_batch
     is_blind = loops or era.is_early or era.before("keras2", 2, 2) or era.before("tf.keras", 1, 13)
@@ -214,11 +254,13 @@ ERA_RULES: dict[type[Layer], EraRule] = {
     ConvLSTMCell: _conv_lstm,
     ConvTranspose: _transposed,
     Cosine: _contraction,
+    DenseCell: gate_fields,
     DepthwiseConv: _convolution,
     Dot: _dot,
     Embedding: _embedding,
     GlobalPooling: _global_pooling,
     Identity: _identity,
+    LayerNormalization: _layer_normalization,
     Merge: _merge,
     Pooling: _pooling,
     SeparableConv: _separable,

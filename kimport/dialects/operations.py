@@ -5,7 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from kimport.dialects.context import Context, Source, is_keras_own
+from kimport.dialects.custom_classes import usual_data_format
 from kimport.dialects.nodes import parse_links
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import UnsupportedError
@@ -45,8 +48,9 @@ def read_lambda(context: Context, source: Source, *keys: str) -> Layer:
 
 
 def _operation(context: Context, source: Source, function: str, **fields: Any) -> Layer:
-    method = source.config.get("interpolation")
-    semantics = semantics_of(context, f"{function} {method}" if method else "")
+    semantics = semantics_of(context)
+    if "data_format" in source.config:
+        semantics = replace(semantics, data_format=usual_data_format(context))
     return context.record(Operation, source, {}, function=function, semantics=semantics, **fields)
 
 

@@ -1,5 +1,7 @@
 """How a Keras 3 layer is quantized, from its dtype policy and its quantization config."""
 
+import itertools
+from fnmatch import fnmatchcase
 from typing import Any
 
 from kimport.dialects.context import Context, Source, is_keras_own
@@ -8,29 +10,52 @@ from kimport.dialects.maths import Fields
 from kimport.errors import UnsupportedError
 
 _MODES = ("int8", "int4", "float8", "ternary")
+_PROJECTIONS = ("/query", "/key", "/value", "/attention_output")
 _PLAIN_QUANTIZER = {"value_range": [-127, 127], "epsilon": 1e-7, "output_dtype": "int8"}
 
 
 def quantization_fields(context: Context, source: Source) -> Fields:
     """The fields of `Quantizable`; none for a layer of floats."""
-    policy = source.config.get("dtype")
+    policy = own_policy(context, source)
     described, is_quantized, _ = dtype_name(policy).partition("_from_")
-    if isinstance(policy, dict) and policy.get("class_name") == "DTypePolicyMap":
-        return _from_policy_map(context, policy["config"])
     if not is_quantized:
         return {}
     return _fields(context, described, policy, (source.config.get("quantization_config") or {}).get("config"))
 
 
-def _from_policy_map(context: Context, config: dict[str, Any]) -> Fields:
-    """Such a map lists the policies of one layer's sublayers."""
-    policies = {dtype_name(policy): policy for policy in (config.get("policy_map") or {}).values()}
-    quantized = [name for name in policies if "_from_" in name]
-    if len(quantized) > 1:
-        raise UnsupportedError("its parts are quantized in different ways")
-    if not quantized:
-        return {}
-    return _fields(context, quantized[0].partition("_from_")[0], policies[quantized[0]], None)
+def own_policy(context: Context, source: Source) -> Any:
+    """A layer's dtype policy: in a DTypePolicyMap, the entry for its path, or those of its projections."""
+    policy = source.config.get("dtype")
+    if not isinstance(policy, dict) or policy.get("class_name") != "DTypePolicyMap":
+        return policy
+    entries, default = policy["config"].get("policy_map") or {}, policy["config"].get("default_policy")
+    parts = _PROJECTIONS if source.class_name.endswith("Attention") else ("",)
+    found = (_entry(entries, _possible_paths(context, source, part)) for part in parts)
+    by_name = {dtype_name(entry): entry for entry in found if entry is not None}
+    if len(by_name) > 1:
+        raise UnsupportedError("its parts have different dtype policies")
+    own = next(iter(by_name.values()), default)
+    # Without a default, Keras saves no name for a plain policy.
+    return default if dtype_name(own).startswith("None_") else own
+
+
+def _possible_paths(context: Context, source: Source, part: str) -> list[str]:
+    """A path starts at the model in which the layer was built, which is not saved. Longest first."""
+    around = (context.sources.get(source.path[:length]) for length in range(len(source.path) + 1))
+    names = [str(outer.config.get("name")) for outer in around if outer]
+    return ["/".join(names[start:]) + part for start in range(len(names))]
+
+
+def _entry(entries: dict[str, Any], paths: list[str]) -> Any:
+    """Keys are paths or regular expressions, of which `.*` alone is read: a file's own could run for ever.
+
+    A layer that is misjudged so does not fit its stored arrays, and is refused.
+    """
+    exact = (entries[path] for path in paths if path in entries)
+    matching = (
+        entry for path in paths for key, entry in entries.items() if fnmatchcase(path, key.replace(".*", "*"))
+    )
+    return next(itertools.chain(exact, matching), None)
 
 
 def _fields(context: Context, described: str, policy: Any, settings: dict[str, Any] | None) -> Fields:

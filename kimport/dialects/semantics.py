@@ -1,55 +1,75 @@
 """What the names of library functions meant in a file's era."""
 
-import re
+from collections.abc import Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.custom_classes import usual_data_format
-from kimport.dialects.maths import ERA_RULES, resizing_library
+from kimport.dialects.maths import ERA_RULES, bilinear_grid, resizing_library
 from kimport.layers.functions.context import Library, Semantics
+from kimport.layers.functions.doubts import Doubt
 from kimport.layers.merging import Dot
 
 
-def semantics_of(context: Context, code: str = "") -> Semantics:
-    """What names meant in the file's era. What the file leaves open is listed if `code` depends on it."""
+def semantics_of(context: Context) -> Semantics:
     era, grid = context.era, context.options.assume.get("bilinear_grid")
-    if era.is_standalone and re.search(r"\.(l2_normalize|batch_dot|pool[23]d|backend\(\))", code):
-        context.on_theano()
     on_theano = era.backend == "theano"
     by_matmul = not on_theano and (era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2))
-    from_corner = grid == "asymmetric" if grid else era.is_standalone or era.before("tf.keras", 1, 15)
     clips = era.before("keras2", 2, 3) or on_theano or era.lineage == "keras3"
-    method = re.search("image.resize.{0,200}(nearest|bicubic)", code)
     return Semantics(
-        library=_library(context, code),
+        library=_library(context),
         l2_floor=ERA_RULES[Dot](context, {"normalize": True})["squared_floor"] if on_theano else 1e-12,
         batch_dot="matmul" if by_matmul else "outer",
-        upsampling_grid="asymmetric" if from_corner else "half_pixel",
-        resizing=resizing_library(context, method[1] if method else "nearest"),
-        data_format=usual_data_format(context) if code else "channels_last",
+        upsampling_grid="asymmetric" if (grid or bilinear_grid(era)) == "asymmetric" else "half_pixel",
+        resizing=resizing_library(context, "nearest"),
         aligns_nearest=not era.is_early,
-        early_sparsemax=context.has_early_sparsemax() if "sparsemax" in code else era.before("keras3", 3, 16),
+        early_sparsemax=era.before("keras3", 3, 16),
         losses="output_first"
         if era.is_early or era.before("keras2", 2, 0, 7)
         else "clipped"
         if clips
         else "traced",
+        on_jax=context.on_jax(),
+        marks_shapes=era.is_standalone,
+        doubts=tuple(_doubts(context)),
     )
 
 
-def _library(context: Context, code: str) -> Library:
+def _library(context: Context) -> Library:
     era, grid = context.era, context.options.assume.get("bilinear_grid")
     if era.lineage == "keras3":
         return "keras3"
     if era.backend == "theano":
         return "theano"
     is_first = era.before("keras2", 2, 3) or era.is_early or era.before("tf.keras", 2)
-    # Keras 2.3 ran on TensorFlow 1 and 2 alike, and "2.2.4-tf" names both.
-    if era.since("keras2", 2, 3) or (era.before("tf.keras", 2) and not era.release_is_known):
-        is_first = grid == "asymmetric" if grid else is_first
-        if not grid and "tf.image.resize(" in code:
-            context.assume(
-                f"tf.image.resize is that of TensorFlow {2 - is_first}; the file does not say, and the two "
-                "sample on other grids. --assume bilinear_grid=asymmetric chooses 1, and half_pixel 2",
-                changes_numbers=True,
-            )
+    if grid and _fits_both_tensorflows(context):
+        is_first = grid == "asymmetric"
     return "tensorflow1" if is_first else "tensorflow2"
+
+
+def _fits_both_tensorflows(context: Context) -> bool:
+    """Keras 2.3 ran on TensorFlow 1 and 2 alike, and "2.2.4-tf" names both."""
+    era = context.era
+    return era.since("keras2", 2, 3) or (era.before("tf.keras", 2) and not era.release_is_known)
+
+
+def _doubts(context: Context) -> Iterator[Doubt]:
+    """What the file leaves open. Each is reported by the functions that depend on it, if they are called."""
+    era = context.era
+    if era.is_standalone and era.backend_basis == "inferred":
+        yield "inferred_backend"
+    if era.is_standalone and era.backend_basis == "guessed":
+        yield "guessed_backend"
+    if "bilinear_grid" not in context.options.assume and era.backend != "theano":
+        if _fits_both_tensorflows(context):
+            yield "resize_grid"
+        if era.lineage == "tf.keras" and not era.release_is_known:
+            yield "upsampling_grid"
+    if era.lineage != "keras3":
+        return
+    if era.backend_basis == "guessed":
+        yield from ("bicubic", "fractional_classes")
+    if era.backend == "torch":
+        yield "torch_bicubic"
+    if not era.release_is_known:
+        yield "sparsemax"
+    if era.before("keras3", 3, 3) and context.on_jax():
+        yield "median_rank"

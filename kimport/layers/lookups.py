@@ -31,13 +31,15 @@ class Lookup(Encoder, frozen=True, kw_only=True):
     invert: bool = False
     salt: tuple[int, int] | None = None
     oov_method: Literal["floormod", "farmhash"] = "floormod"  # for integers
+    vocabulary_size: Count | None = None  # as the config records it, with the special tokens
+    knows_oov_token: bool = False  # the token itself then has the last of the unknown tokens' numbers
 
     keras_keys = {
         **Encoder.keras_keys,
         "max_values": "max_tokens",
         "mask_value": "mask_token",
         "oov_value": "oov_token",
-        **dict.fromkeys(["vocabulary_size", "vocabulary_dtype", "encoding"]),
+        **dict.fromkeys(["vocabulary_dtype", "encoding"]),
         **dict.fromkeys(["has_input_vocabulary", "has_static_table"]),
     }
 
@@ -69,6 +71,10 @@ class Lookup(Encoder, frozen=True, kw_only=True):
             tokens = tokens[self.token_start :]
         if len(set(tokens)) != len(tokens):
             raise InvalidFileError("its vocabulary holds a token twice")
+        if (size := self.token_start + len(tokens)) < (self.vocabulary_size or 0):
+            raise InvalidFileError(
+                f"its vocabulary has {size} tokens, but {self.vocabulary_size} were saved: it is cut short"
+            )
         return tokens
 
     def depth(self) -> int:
@@ -144,6 +150,8 @@ class StringLookup(Lookup, frozen=True):
         if x.dtype != "string":
             raise ShapeError(f"takes strings, but its input is {x.dtype}")
         numbers = {token: number for number, token in enumerate(self.tokens(), self.token_start)}
+        if self.knows_oov_token and self.oov_token is not None and self.num_oov_indices:
+            numbers[self.oov_token] = self.token_start - 1
         if self.mask_token is not None:
             numbers[self.mask_token] = 0 if self.output_mode == "int" else -1
         return numbers

@@ -137,10 +137,31 @@ def _layer_reasons(trial: Trial, layers: Sequence[Comparison], recorded: Recorde
 def _next_steps(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
     wide = Tolerance(_NEARLY * max(trial.tolerance.atol, 1e-6), _NEARLY * trial.tolerance.rtol)
     if all(each.ok for each in replace(trial, tolerance=wide).judge(got)):
-        yield "The error is small enough to be rounding, as on a GPU or in a deep model."
+        yield _small_error_reason(trial, got)
     if any(layer.kind == "Sequential" for _, layer in walk(trial.model.network)):
         yield "If one layer object was added to a Sequential model twice, Keras saved its first use only."
     yield "To find the first layer that differs, record Keras's activations: kimport recorder --help"
+
+
+def _small_error_reason(trial: Trial, got: Sequence[Array]) -> str:
+    """A wrong gate or slope gives small errors too, so measure how much this model rounds."""
+    model = trial.model
+    exact = Model(model.network, model.params, replace(model.settings, dtype="float64"), model.source)
+    try:
+        rounding = _largest_gap(got, routes.predict(exact, trial.inputs, trial.batch_size))
+    except KimportError:
+        return "The error is small, but its cause is not known."
+    if _largest_gap(got, trial.expected) <= _NEARLY * rounding:
+        return f"The error is of the size of this model's rounding, which is {rounding:.1g}."
+    return (
+        f"The error is small, but far above this model's rounding of {rounding:.1g}. Unless Keras ran with "
+        "fewer bits, as a GPU may, the two models differ."
+    )
+
+
+def _largest_gap(first: Sequence[Array], second: Sequence[Array]) -> float:
+    pairs = zip(first, second, strict=True)
+    return max(compare("", y, other, Tolerance()).max_abs_error for y, other in pairs)
 
 
 def _search(trial: Trial, doubts: Mapping[str, Sequence[str]]) -> tuple[list[Choices], Choices | None]:

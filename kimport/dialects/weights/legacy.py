@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, leave_out_own, uncalled, unused
@@ -67,7 +68,32 @@ def _bind_lists(
     ):
         with suppress(InvalidFileError):
             return _bind_layers(context, layers[0], (layers[0].name,), holders, groups)
+    if not context.file.weights_are_separate:
+        renamed = {layer.name for layer in layers if _has_stale_names(layer, holders, dict(groups))}
+        groups = [(name, _nameless(arrays) if name in renamed else arrays) for name, arrays in groups]
     return _bind_layers(context, network, (), holders, groups)
+
+
+def _has_stale_names(layer: Layer, holders: Holders, groups: dict[str, list[StoredArray]]) -> bool:
+    """Arrays keep the names that their layers were built with.
+
+    Like layers of one model are stored in their order, so names in another order were swapped since.
+    """
+    units = list(_units(layer, (layer.name,), holders))
+    names = {unit.name for _, unit in units}
+    if len(units) < 2 or len(names) < len(units):
+        return False
+    arrays = groups.get(layer.name, [])
+    owned, place = _by_owner(names, arrays), {array: index for index, array in enumerate(arrays)}
+    alike = defaultdict(list)
+    for path, unit in units:
+        if own := owned[unit.name]:
+            alike[path[:-1], unit.kind, unit.trainable, *(array.shape for array in own)].append(place[own[0]])
+    return any(places != sorted(places) for places in alike.values())
+
+
+def _nameless(arrays: list[StoredArray]) -> list[StoredArray]:
+    return [replace(array, name=_role(array.name) or "weight") for array in arrays]
 
 
 def _with_weights(network: Network, path: Path, holders: Holders) -> list[Layer]:
@@ -150,18 +176,21 @@ def _units(layer: Layer, path: Path, holders: Holders) -> Iterator[tuple[Path, L
 def _bind_by_name(
     units: list[tuple[Path, Layer]], holders: Holders, arrays: Sequence[StoredArray]
 ) -> dict[Path, Bound]:
-    names = {layer.name for _, layer in units}
-    owned = defaultdict(list)
-    for array in arrays:
-        owned[
-            max((name for name in _owner_candidates(array.name) if name in names), key=len, default=None)
-        ].append(array)
+    owned = _by_owner({layer.name for _, layer in units}, arrays)
     if None in owned:
         raise unused(owned[None])
     bound: dict[Path, Bound] = {}
     for path, layer in units:
         bound |= _bind_group(layer, path, holders, owned[layer.name])
     return bound
+
+
+def _by_owner(names: set[str], arrays: Sequence[StoredArray]) -> dict[str | None, list[StoredArray]]:
+    owned = defaultdict(list)
+    for array in arrays:
+        candidates = (name for name in _owner_candidates(array.name) if name in names)
+        owned[max(candidates, key=len, default=None)].append(array)
+    return owned
 
 
 def _bind_halves(

@@ -3,7 +3,7 @@
 from kimport.graph import INTEGERS, Operand, Tensor, ops, resolve_axes
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context
+from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.reductions import axes_of, moments
 from kimport.layers.functions.table import define, offer
 from kimport.layers.normalization import neighbouring_squares
@@ -51,7 +51,6 @@ define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
 
 
 @offer("{K,T,activations}.relu", "x, alpha|negative_slope, max_value, threshold")
-@offer("tf.leaky_relu raw.LeakyRelu", "features, alpha=0.2")
 @offer("{ops,activations}.leaky_relu", "x, negative_slope=0.2")
 def relu(
     context: Context, x: Tensor, slope: float = 0.0, ceiling: float | None = None, threshold: float = 0.0
@@ -59,6 +58,13 @@ def relu(
     if x.dtype in INTEGERS and (slope, ceiling, threshold) == (0, None, 0):
         return activate(context, x, name="relu")
     return activations.relu(context.graph, to.floats(context, x), slope, ceiling, threshold)
+
+
+@offer("tf.leaky_relu raw.LeakyRelu", "features, alpha")
+def leaky_relu(context: Context, x: Tensor, slope: float = 0.2) -> Tensor:
+    if slope > 1 and context.semantics.library == "tensorflow1":
+        raise Untranslatable("the releases of TensorFlow 1 differ in what a slope above 1 means")
+    return relu(context, x, slope)
 
 
 @offer("{K,ops,T,activations}.elu")
@@ -116,6 +122,7 @@ def squareplus(context: Context, x: Tensor, b: float = 4) -> Tensor:
 @offer("{ops,activations}.sparsemax")
 def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
     graph = context.graph
+    context.depend_on("sparsemax")
     rows = graph.move_axis(to.floats(context, x), axis, -1)
     return graph.move_axis(activations.sparsemax(graph, rows, context.semantics.early_sparsemax), -1, axis)
 

@@ -31,20 +31,19 @@ _KINDS: list[tuple[type, str]] = [
     (Tensor, "Tensor"), (np.ndarray, "Tensor"), (StaticShape, "Shape"), (list, "list"), (tuple, "list"),
     (dict, "dict"), (str, "str"), (Scope, "Scope"),
 ]  # fmt: skip
-_ABSENT_IN = {"get_shape": ("theano",), "_keras_shape": ("keras3",)}
 
 
 @dataclass(frozen=True)
 class _Method(Callee):
-    function: Callee
+    name: str  # in the table
     owner: object
 
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        function = FUNCTIONS[self.name]
         if isinstance(self.owner, np.ndarray):
-            return to.to_python(
-                self.function.call(context.for_constants(), [self.owner, *arguments], keywords)
-            )
-        return self.function.call(context, [self.owner, *arguments], keywords)
+            result = function.call(context.for_constants(), [self.owner, *arguments], keywords)
+            return to.as_numpy_shares(self.name, self.owner, to.to_python(result))
+        return function.call(context, [self.owner, *arguments], keywords)
 
 
 def attribute(context: Context, owner: object, name: str) -> object:
@@ -55,7 +54,7 @@ def attribute(context: Context, owner: object, name: str) -> object:
         return properties[name]
     kind = next((word for kind, word in _KINDS if isinstance(owner, kind)), "")
     if f"{kind}.{name}" in FUNCTIONS:
-        return _Method(FUNCTIONS[f"{kind}.{name}"], owner)
+        return _Method(f"{kind}.{name}", owner)
     if type(owner) is str and owner.partition(".")[0] in aliases():  # a module, named in custom_objects
         return resolve(context, f"{owner}.{name}")
     raise Untranslatable(f"the attribute {name[:40]!r} of {describe(owner)} is not supported")
@@ -64,7 +63,7 @@ def attribute(context: Context, owner: object, name: str) -> object:
 def _properties(context: Context, owner: object, name: str) -> Mapping[str, object]:
     match owner:
         case Tensor() | np.ndarray() if name == "T":
-            return {name: _Method(FUNCTIONS["K.transpose"], owner).call(context, [], {})}
+            return {name: _Method("K.transpose", owner).call(context, [], {})}
         case np.ndarray():
             return {
                 "shape": owner.shape,
@@ -100,8 +99,12 @@ def has_attribute(context: Context, owner: object, name: str) -> bool:
     """What kimport lacks may well have existed, so that is refused, not denied."""
     if not isinstance(owner, Tensor):
         raise to.refuse(owner, "a tensor")
-    if context.semantics.library in _ABSENT_IN.get(name, ()):
+    if name == "get_shape" and context.on_theano():
         return False
+    if name == "_keras_shape":
+        if context.semantics.marks_shapes and owner.node.scope == context.graph.scope:
+            raise Untranslatable("only some functions of Keras left `_keras_shape` on their results")
+        return context.semantics.marks_shapes
     return attribute(context, owner, name) is not None
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
 from kimport.layers.base import DataFormat, Record
+from kimport.layers.functions.doubts import ASSUMED, REFUSED, Doubt
 from kimport.layers.lowering import Lowering
 from kimport.layers.resampling import Library as Resizer
 
@@ -33,6 +34,9 @@ class Semantics(Record, frozen=True):
     losses: Literal["output_first", "clipped", "traced"] = "traced"  # see losses.py
     aligns_nearest: bool = True  # TensorFlow 1.0 rounded down with align_corners, and 1.4 to the nearest
     early_sparsemax: bool = False
+    on_jax: bool = False
+    marks_shapes: bool = False  # whether a layer's inputs have `_keras_shape`
+    doubts: tuple[Doubt, ...] = ()  # what the file leaves open; see `Context.depend_on`
 
     @property
     def on_tensorflow(self) -> bool:
@@ -59,6 +63,24 @@ class Context:
     graph: Lowering
     semantics: Semantics
     budget: Budget = field(default_factory=Budget)
+
+    def depend_on(self, *doubts: Doubt) -> None:
+        """Say that what is being lowered depends on these. Those that the file leaves open are reported."""
+        library = self.semantics.library
+        backend = "theano" if library == "theano" else "tensorflow"
+        for doubt in doubts:
+            if doubt not in self.semantics.doubts:
+                continue
+            if doubt in REFUSED:
+                raise Untranslatable(REFUSED[doubt])
+            template, changes_numbers = ASSUMED[doubt]
+            text = template.format(backend=backend, tensorflow=1 if library == "tensorflow1" else 2)
+            self.graph.assume(text, changes_numbers=changes_numbers)
+
+    def on_theano(self) -> bool:
+        """Ask only where the answer changes the numbers."""
+        self.depend_on("inferred_backend", "guessed_backend")
+        return self.semantics.library == "theano"
 
     def spend(self, steps: int) -> None:
         """Count work before doing it."""

@@ -29,7 +29,7 @@ def learning_phase(context: Context) -> int:
 def backend(context: Context) -> str:
     if context.semantics.library == "keras3":
         raise Untranslatable("a Keras 3 file does not record its back end")
-    return "theano" if context.semantics.library == "theano" else "tensorflow"
+    return "theano" if context.on_theano() else "tensorflow"
 
 
 @offer("K.image_data_format")
@@ -42,7 +42,17 @@ def image_dim_ordering(context: Context) -> str:
     return "tf" if data_format(context, None) == "channels_last" else "th"
 
 
-@offer("{tf,ops}.is_tensor K.is_{keras_,}tensor")
+@offer("K.is_keras_tensor")
+def is_keras_tensor(context: Context, x: object) -> bool:
+    """From TensorFlow 2 on, `predict` hands code plain tensors."""
+    if isinstance(x, Tensor) and (
+        context.semantics.marks_shapes or context.semantics.library == "tensorflow1"
+    ):
+        raise Untranslatable("its answer depended on how the model was built, which the file does not show")
+    return False
+
+
+@offer("{K,tf,ops}.is_tensor")
 def is_tensor(context: Context, x: object) -> bool:
     return isinstance(x, Tensor)
 

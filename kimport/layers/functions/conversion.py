@@ -240,6 +240,21 @@ def to_python(value: object) -> object:
     return np.array(value.value) if value.rank else value.value.item()
 
 
+def as_numpy_shares(function: str, source: object, result: object) -> object:
+    """Where NumPy's function gives a view of `source`, assigning to either array must show in both."""
+    word = function.rpartition(".")[2]
+    if not isinstance(source, np.ndarray) or not isinstance(result, np.ndarray):
+        return result
+    if word in _RESHAPING_VIEWS and source.dtype == result.dtype:
+        return source.reshape(result.shape)
+    if word in _OTHER_VIEWS:  # these are copies here, so neither may change any more
+        source.flags.writeable = result.flags.writeable = False
+    return result
+
+
+_RESHAPING_VIEWS = ("reshape", "ravel", "squeeze", "expand_dims", "asarray")
+_OTHER_VIEWS = ("transpose", "swapaxes", "moveaxis", "flip", "fliplr", "flipud", "rot90")
+
 Sizes = tuple[Extent, ...]
 Pairs = list[tuple[Extent, Extent]]
 Converter = Callable[[Context, object], object]

@@ -164,6 +164,9 @@ def one_hot(
     axis = resolve_axis(-1 if axis is None else axis, x.rank + 1)
     classes = graph.along(graph.range(_count(context, depth)), axis, x.rank + 1)
     hot = graph.math("equal", graph.expand_dims(graph.cast(x, "int64"), axis), classes)
+    if x.dtype in FLOATS and context.semantics.on_jax:  # it compares without casting
+        context.depend_on("fractional_classes")
+        hot = hot & graph.expand_dims(graph.math("equal", graph.math("floor", x), x), axis)
     if on is None and off is None:
         return graph.cast(hot, _float(context, dtype))
     values = graph.where(hot, 1 if on is None else on, 0 if off is None else off)

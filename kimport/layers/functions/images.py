@@ -129,6 +129,10 @@ def resize_in_keras3(
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
     last = graph.move_axis(x, axis, -1)
     library = context.semantics.resizing
+    if method == "bicubic" and antialias:  # the back ends agree on it
+        library = "tensorflow"
+    elif method == "bicubic":
+        context.depend_on("bicubic", "torch_bicubic")
     if crops or pads:
         height, width = to.integers(context, size)
         layer = Resizing(
@@ -149,8 +153,9 @@ def enlarge(
     factors = dict(zip(spatial_axes(x.rank, form), [rows, columns], strict=True))
     if method == "nearest":
         return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
-    if context.semantics.library == "theano":
+    if context.on_theano():
         raise Untranslatable("Theano's bilinear upsampling is not supported in code")
+    context.depend_on("upsampling_grid")
     sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
     name, grid = choose(method, _METHODS, "the method"), context.semantics.upsampling_grid
     return resampling.resize(graph, x, sizes, name, grid, channels_last=form == "channels_last")

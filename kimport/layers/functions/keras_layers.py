@@ -120,8 +120,10 @@ class _Constructor(Callee):
             fixed = (self.record is Flatten or "1D" in self.keras_class) and semantics.library != "keras3"
             layout = fields.get("data_format", "channels_last" if fixed else "default")
             fields["data_format"] = data_format(context, to.text(context, layout))
-        if semantics.library == "theano" and fields.get("padding") == "same":
+        if fields.get("padding") == "same" and context.on_theano():
             fields["padding"] = "theano"
+        if fields.get("interpolation") == "bilinear":
+            context.depend_on("upsampling_grid")
         of_era = {"grid": semantics.upsampling_grid, "squared_floor": semantics.l2_floor}
         return fields | {name: value for name, value in of_era.items() if name in known}
 

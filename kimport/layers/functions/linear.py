@@ -86,7 +86,7 @@ def matvec(
 
 @offer("K.batch_dot")
 def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
-    if not axes and x.rank > y.rank == 2 and context.semantics.library == "theano":
+    if context.on_theano() and not axes and x.rank > y.rank == 2:
         raise Untranslatable("without axes, Theano sums over the batch axis of the second operand")
     axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
     multiply = merging.batch_matmul if context.semantics.batch_dot == "matmul" else merging.batch_dot

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kimport.graph import FLOATS, Tensor
+from kimport.graph import FLOATS, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.indexing import get_item
@@ -29,9 +29,9 @@ def _loop(
         return refill(nest, Tensor, (graph.squeeze(x, 0) for x in tensors))
 
     def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
-        random = sum(assumption.changes_numbers for assumption in graph.assumptions)
+        before = graph.node_count
         after, result = step(unbatched(state, carries), unbatched(rows, steps))
-        if random != sum(assumption.changes_numbers for assumption in graph.assumptions):
+        if any(isinstance(node.op, ops.Random) for node in graph.nodes_since(before)):
             raise Untranslatable("drawing random numbers for each row is not supported")
         results.append(result)
         following = [_like(context, y, x) for y, x in zip(leaves(after, Tensor), start, strict=True)]

@@ -16,7 +16,7 @@ from kimport.layers.functions.context import (
     Semantics,
     Untranslatable,
 )
-from kimport.layers.functions.conversion import Symbol, is_symbolic, refuse, to_python
+from kimport.layers.functions.conversion import Symbol, as_numpy_shares, is_symbolic, refuse, to_python
 from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
 from kimport.layers.nests import leaves
 
@@ -185,10 +185,13 @@ def _call_named(
     name = canonical(path, context.semantics)
     if name not in FUNCTIONS:
         raise Untranslatable(not_in_table(path, context.semantics))
+    if _candidates(path, "tensorflow2") == ("tf.image.resize", "tf1.image.resize"):  # it names no version
+        context.depend_on("resize_grid")
     on_constants = _candidates(path, context.semantics.library)[0].startswith(("np.", "math."))
     try:
         if on_constants and not is_symbolic(context, [*arguments, *keywords.values()]):
-            return to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
+            result = to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
+            return as_numpy_shares(name, arguments[0], result) if arguments else result
         if on_constants and name not in _BY_OPERATORS and context.semantics.library != "keras3":
             keywords = _on_objects(context, name, arguments, keywords)
         first = arguments[0] if arguments else None

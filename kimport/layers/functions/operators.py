@@ -178,9 +178,12 @@ def _is_whole(value: object) -> bool:
 
 
 def _identical(context: Context, left: object, right: object) -> bool:
+    # Before TensorFlow 2 code only ever saw None. Since then it depends on the data, except on JAX.
     if any(isinstance(x, Unknown) for x in (left, right)):
         context.graph.assume(
-            "its code asks whether a size is None; Keras may have known it when it predicted"
+            "its code asks whether a size is None; Keras may have known it when it predicted. "
+            "input_shapes= makes it known",
+            changes_numbers=context.semantics.library == "tensorflow2",
         )
     if context.semantics.library != "keras3":
         left, right = (None if isinstance(x, Unknown) else x for x in (left, right))

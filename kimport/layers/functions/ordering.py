@@ -35,7 +35,13 @@ def sort(
     return graph.move_axis(result, -1, axis or 0)
 
 
-@offer("ops.median", "x|a, axis, keepdims", share=0.5)
+@offer("ops.median", "x|a, axis, keepdims")
+def median(context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False) -> Tensor:
+    if keepdims and axis is None and x.rank > 1:
+        context.depend_on("median_rank")
+    return quantile(context, x, axis, keepdims)
+
+
 @offer("ops.quantile", "x|a, share:q, axis, !method='linear', keepdims")
 @offer("ops.percentile", "x|a, share:q, axis, !method='linear', keepdims", whole=100)
 def quantile(

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from kimport.graph import DTYPES, Builder, Operand, Tensor, ops, resolve_axes, resolve_axis
+from kimport.graph import DTYPES, FLOATS, Builder, Operand, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.reduction import Reduction
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
@@ -122,7 +122,7 @@ def backend_reduce(
     *, hows: tuple[Reducer, Reducer],
 ) -> Tensor:  # fmt: skip
     """TensorFlow's way and Theano's differ on integers."""
-    return reduce(context, x, axis, keepdims, how=hows[context.semantics.library == "theano"])
+    return reduce(context, x, axis, keepdims, how=hows[x.dtype not in FLOATS and context.on_theano()])
 
 
 @offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
@@ -260,6 +260,7 @@ def l2_normalize(
 
 @offer("K.l2_normalize")
 def backend_l2_normalize(context: Context, x: Tensor, axis: list[int] | None = None) -> Tensor:
+    context.depend_on("inferred_backend", "guessed_backend")
     return l2_normalize(context, x, axis, context.semantics.l2_floor)
 
 

@@ -133,7 +133,7 @@ def broadcast_to(context: Context, x: Tensor, new: Sizes) -> Tensor:
 @offer("K.reverse", "x, axes")
 def backend_flip(context: Context, x: Tensor, axes: list[int]) -> Tensor:
     """On Theano, Keras passes over a negative axis."""
-    return flip(context, x, [axis for axis in axes if axis >= 0 or context.semantics.library != "theano"])
+    return flip(context, x, [axis for axis in axes if axis >= 0 or not context.on_theano()])
 
 
 @offer("tf.reverse tf1.reverse_v2 ops.flip raw.ReverseV2", "x|m|tensor, axis|axes")

@@ -80,7 +80,7 @@ def pool(
         "reduction": choose(mode.lower(), _REDUCTIONS, "the pooling mode"),
         "pool_size": spatial_sizes(x, window, form),
         "strides": spatial_sizes(x, strides or (window if tiles else None), form),
-        "padding": "theano" if (edges, context.semantics.library) == ("same", "theano") else edges,
+        "padding": "theano" if edges == "same" and context.on_theano() else edges,
         "data_format": form,
     }
     result: Tensor = build(Pooling, fields).lower(context.graph, to.floats(context, x))
