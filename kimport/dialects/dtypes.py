@@ -31,6 +31,8 @@ _HAND_ON = (
 
 def dtype_name(given: Any) -> str:
     """The name of a dtype or of a dtype policy."""
+    if isinstance(given, dict) and given.get("class_name") == "DTypePolicyMap":
+        given = given["config"].get("default_policy")
     if isinstance(given, dict):
         config = given.get("config") or {}
         given = (

@@ -78,9 +78,9 @@ class Recorder:
                 ops.Constant(array if dtype is None else array.astype(numpy_dtype(dtype), copy=False))
             )
 
-    def state(self, name: str, shape: Shape, dtype: str) -> Tensor:
+    def state(self, name: str, shape: Shape, dtype: str, stored: tuple[float, ...] = ()) -> Tensor:
         """Take a state in; append it to `states` with its next value. Unknown sizes may come as 1."""
-        return self.apply(ops.State(name, TensorType(shape, dtype)))
+        return self.apply(ops.State(name, TensorType(shape, dtype), stored))
 
     def scan(
         self,

@@ -46,6 +46,7 @@ class RNN(Layer, frozen=True):
     masked_output: Literal["previous", "state", "zeros"] = "previous"
     zeroes_mirrored_steps: bool = False  # TensorFlow's unrolled backward loop forgets to reverse its mask
     prefers_carried_state: bool = False  # whether a carried state that is not zero outranks `initial_state`
+    stored_states: tuple[tuple[float, ...], ...] = ()  # what a stateful layer goes on from, each flattened
 
     keras_keys = {"unroll": None}
     masks = "own"
@@ -98,8 +99,11 @@ class RNN(Layer, frozen=True):
             for state in graph.states
         ):
             raise UnsupportedError("it is stateful and called more than once")
+        stored = self.stored_states or ((),) * len(shapes)
+        if len(stored) != len(shapes):
+            raise ShapeError(f"has {len(shapes)} states, but {len(stored)} are stored")
         return [
-            graph.state(f"{join_path(graph.path)}/state_{i}", shape, x.dtype)
+            graph.state(f"{join_path(graph.path)}/state_{i}", shape, x.dtype, stored[i])
             for i, shape in enumerate(shapes)
         ]
 

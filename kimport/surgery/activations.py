@@ -6,6 +6,7 @@ from typing import Any
 
 from kimport.execution import CarriedState, Executor
 from kimport.graph import FLOATS, Array, Builder, Graph, Tensor, scope_path
+from kimport.graph.ops import stored_state
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.layers.core import Dense
 from kimport.layers.lowering import LoweredCall
@@ -28,7 +29,7 @@ class Activations:
         arrays = self._model.prepare(x)
         if executor.graph.states:  # as `predict` from a fresh state, which leaves the model's own alone
             batch_size = batch_size or self._model.network.input_layers[0].shape[0]
-            results = CarriedState().run(executor, arrays, batch_size, seed)
+            results = CarriedState(stored_state(executor.graph)).run(executor, arrays, batch_size, seed)
         else:
             results = executor.run(arrays, batch_size=batch_size, seed=seed)
         return dict(zip(executor.graph.output_names, map(as_returned, results), strict=False))

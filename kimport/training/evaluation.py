@@ -11,6 +11,7 @@ from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import scoring_rules
 from kimport.execution import CarriedState
 from kimport.graph import Array
+from kimport.graph.ops import stored_state
 from kimport.inputs import positive
 from kimport.model import Model, require_model
 from kimport.training.objective import Objective
@@ -76,7 +77,7 @@ def evaluate(
     )
     executor, seed = objective.variant.executor, model.settings.seed
     if model.graph.states:
-        results = CarriedState().run(executor, objective.arguments, size, seed)
+        results = CarriedState(stored_state(executor.graph)).run(executor, objective.arguments, size, seed)
     else:
         results = executor.run(objective.arguments, batch_size=size, seed=seed)
     with exact_types():

@@ -13,6 +13,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import in_keras_layout
 from kimport.execution import Executor, fresh_state
 from kimport.graph import FLOATS, Tensor
+from kimport.graph.ops import stored_state
 from kimport.inputs import fits
 from kimport.layers.base import Layer, join_path
 from kimport.layers.failures import reported
@@ -88,7 +89,7 @@ def compare_layers(
         return []
     graph = builder.finish([*sources, *builder.fed], [probe.computed for probe in builder.probes])
     rows = len(arrays[0])
-    state = fresh_state(graph, rows)
+    state = stored_state(graph) or fresh_state(graph, rows)
     executor = Executor(graph, model.params, model.settings.engine)
     results = executor.run(
         [*arrays, *builder.fed.values(), *state], batch_size=rows, seed=model.settings.seed

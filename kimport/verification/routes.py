@@ -1,6 +1,5 @@
 """The ways to run a model: directly, or written to a file and read back."""
 
-import copy
 import importlib
 import warnings
 from collections.abc import Sequence
@@ -19,10 +18,9 @@ ROUTES = {"predict": None, "stored": "safetensors", "onnx": "onnx", "torch": "to
 
 
 def predict(model: Model, inputs: Sequence[Array], batch_size: int | None = None) -> list[Array]:
-    """The outputs from a fresh state. The state of the caller's model stays as it is."""
+    """The outputs from the state that loading gives. The state of the caller's model stays as it is."""
     if model.graph.states:
-        model = copy.copy(model)
-        model.reset_states()
+        model = Model(model.network, model.params, model.settings, model.source, lowered=model.lowered)
     return as_list(model.predict(as_argument(inputs), batch_size))
 
 

@@ -147,7 +147,8 @@ def test_sizes_that_are_unknown_at_load_are_read_when_it_runs(via):
         "    half = tf.cast(tf.cast(steps, tf.float32) / 2, tf.int32)\n"
         "    return tf.reshape(x[:, :half], [batch, half * width]) / tf.cast(steps, x.dtype)"
     )
-    model = load_lambda(source, (None, None, 3))
+    with pytest.warns(kimport.KimportWarning, match="whether a size is None"):
+        model = load_lambda(source, (None, None, 3))
     x = np.arange(30, dtype="float32").reshape(2, 5, 3)
     assert kimport.verify(model, x, x[:, :2].reshape(2, 6) / 5, via=via).ok
 

@@ -51,7 +51,8 @@ def test_a_vocabulary_that_is_cut_short_is_refused():
 
 def test_an_unsaved_rms_scaling_is_named_and_can_be_given():
     def described(**options):
-        file = model_file({"scale": False}, class_name="LayerNormalization", version="3.0.5")
+        config = {"axis": [-1], "epsilon": 1e-3, "center": True, "scale": False}
+        file = model_file(config, class_name="LayerNormalization", version="3.0.5")
         return kimport.inspect(file, **options).assumptions
 
     assert any("--assume rms_scaling=true" in text for text in described())

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from kimport.backends.common.flattening import absorb_flatten_order
 from kimport.backends.common.products import as_matmul
@@ -108,7 +107,7 @@ def _outer_dtype(x: Tensor) -> str:
 def _take(out: Emitter, x: Tensor) -> Value:
     value = Value(_outer_dtype(x))
     if isinstance(x.node.op, ops.State):
-        value.array = np.zeros([1 if size is None else size for size in x.shape], value.dtype)
+        value.array = x.node.op.default().astype(value.dtype)
     out.values[x] = out.cast(value, x.dtype)
     return value
 

@@ -53,6 +53,8 @@ def _take(out: Writer, x: Tensor) -> str:
     if isinstance(op, ops.State):
         shape = as_tuple(1 if size is None else size for size in x.shape)
         fresh = call("torch.zeros", shape, dtype=dtype_argument(x.dtype), device=out.device([]))
+        if op.stored:
+            fresh = out.buffer("stored_state", op.default())
         out.add(f"if {parameter} is None: {parameter} = {fresh}", is_layout=True)
     out.names[x] = out.assign(
         cast(parameter, x.dtype), op.name if isinstance(op, ops.State) else "", is_layout=True

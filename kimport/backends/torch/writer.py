@@ -158,6 +158,9 @@ class Writer:
             Member(role, constructor, stored), tuple(entry.source for entry in stored.values())
         )
 
+    def buffer(self, role: str, array: Array) -> str:
+        return self._bare(role, Stored(array), False)
+
     def _bare(self, role: str, stored: Stored, is_parameter: bool) -> str:
         array = stored.array
         empty = call("torch.zeros", as_tuple(array.shape), dtype=dtype_argument(array.dtype.name))

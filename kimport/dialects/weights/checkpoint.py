@@ -8,11 +8,11 @@ from kimport.dialects.context import Context
 from kimport.dialects.weights.named import Named, bind_by_role
 from kimport.dialects.weights.storage import Bound, Holders, uncalled, unused
 from kimport.dialects.weights.tree import attribute_names
-from kimport.formats.model_file import Checkpoint
+from kimport.formats.model_file import Checkpoint, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Input, Network
 
-# Edges to lists that repeat variables, to traced functions, and to state that no prediction reads.
+# Edges to lists that repeat variables, to traced functions, and to state that is no weight.
 _NOT_WEIGHTS = re.compile(
     r"((non_)?trainable_|state_)?variables|keras_api|layers|.*metrics|.*losses|optimizer|signatures"
     r"|__call__|call_and_return.*|_default_save_signature|_adapt_function"
@@ -65,6 +65,22 @@ def variables(node: Checkpoint) -> Named:
                 pending.append((f"{prefix}{name}/"[-500:], child))
                 if "VARIABLE_VALUE" in child.values:
                     found[prefix + name] = child.values["VARIABLE_VALUE"]
+    return found
+
+
+def states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
+    """A recurrent layer's states, in order. `load_weights` does not reach those under `keras_api`."""
+    owners = [layer] if weights_only else [layer, layer.children.get("keras_api", layer)]
+    pending = [owner.children["states"] for owner in owners if "states" in owner.children][:1]
+    found, seen = [], set()
+    while pending:  # stacked cells nest their lists
+        node = pending.pop()
+        if "VARIABLE_VALUE" in node.values:
+            found.append(node.values["VARIABLE_VALUE"])
+        elif node not in seen:
+            seen.add(node)
+            places = sorted(filter(str.isdecimal, node.children), key=int, reverse=True)
+            pending += [node.children[place] for place in places]
     return found
 
 

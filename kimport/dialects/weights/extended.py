@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kimport.dialects.context import Context, Source
 from kimport.dialects.weights import tree
 from kimport.dialects.weights.adapted import has_idf, with_adapted
+from kimport.dialects.weights.states import with_stored_states
 from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storage
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree
 from kimport.layers.attention import MultiHeadAttention
@@ -20,7 +21,8 @@ from kimport.layers.weights import WeightSpec
 
 def complete(context: Context, network: Network) -> Network:
     """Fill in the fields that are stored with the weights, before the network is lowered."""
-    return with_adapted(context, _with_quantized_attention(context, network))
+    network = with_adapted(context, _with_quantized_attention(context, network))
+    return with_stored_states(context, network)
 
 
 def _with_quantized_attention(context: Context, network: Network) -> Network:

@@ -24,7 +24,7 @@ from kimport.graph.ops.shaping import (
     TakeAlong,
     Transpose,
 )
-from kimport.graph.ops.sources import Constant, Foreign, Host, Input, Random, State, Weight
+from kimport.graph.ops.sources import Constant, Foreign, Host, Input, Random, State, Weight, stored_state
 from kimport.graph.ops.spatial import Conv, ConvTranspose, Padding, Pool, Resize, Spatial
 
 __all__ = [
@@ -81,4 +81,5 @@ __all__ = [
     "TopK",
     "Transpose",
     "Weight",
+    "stored_state",
 ]

@@ -1,10 +1,13 @@
 """Operations that bring values into a graph, or call code outside it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from kimport.graph.ops.base import Labels, Op, aligned_labels
-from kimport.graph.values import Array, Shape, Tensor, TensorType
+from kimport.graph.values import Array, Graph, Shape, ShapeError, Tensor, TensorType
 
 
 class Input(Op, frozen=True):
@@ -20,9 +23,26 @@ class State(Op, frozen=True):
 
     name: str
     type: TensorType
+    stored: tuple[float, ...] = ()  # the rows that the file holds, flattened
 
     def infer(self) -> TensorType:
+        row = self.type.shape[1:]
+        if self.stored and (None in row or len(self.stored) % math.prod(size or 1 for size in row)):
+            raise ShapeError(f"has a state of shape {row}, which the stored one does not fit")
         return self.type
+
+    def default(self) -> Array:
+        """What it is when left out: the stored rows, or else zeros, with 1 for each unknown size."""
+        shape = [1 if size is None else size for size in self.type.shape]
+        if self.stored:
+            return np.array(self.stored).reshape(-1, *shape[1:]).astype(self.type.dtype)
+        return np.zeros(shape, self.type.dtype)
+
+
+def stored_state(graph: Graph) -> list[Array] | None:
+    """The state that a model goes on from, if its file holds one."""
+    states = [op for x, _ in graph.states if isinstance(op := x.node.op, State)]
+    return [state.default() for state in states] if any(state.stored for state in states) else None
 
 
 class Weight(Op, frozen=True):

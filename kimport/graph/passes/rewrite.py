@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from kimport.errors import InputError
 from kimport.graph import ops
 from kimport.graph.builder import Builder
@@ -25,7 +27,7 @@ class Rewriter:
             source = x.node.op
             assert isinstance(source, ops.Input | ops.State)
             with self.builder.within(x.node.scope):
-                self.copies[x] = self.builder.apply(type(source)(source.name, kind))
+                self.copies[x] = self.builder.apply(replace(source, type=kind))
         results = self.replay(graph.nodes, graph.results)
         for state, after in zip(graph.states, results[len(graph.outputs) :], strict=True):
             self.builder.states.append(Carried(self.copies[state.before], after))
