@@ -4,10 +4,11 @@ import itertools
 from typing import Any
 
 from kimport.dialects.context import Context
-from kimport.dialects.era import Era
+from kimport.dialects.era import Era, objects
 from kimport.errors import UnsupportedError
 from kimport.formats.model_file import LayerLists
 
+_KEYS = ("recurrent_activation", "inner_activation")
 _SIGMOIDS = ("sigmoid", "hard_sigmoid_fifth", "hard_sigmoid_sixth")
 
 
@@ -19,14 +20,20 @@ def gate_fields(context: Context, fields: dict[str, Any]) -> dict[str, Any]:
     if given := context.options.assume.get("gates"):
         return {"recurrent_activation": context.activation(given, ())}
     was_hard, is_hard = (_has_hard_gates(era, is_convolutional) for era in (context.weights_era, context.era))
-    if gate == "sigmoid" and was_hard and not is_hard and not _has_cudnn_weights(context, fields):
+    if gate != "sigmoid" or not was_hard or is_hard or _has_cudnn_weights(context, fields):
+        return {}
+    recorded = {
+        str(item[key]) for item in objects(context.file.weights_config or {}) for key in _KEYS if key in item
+    }
+    if recorded not in ({"sigmoid"}, {"hard_sigmoid"}):
         raise UnsupportedError(
             "its gates are sigmoid, the default of the Keras that wrote the architecture. The weights come "
             "from an older one whose default was hard_sigmoid, and do not say what they were trained with. "
             "Give --assume gates=hard_sigmoid (assume={'gates': 'hard_sigmoid'}) unless the training "
             "script set recurrent_activation, and gates=sigmoid if it did"
         )
-    return {}
+    context.assume("recurrent gates are those of the model that holds the weights")
+    return {"recurrent_activation": context.activation(recorded.pop(), ())}
 
 
 def _has_hard_gates(era: Era, is_convolutional: bool) -> bool:

@@ -82,6 +82,7 @@ class ModelFile:
     digest: Callable[[], str]  # SHA-256 of the source, computed on demand while the file is open
     training_config: dict[str, Any] | None = None
     weights_are_separate: bool = False  # then they may come from another build of the model
+    weights_config: dict[str, Any] | None = None  # that build's, where the weights come in a whole model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
     open_stored: Callable[[], IO[bytes]] | None = None  # for kimport's own file, in an archive or a pipe
     paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read

@@ -21,6 +21,7 @@ def with_weights(architecture: ModelFile, weights: ModelFile) -> ModelFile:
         weights=weights.weights,
         weights_writer=weights.weights_writer,
         weights_are_separate=True,
+        weights_config=weights.config,
         digest=digest,
         training_config=architecture.training_config or weights.training_config,
     )

@@ -1,7 +1,9 @@
 """Files whose parts disagree, or that lack a setting. The references are those of fixtures/cases."""
 
+import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -29,6 +31,15 @@ def test_a_default_gate_that_changed_must_be_chosen():
     with pytest.raises(kimport.UnsupportedError, match="--assume gates=hard_sigmoid"):
         with_old_weights("default.json")
     model = with_old_weights("default.json", gates="hard_sigmoid")
+    np.testing.assert_allclose(model.predict(X), EXPECTED, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::kimport.KimportWarning")
+def test_weights_in_a_whole_model_show_their_gates(tmp_path):
+    whole = shutil.copyfile(OLD / "weights.h5", tmp_path / "whole.h5")
+    with h5py.File(whole, "r+") as file:
+        file.attrs["model_config"] = (OLD / "model.json").read_text()
+    model = kimport.load(FIXTURES / "two_eras" / "default.json", whole, engine="onnxruntime")
     np.testing.assert_allclose(model.predict(X), EXPECTED, atol=1e-5)
 
 
