@@ -15,6 +15,7 @@ from kimport.atomic import output_path
 from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution import CarriedState, Executor, fresh_state
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
+from kimport.graph.ops import stored_state
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.graph.passes.host import needs_host
 from kimport.inputs import arrange, conform, fitted_shape, input_names, positive
@@ -57,7 +58,7 @@ class Model:
             for path, specs in self.lowered.weights.items()
         }
         self.origin: tuple[str | os.PathLike[str], dict[str, Any]] | None = None  # the arguments of `load`
-        self._state = CarriedState()
+        self._state = CarriedState(stored_state(self.lowered.graph))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (
@@ -228,11 +229,11 @@ class Model:
         return Model(*extend(self, layers, seed), self.settings, self.source)
 
     def reset_states(self) -> None:
-        """Forget what a stateful model has carried from earlier predictions."""
+        """Set a stateful model's state to zeros, also one that its file holds."""
         self._state = CarriedState()
 
     def apply(self, params: Any, x: Any, *, key: Any = None) -> Any:
-        """The model as a pure JAX function, from a fresh state. A random model needs a `key`."""
+        """The model as a pure JAX function, from its state as loaded. A random model needs a `key`."""
         from kimport.backends.jax import apply
 
         if host := next(filter(needs_host, self.graph.nodes), None):
@@ -245,7 +246,8 @@ class Model:
         ):
             array = value if hasattr(value, "reshape") else np.asarray(value)
             arguments.append(array.reshape(fitted_shape(array.shape, slot.shape, name, self.settings.layout)))
-        results = apply(self.graph, params, [*arguments, *fresh_state(self.graph)], key)
+        state = stored_state(self.graph) or fresh_state(self.graph)
+        results = apply(self.graph, params, [*arguments, *state], key)
         return self.nest(results[: len(self.graph.outputs)])
 
     def nest(self, outputs: list[Any]) -> Any:
