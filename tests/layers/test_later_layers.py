@@ -72,16 +72,16 @@ def test_a_vocabulary_path_is_never_opened(tmp_path):
     [
         ("IntegerLookup", {"vocabulary": [4, 5, 4]}),
         ("Discretization", {"bin_boundaries": [1.0, 0.0]}),
-        ("GroupNormalization", {"groups": 2}),
+        ("GroupNormalization", {"groups": 2, "axis": -1, "epsilon": 0.1, "center": True, "scale": True}),
         ("EinsumDense", {"equation": "abc,cd->abd", "output_shape": [None, 2]}),
-        ("Hashing", {"num_bins": 0}),
+        ("Hashing", {"num_bins": 0, "salt": None}),
         ("CategoryEncoding", {"num_tokens": 10**15, "output_mode": "one_hot"}),
         ("MelSpectrogram", {"fft_length": 10**9}),
     ],
 )
 def test_a_broken_config_names_its_layer(class_name, config):
     with pytest.raises(kimport.InvalidFileError, match="'broken'"):
-        load_one([None, 3], layer(class_name, "broken", **config))
+        load_one([None, 3], layer(class_name, "broken", **config), version="3.16.0")
 
 
 def test_an_unknown_string_is_an_error_where_keras_has_no_index_for_it():
