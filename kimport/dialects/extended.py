@@ -34,10 +34,6 @@ from kimport.layers.rescaling import (
 from kimport.layers.vectorization import TextVectorization
 
 _WRAPS_CODE = "whose code is not in the file. Cut the model before or after it in Keras, or give your own"
-_COLUMNS = (
-    "it reads TensorFlow feature columns, which may hold code and name files. Rebuild them with Keras's "
-    "preprocessing layers"
-)
 _LEARNS = "its vocabulary changes as it runs. Replace it with a StringLookup and an Embedding"
 # The built-in classes that cannot run, and why.
 REFUSED = {
@@ -47,8 +43,6 @@ REFUSED = {
     "part with Keras layers",
     "TFSMLayer": "it runs a TensorFlow graph from another file, which kimport never executes. Load the "
     "Keras model that the graph was exported from",
-    "DenseFeatures": _COLUMNS,
-    "SequenceFeatures": _COLUMNS,
     "DynamicEmbedding": _LEARNS,
     "DynamicLookup": _LEARNS,
     "CategoryCrossing": "it joins strings in a way that only TensorFlow 2.3 to 2.6 had. Use HashedCrossing",
