@@ -7,7 +7,7 @@ from kimport.errors import InputError, InvalidFileError, KimportError, KimportWa
 from kimport.version import __version__
 
 if TYPE_CHECKING:
-    from kimport.inspection import Info, inspect
+    from kimport.inspection.info import Info, inspect
     from kimport.layers import Layer, Lowering
     from kimport.limits import Limits
     from kimport.loading import load
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Imported at first use, so that `kimport --help` and an idle pytest plugin cost nothing.
 _LAZY = {
     "Evaluation": "training",
-    "Info": "inspection",
+    "Info": "inspection.info",
     "Layer": "layers",
     "Limits": "limits",
     "Lowering": "layers",
@@ -26,7 +26,7 @@ _LAZY = {
     "Report": "verification",
     "evaluate": "training",
     "fit": "training",
-    "inspect": "inspection",
+    "inspect": "inspection.info",
     "load": "loading",
     "verify": "verification",
 }

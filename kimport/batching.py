@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kimport.errors import InputError, format_shape
+from kimport.execution.padding import pad_to
 from kimport.graph import Array
-from kimport.surgery.padding import pad_to
 
 _PADDINGS = {"pre": True, "before": True, "post": False, "after": False}  # whether it comes first
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimport.backends.common.rows import with_rows
-from kimport.blocks import predict_block
+from kimport.data.blocks import predict_block
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument
 from kimport.errors import InputError, import_extra
-from kimport.inputs import arrange
+from kimport.execution.inputs import arrange
 from kimport.model import Model, require_model
 
 __all__ = ["predict"]

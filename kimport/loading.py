@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from kimport import stored
 from kimport.dialects import ReadOptions, read_architecture, read_weights
+from kimport.dialects.architecture import describe_source
 from kimport.errors import InputError, KimportWarning, printable
+from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model
-from kimport.overwriting import identities
-from kimport.provenance import File, Settings, describe_source
+from kimport.provenance import File, Settings
+from kimport.writing.overwriting import identities
 
 
 def load(

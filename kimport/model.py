@@ -10,31 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from kimport import stored
-from kimport.atomic import output_path
 from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
-from kimport.execution import CarriedState, Executor, fresh_state
+from kimport.execution.executor import CarriedState, Executor, fresh_state
+from kimport.execution.inputs import arrange, conform, fitted_shape, input_names, positive
+from kimport.execution.layer_outputs import Activations
+from kimport.execution.masked_graphs import arguments_of, signature_of
+from kimport.execution.masking import Masking
+from kimport.execution.ragged import Ragged
+from kimport.execution.runnable import Layout, as_returned
+from kimport.execution.stepping import State, Stepper
+from kimport.formats import stored
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
 from kimport.graph.ops import stored_state
 from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.graph.passes.host import needs_host
-from kimport.inputs import arrange, conform, fitted_shape, input_names, positive
 from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import Lowered, lower_model
 from kimport.layers.nests import refill
 from kimport.layers.network import Network
-from kimport.overwriting import writing
+from kimport.layers.output_names import Names
+from kimport.layers.summary import layer_rows, layer_table
 from kimport.provenance import Reference, Settings, Source
-from kimport.summary import layer_rows, layer_table
-from kimport.surgery.activations import Activations
 from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
-from kimport.surgery.masking import Masking
-from kimport.surgery.points import Names
-from kimport.surgery.ragged import Ragged
-from kimport.surgery.stepping import State, Stepper
-from kimport.surgery.subject import Layout, as_returned
-from kimport.surgery.variants import arguments_of, signature_of
+from kimport.writing.atomic import output_path
+from kimport.writing.overwriting import writing
 
 _EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
 

@@ -7,12 +7,11 @@ from typing import IO, Any, NamedTuple
 
 from msgspec import Struct
 
-from kimport.dialects import Architecture
 from kimport.errors import InputError
 from kimport.graph import FLOATS, Array
 from kimport.layers.lowering import Assumption
 from kimport.limits import DEFAULT_LIMITS, Limits
-from kimport.overwriting import FileIdentity
+from kimport.writing.overwriting import FileIdentity
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -29,15 +28,6 @@ class Source(Struct, frozen=True):
     sha256: str = ""
     training_config: dict[str, Any] | None = None
     assumptions: tuple[Assumption, ...] = ()
-
-
-def describe_source(architecture: Architecture, sha256: str = "") -> Source:
-    context = architecture.context
-    file, era = context.file, context.era
-    version = file.writer.version or file.weights_writer.version
-    backend = None if era.backend_basis == "guessed" else era.backend
-    assumptions = tuple(dict.fromkeys(context.assumptions))
-    return Source(file.format, version, backend, sha256, file.training_config, assumptions)
 
 
 class Reference(NamedTuple):

@@ -16,7 +16,7 @@ def main() -> NoReturn:
 
     interrupts.install()
     if any(word.endswith((".h5", ".hdf5", ".keras")) for word in sys.argv[1:]):
-        from kimport import hdf5_process
+        from kimport.formats import hdf5_process
 
         hdf5_process.start_ahead()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most names

@@ -28,7 +28,7 @@ force = click.option(
 
 def writing(output: Path, model: Model | None, kind: str | None = None) -> AbstractContextManager[Path]:
     """A draft of the output. Its format is `kind`, or else the one that its suffix names."""
-    from kimport import overwriting
+    from kimport.writing import overwriting
 
     context = click.get_current_context()
     read = overwriting.identities(_named_files(context) if output.exists() else ())

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kimport import stored
 from kimport.cli import terminal
 from kimport.errors import InputError, KimportError
-from kimport.formats import open_model
-from kimport.overwriting import kind_named
+from kimport.formats import stored
+from kimport.formats.opening import open_model
 from kimport.verification.routes import SUFFIXES
+from kimport.writing.overwriting import kind_named
 
 # A file named so is meant as a model, so one that cannot be read is a failure and is not passed over.
 _MODEL_SUFFIXES = (".h5", ".hdf5", ".keras")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.atomic import scratch_folder
 from kimport.cli import destination, options, terminal
 from kimport.cli.command import Command, wants_json
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError
+from kimport.writing.atomic import scratch_folder
 
 if TYPE_CHECKING:
     from kimport.data.dataset import Array, Dataset

@@ -24,9 +24,9 @@ def inspect(path: Path, loading: dict[str, Any]) -> None:
 
     Shows the format, the Keras that wrote it, its layers, what kimport assumes, and what blocks loading.
     """
-    from kimport import inspection
+    from kimport.inspection.info import inspect as inspect_file
 
-    info = inspection.inspect(path, **loading)
+    info = inspect_file(path, **loading)
     if wants_json():
         terminal.print_json(info.to_dict())
     else:

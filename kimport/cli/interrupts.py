@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from kimport import atomic
+from kimport.writing import atomic
 
 _GRACE_SECONDS = 2
 _MESSAGE = b"error: interrupted\n"

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.atomic import scratch_folder
 from kimport.cli import destination, options, terminal
 from kimport.cli.command import Command
 from kimport.data.options import ReadOptions
+from kimport.writing.atomic import scratch_folder
 
 if TYPE_CHECKING:
     from kimport.data.dataset import Array, Dataset
@@ -40,7 +40,8 @@ class _Job:
     scheduler: str | None
 
     def blocks(self) -> Generator[list[Array], None, None]:
-        from kimport import blocks, dask
+        from kimport import dask
+        from kimport.data import blocks
 
         size, total = blocks.block_rows(self.model, self.datasets, self.batch_size), self.datasets[0].rows
         inputs = blocks.input_blocks(self.datasets, size)

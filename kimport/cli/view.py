@@ -83,7 +83,7 @@ def view(output: Path, row: int, reading: ReadOptions, **given: Any) -> None:
     feature maps and heat maps; with a reference, the error by layer.
     """
     from kimport import pictures
-    from kimport.inspection import inspect
+    from kimport.inspection.info import inspect
 
     subject, suffix = _Subject(**given).with_case(), output.suffix.lower()
     if suffix not in (".html", ".htm", ".png"):
@@ -108,7 +108,8 @@ def view(output: Path, row: int, reading: ReadOptions, **given: Any) -> None:
 def _computed(
     subject: _Subject, row: int, reading: ReadOptions, is_required: bool
 ) -> tuple[list[Picture], Report | None]:
-    from kimport import pictures, stored
+    from kimport import pictures
+    from kimport.formats import stored
 
     has_stored = not subject.inputs and stored.is_stored(subject.path)
     model = options.open_model(subject.path, subject.loading) if subject.inputs or has_stored else None
@@ -148,7 +149,7 @@ def _around_row(
     """The block of the inputs that holds a row, and the row's place in it."""
     import itertools
 
-    from kimport.blocks import block_rows, input_blocks
+    from kimport.data.blocks import block_rows, input_blocks
     from kimport.data.dataset import notes_of
     from kimport.data.inputs import open_files
     from kimport.data.models import input_slots

@@ -9,9 +9,9 @@ from kimport.data.dataset import Array
 from kimport.data.options import Slot
 from kimport.data.preprocessing import scales_pixels
 from kimport.errors import InputError
+from kimport.execution.inputs import TokenRanges
 from kimport.graph import TensorType, ops, passes
 from kimport.graph.passes.channels import channels_last_ends
-from kimport.inputs import TokenRanges
 from kimport.layers.nests import leaves
 from kimport.model import Model
 

@@ -18,6 +18,7 @@ from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Positive
 from kimport.layers.failures import MALFORMED, reported
 from kimport.layers.network import Network
+from kimport.provenance import Source
 
 
 @dataclass(frozen=True)
@@ -93,3 +94,12 @@ def _float_dtype(context: Context) -> str:
             f"Keras computed in {', '.join(narrow)}; kimport's float32 differs from it by that rounding"
         )
     return "float64" if "float64" in names else "float32"
+
+
+def describe_source(architecture: Architecture, sha256: str = "") -> Source:
+    context = architecture.context
+    file, era = context.file, context.era
+    version = file.writer.version or file.weights_writer.version
+    backend = None if era.backend_basis == "guessed" else era.backend
+    assumptions = tuple(dict.fromkeys(context.assumptions))
+    return Source(file.format, version, backend, sha256, file.training_config, assumptions)

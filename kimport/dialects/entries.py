@@ -4,10 +4,11 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from kimport.dialects import custom, extended, feature_columns, keras1, maths, networks, recurrent
+from kimport.dialects import custom, extended, feature_columns, keras1, networks, recurrent
 from kimport.dialects.built_ins import sign_of_custom_class
 from kimport.dialects.context import Context, Source, common_fields
 from kimport.dialects.dtypes import with_integer_dtype
+from kimport.dialects.era_fields import ERA_RULES
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
 from kimport.layers.base import Layer, Path, Unsupported, layer_classes
@@ -20,7 +21,7 @@ READERS: dict[str, recurrent.Reader] = {
     **extended.READERS,
     **feature_columns.READERS,
 }
-_ERA_RULES = {**maths.ERA_RULES, **extended.ERA_RULES}
+_ERA_RULES = {**ERA_RULES, **extended.ERA_RULES}
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kimport.dialects.context import Context, Source
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.era import objects
-from kimport.dialects.maths import EraRule, Fields, resizing_library
+from kimport.dialects.era_fields import EraRule, Fields, resizing_library
 from kimport.dialects.nodes import parse_links
 from kimport.dialects.quantization import quantization_fields
 from kimport.dialects.recurrent import Reader

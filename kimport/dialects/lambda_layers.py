@@ -15,7 +15,7 @@ from kimport.dialects.semantics import semantics_of
 from kimport.dialects.sequential import is_sequential
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.lambdas.layer import Lambda, StoredFunction
-from kimport.lambdas.reading import read_function
+from kimport.lambdas.python_versions import read_function
 from kimport.layers.base import Layer
 from kimport.layers.functions.names import aliases, canonical
 from kimport.layers.nests import leaves

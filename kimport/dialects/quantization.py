@@ -6,7 +6,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Source, is_keras_own
 from kimport.dialects.dtypes import dtype_name
-from kimport.dialects.maths import Fields
+from kimport.dialects.era_fields import Fields
 from kimport.errors import UnsupportedError
 
 _MODES = ("int8", "int4", "float8", "ternary")

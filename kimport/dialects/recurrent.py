@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from kimport.dialects.context import Context, Source
-from kimport.dialects.maths import sequence_mask
+from kimport.dialects.era_fields import sequence_mask
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell

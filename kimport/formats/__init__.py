@@ -1,7 +1,1 @@
-"""Bytes to `ModelFile`: a reader for each format, chosen by content. Nothing here knows a layer."""
-
-from kimport.formats.model_file import ModelFile
-from kimport.formats.opening import open_model
-from kimport.formats.sources import Source
-
-__all__ = ["ModelFile", "Source", "open_model"]
+"""Bytes to `ModelFile`: a reader for each format, chosen by content. `open_model` is the one door."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 from kimport.errors import InputError
-from kimport.formats.reading import Reading, damage_reported, truncated
+from kimport.formats.accounting import Reading, damage_reported, truncated
 from kimport.limits import Limits
 
 if TYPE_CHECKING:

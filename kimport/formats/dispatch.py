@@ -7,13 +7,13 @@ from functools import partial
 
 from kimport.errors import InvalidFileError, KimportError
 from kimport.formats import archives, keras_archive
+from kimport.formats.accounting import NotAModelError, Reading
 from kimport.formats.blobs import Blob, digest_of
 from kimport.formats.folders import Folder
 from kimport.formats.hdf5 import Hdf5File
 from kimport.formats.json_config import as_architecture, training_config_of, writer_of
 from kimport.formats.legacy_hdf5 import read_legacy
 from kimport.formats.model_file import ModelFile, Writer
-from kimport.formats.reading import NotAModelError, Reading
 from kimport.formats.search import Candidate, choose
 from kimport.formats.signatures import check_arrived, check_not_foreign, is_stored, kind_of, unrecognised
 from kimport.formats.text_config import parse_config

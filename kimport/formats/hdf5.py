@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import InvalidFileError
+from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named, truncated
 from kimport.formats.blobs import Blob
 from kimport.formats.hdf5_entries import Entry, list_entries, read_entry
 from kimport.formats.model_file import StoredArray
-from kimport.formats.reading import Reading, damage_reported, damaged, dtype_named, truncated
 
 # Deflate, shuffle, Fletcher-32, scale-offset and LZF. Any other filter would be loaded as a plugin.
 _BUILT_IN_FILTERS = {1, 2, 3, 6, 32000}

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kimport import hdf5_process
-from kimport.alignment import aligned_zeros
 from kimport.errors import InvalidFileError
+from kimport.formats import hdf5_process
+from kimport.formats.accounting import damaged
+from kimport.formats.alignment import aligned_zeros
 from kimport.formats.blobs import Blob
-from kimport.formats.reading import damaged
 from kimport.limits import Limits
 
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from kimport.errors import InvalidFileError
+from kimport.formats.accounting import NotAModelError, damaged, truncated
 from kimport.formats.model_file import Writer
-from kimport.formats.reading import NotAModelError, damaged, truncated
 from kimport.limits import Limits
 
 _PREPROCESSORS = ("Tokenizer", "TimeseriesGenerator")

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from kimport.errors import InvalidFileError
+from kimport.formats.accounting import Reading, damaged
 from kimport.formats.blobs import Blob, digest_of
 from kimport.formats.folders import Folder
 from kimport.formats.hdf5 import Hdf5File
 from kimport.formats.json_config import as_architecture, parse_json, training_config_of, writer_of
 from kimport.formats.model_file import ModelFile, ObjectTree, StoredArray, Writer
-from kimport.formats.reading import Reading, damaged
 from kimport.formats.signatures import check_arrived
 
 _CONFIG = "config.json"

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from kimport.errors import InvalidFileError
+from kimport.formats.accounting import damaged
 from kimport.formats.hdf5 import Hdf5File
 from kimport.formats.json_config import as_architecture, parse_json, writer_of
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray, Writer
-from kimport.formats.reading import damaged
 from kimport.formats.text_config import parse_config
 from kimport.limits import Limits
 

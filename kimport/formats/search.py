@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kimport.errors import InputError, KimportError
+from kimport.formats.accounting import NotAModelError
 from kimport.formats.model_file import ModelFile
-from kimport.formats.reading import NotAModelError
 
 Candidate = tuple[str, Callable[[], ModelFile]]
 

@@ -5,9 +5,9 @@ import re
 from typing import Literal
 
 from kimport.errors import InvalidFileError
+from kimport.formats.accounting import NotAModelError, truncated
 from kimport.formats.blobs import Blob
 from kimport.formats.folders import Folder
-from kimport.formats.reading import NotAModelError, truncated
 
 Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "tar", "json", "yaml"]
 

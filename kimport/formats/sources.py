@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import IO
 
 from kimport.errors import InputError
+from kimport.formats.accounting import Reading, damage_reported
 from kimport.formats.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
-from kimport.formats.reading import Reading, damage_reported
 
 Source = str | os.PathLike[str] | IO[bytes]
 

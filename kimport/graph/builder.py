@@ -38,6 +38,10 @@ class Builder(Recorder):
             raise UnsupportedError(f"cannot turn {x.dtype} values into {dtype}")
         return self.apply(ops.Cast(numpy_dtype(dtype).name), x)
 
+    def widen(self, x: Tensor) -> Tensor:
+        """x in float32 or better, in which counts are exact and sums do not overflow."""
+        return x if x.dtype == "float64" else self.cast(x, "float32")
+
     def promote(self, operands: Sequence[Operand], *, at_least: str = "bool") -> list[Tensor]:
         """Give the operands one dtype. Python and NumPy values follow the tensors unless of a higher kind."""
         dtypes = [x.dtype for x in operands if isinstance(x, Tensor)]

@@ -7,7 +7,7 @@ from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.graph import FLOATS, Tensor
 from kimport.lambdas.interpreter import Cell, Closure, World, is_known
 from kimport.lambdas.program import Program
-from kimport.lambdas.reading import read_function
+from kimport.lambdas.python_versions import read_function
 from kimport.lambdas.rendering import render
 from kimport.layers.base import Layer, Record
 from kimport.layers.custom import as_callee

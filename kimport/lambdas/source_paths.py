@@ -4,7 +4,7 @@ import base64
 from contextlib import suppress
 
 from kimport.errors import KimportError
-from kimport.lambdas.reading import code_bytes, read_function
+from kimport.lambdas.python_versions import code_bytes, read_function
 
 # A path also shows whether Keras on Windows has changed the bytes: a backslash that it has not, a drive that
 # it may have.

@@ -11,7 +11,7 @@ from kimport.errors import InvalidFileError, format_shape
 from kimport.graph import Dim, Extent, ShapeError, Tensor, ops, resolve_axis
 from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering, require_rank
-from kimport.layers.quantization import Product, Quantizable, widened
+from kimport.layers.quantization import Product, Quantizable
 from kimport.layers.regularization import Dropout
 
 # What a masked score becomes: lower by 1e9, in the file's precision, or -1e9 itself. This decides what a
@@ -33,7 +33,7 @@ def attention_weights(
     axes = range(-key_axes, 0)
     if mask is None:
         return graph.softmax(scores, axes)
-    wide = widened(graph, scores)
+    wide = graph.widen(scores)
     if style == "replaced":
         wide = graph.where(mask, wide, _LOWEST)
     else:

@@ -7,7 +7,6 @@ from kimport.errors import format_shape
 from kimport.graph import Builder, ShapeError, Tensor, ops
 from kimport.layers.base import DataFormat, Layer, Positive
 from kimport.layers.lowering import Lowering, require_rank
-from kimport.layers.quantization import widened
 
 _EPSILON = 1e-7
 _WINDOW_MEANS = {"hann": 0.5, "hamming": 0.54}
@@ -122,8 +121,8 @@ class STFTSpectrogram(Layer, frozen=True):
         step = self.frame_step or self.frame_length // 2
         if step < 1:
             raise ShapeError(f"has no step between its frames of {format_shape(signals.shape)}")
-        return widened(
-            graph, _frames(graph, signals, kernel, step, "same" if self.padding == "same" else ((0, 0),))
+        return graph.widen(
+            _frames(graph, signals, kernel, step, "same" if self.padding == "same" else ((0, 0),))
         )
 
     def _combine(self, graph: Builder, real: Tensor, imaginary: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from kimport.graph import Array, Builder, Tensor, ops
 from kimport.layers.base import Layer, Positive
 from kimport.layers.hashes import cross_integers, cross_values, hash_integers, hash_strings
 from kimport.layers.lowering import Lowering, require_rank
-from kimport.layers.quantization import widened
 
 OutputMode = Literal["int", "one_hot", "multi_hot", "count", "tf_idf"]
 Bins = Annotated[int, Meta(ge=1, le=1 << 46)]  # so that 64 remainders add up exactly in any runtime
@@ -52,7 +51,7 @@ class Encoder(Layer, frozen=True, kw_only=True):
         if self.output_mode == "multi_hot":
             return graph.to_float(graph.reduce("any", hits, axis))
         counted = hits if weights is None else graph.where(hits, graph.expand_dims(weights, -1), 0)
-        return graph.to_float(graph.reduce("sum", widened(graph, counted), axis))
+        return graph.to_float(graph.reduce("sum", graph.widen(counted), axis))
 
 
 class CategoryEncoding(Encoder, frozen=True):
@@ -96,7 +95,7 @@ class Discretization(Encoder, frozen=True):
         if (boundaries[1:] < boundaries[:-1]).any():
             raise InvalidFileError("its bin boundaries are not in ascending order")
         x = graph.cast(graph.cast(x, "int64"), x.dtype) if self.truncates else x
-        return self.encode(graph, count_not_above(graph, widened(graph, x), boundaries), len(boundaries) + 1)
+        return self.encode(graph, count_not_above(graph, graph.widen(x), boundaries), len(boundaries) + 1)
 
 
 class Hashing(Encoder, frozen=True):

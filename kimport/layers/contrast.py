@@ -4,7 +4,6 @@ from kimport.graph import Builder, Extent, Tensor, ops
 from kimport.layers.base import Positive
 from kimport.layers.images import ImageLayer
 from kimport.layers.lowering import Lowering
-from kimport.layers.quantization import widened
 
 Range = tuple[float, float]
 
@@ -45,7 +44,7 @@ class AdaptiveEqualization(ImageLayer, frozen=True):
 
     def transform(self, graph: Lowering, images: Tensor) -> Tensor:
         channel = 3 if self.data_format == "channels_last" else 1
-        x = _between(widened(graph, graph.move_axis(images, channel, 1)), self.value_range, _FULL)
+        x = _between(graph.widen(graph.move_axis(images, channel, 1)), self.value_range, _FULL)
         levels = graph.cast(graph.apply(ops.Clip(*_FULL), x), "int64")
         sizes = graph.sizes(levels)
         tiles = [(size - 1) // count + 1 for size, count in zip(sizes[2:], self.tile_grid_size, strict=True)]

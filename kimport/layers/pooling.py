@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from kimport.errors import format_shape
-from kimport.graph import DTYPES, Builder, ShapeError, Tensor, ops, resolve_axes
+from kimport.graph import ShapeError, Tensor, ops, resolve_axes
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.lowering import Lowering
 from kimport.layers.windows import Window, channel_axis, per_axis, spatial_axes
@@ -107,17 +107,12 @@ class GlobalPooling(Layer, frozen=True):
             return _pnorm(graph, x, self.p, partial(reduce, "sum"))
         if valid is None:
             return reduce("mean", x)
-        wide = widen(graph, x)
+        wide = graph.widen(x)
         share = graph.reduce("mean", graph.cast(valid, wide.dtype), axes, keepdims=self.keepdims)
         return graph.cast(reduce("mean", wide) / share, x.dtype)
 
 
-def widen(graph: Builder, x: Tensor) -> Tensor:
-    """x in at least float32, in which counts are exact and sums do not overflow."""
-    return graph.cast(x, max(x.dtype, "float32", key=DTYPES.index))
-
-
 def _pnorm(graph: Lowering, x: Tensor, p: float, total: Callable[[Tensor], Tensor]) -> Tensor:
-    powers = total(graph.math("abs", widen(graph, x)) ** p)
+    powers = total(graph.math("abs", graph.widen(x)) ** p)
     is_zero = graph.math("equal", powers, 0)  # the root has no gradient there
     return graph.cast(graph.where(is_zero, 0, graph.where(is_zero, 1, powers) ** (1 / p)), x.dtype)

@@ -7,7 +7,7 @@ from kimport.graph import Dim, ShapeError, Tensor, ops
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering, require_rank
-from kimport.layers.quantization import Product, Quantizable, nibbles, stored_codes, widened
+from kimport.layers.quantization import Product, Quantizable, nibbles, stored_codes
 
 
 class EinsumDense(Quantizable, frozen=True):
@@ -137,4 +137,4 @@ class RandomFourierFeatures(Layer, frozen=True):
         kernel = graph.weight("unscaled_kernel", (x.shape[1], self.output_dim), "glorot", trainable=False)
         bias = graph.weight("bias", [self.output_dim], trainable=False)
         angles = graph.linear(x, 1 / graph.weight("kernel_scale", [1], "ones") * kernel, bias)
-        return graph.to_float(graph.math("cos", widened(graph, angles)))
+        return graph.to_float(graph.math("cos", graph.widen(angles)))

@@ -72,7 +72,7 @@ class Quantizable(Layer, frozen=True, kw_only=True):
     def rounded(self, graph: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
         if not self.quantizes_inputs:
             return x
-        wide = widened(graph, x)
+        wide = graph.widen(x)
         scale = 127 / (graph.reduce("max", graph.math("abs", wide), axes, keepdims=True) + 1e-7)
         return graph.cast(graph.math("round", wide * scale) / scale, x.dtype)
 
@@ -115,11 +115,6 @@ class Quantizable(Layer, frozen=True, kw_only=True):
         return to_float8(x, scales["inputs"]), to_float8(kernel, scales["kernel"]), bias
 
 
-def widened(graph: Builder, x: Tensor) -> Tensor:
-    """x in float32 or better."""
-    return x if x.dtype == "float64" else graph.cast(x, "float32")
-
-
 def statistic(graph: Lowering, name: str, shape: Sequence[Dim], dtype: str | None = None) -> Tensor:
     return graph.weight(name, shape, "ones", trainable=False, dtype=dtype)
 
@@ -157,7 +152,7 @@ def _kernel_scale(graph: Lowering, name: str, product: Product, shape: list[int]
 
 def _round_mantissa(graph: Builder, x: Tensor, bits: int, exponents: range) -> Tensor:
     """The nearest value of a narrow float type. Composed, since few runtimes have such types."""
-    wide = widened(graph, x)
+    wide = graph.widen(x)
     magnitude = graph.apply(Clip(2.0 ** exponents[0], 2.0 ** exponents[-1]), graph.math("abs", wide))
     exponent = graph.math("floor", graph.math("log", magnitude) / math.log(2))
     steps = graph.constant(np.ldexp(1.0, np.array(exponents) - bits), wide.dtype)

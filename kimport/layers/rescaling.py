@@ -10,7 +10,6 @@ from kimport.graph import ShapeError, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering
-from kimport.layers.quantization import widened
 
 Numbers = float | tuple[Any, ...]  # one number, or nested lists of them
 
@@ -103,7 +102,7 @@ class GroupNormalization(Layer, frozen=True):
     def _standardize_valid(self, graph: Lowering, x: Tensor, mask: Tensor, axis: int, groups: int) -> Tensor:
         sizes = graph.sizes(x)
         split = [*sizes[:axis], groups, sizes[axis] // groups, *sizes[axis + 1 :]]
-        values = graph.reshape(widened(graph, x), split)
+        values = graph.reshape(graph.widen(x), split)
         # Keras lines the mask up with the last axes here, not with the first.
         valid = graph.reshape(graph.broadcast_to(graph.cast(mask, values.dtype), sizes), split)
         within = [a for a in range(1, values.rank) if a != axis]
@@ -121,7 +120,7 @@ class UnitNormalization(Layer, frozen=True):
     masks = "keep"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        wide = widened(graph, x)
+        wide = graph.widen(x)
         squares = graph.reduce("sum", wide * wide, self.axis, keepdims=True)
         return graph.to_float(wide / graph.math("sqrt", graph.math("maximum", squares, self.least_norm**2)))
 
@@ -135,7 +134,7 @@ class RMSNormalization(Layer, frozen=True):
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         listed = (self.axis,) if isinstance(self.axis, int) else self.axis
-        wide = widened(graph, x)
+        wide = graph.widen(x)
         squares = graph.reduce("mean", wide * wide, listed, keepdims=True)
         y = graph.to_float(wide / graph.math("sqrt", squares + self.epsilon))
         # Keras lines the scale up with the last axes, whichever were normalized.

@@ -6,7 +6,7 @@ The width then follows the number of parallel branches alone, so a deep model st
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kimport.summary import LayerInfo
+from kimport.layers.summary import LayerInfo
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from kimport.errors import format_shape, printable
-from kimport.inspection import Info
+from kimport.inspection.info import Info
+from kimport.layers.summary import LayerInfo
 from kimport.pictures.lanes import Track, tracks
 from kimport.pictures.maps import Picture
-from kimport.summary import LayerInfo
 from kimport.verification import Report
 from kimport.verification.comparison import Comparison
 

@@ -1,1 +1,1 @@
-"""Functions from one layer graph or operation graph to another: cutting, masking and stepping."""
+"""Edits of the layer graph: cutting it, and adding layers to it."""

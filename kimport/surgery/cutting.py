@@ -9,10 +9,10 @@ from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
+from kimport.layers.output_names import Names, Point, listed, path_of, points, unknown_layer
 from kimport.layers.parts import MaskedInput, Part
 from kimport.provenance import Settings
-from kimport.surgery.flattening import Flattened
-from kimport.surgery.points import Names, Point, listed, path_of, points, unknown_layer
+from kimport.surgery.unnesting import Flattened
 
 
 def cut(network: Network, settings: Settings, inputs: Names | None, outputs: Names | None) -> Part:

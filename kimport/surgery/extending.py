@@ -9,8 +9,9 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from kimport.errors import InputError, KimportError
+from kimport.execution.inputs import generator
+from kimport.execution.runnable import Subject
 from kimport.graph import Array, Params, Tensor
-from kimport.inputs import generator
 from kimport.layers import records
 from kimport.layers.base import Layer, join_path
 from kimport.layers.merging import Concatenate, Dot, Merge
@@ -18,7 +19,6 @@ from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import leaves
 from kimport.layers.network import Call, Network, Ref
 from kimport.layers.weights import WeightSpec
-from kimport.surgery.subject import Subject
 
 
 def extend(model: Subject, layers: Sequence[Layer | Sequence[Layer]], seed: int) -> tuple[Network, Params]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import scoring_rules
-from kimport.execution import CarriedState
+from kimport.execution.executor import CarriedState
+from kimport.execution.inputs import positive
 from kimport.graph import Array
 from kimport.graph.ops import stored_state
-from kimport.inputs import positive
 from kimport.model import Model, require_model
 from kimport.training.objective import Objective
 from kimport.training.sums import Sums

@@ -13,13 +13,13 @@ from kimport.backends.jax import apply
 from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError
+from kimport.execution.inputs import generator, positive
 from kimport.graph import FLOATS, Array, Builder, Node, Params, Tensor, ops, passes
-from kimport.inputs import generator, positive
 from kimport.layers.base import Layer, Path, join_path, walk
 from kimport.layers.network import Network
+from kimport.layers.output_names import listed, unknown_layer
 from kimport.layers.regularization import drop
 from kimport.model import Model, require_model
-from kimport.surgery.points import listed, unknown_layer
 from kimport.training.objective import Objective
 from kimport.training.optimizers import make_optimizer
 from kimport.training.penalties import frozen_paths

@@ -10,12 +10,12 @@ import numpy as np
 
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError, KimportWarning
-from kimport.execution import fresh_state
+from kimport.execution.executor import fresh_state
+from kimport.execution.masked_graphs import Variant, arguments_of, signature_of
 from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.layers.model_graph import Lowered
 from kimport.layers.nests import leaves
 from kimport.model import Model
-from kimport.surgery.variants import Variant, arguments_of, signature_of
 from kimport.training.losses import Loss, plain_name, read_loss
 from kimport.training.penalties import activity_penalties, weigh, weight_penalties
 from kimport.training.sums import Sums, example_sums

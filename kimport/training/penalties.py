@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from kimport.errors import UnsupportedError
+from kimport.execution.layer_outputs import layer_outputs
 from kimport.graph import Tensor, describe_scope, scope_path
 from kimport.layers.base import Layer, Path, Penalty, join_path, walk
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
-from kimport.layers.pooling import widen
-from kimport.surgery.activations import layer_outputs
 
 # Weights whose penalty is not declared under their own name. Keras 1 calls an Embedding's table its kernel.
 _KEYS = {
@@ -58,7 +57,7 @@ def activity_penalties(lowered: Lowered) -> Iterator[Tensor]:
         if (penalty := call.layer.penalties.get("activity")) is not None:
             for y in outputs:
                 graph = y.node.builder
-                terms = weigh(_standard(penalty, scope_path(call.scope)), graph.math("abs", widen(graph, y)))
+                terms = weigh(_standard(penalty, scope_path(call.scope)), graph.math("abs", graph.widen(y)))
                 yield graph.reduce("sum", terms, range(1, y.rank))
 
 

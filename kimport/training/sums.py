@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError
-from kimport.surgery.variants import Masked
+from kimport.execution.masked_graphs import Masked
 from kimport.training.losses import Loss
 from kimport.training.targets import Labels, Target
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kimport.backends.jax.tracing import draws
 from kimport.errors import UnsupportedError
-from kimport.execution import Executor, fresh_state
+from kimport.execution.executor import Executor, fresh_state
 from kimport.graph import Array, Graph, Node, Params, Tensor, TensorType, describe_scope, ops, passes
 from kimport.graph.passes.host import needs_host
 

@@ -11,10 +11,10 @@ import numpy as np
 from kimport.data.arrays import read_npz
 from kimport.data.dataset import Array
 from kimport.data.models import in_keras_layout
-from kimport.execution import Executor, fresh_state
+from kimport.execution.executor import Executor, fresh_state
+from kimport.execution.inputs import fits
 from kimport.graph import FLOATS, Tensor
 from kimport.graph.ops import stored_state
-from kimport.inputs import fits
 from kimport.layers.base import Layer, join_path
 from kimport.layers.failures import reported
 from kimport.layers.lowering import Lowering

@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from kimport.atomic import scratch_folder
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, as_list
 from kimport.errors import InputError, KimportWarning
-from kimport.execution import join_batches
+from kimport.execution.executor import join_batches
 from kimport.loading import load
 from kimport.model import Model
+from kimport.writing.atomic import scratch_folder
 
 SUFFIXES = {"safetensors": ".safetensors", "onnx": ".onnx", "torch": ""}  # of what `convert` can write
 ROUTES = {"predict": None, "stored": "safetensors", "onnx": "onnx", "torch": "torch"}

@@ -77,7 +77,7 @@ def test_custom_runs_the_named_file_and_passes_its_public_names(cli, monkeypatch
     Path("mine.py").write_text("factor = 3\n_hidden = 4\n")
     seen = {}
     monkeypatch.setattr(
-        "kimport.inspection.inspect", lambda _, **given: seen.update(given) or kimport.Info("HDF5")
+        "kimport.inspection.info.inspect", lambda _, **given: seen.update(given) or kimport.Info("HDF5")
     )
     cli("inspect digits/model.h5 --custom mine.py --input-shapes None,4,?,1")
     assert seen == {"custom_objects": {"factor": 3}, "input_shapes": [(None, 4, None, 1)]}
@@ -148,7 +148,8 @@ def test_piped_output_is_utf8_under_any_code_page():
 )
 def test_a_signal_ends_code_that_ignores_it(stuck, sent, status):
     Path("stuck.py").write_text(
-        "import contextlib, hashlib, time, kimport.atomic\nwith kimport.atomic.staged('half') as draft:\n"
+        "import contextlib, hashlib, time, kimport.writing.atomic\n"
+        "with kimport.writing.atomic.staged('half') as draft:\n"
         f"    draft.write_text('half')\n    print('stuck', flush=True)\n    {stuck}\n"
     )
     before = set(os.listdir())

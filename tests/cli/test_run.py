@@ -86,7 +86,7 @@ def test_several_outputs_go_to_a_bundle(cli):
 
 
 def test_rows_that_affect_each_other_are_not_split(cli, monkeypatch):
-    monkeypatch.setattr("kimport.blocks._MOST_ROWS", 1)
+    monkeypatch.setattr("kimport.data.blocks._MOST_ROWS", 1)
     case = "cases/k22tf_batch_statistics"
     cli(f"run {case}/model.h5 {case}/input.npy -o y.npz")
     with np.load("y.npz") as got, np.load(f"{case}/predictions.npz") as expected:
@@ -107,7 +107,7 @@ def test_an_input_is_never_written_over(cli):
 
 
 def test_memory_stays_flat_at_ten_times_the_rows(cli, monkeypatch):
-    monkeypatch.setattr("kimport.blocks._MOST_ROWS", 512)
+    monkeypatch.setattr("kimport.data.blocks._MOST_ROWS", 512)
     peaks = []
     for copies in (1, 40, 400):  # the first run pays for imports
         np.save("x.npy", np.tile(X, (copies, 1, 1, 1)))
@@ -130,14 +130,14 @@ def test_memory_stays_flat_at_ten_times_the_rows(cli, monkeypatch):
 def test_trouble_midway_leaves_the_old_output_and_nothing_else(trouble, status):
     Path("y.npy").write_text("old")
     program = f"""
-import os, resource, signal, kimport.blocks, kimport.cli
+import os, resource, signal, kimport.data.blocks, kimport.cli
 signal.signal(signal.SIGINT, signal.default_int_handler)
-predict = kimport.blocks.predict_block
+predict = kimport.data.blocks.predict_block
 def troubled(model, inputs, batch_size, start, shard):
     if start:
         {trouble}
     return predict(model, inputs, batch_size, start, shard)
-kimport.blocks.predict_block = troubled
+kimport.data.blocks.predict_block = troubled
 kimport.cli.main()
 """
     line = "run digits/model.h5 digits/input.npy -o y.npy --batch-size 10 --engine onnxruntime"

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 import kimport
+from kimport.layers.summary import LayerInfo
 from kimport.pictures import draw_layers
 from kimport.pictures.lanes import tracks
-from kimport.summary import LayerInfo
 
 HOSTILE = '"><script>document.title="run"</script><img src=x>'
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -9,8 +9,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from kimport.formats import open_model
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
+from kimport.formats.opening import open_model
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 KERNEL = np.arange(6, dtype="float32").reshape(3, 2)

@@ -11,8 +11,8 @@ import pytest
 
 from kimport.data.arrays import read_hdf5
 from kimport.errors import InputError, InvalidFileError
-from kimport.formats import open_model
 from kimport.formats.model_file import Writer
+from kimport.formats.opening import open_model
 from kimport.limits import Limits
 from tests.formats.support import (
     BIAS,

@@ -19,10 +19,10 @@ import atheris
 
 with atheris.instrument_imports(include=["kimport.formats"]):
     from kimport.formats import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
+    from kimport.formats.accounting import Reading
     from kimport.formats.blobs import stream_blob
     from kimport.formats.dispatch import Dispatcher
     from kimport.formats.folders import ArchiveFolder
-    from kimport.formats.reading import Reading
     from kimport.formats.tensorflow import bundle, saved_model, sorted_table  # noqa: F401
 
 from kimport.errors import KimportError

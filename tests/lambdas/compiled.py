@@ -6,7 +6,7 @@ import marshal
 from pathlib import Path
 
 from kimport.lambdas.interpreter import Closure, World
-from kimport.lambdas.reading import read_function
+from kimport.lambdas.python_versions import read_function
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.lowering import Lowering
 

@@ -11,7 +11,7 @@ import pytest
 
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.lambdas.opcodes import VERSIONS
-from kimport.lambdas.reading import read_function
+from kimport.lambdas.python_versions import read_function
 from kimport.lambdas.rendering import render
 from tests.lambdas.compiled import ARGUMENT, SAMPLES, as_json, encoded, interpret, marshalled
 

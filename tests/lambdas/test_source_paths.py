@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kimport
-from kimport.lambdas.reading import code_bytes, read_function
+from kimport.lambdas.python_versions import code_bytes, read_function
 from kimport.lambdas.source_paths import without_source_path
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

@@ -3,7 +3,7 @@
 import runpy
 
 from kimport.dialects.extended import REFUSED
-from tests.core.support import ROOT
+from tests.models import ROOT
 
 GENERATOR = runpy.run_path(str(ROOT / "docs" / "layer_table.py"))
 PAGE = GENERATOR["PAGE"].read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import h5py
 import pytest
 
 import kimport
-from tests.core.support import ROOT
+from tests.models import ROOT
 
 CASES = ROOT / "fixtures" / "cases"
 

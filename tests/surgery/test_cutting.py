@@ -11,7 +11,7 @@ import kimport
 from kimport import layers as L
 from kimport.layers.network import Call, Ref
 from kimport.provenance import Settings, Source
-from tests.surgery.support import QUICK, assert_close, case, chain, floats, listed, rnn, sequence_layers
+from tests.strategies import QUICK, assert_close, case, chain, floats, listed, rnn, sequence_layers
 
 PARTS = re.compile(r"(.*?)(?:@(\d))?(?::(\d))?")
 

@@ -9,10 +9,6 @@ from msgspec.structs import replace
 from kimport.graph import Builder, Node, Tensor, ops
 
 
-def window_spans(window: Sequence[int | None], dilations: Sequence[int]) -> list[int]:
-    return [((size or 0) - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
-
-
 def simplify_padding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """A rule for a channels-first graph: give each convolution padding that both targets can state."""
     if isinstance(node.op, ops.Conv):

@@ -21,10 +21,10 @@ import jaxlib.version
 import platformdirs
 from jax.experimental import serialize_executable
 
-from kimport.atomic import staged
 from kimport.backends.jax.options import Options, compile_with
 from kimport.errors import InputError, KimportWarning
 from kimport.graph import Graph
+from kimport.writing.atomic import staged
 
 DEFAULT_MAX_BYTES = 512 << 20
 _SUFFIX = ".xla"

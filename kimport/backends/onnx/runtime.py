@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from kimport.atomic import scratch_folder
 from kimport.backends.onnx.serialization import Serializer
 from kimport.backends.onnx.translation import translate
 from kimport.errors import InputError, UnsupportedError, import_extra
 from kimport.graph import Array, Graph, Params, TensorType, describe_scope, ops, passes, scope_path
+from kimport.writing.atomic import scratch_folder
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _FATAL_ONLY = 4  # failures arrive as exceptions, and need no second report on standard error

@@ -14,8 +14,8 @@ from kimport.backends.onnx.schema import Chunk, element_type, load_messages, lon
 from kimport.backends.onnx.translation import translate
 from kimport.errors import printable
 from kimport.graph import Array, Graph, Params
-from kimport.marks import blank_mark, seal
 from kimport.version import __version__
+from kimport.writing.marks import blank_mark, seal
 
 if TYPE_CHECKING:
     from onnx import GraphProto, TensorProto, ValueInfoProto

@@ -12,7 +12,7 @@ from kimport.backends.torch.rendering import render
 from kimport.backends.torch.translation import translate
 from kimport.errors import InputError, UnsupportedError
 from kimport.graph import Array, Graph, Params
-from kimport.marks import blank_mark, seal
+from kimport.writing.marks import blank_mark, seal
 
 
 def write(graph: Graph, params: Params, folder: Path) -> None:

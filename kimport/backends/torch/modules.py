@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.common.windows import window_spans
 from kimport.backends.torch.code import Stored, as_tuple, call, per_axis
 from kimport.backends.torch.shaping import pad_argument
 from kimport.backends.torch.writer import Writer, dtype_argument, is_weight, literal, weight_of
 from kimport.graph import Dim, Tensor, ops
+from kimport.graph.ops.spatial import window_spans
 
 
 def _role(kernel: Tensor, default: str) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kimport.alignment import aligned
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import Source
 from kimport.dialects.weights import extended, variants
@@ -15,6 +14,7 @@ from kimport.dialects.weights.optimized import Binder, bind_with_wrappers
 from kimport.dialects.weights.storage import Bound, Holder
 from kimport.dialects.weights.tree import bind_object_tree
 from kimport.errors import InputError, InvalidFileError
+from kimport.formats.alignment import aligned
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk

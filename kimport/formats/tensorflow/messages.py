@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from kimport.formats.reading import damage_reported
+from kimport.formats.accounting import damage_reported
 from kimport.limits import Limits
 
 # These classes are made at run time, so their fields are unknown to a type checker.

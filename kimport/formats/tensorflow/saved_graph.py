@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named
 from kimport.formats.blobs import Blob
 from kimport.formats.folders import Folder
-from kimport.formats.reading import Reading, damage_reported, damaged, dtype_named
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import cramjam
 import google_crc32c
 
-from kimport.formats.reading import Reading, damage_reported, damaged, truncated
+from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48

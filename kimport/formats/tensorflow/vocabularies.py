@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import UnsupportedError
+from kimport.formats.accounting import damage_reported
 from kimport.formats.model_file import Checkpoint
-from kimport.formats.reading import damage_reported
 
 if TYPE_CHECKING:  # it imports protobuf, which is slow and which most files do not need
     from kimport.formats.tensorflow.saved_graph import SavedGraph

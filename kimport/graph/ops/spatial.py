@@ -65,8 +65,8 @@ class Spatial(Op, frozen=True, kw_only=True):
         )
 
 
-def _spans(kernel: Tensor, dilations: Sequence[int]) -> list[int]:
-    return [((k or 0) - 1) * d + 1 for k, d in zip(kernel.shape[2:], dilations, strict=True)]
+def window_spans(window: Sequence[int | None], dilations: Sequence[int]) -> list[int]:
+    return [((size or 0) - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
 
 
 class Conv(Spatial, frozen=True):
@@ -78,7 +78,9 @@ class Conv(Spatial, frozen=True):
     groups: int = 1
 
     def pads(self, x: Tensor, kernel: Tensor) -> Pads | None:
-        return window_pads(self.padding, self.space(x), _spans(kernel, self.dilations), self.strides)
+        return window_pads(
+            self.padding, self.space(x), window_spans(kernel.shape[2:], self.dilations), self.strides
+        )
 
     def infer(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> TensorType:
         require_rank(x, kernel.rank)
@@ -87,7 +89,9 @@ class Conv(Spatial, frozen=True):
             (kernel.shape[1] or 0) * self.groups,
             "the channels of input and kernel",
         )
-        space = _window_counts(self.padding, self.space(x), _spans(kernel, self.dilations), self.strides)
+        space = _window_counts(
+            self.padding, self.space(x), window_spans(kernel.shape[2:], self.dilations), self.strides
+        )
         return self._result(x, kernel.shape[0], space)
 
 
@@ -105,7 +109,13 @@ class ConvTranspose(Spatial, frozen=True):
     def infer(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> TensorType:
         require_rank(x, kernel.rank)
         merge_dims(x.shape[self.channel_axis(x)], kernel.shape[0], "the channels of input and kernel")
-        axes = zip(self.space(x), self.strides, _spans(kernel, self.dilations), self.crops, strict=True)
+        axes = zip(
+            self.space(x),
+            self.strides,
+            window_spans(kernel.shape[2:], self.dilations),
+            self.crops,
+            strict=True,
+        )
         space = [None if n is None else (n - 1) * stride + span - sum(crop) for n, stride, span, crop in axes]
         if any(n is not None and n < 1 for n in space):
             raise ShapeError(f"has no output for an input of {format_shape(x.shape)}")

@@ -11,7 +11,7 @@ from kimport import layers as L
 from kimport.layers.model_graph import lower_model
 from kimport.layers.network import Call, Ref
 from kimport.provenance import Settings, Source
-from tests.surgery.support import floats
+from tests.strategies import floats
 
 
 def network(shape, layers, calls, outputs, **fields):

@@ -1,0 +1,188 @@
+"""Run an operation graph on NumPy arrays: strings on the host, the rest on an engine, batch by batch."""
+
+import importlib
+import secrets
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from kimport.backends.forking import require_jax_threads
+from kimport.errors import InputError, KimportWarning
+from kimport.execution.inputs import TokenRanges
+from kimport.graph import Array, Graph, Params, TensorType, ops
+from kimport.graph.passes import rows_are_independent
+from kimport.graph.passes.host import split_host
+
+_ENGINE_MODULES = {"jax": "kimport.backends.jax", "onnxruntime": "kimport.backends.onnx"}
+_KERAS_BATCH = 32
+_SEED_STRIDE = 1_000_003  # keeps a later batch of one seed from repeating the first of a nearby seed
+_RANDOM_BATCH = 256  # fixed, so that a seed gives the same draws on every machine
+
+
+class Runner(Protocol):
+    def run(
+        self, arguments: Sequence[Array], *, batch_size: int | None, seed: int, shard: bool
+    ) -> list[Array]: ...
+
+
+class Executor:
+    """Maps a graph's arguments to its results. Holds no state of a run, so threads may share it."""
+
+    def __init__(self, graph: Graph, params: Params, engine: str = "jax") -> None:
+        self.graph = graph
+        self.is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
+        self._split = split_host(graph)
+        self._tokens = TokenRanges(graph)
+        self._independent: dict[tuple[tuple[int, ...], ...], bool] = {}
+        self._params, self._engine = params, engine
+
+    @cached_property
+    def runner(self) -> Runner:
+        """Made at first use: a graph that runs on the host alone never needs one."""
+        runner: Runner = importlib.import_module(_ENGINE_MODULES[self._engine]).Runner(
+            self._split.core, self._params
+        )
+        return runner
+
+    def run(
+        self,
+        arguments: Sequence[Array],
+        *,
+        batch_size: int | None = None,
+        seed: int | None = None,
+        shard: bool = False,
+    ) -> list[Array]:
+        """Where rows affect each other, the batches are exactly those of `batch_size`, or else just one."""
+        rows = len(arguments[0]) if arguments[0].ndim else 1
+        if rows == 0:  # the results' other sizes come from a run on one made-up row
+            row = [np.full((1, *x.shape[1:]), "" if x.dtype == object else 0, x.dtype) for x in arguments]
+            return [y[:0] for y in self.run(row)]
+        self._tokens.check(arguments)
+        seed = secrets.randbits(31) if seed is None and self.is_random else seed or 0
+        if self._split.core is self.graph:
+            return self._run_core(arguments, rows, batch_size, seed, shard)
+        values = self._split.start(arguments)
+        given = [values[x] for x in self._split.handed_in]
+        results = self._run_core(given, rows, batch_size, seed, shard) if self._split.handed_out else []
+        return self._split.finish(values, results)
+
+    def check_indices(self, inputs: Sequence[Array]) -> None:
+        """Raise what `run` would for a token out of range, of which a pure function makes NaN."""
+        self._tokens.check(inputs)
+        if sum(isinstance(node.op, ops.InRange) for node in self.graph.walk()) > len(self._tokens.checks):
+            self.run([*inputs, *fresh_state(self.graph, len(inputs[0]))], batch_size=_KERAS_BATCH, seed=0)
+
+    def _run_core(
+        self, given: Sequence[Array], rows: int, batch_size: int | None, seed: int, shard: bool
+    ) -> list[Array]:
+        if self._engine == "jax":
+            require_jax_threads()
+        if rows <= (batch_size or _KERAS_BATCH) or self.rows_are_independent(given):
+            return self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
+        types = [TensorType.of(x) for x in given]
+        if self.is_random and rows_are_independent(self._split.core, types, noise_is_harmless=True):
+            batch_size = batch_size or _RANDOM_BATCH
+        if batch_size is None:
+            warnings.warn(
+                f"the rows of a batch affect each other in this model, and all {rows} ran as one. Keras's "
+                f"predict uses batches of {_KERAS_BATCH}: pass batch_size= to choose.",
+                KimportWarning,
+                stacklevel=5,
+            )
+        step = batch_size or rows
+        parts = [
+            self.runner.run(
+                [x[start : start + step] for x in given],
+                batch_size=None,
+                seed=(seed + start * _SEED_STRIDE) % 2**31,
+                shard=False,
+            )
+            for start in range(0, rows, step)
+        ]
+        return join_batches(parts)
+
+    def rows_are_independent(self, arguments: Sequence[Array]) -> bool:
+        """Whether a batch of such arguments of the engine's part may be split."""
+        key = tuple(x.shape[1:] for x in arguments)
+        if key not in self._independent:
+            self._independent[key] = rows_are_independent(
+                self._split.core, [TensorType.of(x) for x in arguments]
+            )
+        return self._independent[key]
+
+    def can_split(self, arguments: Sequence[Array]) -> bool:
+        """Whether a batch of such arguments of the whole graph may be split."""
+        values = self._split.start([x[:1] for x in arguments])
+        return self.rows_are_independent([values[x] for x in self._split.handed_in])
+
+
+def fresh_state(graph: Graph, rows: int = 1) -> list[Array]:
+    return [np.zeros([x.shape[0] or rows, *(n or 1 for n in x.shape[1:])], x.dtype) for x, _ in graph.states]
+
+
+def join_batches(parts: Sequence[Sequence[Array]]) -> list[Array]:
+    if len(parts) == 1:
+        return list(parts[0])
+    try:
+        return [np.concatenate([np.atleast_1d(y) for y in results]) for results in zip(*parts, strict=True)]
+    except ValueError as error:
+        raise InputError(
+            f"the outputs of the batches cannot be joined ({error}). Leave out batch_size."
+        ) from None
+
+
+class CarriedState:
+    """What a stateful model keeps from one `predict` to the next: a state for each row of its batch."""
+
+    def __init__(self, values: Sequence[Array] | None = None, batch_size: int | None = None) -> None:
+        self.values = values  # for the rows that have run so far
+        self._batch_size = batch_size or (len(values[0]) if values else None)
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Array] | None, int | None]]:
+        return CarriedState, (self.values, self._batch_size)
+
+    def run(
+        self, executor: Executor, inputs: Sequence[Array], batch_size: int | None, seed: int | None
+    ) -> list[Array]:
+        """As in Keras, row i of each batch goes on from row i of the batch before.
+
+        Fewer rows than a batch are its first rows, and the others keep their state.
+        """
+        rows, count = len(inputs[0]), len(executor.graph.outputs)
+        with self._lock:
+            wanted = batch_size or rows
+            size = self._batch_size or wanted
+            step = min(size, rows)
+            if not rows or rows % step or step != min(wanted, rows):
+                given = f"the input has {rows}" if wanted in (size, rows) else f"this call's have {wanted}"
+                raise InputError(
+                    f"this stateful model takes batches of {size} rows, but {given}. To start again with "
+                    "another size, call reset_states() and pass batch_size= in every call."
+                )
+            held, parts = self.values or fresh_state(executor.graph, step), []
+            # Inside TimeDistributed a state has more rows than the batch.
+            state = [_first_rows(x, step) if len(x) <= size else x for x in held]
+            for start in range(0, rows, step):
+                results = executor.run(
+                    [*(x[start : start + step] for x in inputs), *state], batch_size=step, seed=seed
+                )
+                parts.append(results[:count])
+                state = results[count:]
+            self.values = [
+                np.concatenate([new, old[step:]]) if len(old) > len(new) else new
+                for new, old in zip(state, held, strict=True)
+            ]
+            self._batch_size = size
+        return join_batches(parts)
+
+
+def _first_rows(state: Array, rows: int) -> Array:
+    """Rows that have not run yet start afresh."""
+    if len(state) >= rows:
+        return state[:rows]
+    return np.concatenate([state, np.zeros((rows - len(state), *state.shape[1:]), state.dtype)])

@@ -1,0 +1,171 @@
+"""Fit a caller's masks to a model's inputs, and hand masks from one part of a cut model to the next."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from kimport.errors import InputError, KimportWarning, format_shape, nearest
+from kimport.execution.inputs import arrange, conform, fitted_shape
+from kimport.execution.masked_graphs import Masked, Signature, Variant
+from kimport.execution.runnable import Layout, Subject
+from kimport.graph import Array, Graph, Tensor, ops
+from kimport.graph.passes.channels import with_channels_first_ends
+from kimport.layers.base import walk
+from kimport.layers.nests import leaves
+from kimport.layers.parts import MaskedInput, Part
+from kimport.layers.wrappers import TimeDistributed
+
+_KEPT_VARIANTS = 8  # each holds a re-laid copy of the weights
+
+
+class Prediction(np.ndarray[Any, Any]):
+    """An output of a cut model. It brings its masks to the part that goes on from it."""
+
+    keras_mask: Array | None = None
+    valid: Array | None = None
+
+
+class Masking:
+    """A model's variants, and the caller's masks fitted to its inputs."""
+
+    def __init__(self, model: Subject) -> None:
+        self._model = model
+        self._is_part = isinstance(model.network, Part)
+        self.variant = lru_cache(_KEPT_VARIANTS)(partial(Variant, model))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self._model)
+
+    def warn_of_lost_masks(self, advice: str = "Only predict, evaluate and fit can take it.") -> None:
+        for layer in self._model.network.input_layers:
+            if isinstance(layer, MaskedInput):
+                _warn_of_lost_mask(layer.name, advice)
+
+    def is_needed(self, x: Any, mask: Any) -> bool:
+        """Whether a prediction has masks to take in or to hand on."""
+        return mask is not None or (self._is_part and (self._has_cut_masks or bool(leaves(x, Prediction))))
+
+    @cached_property
+    def _has_cut_masks(self) -> bool:
+        takes = any(isinstance(layer, MaskedInput) for layer in self._model.network.input_layers)
+        return takes or any(y.mask is not None for y in leaves(self._model.lowered.outputs, Tensor))
+
+    def exposed_graph(self) -> Graph:
+        """The graph with the masks that a cut has crossed as further inputs and outputs."""
+        layers = self._model.network.input_layers
+        positions = tuple(index for index, layer in enumerate(layers) if isinstance(layer, MaskedInput))
+        graph: Graph = self.variant(Signature(positions, ())).graph
+        return with_channels_first_ends(graph) if self.layout.moved else graph
+
+    def inputs(self, x: Any, mask: Any) -> list[Masked]:
+        model = self._model
+        given = zip(arrange(model.network, x), self.one_for_each(mask), strict=True)
+        masked = [self._masked(position, *pair) for position, pair in enumerate(given)]
+        arrays = model.prepare([item.values for item in masked] if len(masked) > 1 else masked[0].values)
+        return [
+            item._replace(values=self.layout.to_keras(array, slot))
+            for item, array, slot in zip(masked, arrays, model.lowered.graph.inputs, strict=True)
+        ]
+
+    def predictions(self, outputs: Sequence[Masked]) -> list[Array]:
+        arrays = self.layout.outputs_for_caller([y.values for y in outputs])
+        for index, y in enumerate(outputs):
+            has_positions = y.valid is not None and max(y.valid.shape[1:], default=1) > 1
+            if self._is_part and (y.keras_mask is not None or has_positions):
+                arrays[index] = carrier = arrays[index].view(Prediction)
+                carrier.keras_mask, carrier.valid = y.keras_mask, y.valid
+        return arrays
+
+    def one_for_each(self, mask: Any) -> list[Any]:
+        names = self._model.input_names
+        if isinstance(mask, Mapping):
+            if unknown := [key for key in mask if key not in names]:
+                raise InputError(f"the model has no input {unknown[0]!r}. {nearest(str(unknown[0]), names)}")
+            return [mask.get(name) for name in names]
+        is_list = isinstance(mask, list | tuple)
+        if len(names) == 1:
+            is_wrapped = is_list and len(mask) == 1 and (mask[0] is None or getattr(mask[0], "ndim", 0) > 1)
+            return [mask[0] if is_wrapped else mask]
+        if mask is not None and not (is_list and len(mask) == len(names)):
+            raise InputError(
+                f"the model takes {len(names)} inputs, but got masks for {len(mask) if is_list else 1}. "
+                "Pass a list, with None for an input that has no mask."
+            )
+        return list(mask or [None] * len(names))
+
+    def _masked(self, position: int, value: Any, mask: Any) -> Masked:
+        """The values are still in the caller's layout."""
+        model = self._model
+        layer, name = model.network.input_layers[position], model.input_names[position]
+        slot, keras_slot = model.graph.inputs[position], model.lowered.graph.inputs[position]
+        brought = (
+            Masked(value, value.keras_mask, value.valid) if isinstance(value, Prediction) else Masked(value)
+        )
+        if not isinstance(layer, MaskedInput):
+            brought = brought._replace(keras_mask=None)
+        elif mask is None and brought.keras_mask is None:
+            _warn_of_lost_mask(name, "Pass mask=, or the very array that the part before it predicted.")
+        if mask is None:
+            return brought
+        layout = model.settings.layout
+        array = np.asarray(value) if isinstance(value, np.ndarray) else conform(value, slot, name, layout)
+        array = array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
+        valid = self._fitted(as_mask(mask, f"the mask of input {name!r}"), array.shape, keras_slot, name)
+        in_keras_layout = self.layout.to_keras(valid, keras_slot)
+        if isinstance(layer, MaskedInput) and _stays_within(in_keras_layout, layer.mask_rank):
+            return Masked(
+                array, in_keras_layout.reshape(in_keras_layout.shape[: layer.mask_rank]), brought.valid
+            )
+        blank = np.zeros((), array.dtype) if slot.dtype != "string" else np.array("")
+        return Masked(np.where(valid, array, blank), brought.keras_mask, in_keras_layout)
+
+    def _fitted(self, mask: Array, shape: tuple[int, ...], slot: Tensor, name: str) -> Array:
+        """The mask with the input's rank."""
+        rank, channel = len(shape), self.layout.channel_axis(slot)
+        choices = [[0, 1]] if rank == 2 else []
+        for skipped in [channel, *self._other_channels(rank)] if rank > 2 else []:
+            positions = [axis for axis in range(rank) if axis != skipped]
+            choices += [positions, positions[:2]] if self._has_time else [positions]
+        for axes in choices:
+            full = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+            if mask.shape in (tuple(shape[axis] for axis in axes), full):
+                return mask.reshape(full)
+        wanted = format_shape([shape[axis] for axis in choices[0]]) if choices else "None"
+        raise InputError(
+            f"input {name!r} has shape {shape} and needs a mask of {wanted}, but got {mask.shape}"
+        )
+
+    @cached_property
+    def _has_time(self) -> bool:
+        lowered = self._model.lowered
+        return any(isinstance(call.layer, TimeDistributed) for call in lowered.calls) or any(
+            isinstance(node.op, ops.Recurrent | ops.Scan) for node in lowered.graph.nodes
+        )
+
+    def _other_channels(self, rank: int) -> list[int]:
+        """Channels-first layers may put the channels where the graph does not show them: after time, too."""
+        formats = (getattr(layer, "data_format", "") for _, layer in walk(self._model.network))
+        return [axis for axis in (1, 2) if axis < rank - 1] if "channels_first" in formats else []
+
+
+def _warn_of_lost_mask(name: str, advice: str) -> None:
+    message = f"input {name!r} had a mask in the model that this one was cut from, and now has none. {advice}"
+    warnings.warn(message, KimportWarning, stacklevel=5)
+
+
+def _stays_within(mask: Array, rank: int) -> bool:
+    return all(size == 1 for size in mask.shape[rank:])
+
+
+def as_mask(mask: Any, what: str) -> Array:
+    try:
+        array = np.asarray(mask)
+        if array.dtype.kind in "OSUT":
+            raise ValueError(f"it holds {array.dtype}")
+    except ValueError as error:
+        raise InputError(f"{what} must be an array of numbers or booleans: {error}") from None
+    return array.astype(bool)

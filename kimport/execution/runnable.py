@@ -1,0 +1,60 @@
+"""What this package needs of a model, and the model's arrays in Keras's layout."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from kimport.execution.executor import Executor
+from kimport.graph import Array, Graph, Params, Tensor
+from kimport.graph.passes.channels import channels_last_ends
+from kimport.layers.model_graph import Lowered
+from kimport.layers.network import Network
+from kimport.provenance import Settings
+
+
+class Subject(Protocol):
+    network: Network
+    settings: Settings
+    lowered: Lowered
+
+    @property
+    def params(self) -> Params: ...
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def executor(self) -> Executor: ...
+
+    @property
+    def input_names(self) -> list[str]: ...
+
+    def prepare(self, x: Any) -> list[Array]: ...
+
+    def nest(self, outputs: list[Any]) -> Any: ...
+
+
+class Layout:
+    """Moves the channels that `layout="channels_first"` has moved, on the host."""
+
+    def __init__(self, model: Subject) -> None:
+        self._graph = model.lowered.graph
+        self._channels_last = channels_last_ends(self._graph)
+        self.moved = self._channels_last if model.settings.layout == "channels_first" else set()
+
+    def channel_axis(self, x: Tensor) -> int:
+        """Where the caller's array for an input has its channels."""
+        return 1 if x in self.moved or (3 <= x.rank <= 5 and x not in self._channels_last) else x.rank - 1
+
+    def to_keras(self, array: Array, end: Tensor) -> Array:
+        return np.moveaxis(array, 1, -1) if end in self.moved and array.ndim == end.rank else array
+
+    def outputs_for_caller(self, arrays: Sequence[Array]) -> list[Array]:
+        pairs = zip(arrays, self._graph.outputs, strict=True)
+        return [np.moveaxis(array, -1, 1) if y in self.moved else array for array, y in pairs]
+
+
+def as_returned(array: Array) -> Array:
+    """Strings leave as NumPy's own string type."""
+    return array.astype(str) if array.dtype == object else array

@@ -1,0 +1,237 @@
+"""kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
+from kimport.formats.alignment import aligned
+from kimport.formats.model_file import ModelFile
+from kimport.formats.opening import open_model
+from kimport.formats.sources import path_of
+from kimport.graph import FLOATS, Array, Params
+from kimport.lambdas.source_paths import without_source_path
+from kimport.layers import records
+from kimport.layers.base import join_path
+from kimport.layers.failures import MALFORMED
+from kimport.layers.model_graph import Lowered
+from kimport.layers.network import Network
+from kimport.limits import Limits
+from kimport.provenance import LAYOUTS, File, Reference, Settings, Source
+from kimport.writing.atomic import output_path
+from kimport.writing.marks import blank_mark, seal, sealed_kind
+from kimport.writing.overwriting import identities, writing
+
+FORMAT_VERSION = 2
+_KIND = "safetensors"
+_KEY = "kimport"
+_MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
+_HEADER_BYTES = 100_000_000  # the most that safetensors allows
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+    checksum: str | None = None  # from version 2 on
+
+
+class _Header(_Versioned, kw_only=True):
+    network: Any
+    layout: str
+    dtype: str
+    source: Source
+    # For the inputs, then the outputs: each array's tensor name, or the nested lists of a string array.
+    reference: tuple[list[Any], list[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    network: Network
+    layout: str
+    dtype: str
+    source: Source
+    reference: Reference | None
+    tensors: dict[str, Array]
+    paths: Sequence[Path] = ()  # of the file on disk
+
+
+def write(
+    path: str | os.PathLike[str],
+    network: Network,
+    params: Params,
+    settings: Settings,
+    source: Source,
+    reference: Reference | None,
+    overwrite: bool,
+) -> None:
+    tensors = {
+        f"{layer}/{name}": array for layer, weights in params.items() for name, array in weights.items()
+    }
+
+    def hold(name: str, array: Array) -> Any:
+        if array.dtype.kind in "OSUT":
+            return array.astype(np.dtypes.StringDType()).tolist()
+        tensors[name] = array
+        return name
+
+    held = None
+    if reference is not None:
+        inputs, outputs = (
+            [hold(f"@{side}_{i}", np.asarray(x)) for i, x in enumerate(arrays)]
+            for side, arrays in zip(("input", "output"), reference, strict=True)
+        )
+        held = (inputs, outputs)
+    header = _Header(
+        FORMAT_VERSION,
+        blank_mark(_KIND),
+        network=_without_source_paths(records.encode(network)),
+        layout=settings.layout,
+        dtype=settings.dtype,
+        source=msgspec.structs.replace(source, training_config=_without_source_paths(source.training_config)),
+        reference=held,
+    )
+    # safetensors writes a transposed view scrambled, and several metadata keys in varying order.
+    contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    # Saving back to the stored file that was loaded updates it: all of it is in memory.
+    updated = settings.loaded_from & identities([path]) if is_stored(output_path(path)) else frozenset()
+    with writing(path, _KIND, settings.loaded_from - updated, overwrite, lambda _: bool(updated)) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
+        try:
+            safetensors.numpy.save_file(contiguous, draft, {_KEY: msgspec.json.encode(header).decode()})
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(mode)
+        seal(draft)
+
+
+def _without_source_paths(data: Any) -> Any:
+    """A function's bytecode, in a layer or as a loss, names the file that its author wrote it in."""
+    if isinstance(data, list):
+        return [_without_source_paths(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if isinstance(data.get("code"), str):
+        data = data | {"code": without_source_path(data["code"])}
+    return {key: _without_source_paths(item) for key, item in data.items()}
+
+
+@contextmanager
+def open_any(source: File, weights: File | None, limits: Limits) -> Iterator[StoredModel | ModelFile]:
+    """A stored model, also a compressed one, or else the Keras file."""
+    if is_stored(source):
+        path = Path(source) if isinstance(source, str | os.PathLike) else path_of(source)
+        yield replace(read(source, limits), paths=[path] if path else [])
+        return
+    with open_model(source, weights, limits) as file:
+        if file.open_stored is None:
+            yield file
+        else:
+            with file.open_stored() as stream:
+                yield replace(read(stream, limits), paths=file.paths)
+
+
+def is_stored(source: Any) -> bool:
+    """Whether a path or a seekable file starts as kimport's files do."""
+    if isinstance(source, str | os.PathLike):
+        if not os.path.isfile(source) or not os.access(source, os.R_OK):
+            return False
+        with open(source, "rb") as file:
+            return is_stored(file)
+    try:
+        source.seek(0)
+        start = source.read(9)
+        length = min(int.from_bytes(start[:8], "little"), _HEADER_BYTES) if start[8:] == b"{" else 0
+        header = source.read(length) if length else b""
+        source.seek(0)
+    except (AttributeError, OSError, ValueError):  # no open binary file; `open_model` says what it is
+        return False
+    return _MARK.search(header) is not None
+
+
+def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredModel:
+    import kimport.lambdas.layer  # noqa: F401  (a file may name any layer class)
+
+    with _blame_file():
+        text, tensors, is_intact = _read_safetensors(source)
+        limits.check("config_bytes", len(text), "bytes in the layer graph")
+        _check_version(msgspec.json.decode(text, type=_Versioned), is_intact)
+        header = msgspec.json.decode(text, type=_Header)
+        network, reference = records.decode(header.network), None
+        if not isinstance(network, Network) or not network.input_layers:
+            raise InvalidFileError("the file's layer graph is no model")
+        if header.layout not in LAYOUTS or header.dtype not in FLOATS:
+            raise InvalidFileError(f"the file's layout or dtype is unknown: {header.layout}, {header.dtype}")
+        if header.reference is not None:
+            sides = (
+                [tensors.pop(x) if isinstance(x, str) else np.array(x, str) for x in side]
+                for side in header.reference
+            )
+            reference = Reference(*sides)
+        return StoredModel(network, header.layout, header.dtype, header.source, reference, tensors)
+
+
+def _check_version(start: _Versioned, is_intact: bool) -> None:
+    if start.format_version > FORMAT_VERSION:
+        raise UnsupportedError(
+            f"the file has format version {start.format_version}, and this kimport reads up to "
+            f"{FORMAT_VERSION}. Upgrade kimport{'' if is_intact else ', unless the file is damaged'}."
+        )
+    if not is_intact and start != _Versioned(format_version=1, checksum=None):
+        raise InvalidFileError(
+            "the stored model is damaged or was edited: it does not match its checksum. "
+            "Copy or convert it again."
+        )
+
+
+def bind(stored: StoredModel, lowered: Lowered) -> Params:
+    """The stored tensors as `params`, each checked against the weight that a layer declares."""
+    params: Params = {}
+    left = dict(stored.tensors)
+    for path, specs in lowered.weights.items():
+        layer = join_path(path)
+        for name, spec in specs.items():
+            array = left.pop(f"{layer}/{name}", None)
+            if array is None or array.shape != spec.shape:
+                found = "it is missing" if array is None else f"the file has {array.shape}"
+                raise InvalidFileError(
+                    f"layer {layer!r} needs its {name} with shape {spec.shape}, but {found}"
+                )
+            params.setdefault(layer, {})[name] = array
+    if left:
+        raise InvalidFileError(f"the file has tensors that no layer uses: {', '.join(list(left)[:5])}")
+    return params
+
+
+def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array], bool]:
+    """kimport's metadata, the tensors, and whether the file has a checksum that fits it."""
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as stream:
+            is_intact = sealed_kind(stream) == _KIND
+        with safetensors.safe_open(Path(source), "numpy") as file:
+            arrays = ((name, file.get_tensor(name)) for name in file.offset_keys())
+            tensors = {name: aligned(array, array.dtype) for name, array in arrays}
+            return file.metadata()[_KEY], tensors, is_intact
+    source.seek(0)
+    data = source.read()
+    header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return header["__metadata__"][_KEY], safetensors.numpy.load(data), sealed_kind(io.BytesIO(data)) == _KIND
+
+
+@contextmanager
+def _blame_file() -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, msgspec.DecodeError, RecursionError, *MALFORMED) as error:
+        raise InvalidFileError(
+            f"the stored model is truncated or damaged ({plain_cause(error)}). Convert it again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Tell what a file holds, without running it."""

@@ -1,0 +1,37 @@
+"""Files in each released version of the stored format. They are never written again."""
+
+import json
+
+import msgspec
+import pytest
+
+import kimport
+import kimport.dialects.lambda_layers
+import kimport.formats.stored
+from kimport.layers.base import Record, own_subclasses
+from kimport.testing import assert_matches
+from tests.models import ROOT
+
+FROZEN = ROOT / "fixtures" / "stored"
+
+
+@pytest.mark.filterwarnings("ignore::kimport.KimportWarning")
+@pytest.mark.parametrize(
+    "path", sorted(FROZEN.glob("v*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_frozen_file_gives_the_keras_outputs_that_it_holds(path):
+    assert_matches(path)
+
+
+def test_the_current_version_has_frozen_files():
+    assert list(FROZEN.glob(f"v{kimport.formats.stored.FORMAT_VERSION}/*.safetensors"))
+
+
+def test_records_keep_their_names_and_fields():
+    """Covers the records that no frozen file happens to hold. A field may be added only with a default."""
+    records = list(own_subclasses(Record))
+    current = {kind.__name__: msgspec.structs.fields(kind) for kind in records}
+    assert len(current) == len(set(records)), "two records share a name"
+    for name, frozen in json.loads((FROZEN / "v1" / "records.json").read_text()).items():
+        assert {field.name for field in current[name] if field.required} <= set(frozen), name
+        assert set(frozen) <= {field.name for field in current[name]}, name
