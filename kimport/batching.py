@@ -10,6 +10,8 @@ from kimport.errors import InputError, format_shape
 from kimport.execution.padding import pad_to
 from kimport.graph import Array
 
+__all__ = ["Batch", "Padded", "merge_examples", "pad_examples", "valid_rows"]
+
 _PADDINGS = {"pre": True, "before": True, "post": False, "after": False}  # whether it comes first
 
 
@@ -40,6 +42,9 @@ def pad_examples(
     An example is an array, or a tuple or dict of arrays for several inputs. The mask is (batch, steps) for
     sequences and (batch, height, width) for images. `masks` are the examples' own, for each step or for
     each value; None stands for all valid.
+
+    >>> pad_examples([[3, 1], [4]]).values.tolist()
+    [[3, 1], [4, 0]]
     """
     if padding not in _PADDINGS or layout not in ("channels_last", "channels_first"):
         raise InputError(
@@ -82,7 +87,11 @@ def merge_examples(
     value: float = 0,
     layout: str = "channels_last",
 ) -> Batch:
-    """`pad_examples` for features and labels together. Labels are padded with zeros."""
+    """`pad_examples` for features and labels together. Labels are padded with zeros.
+
+    >>> merge_examples([[3, 1], [4]], labels=[[0, 2], [1]]).labels_mask.tolist()
+    [[True, True], [True, False]]
+    """
     x, x_mask = pad_examples(features, features_masks, padding=padding, value=value, layout=layout)
     if labels is None:
         return Batch(x, None, x_mask, None)
@@ -96,6 +105,9 @@ def valid_rows(values: ArrayLike, mask: ArrayLike | None = None, *, layout: str 
     """Sequences or images as (valid positions, channels), in the order of batch, then position.
 
     Values with the mask's shape, such as class numbers, give (valid positions,).
+
+    >>> valid_rows([[3, 1], [4, 0]], mask=[[1, 1], [1, 0]])
+    array([3, 1, 4])
     """
     array = np.asarray(values)
     valid = None if mask is None else np.asarray(mask) != 0

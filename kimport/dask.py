@@ -79,6 +79,8 @@ def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
     """Like `model.predict`, but lazy: dask arrays in and out, one task for each block of rows.
 
     Each worker receives and compiles the model once. The rows must be independent of each other.
+
+    >>> scores = kimport.dask.predict(model, dask.array.from_array(x)).compute()
     """
     require_model(model)
     da = import_extra("dask.array", "dask")

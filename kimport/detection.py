@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from kimport.errors import InputError, format_shape
 from kimport.graph import Array
 
+__all__ = ["Detections", "decode_yolo", "intersection_over_union", "non_maximum_suppression"]
+
 Layout = Literal["channels_last", "channels_first"]
 _BOX_FIELDS = 5  # x, y, width, height and confidence come before each prior's classes
 
@@ -53,6 +55,8 @@ def decode_yolo(
     `layout="channels_first"`; it may also be split into (priors, 5 + classes). `priors` are (width, height)
     pairs in grid cells, and `image_size` is (height, width). Boxes whose score is below `threshold` are
     dropped, and with `iou_threshold=None` none is suppressed.
+
+    >>> (found,) = decode_yolo(np.zeros((1, 13, 13, 2 * (5 + 3))), priors=[(2, 3), (5, 4)])
     """
     prior_sizes = np.asarray(priors, float)
     if not prior_sizes.size or prior_sizes.size % 2 or prior_sizes.shape[1:] not in ((), (2,)):
@@ -81,6 +85,9 @@ def non_maximum_suppression(
 
     A box goes if a better one that stays overlaps it by more than `iou_threshold`. With `classes`, only
     boxes of one class compete.
+
+    >>> non_maximum_suppression([[0, 0, 4, 4], [0, 0, 4, 3]], scores=[0.6, 0.9])
+    array([1])
     """
     corners, ranking = _corners(boxes), np.asarray(scores, float)
     labels = np.zeros(len(corners)) if classes is None else np.asarray(classes)
@@ -99,7 +106,11 @@ def non_maximum_suppression(
 
 
 def intersection_over_union(first: ArrayLike, second: ArrayLike) -> Array:
-    """A matrix of the overlap of each of the first boxes with each of the second."""
+    """A matrix of the overlap of each of the first boxes with each of the second.
+
+    >>> intersection_over_union([[0, 0, 4, 4]], [[0, 0, 4, 3]])
+    array([[0.75]])
+    """
     a, b = _corners(first)[:, None], _corners(second)[None]
     shared = _area(np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:]))
     union = _area(a[..., :2], a[..., 2:]) + _area(b[..., :2], b[..., 2:]) - shared

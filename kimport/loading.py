@@ -46,6 +46,9 @@ def load(
     engine: "jax", or "onnxruntime" for the quickest start.
     seed: the seed of a random model's draws.
     limits: bounds on what the file may ask for.
+
+    >>> kimport.load("model.h5", layout="channels_first").input_shapes
+    [(None, 1, 8, 8)]
     """
     layout = "keras" if layout == "channels_last" else layout
     chosen: dict[str, Any] = {

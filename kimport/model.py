@@ -123,17 +123,28 @@ class Model:
         return Executor(self.graph, self._params, self.settings.engine)
 
     def get_layer(self, name: str) -> Layer:
-        """A layer by its name or, inside a nested model, by its path."""
+        """A layer by its name or, inside a nested model, by its path.
+
+        >>> model.get_layer("stem").filters
+        16
+        """
         known = {join_path(path): layer for path, layer in walk(self.network) if path and path[-1]}
         if not isinstance(name, str) or name not in known:
             raise InputError(f"the model has no layer {name!r}. {nearest(str(name), known)}")
         return known[name]
 
     def summary(self) -> str:
+        """A table of the layers, with their output shapes and parameter counts.
+
+        >>> table = model.summary()
+        """
         return layer_table(self.name, layer_rows(self.network, self.lowered.calls, self.lowered.weights))
 
     def with_params(self, params: Params) -> "Model":
-        """A model with these weights, which have the shapes of `params`. Layers left out keep theirs."""
+        """A model with these weights, which have the shapes of `params`. Layers left out keep theirs.
+
+        >>> unbiased = model.with_params({"digit": {"bias": np.zeros(10)}})
+        """
         if not isinstance(params, Mapping) or not all(isinstance(w, Mapping) for w in params.values()):
             raise InputError("params must be {layer path: {weight name: array}}, as model.params is")
         merged = self.params
@@ -181,6 +192,9 @@ class Model:
 
         `mask` marks the valid steps or pixels of each input. `seed` fixes a random model's draws. `shard`
         spreads each batch over all local devices. `verbose` does nothing: code written for Keras passes it.
+
+        >>> model.predict(x[:2]).shape
+        (2, 10)
         """
         batch_size, seed = self._batch_size(batch_size), self._seed(seed)
         if self._takes_ragged and (uneven := self._ragged.run_uneven(x, mask, batch_size, seed)) is not None:
@@ -197,15 +211,24 @@ class Model:
     def predict_ragged(
         self, examples: Iterable[Any], batch_size: int | None = None, *, seed: int | None = None
     ) -> list[Any]:
-        """What each example gives alone. Neither has a batch axis; a tuple holds several inputs."""
+        """What each example gives alone. Neither has a batch axis; a tuple holds several inputs.
+
+        >>> short, long = tagger.predict_ragged([[3, 1], [4, 1, 5, 2]])
+        """
         return self._ragged.run(examples, self._batch_size(batch_size), self._seed(seed))
 
     def initial_state(self, batch_size: int = 1) -> State:
-        """The state before the first `step`: a dict of arrays."""
+        """The state before the first `step`: a dict of arrays.
+
+        >>> state = tagger.initial_state(batch_size=2)
+        """
         return self._stepper.initial_state(batch_size)
 
     def step(self, x: Any, state: State | None = None, *, seed: int | None = None) -> tuple[Any, State]:
-        """The outputs for one step or a chunk of steps, and the state to go on from."""
+        """The outputs for one step or a chunk of steps, and the state to go on from.
+
+        >>> outputs, state = tagger.step([3, 1], tagger.initial_state(2))
+        """
         return self._stepper.step(x, state, self._seed(seed))
 
     def activations(
@@ -214,26 +237,41 @@ class Model:
         """{layer path: output} for these layers, or for all.
 
         A later call of a shared layer is `path@1`, and a later output of one call `path:1`.
+
+        >>> model.activations(x[:2], "stem")["stem"].shape
+        (2, 8, 8, 16)
         """
         return self._activations.run(x, layers, self._batch_size(batch_size), self._seed(seed))
 
     def cut(self, inputs: Names | None = None, outputs: Names | None = None) -> "Model":
-        """The part that takes what the `inputs` layers would have given, and ends at the `outputs`."""
+        """The part that takes what the `inputs` layers would have given, and ends at the `outputs`.
+
+        >>> trunk, head = model.cut(outputs="pool"), model.cut(inputs="pool")
+        """
         part = cut(self.network, self.settings, inputs, outputs)
         # Where the layout moves nothing in the whole, it must move nothing between the parts either.
         settings = self.settings if Layout(self).moved else replace(self.settings, layout="keras")
         return Model(part, self._params, settings, self.source)
 
     def extend(self, *layers: Layer | Sequence[Layer], seed: int = 0) -> "Model":
-        """This model followed by new layers from `kimport.layers`. `seed` fixes their weights."""
+        """This model followed by new layers from `kimport.layers`. `seed` fixes their weights.
+
+        >>> parity = model.cut(outputs="pool").extend(kimport.layers.Dense(2, "softmax"))
+        """
         return Model(*extend(self, layers, seed), self.settings, self.source)
 
     def reset_states(self) -> None:
-        """Set a stateful model's state to zeros, also one that its file holds."""
+        """Set a stateful model's state to zeros, also one that its file holds.
+
+        >>> tagger.reset_states()
+        """
         self._state = CarriedState()
 
     def apply(self, params: Any, x: Any, *, key: Any = None) -> Any:
-        """The model as a pure JAX function, from its state as loaded. A random model needs a `key`."""
+        """The model as a pure JAX function, from its state as loaded. A random model needs a `key`.
+
+        >>> scores = jax.jit(model.apply)(model.params, x)
+        """
         from kimport.backends.jax import apply
 
         if host := next(filter(needs_host, self.graph.nodes), None):
@@ -269,6 +307,8 @@ class Model:
 
         Only with `overwrite` does it replace a file that is read-only, or not as kimport wrote it. The Keras
         files that the model was loaded from are never replaced.
+
+        >>> model.save("model.safetensors", reference=(x, expected))
         """
         kept = self.reference if reference is None else self._as_reference(reference)
         stored.write(path, self.network, self._params, self.settings, self.source, kept, overwrite)
@@ -286,6 +326,8 @@ class Model:
 
         `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
         the masks that a cut has crossed. `overwrite` is as in `save`.
+
+        >>> model.export("model.onnx")
         """
         target = to or output_path(path).suffix.removeprefix(".").lower()
         if target not in _EXPORTERS:

@@ -85,7 +85,11 @@ def inspect(
     assume: Mapping[str, str] | None = None,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Info:
-    """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error."""
+    """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error.
+
+    >>> kimport.inspect("model.h5").loadable
+    True
+    """
     options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
     try:
         with stored.open_any(path, weights, limits) as file:

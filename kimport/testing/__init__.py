@@ -19,7 +19,10 @@ __all__ = ["Cases", "assert_matches"]
 def assert_matches(
     model: kimport.Model | File, inputs: object = None, expected: object = None, **options: Any
 ) -> kimport.Report:
-    """Takes what `kimport.verify` takes, and fails with its full report. A weak pass gives a warning."""
+    """Takes what `kimport.verify` takes, and fails with its full report. A weak pass gives a warning.
+
+    >>> report = assert_matches(model, x, expected, atol=1e-5)
+    """
     __tracebackhide__ = True
     report = kimport.verify(model, inputs, expected, **options)
     if not report.ok:

@@ -20,7 +20,11 @@ def pad_sequences(
     truncating: str = "pre",
     value: float | str = 0.0,
 ) -> Array:
-    """One array of (sequences, maxlen, ...). As in Keras, both padding and cutting happen at the start."""
+    """One array of (sequences, maxlen, ...). As in Keras, both padding and cutting happen at the start.
+
+    >>> pad_sequences([[3], [1, 4, 5]], maxlen=2).tolist()
+    [[0, 3], [4, 5]]
+    """
     if not {padding, truncating} <= {"pre", "post"}:
         raise InputError(f"padding and truncating are 'pre' or 'post', not {padding!r} and {truncating!r}")
     try:
@@ -97,6 +101,8 @@ class TimeseriesGenerator:
         """Read what `TimeseriesGenerator.to_json()` wrote, and give the windows of the one that was saved.
 
         Keras's own reader adds `length` to the start a second time, and so loses the first windows.
+
+        >>> batches = TimeseriesGenerator.from_json("generator.json")
         """
         saved = read_config(source, "TimeseriesGenerator", _SavedWindows, ("data", "targets"))
         saved.start_index -= saved.length
@@ -118,7 +124,11 @@ class TimeseriesGenerator:
         return map(self.__getitem__, range(len(self)))
 
     def windows(self) -> tuple[Array, Array]:
-        """All windows and their targets, in order."""
+        """All windows and their targets, in order.
+
+        >>> TimeseriesGenerator(range(4), range(4), length=3).windows()
+        (array([[0, 1, 2]]), array([3]))
+        """
         return self._at(self._target_rows)
 
     @property

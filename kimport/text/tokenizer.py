@@ -27,7 +27,11 @@ _MODES: dict[str, Callable[[Array, int, Array], Array]] = {
 def text_to_word_sequence(
     text: str, filters: str = PUNCTUATION, lower: bool = True, split: str = " "
 ) -> list[str]:
-    """The words of a text. Each character in `filters` separates words as `split` does."""
+    """The words of a text. Each character in `filters` separates words as `split` does.
+
+    >>> text_to_word_sequence("The cat!")
+    ['the', 'cat']
+    """
     separated = (text.lower() if lower else text).translate(dict.fromkeys(map(ord, filters), split))
     return list(filter(None, separated.split(split)))
 
@@ -57,11 +61,18 @@ class Tokenizer(Struct, kw_only=True):
 
     @classmethod
     def from_json(cls, source: Source) -> Self:
-        """Read what `Tokenizer.to_json()` wrote: the text, or the path of a file that holds it."""
+        """Read what `Tokenizer.to_json()` wrote: the text, or the path of a file that holds it.
+
+        >>> tokenizer = Tokenizer.from_json("tokenizer.json")
+        """
         return read_config(source, "Tokenizer", cls, _TABLES)
 
     def texts_to_sequences(self, texts: Iterable[str | Sequence[str]]) -> list[list[int]]:
-        """Word indices for each text. A text may also be a list of words."""
+        """Word indices for each text. A text may also be a list of words.
+
+        >>> tokenizer.texts_to_sequences(["The cat!"])
+        [[2, 3]]
+        """
         if isinstance(texts, str):
             raise InputError("expected a list of texts, but got one string. Pass [text].")
         unknown = self._unknown_index()
@@ -70,15 +81,28 @@ class Tokenizer(Struct, kw_only=True):
         return [[index for index in row if index is not None] for row in replaced]
 
     def sequences_to_texts(self, sequences: Iterable[Iterable[int]]) -> list[str]:
+        """The words of each sequence, joined by spaces.
+
+        >>> tokenizer.sequences_to_texts([[2, 3]])
+        ['the cat']
+        """
         unknown, words = self._unknown_index(), self.index_word
         replaced = ([i if i in words and self._is_used(i) else unknown for i in row] for row in sequences)
         return [" ".join(str(words[index]) for index in row if index is not None) for row in replaced]
 
     def texts_to_matrix(self, texts: Iterable[str | Sequence[str]], mode: str = "binary") -> Array:
+        """`sequences_to_matrix` for texts.
+
+        >>> counts = tokenizer.texts_to_matrix(["the the cat"], mode="count")
+        """
         return self.sequences_to_matrix(self.texts_to_sequences(texts), mode)
 
     def sequences_to_matrix(self, sequences: Sequence[Sequence[int]], mode: str = "binary") -> Array:
-        """A row for each sequence and a column for each index. Modes: binary, count, freq, tfidf."""
+        """A row for each sequence and a column for each index. Modes: binary, count, freq, tfidf.
+
+        >>> tokenizer.sequences_to_matrix([[2, 2, 3]], mode="count")
+        array([[0., 0., 2., 1., 0.]])
+        """
         if mode not in _MODES:
             raise InputError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
         if not (self.num_words or self.word_index) or (mode == "tfidf" and not self.document_count):

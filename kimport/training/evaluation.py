@@ -65,6 +65,8 @@ def evaluate(
     Like Keras, this averages over batches, 32 rows by default, which matters with masks.
     `loss` is a Keras name or config, a JAX function, or a list or dict of them; by default the file's.
     `mask` is as for `predict`, and `labels_mask` marks the positions of an output that have a label.
+
+    >>> loss, accuracy = kimport.evaluate(model, x, y)
     """
     require_model(model)
     declared = model.network.input_layers[0].shape[0] if model.graph.states else None

@@ -54,6 +54,8 @@ def fit(
 
     Every other weight stays bit for bit, and so do BatchNormalization's statistics. Loss and optimizer
     default to the file's. `on_epoch` gets each epoch's number and mean loss. See `evaluate` for the rest.
+
+    >>> tuned = kimport.fit(model, x, y, layers="digit", epochs=2)
     """
     require_model(model)
     epochs, batch_size = positive("epochs", epochs), positive("batch_size", batch_size)

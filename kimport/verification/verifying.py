@@ -51,6 +51,9 @@ def verify(
     explain: after a mismatch, look for its cause, which runs the model several times more.
     reading: how to read images and tables.
     Other keywords go to `load`.
+
+    >>> kimport.verify(model, x, expected).ok
+    True
     """
     if (inputs is None) != (expected is None):
         raise InputError("give both the inputs and the expected outputs (--input and --expected), or neither")

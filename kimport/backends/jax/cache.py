@@ -97,6 +97,8 @@ def enable(directory: str | os.PathLike[str] | None = None, max_bytes: int = DEF
     """Use `directory` from now on: by default $KIMPORT_CACHE_DIR, or else kimport's per-user cache folder.
 
     Past `max_bytes`, the entries used longest ago go. A folder that cannot be used gives a warning.
+
+    >>> folder = enable("compiled", max_bytes=100_000_000)
     """
     global _folder
     if max_bytes < 0:
@@ -111,7 +113,10 @@ def enable(directory: str | os.PathLike[str] | None = None, max_bytes: int = DEF
 
 
 def disable() -> None:
-    """Stop reading and writing the cache. Its files stay."""
+    """Stop reading and writing the cache. Its files stay.
+
+    >>> disable()
+    """
     global _folder
     _folder = None
 
