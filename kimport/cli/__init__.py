@@ -16,9 +16,9 @@ def main() -> NoReturn:
 
     interrupts.install()
     if any(word.endswith((".h5", ".hdf5", ".keras")) for word in sys.argv[1:]):
-        from kimport.formats import hdf5_process
+        from kimport.formats.hdf5 import worker_pool
 
-        hdf5_process.start_ahead()
+        worker_pool.start_ahead()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most names
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     atexit.register(gc.freeze)  # spares Python's last collection, which takes a tenth of a second

@@ -10,7 +10,7 @@ from pathlib import Path
 from kimport.cli import terminal
 from kimport.errors import InputError, KimportError
 from kimport.formats import stored
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from kimport.verification.routes import SUFFIXES
 from kimport.writing.overwriting import kind_named
 

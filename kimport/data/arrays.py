@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 
 from kimport.data.dataset import Array, Dataset, reading, slices
 from kimport.errors import InputError
-from kimport.formats.blobs import Blob, disk_blob
-from kimport.formats.hdf5_entries import Entry, list_entries, read_entry
+from kimport.formats.containers.blobs import Blob, disk_blob
+from kimport.formats.hdf5.entries import Entry, list_entries, read_entry
 from kimport.limits import Limits
 
 _DAMAGE = (

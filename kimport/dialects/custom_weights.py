@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights import checkpoint, named, tree
+from kimport.dialects.weights.layouts import named_arrays as named
+from kimport.dialects.weights.layouts import object_graph as checkpoint
+from kimport.dialects.weights.layouts import object_tree as tree
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network

@@ -7,7 +7,7 @@ from typing import Any
 from kimport.dialects import nodes
 from kimport.dialects.context import Context, Source
 from kimport.dialects.feature_columns import implied_inputs
-from kimport.dialects.weights.tree import class_stem
+from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.model_file import LayerLists, ObjectTree
 from kimport.layers.nests import leaves, refill

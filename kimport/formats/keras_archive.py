@@ -7,10 +7,10 @@ from typing import Any
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.blobs import Blob, digest_of
-from kimport.formats.folders import Folder
-from kimport.formats.hdf5 import Hdf5File
-from kimport.formats.json_config import as_architecture, parse_json, training_config_of, writer_of
+from kimport.formats.configs.json_config import as_architecture, parse_json, training_config_of, writer_of
+from kimport.formats.containers.blobs import Blob, digest_of
+from kimport.formats.containers.folders import Folder
+from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.model_file import ModelFile, ObjectTree, StoredArray, Writer
 from kimport.formats.signatures import check_arrived
 

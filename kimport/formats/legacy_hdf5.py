@@ -7,10 +7,10 @@ from typing import Any
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import damaged
-from kimport.formats.hdf5 import Hdf5File
-from kimport.formats.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.configs.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.configs.text_config import parse_config
+from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray, Writer
-from kimport.formats.text_config import parse_config
 from kimport.limits import Limits
 
 

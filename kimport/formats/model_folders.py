@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kimport.errors import KimportError
 from kimport.formats import keras_archive
-from kimport.formats.blobs import Blob
-from kimport.formats.dispatch import Dispatcher
-from kimport.formats.folders import DiskFolder
+from kimport.formats.choose_reader import Dispatcher
+from kimport.formats.containers.blobs import Blob
+from kimport.formats.containers.folders import DiskFolder
 from kimport.formats.model_file import ModelFile
 from kimport.formats.signatures import kind_of
 

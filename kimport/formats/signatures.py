@@ -6,8 +6,8 @@ from typing import Literal
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import NotAModelError, truncated
-from kimport.formats.blobs import Blob
-from kimport.formats.folders import Folder
+from kimport.formats.containers.blobs import Blob
+from kimport.formats.containers.folders import Folder
 
 Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "tar", "json", "yaml"]
 

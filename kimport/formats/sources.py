@@ -7,7 +7,7 @@ from typing import IO
 
 from kimport.errors import InputError
 from kimport.formats.accounting import Reading, damage_reported
-from kimport.formats.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
+from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
 
 Source = str | os.PathLike[str] | IO[bytes]
 

@@ -17,7 +17,7 @@ import safetensors.numpy
 from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.alignment import aligned
 from kimport.formats.model_file import ModelFile
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from kimport.formats.sources import path_of
 from kimport.graph import FLOATS, Array, Params
 from kimport.lambdas.source_paths import without_source_path

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 KERNEL = np.arange(6, dtype="float32").reshape(3, 2)

@@ -15,7 +15,7 @@ import pytest
 
 import kimport
 from kimport.errors import InputError, InvalidFileError
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped
 
 H5 = CASES / "tf23_nested_h5/model.h5"

@@ -12,7 +12,7 @@ import pytest
 from kimport.data.arrays import read_hdf5
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.model_file import Writer
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from kimport.limits import Limits
 from tests.formats.support import (
     BIAS,

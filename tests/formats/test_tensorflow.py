@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import kimport
-from kimport.dialects.weights.checkpoint import variables
+from kimport.dialects.weights.layouts.object_graph import variables
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from kimport.formats.tensorflow import checkpoint, messages
 from kimport.formats.tensorflow.sorted_table import MAGIC, Cursor, masked
 from tests.formats.support import CASES, contents, copy_case, files_of, zipped

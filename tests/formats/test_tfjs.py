@@ -7,7 +7,7 @@ import pytest
 
 import kimport
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.opening import open_model
+from kimport.formats.open_model import open_model
 from tests.formats.support import CASES, contents, copy_case, stored_arrays
 
 

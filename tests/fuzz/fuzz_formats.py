@@ -20,9 +20,9 @@ import atheris
 with atheris.instrument_imports(include=["kimport.formats"]):
     from kimport.formats import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
     from kimport.formats.accounting import Reading
-    from kimport.formats.blobs import stream_blob
-    from kimport.formats.dispatch import Dispatcher
-    from kimport.formats.folders import ArchiveFolder
+    from kimport.formats.choose_reader import Dispatcher
+    from kimport.formats.containers.blobs import stream_blob
+    from kimport.formats.containers.folders import ArchiveFolder
     from kimport.formats.tensorflow import bundle, saved_model, sorted_table  # noqa: F401
 
 from kimport.errors import KimportError

@@ -6,13 +6,14 @@ import numpy as np
 
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import Source
-from kimport.dialects.weights import extended, variants
-from kimport.dialects.weights.checkpoint import bind_checkpoint
-from kimport.dialects.weights.legacy import bind_layer_lists
-from kimport.dialects.weights.named import bind_named_arrays
-from kimport.dialects.weights.optimized import Binder, bind_with_wrappers
+from kimport.dialects.weights import extended
+from kimport.dialects.weights import storage_forms as variants
+from kimport.dialects.weights.layouts.layer_lists import bind_layer_lists
+from kimport.dialects.weights.layouts.named_arrays import bind_named_arrays
+from kimport.dialects.weights.layouts.object_graph import bind_checkpoint
+from kimport.dialects.weights.layouts.object_tree import bind_object_tree
+from kimport.dialects.weights.optimization_wrappers import Binder, bind_with_wrappers
 from kimport.dialects.weights.storage import Bound, Holder
-from kimport.dialects.weights.tree import bind_object_tree
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.alignment import aligned
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kimport.dialects.context import Context, Source
-from kimport.dialects.weights import tree
-from kimport.dialects.weights.adapted import has_idf, with_adapted
+from kimport.dialects.weights.layouts import object_tree as tree
 from kimport.dialects.weights.states import with_stored_states
 from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storage
+from kimport.dialects.weights.stored_fields import has_idf, with_adapted
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree
 from kimport.layers.attention import MultiHeadAttention
 from kimport.layers.base import Layer, Path, walk

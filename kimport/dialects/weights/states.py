@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights import checkpoint
+from kimport.dialects.weights.layouts import object_graph as checkpoint
 from kimport.formats.model_file import Checkpoint
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network, transform_network

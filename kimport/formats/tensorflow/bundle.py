@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import Reading, damaged, dtype_named, truncated
-from kimport.formats.blobs import CHUNK_BYTES, Blob
-from kimport.formats.folders import Folder
+from kimport.formats.containers.blobs import CHUNK_BYTES, Blob
+from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import StoredArray
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of

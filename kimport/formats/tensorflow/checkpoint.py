@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.blobs import digest_of
-from kimport.formats.folders import Folder
+from kimport.formats.containers.blobs import digest_of
+from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import Checkpoint, ModelFile, NamedArrays, StoredArray, Writer
 from kimport.formats.tensorflow.bundle import Bundle
 from kimport.formats.tensorflow.messages import Message, parse

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named
-from kimport.formats.blobs import Blob
-from kimport.formats.folders import Folder
+from kimport.formats.containers.blobs import Blob
+from kimport.formats.containers.folders import Folder
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.blobs import digest_of
-from kimport.formats.folders import Folder
-from kimport.formats.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.configs.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.containers.blobs import digest_of
+from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import Checkpoint, ModelFile
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.bundle import Bundle

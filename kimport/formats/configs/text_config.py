@@ -3,8 +3,8 @@
 from typing import Any
 
 from kimport.errors import InvalidFileError
-from kimport.formats.blobs import HEAD_BYTES
-from kimport.formats.json_config import parse_json
+from kimport.formats.configs.json_config import parse_json
+from kimport.formats.containers.blobs import HEAD_BYTES
 from kimport.formats.signatures import kind_of
 from kimport.limits import Limits
 
@@ -28,6 +28,6 @@ def _parse(text: bytes, name: str, limits: Limits) -> tuple[str, Any]:
         except InvalidFileError:
             if not text.startswith(b'"'):  # a quoted string may be YAML's, folded over lines
                 raise
-    from kimport.formats.yaml_config import parse_yaml
+    from kimport.formats.configs.yaml_config import parse_yaml
 
     return "YAML", parse_yaml(text, name, limits)

@@ -11,7 +11,7 @@ import yaml
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import damage_reported
-from kimport.formats.json_config import parse_json
+from kimport.formats.configs.json_config import parse_json
 from kimport.limits import Limits
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.accounting import MissingFileError, Reading
-from kimport.formats.blobs import Blob, disk_blob
+from kimport.formats.containers.blobs import Blob, disk_blob
 
 
 def path_parts(name: str, where: str) -> list[str]:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import MissingFileError, Reading, damage_reported, damaged, truncated
-from kimport.formats.blobs import Blob, digest_of
-from kimport.formats.folders import Folder
-from kimport.formats.json_config import as_architecture, writer_of
+from kimport.formats.configs.json_config import as_architecture, writer_of
+from kimport.formats.containers.blobs import Blob, digest_of
+from kimport.formats.containers.folders import Folder
 from kimport.formats.keras_archive import object_tree_of
 from kimport.formats.model_file import ModelFile, NamedArrays, StoredArray, Weights
 from kimport.formats.signatures import check_arrived
-from kimport.formats.tfjs_config import respell
+from kimport.formats.tfjs.respelling import respell
 
 
 class _Quantization(msgspec.Struct, frozen=True):

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from kimport.errors import InputError
 from kimport.formats.accounting import MissingFileError, Reading
-from kimport.formats.dispatch import Dispatcher
-from kimport.formats.folders import ArchiveFolder, DiskFolder
+from kimport.formats.choose_reader import Dispatcher
+from kimport.formats.containers.folders import ArchiveFolder, DiskFolder
+from kimport.formats.folder_search import with_weights
 from kimport.formats.model_file import ModelFile
 from kimport.formats.model_folders import read_by_part
-from kimport.formats.search import with_weights
 from kimport.formats.sources import Source, existing_path, open_file_blob, path_blob, path_of
 from kimport.limits import DEFAULT_LIMITS, Limits
 

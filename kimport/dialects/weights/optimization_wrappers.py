@@ -15,8 +15,9 @@ import numpy as np
 
 from kimport.dialects.context import Context
 from kimport.dialects.optimization import scheme_of
-from kimport.dialects.weights import checkpoint, tree
-from kimport.dialects.weights.named import Named, bind_by_role
+from kimport.dialects.weights.layouts import object_graph as checkpoint
+from kimport.dialects.weights.layouts import object_tree as tree
+from kimport.dialects.weights.layouts.named_arrays import Named, bind_by_role
 from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, unused
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree, StoredArray, Weights

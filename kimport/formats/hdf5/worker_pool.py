@@ -1,4 +1,4 @@
-"""Start `hdf5_worker.py`, and keep it for the next file. Nothing here is slow to import."""
+"""Start `worker.py`, and keep it for the next file. Nothing here is slow to import."""
 
 import atexit
 import json
@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from kimport.errors import UnsupportedError
 
-_PROGRAM = os.path.join(os.path.dirname(__file__), "hdf5_worker.py")
+_PROGRAM = os.path.join(os.path.dirname(__file__), "worker.py")
 _OUT_OF_TIME = 1 if sys.platform == "win32" else -signal.SIGPROF  # its exit status
 
 

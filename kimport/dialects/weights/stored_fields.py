@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights import checkpoint, tree
+from kimport.dialects.weights.layouts import object_graph as checkpoint
+from kimport.dialects.weights.layouts import object_tree as tree
 from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, StoredArray
 from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
 from kimport.graph import Array

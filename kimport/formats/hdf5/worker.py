@@ -1,7 +1,7 @@
 """The program in which libhdf5 runs: a damaged file can make that library crash or loop for ever.
 
 It is started by its path and imports nothing of kimport. It opens no file: it asks its parent for the
-bytes. A message is a line of JSON, and raw bytes follow some. `hdf5_process.py` is the other end.
+bytes. A message is a line of JSON, and raw bytes follow some. `worker_pool.py` is the other end.
 """
 
 import faulthandler

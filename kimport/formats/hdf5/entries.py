@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import InvalidFileError
-from kimport.formats import hdf5_process
 from kimport.formats.accounting import damaged
 from kimport.formats.alignment import aligned_zeros
-from kimport.formats.blobs import Blob
+from kimport.formats.containers.blobs import Blob
+from kimport.formats.hdf5 import worker_pool
 from kimport.limits import Limits
 
 
@@ -37,7 +37,7 @@ class Entry(msgspec.Struct, frozen=True):
 def list_entries(blob: Blob, limits: Limits, visit: Callable[[Entry], object]) -> None:
     """Call `visit` with each object, parents first. What libhdf5 itself reports is an OSError."""
 
-    def receive(message: dict[str, Any], _: hdf5_process.Worker) -> None:
+    def receive(message: dict[str, Any], _: worker_pool.Worker) -> None:
         visit(msgspec.convert(message["entry"], Entry))
 
     _ask(blob, {}, limits, "config_bytes", receive)
@@ -57,7 +57,7 @@ def read_entry(blob: Blob, entry: Entry, limits: Limits, rows: range | None = No
         blob.read_into(flat.view(np.uint8).data, entry.offset + rows.start * row_bytes)
         return values
 
-    def receive(message: dict[str, Any], worker: hdf5_process.Worker) -> None:
+    def receive(message: dict[str, Any], worker: worker_pool.Worker) -> None:
         if "strings" in message:
             flat[:] = [text.encode("latin-1") for text in message["strings"]]
         elif message["value_bytes"] == flat.nbytes:
@@ -79,11 +79,11 @@ def _ask(
     request: dict[str, Any],
     limits: Limits,
     limit: str,
-    receive: Callable[[dict[str, Any], hdf5_process.Worker], None],
+    receive: Callable[[dict[str, Any], worker_pool.Worker], None],
 ) -> None:
     """Serve the worker the bytes that it asks for, and pass on its answers, whose size `limit` bounds."""
     answered = 0
-    with blob.open() as stream, hdf5_process.borrowed() as worker:
+    with blob.open() as stream, worker_pool.borrowed() as worker:
         worker.send(
             json.dumps(request | {"size": blob.size, "seconds": limits.hdf5_seconds}).encode() + b"\n"
         )
@@ -104,7 +104,7 @@ def _ask(
             receive(message, worker)
 
 
-def _fatal(blob: Blob, worker: hdf5_process.Worker, limits: Limits) -> InvalidFileError:
+def _fatal(blob: Blob, worker: worker_pool.Worker, limits: Limits) -> InvalidFileError:
     if worker.ran_out_of_time():
         return damaged(
             blob.name,

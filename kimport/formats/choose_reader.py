@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kimport.errors import InvalidFileError, KimportError
-from kimport.formats import archives, keras_archive
+from kimport.formats import keras_archive
 from kimport.formats.accounting import NotAModelError, Reading
-from kimport.formats.blobs import Blob, digest_of
-from kimport.formats.folders import Folder
-from kimport.formats.hdf5 import Hdf5File
-from kimport.formats.json_config import as_architecture, training_config_of, writer_of
+from kimport.formats.configs.json_config import as_architecture, training_config_of, writer_of
+from kimport.formats.configs.text_config import parse_config
+from kimport.formats.containers import archives
+from kimport.formats.containers.blobs import Blob, digest_of
+from kimport.formats.containers.folders import Folder
+from kimport.formats.folder_search import Candidate, choose
+from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.legacy_hdf5 import read_legacy
 from kimport.formats.model_file import ModelFile, Writer
-from kimport.formats.search import Candidate, choose
 from kimport.formats.signatures import check_arrived, check_not_foreign, is_stored, kind_of, unrecognised
-from kimport.formats.text_config import parse_config
-from kimport.formats.tfjs import is_tfjs, read_tfjs
+from kimport.formats.tfjs.layers_model import is_tfjs, read_tfjs
 
 _MAX_WRAPPINGS = 4
 _MAX_SEARCH_DEPTH = 8

@@ -13,8 +13,8 @@ from typing import IO, cast
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
-from kimport.formats.blobs import CHUNK_BYTES, Blob, stream_blob, temporary_copy, window
-from kimport.formats.folders import ArchiveFolder, Folder, path_parts
+from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, stream_blob, temporary_copy, window
+from kimport.formats.containers.folders import ArchiveFolder, Folder, path_parts
 from kimport.formats.signatures import Kind, kind_of
 
 DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], object]] = {

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.named import Named, bind_by_role
+from kimport.dialects.weights.layouts.named_arrays import Named, bind_by_role
+from kimport.dialects.weights.layouts.object_tree import attribute_names
 from kimport.dialects.weights.storage import Bound, Holders, uncalled, unused
-from kimport.dialects.weights.tree import attribute_names
 from kimport.formats.model_file import Checkpoint, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Input, Network

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kimport.dialects.context import Context
+from kimport.dialects.weights.layouts.object_tree import identities
 from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, leave_out_own, uncalled, unused
-from kimport.dialects.weights.tree import identities
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk

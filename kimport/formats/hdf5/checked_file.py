@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named, truncated
-from kimport.formats.blobs import Blob
-from kimport.formats.hdf5_entries import Entry, list_entries, read_entry
+from kimport.formats.containers.blobs import Blob
+from kimport.formats.hdf5.entries import Entry, list_entries, read_entry
 from kimport.formats.model_file import StoredArray
 
 # Deflate, shuffle, Fletcher-32, scale-offset and LZF. Any other filter would be loaded as a plugin.

@@ -1,0 +1,1 @@
+"""The four ways in which files arrange their arrays."""

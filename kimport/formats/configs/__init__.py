@@ -1,0 +1,1 @@
+"""An architecture in text: JSON or YAML."""

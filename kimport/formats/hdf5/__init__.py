@@ -1,0 +1,1 @@
+"""HDF5 as checked entries and arrays. libhdf5 parses it in a second process."""
