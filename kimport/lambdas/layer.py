@@ -5,8 +5,8 @@ from typing import Any
 
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.graph import FLOATS, Tensor
-from kimport.lambdas.interpreter import Cell, Closure, World, is_known
-from kimport.lambdas.program import Program
+from kimport.interpreter.frames import Cell, Closure, World, is_known
+from kimport.interpreter.program import Program
 from kimport.lambdas.python_versions import read_function
 from kimport.lambdas.rendering import render
 from kimport.layers.base import Layer, Record

@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from kimport.lambdas.damage import BACKSLASH, Guesses, restore_float
+from kimport.lambdas.windows_damage import BACKSLASH, Guesses, restore_float
 
 Version = tuple[int, int]
 

@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass
 from importlib import resources
 
-from kimport.lambdas.damage import BACKSLASH, SLASH, Guesses
 from kimport.lambdas.marshalled import Misread, Version
+from kimport.lambdas.windows_damage import BACKSLASH, SLASH, Guesses
 
 VERSIONS: tuple[Version, ...] = ((2, 7), *((3, minor) for minor in range(5, 15)))
 

@@ -9,25 +9,13 @@ import re
 from dataclasses import dataclass
 
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
-from kimport.lambdas.damage import BACKSLASH, SLASH, TOO_DAMAGED, Guesses
+from kimport.interpreter import program as p
+from kimport.interpreter.program import Instruction, Program
 from kimport.lambdas.marshalled import Code, Misread, Version, read_code
 from kimport.lambdas.opcodes import VERSIONS, Opcode, split
-from kimport.lambdas.program import (
-    Add,
-    Branch,
-    Call,
-    Copy,
-    Instruction,
-    Jump,
-    Next,
-    Program,
-    Swap,
-    Unsupported,
-    stack_effect,
-    successors,
-)  # fmt: skip
 from kimport.lambdas.rendering import render
 from kimport.lambdas.translation import Translator
+from kimport.lambdas.windows_damage import BACKSLASH, SLASH, TOO_DAMAGED, Guesses
 
 MAX_CODE_BYTES = 200_000
 MAX_INSTRUCTIONS = 20_000  # in a function and all that it defines
@@ -124,7 +112,7 @@ def _readings(data: bytes, *, damaged: bool) -> list[Reading]:
 
 
 def _is_complete(program: Program) -> bool:
-    return not any(isinstance(i, Unsupported) for inner in program.nested() for i in inner.instructions)
+    return not any(isinstance(i, p.Unsupported) for inner in program.nested() for i in inner.instructions)
 
 
 class _Decoder:
@@ -171,7 +159,7 @@ class _Decoder:
 
     def translate(self, code: Code, opcodes: list[Opcode]) -> list[Instruction]:
         translator = Translator(code, [self.constant(c) for c in code.constants], opcodes, self.version)
-        steps: list[Instruction] = [Unsupported("a try statement")] if _catches(opcodes) else []
+        steps: list[Instruction] = [p.Unsupported("a try statement")] if _catches(opcodes) else []
         positions = {}
         for index, opcode in enumerate(opcodes):
             positions[opcode.start] = len(steps)
@@ -191,7 +179,7 @@ def _catches(opcodes: list[Opcode]) -> bool:
 
 
 def _retarget(step: Instruction, positions: dict[int, int]) -> Instruction:
-    if not isinstance(step, Jump | Branch | Next):
+    if not isinstance(step, p.Jump | p.Branch | p.Next):
         return step
     return dataclasses.replace(step, target=positions.get(step.target, -1))
 
@@ -208,17 +196,17 @@ def _reachable(steps: list[Instruction]) -> tuple[Instruction, ...]:
             raise Misread("a jump leads astray")
         depths[position] = depth
         step = steps[position]
-        taken, left = stack_effect(step)
+        taken, left = p.stack_effect(step)
         if taken > depth or _lacks_operands(step):
             raise Misread("an instruction lacks its operands")
-        for branch, following in enumerate(successors(step, position)):
-            exhausted = isinstance(step, Next) and branch == 1
+        for branch, following in enumerate(p.successors(step, position)):
+            exhausted = isinstance(step, p.Next) and branch == 1
             pending.append((following, depth - taken + (0 if exhausted else left)))
     positions = {old: new for new, old in enumerate(sorted(depths))}
     return tuple(_retarget(steps[old], positions) for old in positions)
 
 
 def _lacks_operands(step: Instruction) -> bool:
-    if isinstance(step, Call):
+    if isinstance(step, p.Call):
         return step.count < 1 + step.star + step.keywords
-    return isinstance(step, Add | Copy | Swap) and step.depth < 1
+    return isinstance(step, p.Add | p.Copy | p.Swap) and step.depth < 1

@@ -5,10 +5,9 @@ import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kimport.lambdas import program as p
-from kimport.lambdas import text
-from kimport.lambdas.statements import NULL, Statement, as_comprehension, as_lines, branches
-from kimport.lambdas.text import Text
+from kimport.interpreter import program as p
+from kimport.lambdas import source_text as text
+from kimport.lambdas.source_text import NULL, Statement, Text, as_comprehension, as_lines, branches
 
 MAX_STEPS = 20_000
 MAX_DEPTH = 30

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["kimport.lambdas", "kimport.layers.functions"]):
+with atheris.instrument_imports(
+    include=["kimport.lambdas", "kimport.interpreter", "kimport.layers.functions"]
+):
     from tests.lambdas.mutating import seeds, translates
 
 LIBRARIES = ("tensorflow2", "keras3", "theano", "tensorflow1")

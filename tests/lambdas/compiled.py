@@ -5,7 +5,7 @@ import json
 import marshal
 from pathlib import Path
 
-from kimport.lambdas.interpreter import Closure, World
+from kimport.interpreter.frames import Closure, World
 from kimport.lambdas.python_versions import read_function
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.lowering import Lowering

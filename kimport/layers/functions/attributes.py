@@ -1,4 +1,4 @@
-"""The attributes and methods of the values that code handles."""
+"""The attributes and methods of tensors, arrays, shapes and dtypes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,18 +19,10 @@ from kimport.layers.functions.context import (
     Untranslatable,
     describe,
 )  # fmt: skip
-from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.indexing import delete_item, get_item
-from kimport.layers.functions.names import aliases, resolve
-from kimport.layers.functions.operators import binary, equal
 from kimport.layers.functions.selection import dtype_range
 from kimport.layers.functions.table import FUNCTIONS, offer
 
-# The first that fits names a value's methods in the table.
-_KINDS: list[tuple[type, str]] = [
-    (Tensor, "Tensor"), (np.ndarray, "Tensor"), (StaticShape, "Shape"), (list, "list"), (tuple, "list"),
-    (dict, "dict"), (str, "str"), (Scope, "Scope"),
-]  # fmt: skip
+_KINDS = {Tensor: "Tensor", np.ndarray: "Tensor", StaticShape: "Shape", Scope: "Scope"}  # in the table
 
 
 @dataclass(frozen=True)
@@ -47,16 +39,12 @@ class _Method(Callee):
 
 
 def attribute(context: Context, owner: object, name: str) -> object:
-    if isinstance(owner, Symbol):
-        return resolve(context, f"{owner.path}.{name}")
     properties = _properties(context, owner, name)
     if name in properties:
         return properties[name]
-    kind = next((word for kind, word in _KINDS if isinstance(owner, kind)), "")
+    kind = next((word for kind, word in _KINDS.items() if isinstance(owner, kind)), "")
     if f"{kind}.{name}" in FUNCTIONS:
         return _Method(f"{kind}.{name}", owner)
-    if type(owner) is str and owner.partition(".")[0] in aliases():  # a module, named in custom_objects
-        return resolve(context, f"{owner}.{name}")
     raise Untranslatable(f"the attribute {name[:40]!r} of {describe(owner)} is not supported")
 
 
@@ -94,88 +82,12 @@ def _properties(context: Context, owner: object, name: str) -> Mapping[str, obje
     return {}
 
 
-@offer("python.hasattr")
-def has_attribute(context: Context, owner: object, name: str) -> bool:
-    """What kimport lacks may well have existed, so that is refused, not denied."""
-    if not isinstance(owner, Tensor):
-        raise to.refuse(owner, "a tensor")
-    if name == "get_shape" and context.on_theano():
-        return False
-    if name == "_keras_shape":
-        if context.semantics.marks_shapes and owner.node.scope == context.graph.scope:
-            raise Untranslatable("only some functions of Keras left `_keras_shape` on their results")
-        return context.semantics.marks_shapes
-    return attribute(context, owner, name) is not None
-
-
-@offer("python.getattr")
-def get_attribute(context: Context, owner: object, name: str, *default: object) -> object:
-    """As for `hasattr`, the default is never used in place of what kimport lacks."""
-    return attribute(context, owner, name)
-
-
 @offer("Shape.concatenate")
 def concatenate_shapes(context: Context, first: list[object], second: list[object]) -> StaticShape:
     return StaticShape([*first, *second])
 
 
-def _mutable(value: object) -> list[object]:
-    if not isinstance(value, list):
-        raise to.refuse(value, "a list")
-    return value
-
-
-@offer("list.append")
-def append(context: Context, items: object, item: object) -> None:
-    _mutable(items).append(item)
-
-
-@offer("list.extend")
-def extend(context: Context, items: object, more: list[object]) -> None:
-    _mutable(items).extend(more)
-
-
-@offer("list.insert")
-def insert(context: Context, items: object, index: int, item: object) -> None:
-    _mutable(items).insert(index, item)
-
-
-@offer("list.pop")
-def pop(context: Context, items: object, index: int = -1) -> object:
-    return _mutable(items).pop(index)
-
-
-@offer("list.reverse")
-def reverse(context: Context, items: object) -> None:
-    _mutable(items)[:] = to.items(context, items)[::-1]
-
-
-@offer("list.index")
-def index_of(context: Context, items: list[object], item: object) -> int:
-    return [equal(context, item, candidate) for candidate in items].index(True)
-
-
-@offer("list.remove")
-def remove(context: Context, items: object, item: object) -> None:
-    del _mutable(items)[index_of(context, to.items(context, items), item)]
-
-
-@offer("dict.get")
-def look_up(context: Context, entries: object, key: object, default: object = None) -> object:
-    return get_item(context, entries, key) if binary(context, "in", key, entries) else default
-
-
-@offer("dict.pop")
-def take_out(context: Context, entries: object, key: object, *default: object) -> object:
-    if default and not binary(context, "in", key, entries):
-        return default[0]
-    value = get_item(context, entries, key)
-    delete_item(context, entries, key)
-    return value
-
-
-@offer("dict.keys", "entries", part=0)
-@offer("dict.values", "entries", part=1)
-@offer("dict.{items,iteritems}", "entries", part=slice(None))
-def contents(context: Context, entries: object, *, part: int | slice) -> list[object]:
-    return [(key, get_item(context, entries, key))[part] for key in to.items(context, entries)]
+@offer("Tensor.tolist")
+def to_list(context: Context, x: Tensor) -> object:
+    context.spend(to.constant(context, x).size)
+    return to.constant(context, x).tolist()

@@ -153,13 +153,6 @@ class Fields:
 
 
 @dataclass(frozen=True)
-class Members:
-    """A set. Only `in` can ask it, since its order depends on the Python."""
-
-    items: list[object]
-
-
-@dataclass(frozen=True)
 class Complex:
     """A spectrum, on its way from a Fourier transform to its size, angle or parts."""
 

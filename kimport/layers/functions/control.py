@@ -3,9 +3,7 @@
 from kimport.graph import Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
-from kimport.layers.functions.names import call
-from kimport.layers.functions.operators import truth
-from kimport.layers.functions.python import Partial
+from kimport.layers.functions.names import Partial, call
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import Function, define, offer
 from kimport.layers.nests import refill
@@ -62,7 +60,7 @@ def scope(context: Context, *arguments: object, values: object = None, default_n
     return Scope()
 
 
-@offer("Scope.__enter__ Scope.__exit__ Tensor.set_shape python.print tf.print")
+@offer("Scope.__enter__ Scope.__exit__ Tensor.set_shape tf.print")
 @offer(
     "tf.{,debugging.}assert_{equal,less,greater,rank}"
     " tf.debugging.assert_{less_equal,greater_equal,positive,non_negative,shapes}"
@@ -98,7 +96,7 @@ def switch(context: Context, condition: Tensor, then: object, otherwise: object)
     """Both branches are computed, and each value is taken from the one that holds."""
     graph = context.graph
     if condition.value is not None and condition.value.size == 1:
-        return _evaluated(context, then if truth(context, condition) else otherwise)
+        return _evaluated(context, then if to.truth(context, condition) else otherwise)
 
     def select(first: object, second: object) -> Tensor:
         chosen, other = graph.promote([to.operand(context, first), to.operand(context, second)])

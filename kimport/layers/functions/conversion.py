@@ -4,13 +4,14 @@ import math
 import types
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from kimport.graph import DTYPES, FLOATS, INTEGERS, Array, Extent, Operand, Tensor, ops
 from kimport.layers.functions.context import (
     GRAPH_STEP,
+    Callee,
     Context,
     DType,
     Fields,
@@ -33,6 +34,7 @@ class Symbol:
     """A dotted name as the code wrote it: a module, or a function of the table."""
 
     path: str
+    builtin: Callee | None = field(default=None, compare=False)  # where the interpreter supplies it
 
 
 def refuse(value: object, expected: str) -> Untranslatable:
@@ -105,6 +107,14 @@ def integer(context: Context, value: object) -> int:
 
 def flag(context: Context, value: object) -> bool:
     return value is not None and bool(number(context, value))
+
+
+def truth(context: Context, value: object) -> bool:
+    if isinstance(value, Unknown):
+        return context.semantics.library == "keras3"
+    if isinstance(value, Tensor) and value.value is None:
+        raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
+    return bool(number(context, value) if isinstance(value, Tensor | np.ndarray) else value)
 
 
 def text(context: Context, value: object) -> str:

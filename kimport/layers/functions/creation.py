@@ -15,10 +15,7 @@ for names, value in {
     "{ops,math}.e": math.e,
     "{ops,math}.inf np.{Inf,infty}": math.inf,
     "{ops,math}.nan": math.nan,
-    "{tf,ops}.newaxis python.None": None,
-    "python.True": True,  # names, not constants, in Python 2
-    "python.False": False,
-    "python.Ellipsis": Ellipsis,
+    "{tf,ops}.newaxis": None,
     "theano.config.floatX np.{float,single}": DType("float32"),
     "{tf,np}.double": DType("float64"),
     "{tf,np}.half": DType("float16"),

@@ -18,7 +18,6 @@ from kimport.layers.functions import (
     loops,
     losses,
     ordering,
-    python,
     ragged,
     reductions,
     regions,
@@ -27,7 +26,6 @@ from kimport.layers.functions import (
     shaping,
     signals,
     spatial,
-    strings,
     suppression,
 )
 from kimport.layers.functions.table import FUNCTIONS
@@ -51,7 +49,6 @@ __all__ = [
     "loops",
     "losses",
     "ordering",
-    "python",
     "ragged",
     "reductions",
     "regions",
@@ -60,6 +57,5 @@ __all__ = [
     "shaping",
     "signals",
     "spatial",
-    "strings",
     "suppression",
 ]

@@ -8,8 +8,7 @@ from kimport.layers.activations import ELU, ReLU, Softmax
 from kimport.layers.base import Layer
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
-from kimport.layers.functions.names import call, invoke
-from kimport.layers.functions.python import Partial
+from kimport.layers.functions.names import Partial, call, invoke
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import FUNCTIONS, Function, choose, expand, offer
 from kimport.layers.merging import Concatenate, Dot, Merge

@@ -8,7 +8,6 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.indexing import get_item
 from kimport.layers.functions.names import call
-from kimport.layers.functions.operators import truth
 from kimport.layers.functions.table import offer
 from kimport.layers.nests import leaves, map_leaves, refill
 
@@ -115,7 +114,7 @@ def while_known(context: Context, condition: object, body: object, values: list[
     """The condition must be known before the model runs, as that of a counter is."""
     if len(values) == 1:
         raise Untranslatable("a loop with a single variable is not supported")
-    while truth(context, call(context, condition, *values)):
+    while to.truth(context, call(context, condition, *values)):
         context.spend(1)
         values = to.items(context, call(context, body, *values))
     return values

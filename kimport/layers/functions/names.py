@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from kimport.errors import KimportError, nearest
 from kimport.graph import Tensor
@@ -107,7 +108,7 @@ def aliases() -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _candidates(path: str, library: str) -> tuple[str, ...]:
+def candidates(path: str, library: str) -> tuple[str, ...]:
     root, dot, rest = path.partition(".")
     name = aliases().get(root, root) + dot + rest
     for pattern, replacement in _REWRITES:
@@ -127,13 +128,13 @@ def canonical(path: str, semantics: Semantics) -> str | None:
     """The table's name for a function or constant, if it has one."""
     if "metrics." in path and semantics.losses == "output_first":  # they were means over the whole batch
         return None
-    found = (n for n in _candidates(path, semantics.library) if n in FUNCTIONS or n in CONSTANTS)
+    found = (n for n in candidates(path, semantics.library) if n in FUNCTIONS or n in CONSTANTS)
     return next(found, None) if len(path) <= MAX_NAME else None
 
 
 def not_in_table(path: str, semantics: Semantics) -> str:
     path = path[:MAX_NAME]
-    space = _candidates(path, semantics.library)[0].partition(".")[0].rstrip("12") + "."
+    space = candidates(path, semantics.library)[0].partition(".")[0].rstrip("12") + "."
     siblings = [name.removeprefix(space) for name in FUNCTIONS if name.startswith(space)]
     return f"kimport does not have the function {path}. {nearest(path.rpartition('.')[2], siblings)}".strip()
 
@@ -143,21 +144,24 @@ def imported(module: str) -> Symbol:
     return Symbol(module if module.partition(".")[0] in _PACKAGES else f"[module {module}]")
 
 
-def is_builtin(name: str) -> bool:
-    return f"python.{name}" in FUNCTIONS or f"python.{name}" in CONSTANTS
-
-
-def in_python2(callee: object, semantics: Semantics) -> object:
-    """A few built-in functions gave other results there."""
-    name = canonical(callee.path, semantics) if isinstance(callee, Symbol) else None
-    return FUNCTIONS.get(f"python2.{name}", callee)
-
-
 def resolve(context: Context, path: str) -> object:
     """The constant that a name stands for, or else the name itself."""
     if len(path) > MAX_NAME:
         raise Untranslatable(f"the name {path[:40]}... is too long")
     return CONSTANTS.get(canonical(path, context.semantics) or "", Symbol(path))
+
+
+@dataclass(frozen=True)
+class Partial(Callee):
+    """A function with some of its arguments filled in."""
+
+    function: object
+    arguments: Sequence[object]
+    keywords: Mapping[str, object]
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        context.spend(1 + len(self.arguments) + len(self.keywords))
+        return invoke(context, self.function, [*self.arguments, *arguments], {**self.keywords, **keywords})
 
 
 def call(context: Context, callee: object, *arguments: object, **keywords: object) -> object:
@@ -170,6 +174,8 @@ def invoke(
     match callee:
         case Callee():
             return callee.call(context, arguments, keywords)
+        case Symbol(_, Callee() as builtin):
+            return builtin.call(context, arguments, keywords)
         case DType():
             return _call_named(context, "np.array", [*arguments, callee], keywords)
         case str(name) if "." not in name:  # Keras stores a function in a closure or an argument by its name
@@ -185,9 +191,9 @@ def _call_named(
     name = canonical(path, context.semantics)
     if name not in FUNCTIONS:
         raise Untranslatable(not_in_table(path, context.semantics))
-    if _candidates(path, "tensorflow2") == ("tf.image.resize", "tf1.image.resize"):  # it names no version
+    if candidates(path, "tensorflow2") == ("tf.image.resize", "tf1.image.resize"):  # it names no version
         context.depend_on("resize_grid")
-    on_constants = _candidates(path, context.semantics.library)[0].startswith(("np.", "math."))
+    on_constants = candidates(path, context.semantics.library)[0].startswith(("np.", "math."))
     try:
         if on_constants and not is_symbolic(context, [*arguments, *keywords.values()]):
             result = to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))

@@ -4,12 +4,17 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from kimport.graph import FLOATS, Tensor
+from kimport.interpreter.collections import dict_key
+from kimport.interpreter.formatting import formatted
+from kimport.interpreter.methods import element_count, method
+from kimport.interpreter.operators import binary
+from kimport.interpreter.table import Table
+from kimport.layers.functions import attributes, names
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
     Callee,
@@ -21,18 +26,51 @@ from kimport.layers.functions.context import (
     Stored,
     Stream,
     Unknown,
+    Untranslatable,
 )  # fmt: skip
-from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.indexing import dict_key
-from kimport.layers.functions.names import call, canonical, invoke
-from kimport.layers.functions.operators import binary, truth
+from kimport.layers.functions.conversion import Symbol, truth
+from kimport.layers.functions.names import Partial, call, candidates
 from kimport.layers.functions.selection import dtype_range
-from kimport.layers.functions.table import FUNCTIONS, choose, define, offer
+from kimport.layers.functions.table import choose
 
 _CLASSES: dict[str, type | tuple[type, ...]] = {
     "python.list": list, "python.tuple": tuple, "python.dict": dict, "python.int": int, "python.long": int,
     "python.float": float, "python.bool": bool, "python.str": str, "tf.Tensor": Tensor,
 }  # fmt: skip
+_CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": Ellipsis}  # names in Python 2
+
+BUILTINS = Table()
+offer = BUILTINS.offer
+
+
+def is_builtin(name: str) -> bool:
+    return f"python.{name}" in BUILTINS or name in _CONSTANTS
+
+
+def _name_of(path: str) -> str:
+    return candidates(path, "tensorflow2")[0]
+
+
+def resolve(context: Context, path: str) -> object:
+    """What a dotted name stands for, among Python's functions and the tensor functions."""
+    found = _CONSTANTS[path] if path in _CONSTANTS else names.resolve(context, path)
+    return Symbol(path, BUILTINS.get(_name_of(path))) if isinstance(found, Symbol) else found
+
+
+def in_python2(callee: object) -> object:
+    """A few built-in functions gave other results there."""
+    name = _name_of(callee.path) if isinstance(callee, Symbol) else None
+    return BUILTINS.get(f"python2.{name}", callee)
+
+
+def attribute(context: Context, owner: object, name: str) -> object:
+    if isinstance(owner, Symbol):
+        return resolve(context, f"{owner.path}.{name}")
+    if bound := method(owner, name):
+        return bound
+    if type(owner) is str and owner.partition(".")[0] in names.aliases():  # a module, named in custom_objects
+        return resolve(context, f"{owner}.{name}")
+    return attributes.attribute(context, owner, name)
 
 
 @offer("python.len")
@@ -61,7 +99,7 @@ def first_left(context: Context, stream: object, *default: object) -> object:
     return stream.pop(0) if stream else default[0]
 
 
-@offer("python.list Shape.as_list list.copy", "items=()")
+@offer("python.list", "items=()")
 def as_list(context: Context, items: list[object]) -> list[object]:
     return items
 
@@ -74,12 +112,6 @@ def as_tuple(context: Context, items: list[object]) -> tuple[object, ...]:
 @offer("tf.TensorShape", "dims")
 def as_shape(context: Context, items: list[object]) -> StaticShape:
     return StaticShape(items)
-
-
-@offer("Tensor.tolist")
-def to_list(context: Context, x: Tensor) -> object:
-    context.spend(to.constant(context, x).size)
-    return to.constant(context, x).tolist()
 
 
 @offer("python.reversed")
@@ -129,25 +161,12 @@ def combinations(context: Context, items: list[object], count: int) -> list[obje
     return list(itertools.combinations(items, count))
 
 
-@dataclass(frozen=True)
-class Partial(Callee):
-    """A function with some of its arguments filled in."""
-
-    function: object
-    arguments: Sequence[object]
-    keywords: Mapping[str, object]
-
-    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        context.spend(1 + len(self.arguments) + len(self.keywords))
-        return invoke(context, self.function, [*self.arguments, *arguments], {**self.keywords, **keywords})
-
-
 class _PartialMaker(Callee):
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
         return Partial(arguments[0], arguments[1:], keywords)
 
 
-FUNCTIONS["functools.partial"] = _PartialMaker()
+BUILTINS["functools.partial"] = _PartialMaker()
 
 
 @offer("python.reduce functools.reduce")
@@ -230,27 +249,22 @@ def make_slice(context: Context, *bounds: object) -> slice:
     return slice(*bounds)
 
 
-define("python.bool", truth)
-
-
 @offer("python.isinstance")
 def is_instance(context: Context, value: object, classes: object) -> bool:
     listed = to.items(context, classes) if isinstance(classes, tuple) else [classes]
-    names = [
-        canonical(c.path, context.semantics) or c.path if isinstance(c, Symbol) else None for c in listed
-    ]
-    if isinstance(value, Stored) and len(asked := {"python.list", "python.tuple"} & set(names)) == 1:
+    paths = [_name_of(c.path) if isinstance(c, Symbol) else None for c in listed]
+    if isinstance(value, Stored) and len(asked := {"python.list", "python.tuple"} & set(paths)) == 1:
         kind = str(asked.pop()).removeprefix("python.")
         context.graph.assume(f"a stored sequence is taken to be a {kind}; the file does not say")
         return True
-    return any(isinstance(value, choose(name, _CLASSES, "a test for the class")) for name in names)
+    return any(isinstance(value, choose(name, _CLASSES, "a test for the class")) for name in paths)
 
 
 @offer("python.type")
-def class_of(context: Context, value: object) -> Symbol:
-    names = {list: "list", tuple: "tuple", dict: "dict", int: "int", float: "float", str: "str", bool: "bool"}
+def class_of(context: Context, value: object) -> object:
+    words = {list: "list", tuple: "tuple", dict: "dict", int: "int", float: "float", str: "str", bool: "bool"}
     kind = list if isinstance(value, Stored) else type(value)
-    return Symbol(names.get(kind, "tf.Tensor" if isinstance(value, Tensor) else "object"))
+    return resolve(context, words.get(kind, "tf.Tensor" if isinstance(value, Tensor) else "object"))
 
 
 @offer("python.dict")
@@ -270,6 +284,32 @@ def limits_of(context: Context, dtype: DType) -> Fields:
     return Fields({"min": lowest, "max": highest, **precision})
 
 
-@offer("Shape.num_elements math.prod")
-def element_count(context: Context, sizes: list[object]) -> object:
-    return functools.reduce(functools.partial(binary, context, "*"), [1, *sizes])
+@offer("python.hasattr")
+def has_attribute(context: Context, owner: object, name: str) -> bool:
+    """What kimport lacks may well have existed, so that is refused, not denied."""
+    if not isinstance(owner, Tensor):
+        raise to.refuse(owner, "a tensor")
+    if name == "get_shape" and context.on_theano():
+        return False
+    if name == "_keras_shape":
+        if context.semantics.marks_shapes and owner.node.scope == context.graph.scope:
+            raise Untranslatable("only some functions of Keras left `_keras_shape` on their results")
+        return context.semantics.marks_shapes
+    return attribute(context, owner, name) is not None
+
+
+@offer("python.getattr")
+def get_attribute(context: Context, owner: object, name: str, *default: object) -> object:
+    """As for `hasattr`, the default is never used in place of what kimport lacks."""
+    return attribute(context, owner, name)
+
+
+@offer("python.print")
+def no_effect(context: Context, *values: object, end: object = None, sep: object = None) -> None:
+    return None
+
+
+offer("math.prod")(element_count)
+offer("python.bool")(truth)
+offer("python.str", "object")(formatted)
+offer("python.format", "value, format_spec")(formatted)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 
 import kimport.layers.functions.families  # noqa: F401  (fills the table)
 from kimport.errors import InvalidFileError
-from kimport.lambdas import program as p
+from kimport.interpreter import program as p
+from kimport.interpreter.builtins import attribute, in_python2, is_builtin, resolve
+from kimport.interpreter.collections import Members, delete_item, dict_key, set_item
+from kimport.interpreter.formatting import as_text
+from kimport.interpreter.operators import binary, unary
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.attributes import attribute
-from kimport.layers.functions.context import Callee, Context, Members, MissingGlobal, Stream, Untranslatable
-from kimport.layers.functions.indexing import delete_item, dict_key, set_item
-from kimport.layers.functions.names import aliases, imported, in_python2, invoke, is_builtin, resolve
-from kimport.layers.functions.operators import binary, truth, unary
-from kimport.layers.functions.strings import as_text
+from kimport.layers.functions.context import Callee, Context, MissingGlobal, Stream, Untranslatable
+from kimport.layers.functions.names import aliases, imported, invoke
 
 MAX_CALL_DEPTH = 24
 
@@ -110,7 +110,7 @@ class _Frame:
                 case p.Jump(target):
                     position = target
                 case p.Branch(target, when):
-                    position = target if truth(self.context, self.stack.pop()) == when else position
+                    position = target if to.truth(self.context, self.stack.pop()) == when else position
                 case p.Next(target):
                     position = position if self.advance() else target
                 case p.Return():
@@ -281,5 +281,5 @@ class _Frame:
         if type(function) is str:
             function = self.closure.world.globals.get(function, function)
         if self.closure.program.is_python2:
-            function = in_python2(function, self.context.semantics)
+            function = in_python2(function)
         return invoke(self.context, function, [*arguments, *spread], keywords)

@@ -7,22 +7,20 @@ from typing import Any
 import numpy as np
 
 from kimport.graph import FLOATS, Tensor
+from kimport.interpreter.collections import Members, get_item, key_in
+from kimport.interpreter.formatting import formatted, with_percent
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
     GRAPH_STEP,
     Complex,
     Context,
-    Members,
     Stored,
     Unknown,
     Untranslatable,
     describe,
 )
 from kimport.layers.functions.elementwise import arithmetic, floor_of_quotient
-from kimport.layers.functions.indexing import get_item, key_in
 from kimport.layers.functions.names import call
-from kimport.layers.functions.strings import formatted, with_percent
-from kimport.layers.functions.table import FUNCTIONS
 
 MAX_INTEGER_BITS = 1_100  # past the largest float
 
@@ -52,17 +50,9 @@ _UNARY: dict[str, tuple[Callable[[Any], object], str]] = {
 }
 
 
-def truth(context: Context, value: object) -> bool:
-    if isinstance(value, Unknown):
-        return context.semantics.library == "keras3"
-    if isinstance(value, Tensor) and value.value is None:
-        raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
-    return bool(to.number(context, value) if isinstance(value, Tensor | np.ndarray) else value)
-
-
 def unary(context: Context, symbol: str, value: object) -> object:
     if symbol == "not":
-        return not truth(context, value)
+        return not to.truth(context, value)
     if symbol == "+":
         return value
     python, function = _UNARY[symbol]
@@ -84,7 +74,7 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
         case "classic/":
             return binary(context, "//" if _is_whole(left) and _is_whole(right) else "/", left, right)
         case "@":
-            return FUNCTIONS["ops.matmul"].call(context, [left, right], {})
+            return call(context, "keras.ops.matmul", left, right)
         case _ if symbol not in _ARITHMETIC:
             return _in_place(context, symbol.removesuffix("="), left, right)
     python, function = _ARITHMETIC[symbol]

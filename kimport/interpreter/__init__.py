@@ -1,0 +1,1 @@
+"""Python without running it: one interpreter follows the programs made from bytecode and from source."""
