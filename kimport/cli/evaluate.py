@@ -68,9 +68,7 @@ def evaluate(
     TARGET holds the true classes or values. The loss includes regularization, and leaves out masked steps.
     """
     import kimport
-    from kimport.data.dataset import notes_of
-    from kimport.data.inputs import open_files
-    from kimport.data.models import as_argument, input_slots
+    from kimport.data.models import as_argument
     from kimport.data.outputs import check_writable
 
     if not targets:
@@ -80,13 +78,12 @@ def evaluate(
     if output:
         check_writable(output, 2)
     model = options.open_model(path, loading)
-    datasets = open_files([*files, *inputs], input_slots(model), reading)
-    terminal.note(*notes_of(datasets))
+    datasets = options.open_inputs([*files, *inputs], model, reading)
     x = as_argument([dataset.read() for dataset in datasets])
     truths = zip(_targets(model, targets, reading, datasets[0].rows), model.output_shapes, strict=True)
     y = as_argument([_truth(truth, shape, reading) for truth, shape in truths])
     options.use_compile_cache()
-    scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size or 32)
+    scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size)
     if output:
         columns = {"loss": scores.per_example_loss, "accuracy": scores.per_example_accuracy}
         found = {name: each for name, each in columns.items() if each is not None}

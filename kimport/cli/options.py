@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from kimport.cli import terminal
 from kimport.data.options import Decimal, Preprocess, Quotes, ReadOptions, Resize
 from kimport.errors import InputError, nearest
 from kimport.limits import Limits
 
 if TYPE_CHECKING:
+    from kimport.data.dataset import Dataset
     from kimport.model import Model
 
 Function = Callable[..., Any]
@@ -199,3 +201,14 @@ def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ())
 
     model = load(path, **keywords)
     return model.cut(outputs=layers[0] if len(layers) == 1 else list(layers)) if layers else model
+
+
+def open_inputs(paths: Sequence[Path], model: Model, options: ReadOptions) -> list[Dataset]:
+    """Open a model's input files, and say how they were read."""
+    from kimport.data.dataset import notes_of
+    from kimport.data.inputs import open_files
+    from kimport.data.models import input_slots
+
+    datasets = open_files(paths, input_slots(model), options)
+    terminal.note(*notes_of(datasets))
+    return datasets

@@ -99,8 +99,6 @@ def run(
     from kimport.cli import results
     from kimport.data import labels
     from kimport.data.dataset import notes_of
-    from kimport.data.inputs import open_files
-    from kimport.data.models import input_slots
     from kimport.data.outputs import check_writable
 
     model = options.open_model(path, loading, outputs)
@@ -109,16 +107,14 @@ def run(
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(model, classes)
-    datasets = open_files(inputs, input_slots(model), reading)
-    notes = notes_of(datasets)
-    terminal.note(*notes)
+    datasets = options.open_inputs(inputs, model, reading)
     options.use_compile_cache()
     with ExitStack() as stack:
         draft = stack.enter_context(destination.writing(output, model)) if output else None
         # Beside the output, since a spooled file may become it.
         scratch = stack.enter_context(scratch_folder(draft and draft.parent))
         arrays = _Job(model, datasets, **running).spool(scratch)
-        found = results.Results(arrays, datasets[0].row_names, notes, classes, top or 0)
+        found = results.Results(arrays, datasets[0].row_names, notes_of(datasets), classes, top or 0)
         if draft is None:
             found.print()
             return

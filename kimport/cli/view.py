@@ -150,12 +150,8 @@ def _around_row(
     import itertools
 
     from kimport.data.blocks import block_rows, input_blocks
-    from kimport.data.dataset import notes_of
-    from kimport.data.inputs import open_files
-    from kimport.data.models import input_slots
 
-    datasets = open_files(paths, input_slots(model), reading)
-    terminal.note(*notes_of(datasets))
+    datasets = options.open_inputs(paths, model, reading)
     size = block_rows(model, datasets, None)
     if row >= datasets[0].rows:
         raise InputError(f"there is no row {row}: the input has {datasets[0].rows}, counted from 0")

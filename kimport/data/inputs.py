@@ -14,7 +14,7 @@ import numpy as np
 from kimport.data import arrays, images, nested_lists, tables
 from kimport.data.dataset import Dataset, chained, reading
 from kimport.data.image_files import is_image
-from kimport.data.options import DEFAULT_READING, ReadOptions, Slot
+from kimport.data.options import DEFAULT_READING, ReadOptions, Slot, shown
 from kimport.data.preprocessing import preprocessed
 from kimport.errors import InputError, format_shape, nearest
 
@@ -94,10 +94,9 @@ def _open_one_of_several(
 
 
 def _count_error(found: str, slots: Sequence[Slot]) -> InputError:
-    wanted = ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in slots)
     return InputError(
-        f"{found}, but the model has {len(slots)}: {wanted}. Give a file for each, in that order, or one "
-        ".npz with those keys or with arr_0, arr_1 ..."
+        f"{found}, but the model has {len(slots)}: {shown(slots)}. Give a file for each, in that order, "
+        "or one .npz with those keys or with arr_0, arr_1 ..."
     )
 
 
@@ -153,7 +152,10 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
             f"{path} is in no format that kimport reads: it starts with {head[:24]!r}. {_KINDS} "
             "Text that is not UTF-8 needs a flag such as --encoding utf-16."
         )
-    return _read_text(path, slots, options)
+    is_text = len(slots) == 1 and slots[0].dtype == "string"
+    if is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
+        return [tables.read_lines(path, options)]
+    return list(map(_unflattened, tables.read_table(path, slots, options), slots))
 
 
 def split_key(name: str) -> tuple[Path, str | None]:
@@ -180,14 +182,6 @@ def _pick(members: Members, path: Path, key: str | None, slots: Sequence[Slot]) 
     if len(slots) > 1:
         raise _count_error(f"{path} holds {listed}", slots)
     raise InputError(f"{path} holds several arrays: {listed}. Choose one, as in {path}:{next(iter(members))}")
-
-
-def _read_text(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
-    slot = slots[0]
-    is_text = slot.dtype == "string"
-    if len(slots) == 1 and is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
-        return [tables.read_lines(path, options)]
-    return list(map(_unflattened, tables.read_table(path, slots, options), slots))
 
 
 def _unflattened(table: Dataset, slot: Slot) -> Dataset:

@@ -9,10 +9,10 @@ import numpy as np
 
 from kimport.data.dataset import Dataset, reading
 from kimport.data.models import output_slots
-from kimport.data.options import DEFAULT_READING, ReadOptions
+from kimport.data.options import DEFAULT_READING, ReadOptions, shown
 from kimport.data.outputs import rows_of
 from kimport.data.tables import read_lines
-from kimport.errors import InputError, format_shape
+from kimport.errors import InputError
 from kimport.graph import ops
 from kimport.model import Model
 
@@ -44,9 +44,8 @@ def check_classifier(model: Model, labels: Sequence[str] | None) -> None:
     outputs = output_slots(model)
     shape = outputs[0].shape
     if len(outputs) > 1 or len(shape) < 2 or set(shape[1:-1]) - {1} or outputs[0].dtype == "string":
-        found = ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in outputs)
         raise InputError(
-            f"--top and --labels need one output of (batch, classes), not {found}. Try --outputs."
+            f"--top and --labels need one output of (batch, classes), not {shown(outputs)}. Try --outputs."
         )
     if labels is not None and shape[-1] not in (None, len(labels)) and (shape[-1], len(labels)) != (1, 2):
         raise InputError(f"there are {len(labels)} labels, but the model scores {shape[-1]} classes")

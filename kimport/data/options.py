@@ -1,9 +1,10 @@
 """What a user can say about input files, and what a model says about its inputs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
-from kimport.errors import InputError
+from kimport.errors import InputError, format_shape
 
 Preprocess = Literal["none", "0-1", "caffe", "tf", "torch"]
 Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "dataset"]
@@ -62,3 +63,7 @@ class Slot(NamedTuple):
         return len(shape) == len(self.shape) and all(
             wanted in (None, size) for wanted, size in zip(self.shape[1:], shape[1:], strict=True)
         )
+
+
+def shown(slots: Iterable[Slot]) -> str:
+    return ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in slots)

@@ -2,42 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from kimport.data.dataset import Array, Dataset
 from kimport.data.images import geometry
-from kimport.data.options import Preprocess, Slot
+from kimport.data.options import Preprocess, Slot, shown
 from kimport.errors import InputError, format_shape
 from kimport.graph import Graph, Node, Params, Tensor, ops
 from kimport.graph.recorder import fold
+from kimport.layers.pixel_scalings import SCALINGS
 
 _PIXEL_SIZED = 32  # a mean or a divisor this large suits values up to 255, and none up to 1
 _DEEPEST_CONSTANT = 8
 _LEAST_SIDE = 16  # of an image that has no channel axis to tell it from features
 _LEARNED = (ops.Conv, ops.ConvTranspose, ops.Linear, ops.MatMul, ops.Recurrent, ops.Scan, ops.Embedding)
-
-
-class _Scaling(NamedTuple):
-    text: str
-    used_by: str
-    mean: tuple[float, ...] = (0,)
-    divisor: tuple[float, ...] = (1,)
-
-
-_SCALINGS: dict[Preprocess, _Scaling] = {
-    "0-1": _Scaling("values divided by 255", "rescale=1/255", divisor=(255,)),
-    "tf": _Scaling("values scaled to -1 to 1", "MobileNet, Inception, Xception", (127.5,), (127.5,)),
-    "caffe": _Scaling("RGB to BGR, ImageNet's mean subtracted", "VGG, ResNet50", (103.939, 116.779, 123.68)),
-    "torch": _Scaling(
-        "standardized by ImageNet's statistics",
-        "DenseNet",
-        (123.675, 116.28, 103.53),
-        (58.395, 57.12, 57.375),
-    ),
-    "none": _Scaling("values stay as they are", "models trained on 0 to 255"),
-}
 
 
 def preprocessed(
@@ -48,7 +27,7 @@ def preprocessed(
     for dataset, slot in zip(datasets, slots, strict=True):
         if mode is None and dataset.is_pictures and not slot.scales_pixels:
             choices = (
-                f"\n  --preprocess {name:<6} {it.text} ({it.used_by})" for name, it in _SCALINGS.items()
+                f"\n  --preprocess {name:<6} {it.text} ({it.used_by})" for name, it in SCALINGS.items()
             )
             raise InputError(
                 f"the model does not scale its input {slot.name!r}, and its file does not record how images "
@@ -60,8 +39,9 @@ def preprocessed(
             dataset = replace(dataset, notes=(*dataset.notes, f"the model scales {slot.name!r} itself"))
         results.append(dataset)
     if mode not in (None, "none") and results == list(datasets):
-        found = ", ".join(f"{slot.name!r} {format_shape(slot.shape)}" for slot in slots)
-        raise InputError(f"--preprocess {mode} is for images, but the model takes {found}. Leave it out.")
+        raise InputError(
+            f"--preprocess {mode} is for images, but the model takes {shown(slots)}. Leave it out."
+        )
     return results
 
 
@@ -76,7 +56,7 @@ def _holds_images(dataset: Dataset, slot: Slot, is_alone: bool) -> bool:
 
 
 def _scaled(dataset: Dataset, slot: Slot, mode: Preprocess) -> Dataset:
-    scaling, picture = _SCALINGS[mode], geometry(slot)
+    scaling, picture = SCALINGS[mode], geometry(slot)
     if len(scaling.mean) == 3 and ((picture and picture.channels != 3) or not slot.fits(dataset.shape)):
         raise InputError(
             f"--preprocess {mode} is for three colour channels, but {dataset.origin} is {dataset.shape} and "
@@ -87,7 +67,7 @@ def _scaled(dataset: Dataset, slot: Slot, mode: Preprocess) -> Dataset:
 
     def blocks(size: int) -> Iterator[Array]:
         for block in dataset.blocks(size):
-            yield ((np.flip(block, axis) if mode == "caffe" else block).astype("float32") - mean) / divisor
+            yield ((np.flip(block, axis) if scaling.to_bgr else block).astype("float32") - mean) / divisor
 
     note = f"preprocessing: {mode} for {slot.name!r} ({scaling.text})"
     return replace(dataset, blocks=blocks, notes=(*dataset.notes, note))

@@ -23,9 +23,25 @@ NATIVE: dict[str, ops.Activation] = {
 }
 
 
-def _glu(graph: Builder, x: Tensor) -> Tensor:
-    values, gates = graph.split(x, 2, -1)
+def glu(graph: Builder, x: Tensor, axis: int = -1) -> Tensor:
+    values, gates = graph.split(x, 2, axis)
     return values * graph.activate("sigmoid", gates)
+
+
+def crelu(graph: Builder, x: Tensor, axis: int = -1) -> Tensor:
+    return graph.activate("relu", graph.concat([x, -x], axis))
+
+
+def hard_shrink(graph: Builder, x: Tensor, threshold: float = 0.5) -> Tensor:
+    return graph.where(graph.math("abs", x) > threshold, x, 0)
+
+
+def soft_shrink(graph: Builder, x: Tensor, threshold: float = 0.5) -> Tensor:
+    return x - graph.apply(ops.Clip(-threshold, threshold), *graph.promote([x], at_least="float"))
+
+
+def squareplus(graph: Builder, x: Tensor, b: float = 4) -> Tensor:
+    return (x + graph.math("sqrt", x * x + b)) / 2
 
 
 def sparsemax(graph: Builder, x: Tensor, sums_twice: bool = False) -> Tensor:
@@ -47,16 +63,16 @@ COMPOSED: dict[str, Callable[[Builder, Tensor], Tensor]] = {
     "exponential": lambda graph, x: graph.math("exp", x),
     "log_sigmoid": lambda graph, x: -graph.activate("softplus", -x),
     "hard_tanh": lambda graph, x: graph.apply(ops.Clip(-1, 1), x),
-    "hard_shrink": lambda graph, x: graph.where(graph.math("abs", x) > 0.5, x, 0),
-    "soft_shrink": lambda graph, x: x - graph.apply(ops.Clip(-0.5, 0.5), x),
+    "hard_shrink": hard_shrink,
+    "soft_shrink": soft_shrink,
     "tanh_shrink": lambda graph, x: x - graph.math("tanh", x),
-    "squareplus": lambda graph, x: (x + graph.math("sqrt", x * x + 4)) / 2,
+    "squareplus": squareplus,
     "sparse_plus": lambda graph, x: graph.where(x >= 1, x, graph.activate("relu", x + 1) ** 2 / 4),
     "sparse_sigmoid": lambda graph, x: graph.activate("hard_sigmoid", x, 0.5),
     "sparsemax": sparsemax,
     "early_sparsemax": lambda graph, x: sparsemax(graph, x, sums_twice=True),
-    "glu": _glu,
-    "crelu": lambda graph, x: graph.activate("relu", graph.concat([x, -x], -1)),
+    "glu": glu,
+    "crelu": crelu,
 }
 
 

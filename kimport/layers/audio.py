@@ -9,7 +9,7 @@ from kimport.layers.base import DataFormat, Layer, Positive
 from kimport.layers.lowering import Lowering, require_rank
 
 _EPSILON = 1e-7
-_WINDOW_MEANS = {"hann": 0.5, "hamming": 0.54}
+WINDOW_MEANS = {"hann": 0.5, "hamming": 0.54}
 
 
 def _frames(graph: Builder, signals: Tensor, kernel: Tensor, step: int, padding: ops.Padding) -> Tensor:
@@ -71,7 +71,7 @@ class MelSpectrogram(Layer, frozen=True):
             window = graph.constant(self.window, dtype)
         else:
             phases = graph.cast(graph.range(length), dtype) * (2 * math.pi / length)
-            mean = _WINDOW_MEANS[self.window]
+            mean = WINDOW_MEANS[self.window]
             window = mean - (1 - mean) * graph.math("cos", phases)
         before = (size - length) // 2
         return waves * graph.pad(window, [(before, size - length - before)])

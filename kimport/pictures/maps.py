@@ -56,11 +56,12 @@ def draw_layers(model: Model, inputs: Sequence[Array], row: int = 0) -> list[Pic
         for slot, x in zip(input_slots(model), arrays, strict=True)
         if x.ndim == 4 and (shape := geometry(slot))
     ]
-    calls = {scope_path(call.scope): call for call in reversed(model.lowered.calls) if _is_drawn(call)}
-    paths = list(dict.fromkeys(scope_path(call.scope) for call in model.lowered.calls if _is_drawn(call)))
-    firsts = {f"{path}@0:0": path for path in paths[:_MOST_LAYERS]}
+    calls: dict[str, LoweredCall] = {}
+    for call in filter(_is_drawn, model.lowered.calls):
+        calls.setdefault(scope_path(call.scope), call)
+    firsts = {f"{path}@0:0": path for path in list(calls)[:_MOST_LAYERS]}
     values = model.activations(as_argument(arrays), list(firsts), batch_size=len(arrays[0])) if firsts else {}
-    channels = _COLUMNS * (2 if len(paths) <= _FEW_LAYERS else 1)
+    channels = _COLUMNS * (2 if len(calls) <= _FEW_LAYERS else 1)
     for name, path in firsts.items():
         if len(values[name]) == len(arrays[0]) and values[name].size:
             pictures.append(_draw(path, calls[path], values[name][row].astype(float), channels))

@@ -10,13 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from kimport.backends.jax import apply
 from kimport.errors import InputError, UnsupportedError, nearest
+from kimport.graph import Builder, Tensor
+from kimport.layers.functions.losses import EPSILON, binary_entropy, categorical_entropy, probabilities
+from kimport.layers.merging import l2_normalize
 
-EPSILON = 1e-7
 
-
-def _probabilities(found: Array) -> Array:
-    return jnp.clip(found / found.sum(-1, keepdims=True), EPSILON, 1 - EPSILON)
+def _in_jax(formula: Callable[..., Tensor], *arrays: Array, **options: object) -> Array:
+    """Compute a formula that is written over the operation graph, as Lambdas need it."""
+    graph = Builder(arrays[-1].dtype.name)
+    inputs = [graph.input("x", array.shape, array.dtype.name) for array in arrays]
+    return apply(graph.finish(inputs, [formula(graph, *inputs, **options)]), {}, arrays)[0]
 
 
 def _smoothed(wanted: Array, amount: float, classes: int) -> Array:
@@ -31,19 +36,13 @@ def _distribution(wanted: Array, found: Array, smoothing: float) -> Array:
 
 
 def _categorical(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
-    logs = jax.nn.log_softmax(found) if from_logits else jnp.log(_probabilities(found))
-    return -(_distribution(wanted, found, label_smoothing) * logs).sum(-1)
-
-
-def _surprise(wanted: Array, found: Array, from_logits: bool) -> Array:
-    if from_logits:
-        return -wanted * jax.nn.log_sigmoid(found) - (1 - wanted) * jax.nn.log_sigmoid(-found)
-    found = jnp.clip(found, EPSILON, 1 - EPSILON)
-    return -wanted * jnp.log(found) - (1 - wanted) * jnp.log1p(-found)
+    wanted = _distribution(wanted, found, label_smoothing)
+    return _in_jax(categorical_entropy, wanted, found, from_logits=from_logits)
 
 
 def _binary(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
-    return _surprise(_smoothed(wanted, label_smoothing, 2), found, from_logits).mean(-1)
+    wanted = _smoothed(wanted, label_smoothing, 2)
+    return _in_jax(binary_entropy, wanted, found, from_logits=from_logits).mean(-1)
 
 
 def _binary_focal(
@@ -58,7 +57,9 @@ def _binary_focal(
     wanted, chance = _smoothed(wanted, label_smoothing, 2), jax.nn.sigmoid(found) if from_logits else found
     missed = wanted * (1 - chance) + (1 - wanted) * chance
     balance = wanted * alpha + (1 - wanted) * (1 - alpha) if apply_class_balancing else 1
-    return (balance * missed**gamma * _surprise(wanted, found, from_logits)).mean(-1)
+    return (balance * missed**gamma * _in_jax(binary_entropy, wanted, found, from_logits=from_logits)).mean(
+        -1
+    )
 
 
 def _categorical_focal(
@@ -69,7 +70,7 @@ def _categorical_focal(
     alpha: Any = 0.25,
     gamma: float = 2,
 ) -> Array:
-    chances = _probabilities(jax.nn.softmax(found) if from_logits else found)
+    chances = _in_jax(probabilities, jax.nn.softmax(found) if from_logits else found)
     weights = jnp.broadcast_to(jnp.asarray(alpha, found.dtype), found.shape) * (1 - chances) ** gamma
     return -(weights * _distribution(wanted, found, label_smoothing) * jnp.log(chances)).sum(-1)
 
@@ -84,8 +85,8 @@ def _divergence(wanted: Array, found: Array) -> Array:
     return (wanted * jnp.log(wanted / found)).sum(-1)
 
 
-def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.maximum((x * x).sum(-1, keepdims=True), 1e-12))
+def _cosine(wanted: Array, found: Array) -> Array:
+    return -(_in_jax(l2_normalize, wanted, axes=-1) * _in_jax(l2_normalize, found, axes=-1)).sum(-1)
 
 
 def _floored_log(x: Array) -> Array:
@@ -108,7 +109,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     ),
     "log_cosh": lambda wanted, found: (jnp.logaddexp(found - wanted, wanted - found) - jnp.log(2)).mean(-1),
     "poisson": lambda wanted, found: (found - wanted * jnp.log(found + EPSILON)).mean(-1),
-    "cosine_similarity": lambda wanted, found: -(_unit(wanted) * _unit(found)).sum(-1),
+    "cosine_similarity": _cosine,
     "huber": _huber,
     "kl_divergence": _divergence,
     "categorical_crossentropy": _categorical,

@@ -1,6 +1,6 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
-from kimport.graph import INTEGERS, Operand, Tensor, ops, resolve_axes
+from kimport.graph import INTEGERS, Operand, Tensor, resolve_axes
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
@@ -48,6 +48,9 @@ for activation, names in _PLAIN.items():
     define(names, activate, _INPUT, name=activation)
 define("math.tanh", activate, "x", name="tanh")
 define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
+define("tf.crelu", activations.crelu, "features, axis")
+for shared in (activations.glu, activations.soft_shrink, activations.hard_shrink, activations.squareplus):
+    define(f"{{ops,activations}}.{shared.__name__}", shared)
 
 
 @offer("{K,T,activations}.relu", "x, alpha|negative_slope, max_value, threshold")
@@ -88,35 +91,9 @@ def silu(context: Context, x: Tensor, beta: float = 1.0) -> Tensor:
     return context.graph.activate("silu", x) if beta == 1 else x * context.graph.math("sigmoid", beta * x)
 
 
-@offer("tf.crelu", "features, axis")
-def crelu(context: Context, x: Tensor, axis: int = -1) -> Tensor:
-    return context.graph.activate("relu", context.graph.concat([x, -x], axis))
-
-
-@offer("{ops,activations}.glu")
-def glu(context: Context, x: Tensor, axis: int = -1) -> Tensor:
-    values, gates = context.graph.split(x, 2, axis)
-    return values * context.graph.math("sigmoid", gates)
-
-
-@offer("{ops,activations}.soft_shrink")
-def soft_shrink(context: Context, x: Tensor, threshold: float = 0.5) -> Tensor:
-    return x - context.graph.apply(ops.Clip(-threshold, threshold), to.floats(context, x))
-
-
-@offer("{ops,activations}.hard_shrink")
-def hard_shrink(context: Context, x: Tensor, threshold: float = 0.5) -> Tensor:
-    return context.graph.where(context.graph.math("abs", x) > threshold, x, 0)
-
-
 @offer("{ops,activations}.threshold")
 def threshold(context: Context, x: Tensor, threshold: float, default_value: float) -> Tensor:
     return context.graph.where(x > threshold, x, default_value)
-
-
-@offer("{ops,activations}.squareplus")
-def squareplus(context: Context, x: Tensor, b: float = 4) -> Tensor:
-    return (x + context.graph.math("sqrt", x * x + b)) / 2
 
 
 @offer("{ops,activations}.sparsemax")

@@ -11,6 +11,7 @@ from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.selection import dtype_range, saturate_cast
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.pixel_scalings import KERAS_SCALINGS
 
 _TO_YUV = [
     [0.299, -0.14714119, 0.61497538],
@@ -22,13 +23,6 @@ _FROM_YUV = [[1, 1, 1], [0, -0.394642334, 2.03206185], [1.13988303, -0.58062185,
 _FROM_YIQ = [[1, 1, 1], [0.95598634, -0.27201283, -1.10674021], [0.6208248, -0.64720424, 1.70423049]]
 _TO_GRAY = [[0.2989], [0.5870], [0.1140]]
 
-# Whether red and blue swap, what is subtracted, and what the rest is divided by.
-_IMAGENET_MODES = {
-    "tf": (False, [127.5], [127.5]),
-    "caffe": (True, [103.939, 116.779, 123.68], [1.0]),
-    "torch": (False, [255 * m for m in (0.485, 0.456, 0.406)], [255 * s for s in (0.229, 0.224, 0.225)]),
-    "none": (False, [0.0], [1.0]),
-}
 _APPLICATIONS = {
     "caffe": "resnet resnet50 vgg16 vgg19",
     "tf": "inception_resnet_v2 inception_v3 mobilenet mobilenet_v2 mobilenetv2 nasnet resnet_v2 xception",
@@ -40,9 +34,11 @@ _APPLICATIONS = {
 @offer("applications.imagenet_utils.preprocess_input", "x, data_format|dim_ordering, mode")
 def preprocess_input(context: Context, x: Tensor, layout: str | None = None, mode: str = "caffe") -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
-    swaps, mean, deviation = choose(mode, _IMAGENET_MODES, "the mode")
-    offset, scale = (graph.along(to.tensor(context, values), axis, x.rank) for values in (mean, deviation))
-    return ((graph.flip(x, axis) if swaps else x) - offset) / scale
+    scaling = choose(mode, KERAS_SCALINGS, "the mode")
+    mean, divisor = (
+        graph.along(to.tensor(context, n), axis, x.rank) for n in (scaling.mean, scaling.divisor)
+    )
+    return ((graph.flip(x, axis) if scaling.to_bgr else x) - mean) / divisor
 
 
 for mode_name, networks in _APPLICATIONS.items():

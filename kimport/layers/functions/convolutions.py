@@ -7,7 +7,7 @@ from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.spatial import data_format, padding_mode, spatial_sizes
 from kimport.layers.functions.table import offer
-from kimport.layers.windows import channel_axis, spatial_axes
+from kimport.layers.windows import channel_axis, conv_padding, spatial_axes
 
 
 def _require_tensorflow(context: Context) -> None:
@@ -21,9 +21,7 @@ def _edges(context: Context, padding: object, spans: list[int], form: DataFormat
     if not isinstance(padding, str):  # a pair for every axis
         pairs = [to.integers(context, pair) for pair in to.items(context, padding)]
         return tuple((pairs[axis][0], pairs[axis][1]) for axis in spatial_axes(len(pairs), form))
-    if padding == "causal":
-        return tuple((span - 1, 0) for span in spans)
-    return "same" if padding_mode(padding) == "same" else ((0, 0),) * len(spans)
+    return conv_padding("causal" if padding == "causal" else padding_mode(padding), spans)
 
 
 @offer(

@@ -12,9 +12,9 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.convolutions import convolve
 from kimport.layers.functions.joining import repeat
-from kimport.layers.functions.regions import at_least_zero, place
+from kimport.layers.functions.regions import place
 from kimport.layers.functions.shaping import difference, swap_axes
-from kimport.layers.functions.spatial import data_format
+from kimport.layers.functions.spatial import at_least_zero, data_format
 from kimport.layers.functions.table import CONSTANTS, choose, define, offer
 from kimport.layers.images import Resizing
 from kimport.layers.windows import spatial_axes

@@ -1,4 +1,4 @@
-"""Distances and losses, which training models compute inside a Lambda.
+"""Distances and losses, which training models compute inside a Lambda. `training/` uses them too.
 
 Given probabilities, Keras's cross-entropies clip them. In tf.keras (`traced`) they go back to the logits
 where the last operation was the activation. Up to Keras 2.0.6 (`output_first`) the output came first.
@@ -7,34 +7,31 @@ where the last operation was the activation. Up to Keras 2.0.6 (`output_first`) 
 import math
 from collections.abc import Callable, Sequence
 
-from kimport.graph import Tensor, ops
+from kimport.graph import Builder, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.creation import one_hot
 from kimport.layers.functions.elementwise import log_add_exp
 from kimport.layers.functions.indexing import take_along_axis
-from kimport.layers.functions.reductions import l2_normalize, shifted
-from kimport.layers.functions.selection import clip
+from kimport.layers.functions.reductions import shifted
 from kimport.layers.functions.table import define, offer
+from kimport.layers.merging import l2_normalize
 
-_EPSILON = 1e-7
+EPSILON = 1e-7
 _IMPOSSIBLE = -1e30  # as a logarithm; finite, so that two can be subtracted
 
 
 @offer("losses.cosine_similarity", "y_true, y_pred, axis=-1")
 def cosine_loss(context: Context, x: Tensor, y: Tensor, axis: list[int]) -> Tensor:
-    cosine = context.graph.reduce(
-        "sum", l2_normalize(context, x, axis) * l2_normalize(context, y, axis), axis
-    )
+    graph = context.graph
+    cosine = graph.reduce("sum", l2_normalize(graph, x, axis) * l2_normalize(graph, y, axis), axis)
     return cosine if context.semantics.library == "tensorflow1" else -cosine
 
 
 @offer("losses.{mean_squared_error,mse,MSE}", "y_true, y_pred", squared=True)
 @offer("losses.{mean_absolute_error,mae,MAE}", "y_true, y_pred", squared=False)
-def mean_error(context: Context, x: Tensor, y: Tensor, *, squared: bool) -> Tensor:
-    return context.graph.reduce(
-        "mean", (x - y) * (x - y) if squared else context.graph.math("abs", x - y), -1
-    )
+def mean_error(graph: Builder, x: Tensor, y: Tensor, *, squared: bool) -> Tensor:
+    return graph.reduce("mean", (x - y) * (x - y) if squared else graph.math("abs", x - y), -1)
 
 
 @offer("tf.image.psnr", "a, b, max_val", axes=(-3, -2, -1))
@@ -48,37 +45,55 @@ def signal_to_noise(
 
 
 @offer("ops.cdist", "x, y")
-def pairwise_distances(context: Context, x: Tensor, y: Tensor) -> Tensor:
-    graph = context.graph
+def pairwise_distances(graph: Builder, x: Tensor, y: Tensor) -> Tensor:
     gaps = graph.expand_dims(x, -2) - graph.expand_dims(y, -3)
     return graph.math("sqrt", graph.reduce("sum", gaps * gaps, -1))
+
+
+def _clipped(graph: Builder, x: Tensor) -> Tensor:
+    return graph.apply(ops.Clip(EPSILON, 1 - EPSILON), *graph.promote([x], at_least="float"))
+
+
+def probabilities(graph: Builder, output: Tensor, axis: int = -1) -> Tensor:
+    return _clipped(graph, output / graph.reduce("sum", output, axis, keepdims=True))
 
 
 @offer(
     "tf.softmax_cross_entropy_with_logits tf1.softmax_cross_entropy_with_logits_v2",
     "labels, logits, axis|dim",
+    from_logits=True,
 )
-def softmax_cross_entropy(
-    context: Context, labels: Tensor, logits: Tensor, axis: int | None = None
+def categorical_entropy(
+    graph: Builder, target: Tensor, output: Tensor, from_logits: bool, axis: int | None = None
 ) -> Tensor:
-    along = -1 if axis is None else axis
-    return -context.graph.reduce("sum", labels * context.graph.softmax(logits, along, log=True), along)
+    axis = -1 if axis is None else axis
+    if from_logits:
+        return -graph.reduce("sum", target * graph.softmax(output, axis, log=True), axis)
+    return -graph.reduce("sum", target * graph.math("log", probabilities(graph, output, axis)), axis)
 
 
-@offer("tf.sigmoid_cross_entropy_with_logits")
-def sigmoid_cross_entropy(context: Context, labels: Tensor, logits: Tensor) -> Tensor:
-    return context.graph.activate("softplus", logits) - logits * labels
+@offer("tf.sigmoid_cross_entropy_with_logits", "labels, logits", from_logits=True)
+def binary_entropy(
+    graph: Builder, target: Tensor, output: Tensor, from_logits: bool, margin: float = 0.0
+) -> Tensor:
+    """Of each value alone."""
+    if from_logits:
+        return target * graph.activate("softplus", -output) + (1 - target) * graph.activate(
+            "softplus", output
+        )
+    share = _clipped(graph, output)
+    return -target * graph.math("log", share + margin) - (1 - target) * graph.math("log", 1 - share + margin)
 
 
 @offer("tf.sparse_softmax_cross_entropy_with_logits", "labels, logits")
 def sparse_cross_entropy(context: Context, labels: Tensor, logits: Tensor, axis: int = -1) -> Tensor:
     graph = context.graph
     *rows, classes = graph.sizes(logits := graph.move_axis(logits, axis, -1))
-    return softmax_cross_entropy(context, one_hot(context, graph.reshape(labels, rows), classes), logits)
+    return categorical_entropy(graph, one_hot(context, graph.reshape(labels, rows), classes), logits, True)
 
 
-def _logits_behind(context: Context, output: Tensor, activation: str) -> Tensor | None:
-    """What the activation that made `output` was applied to, where Keras would have used that."""
+def _with_logits(context: Context, output: Tensor, from_logits: bool, activation: str) -> tuple[Tensor, bool]:
+    """The values that Keras takes the loss from, and whether they are logits."""
     match output.node.op:
         case ops.Softmax(axis=axis, log=False) if activation == "softmax" and axis == output.rank - 1:
             pass
@@ -87,37 +102,27 @@ def _logits_behind(context: Context, output: Tensor, activation: str) -> Tensor 
         ):
             pass
         case _:
-            return None
+            return output, from_logits
     if context.semantics.library == "keras3":
         context.graph.assume("a cross-entropy clips its probabilities, as on JAX; on TensorFlow it would not")
-    return output.node.operands[0] if context.semantics.losses == "traced" else None
-
-
-def _clipped(context: Context, x: Tensor) -> Tensor:
-    return clip(context, x, _EPSILON, 1 - _EPSILON)
+    return (output.node.operands[0], True) if context.semantics.losses == "traced" else (output, from_logits)
 
 
 def _binary(context: Context, target: Tensor, output: Tensor, from_logits: bool, axis: int) -> Tensor:
-    logits = _logits_behind(context, output, "sigmoid")
-    if from_logits or logits is not None:
-        return sigmoid_cross_entropy(context, target, output if logits is None else logits)
-    graph, share = context.graph, _clipped(context, output)
-    margin = _EPSILON * (context.semantics.losses == "traced")
-    return -target * graph.math("log", share + margin) - (1 - target) * graph.math("log", 1 - share + margin)
+    margin = EPSILON if context.semantics.losses == "traced" else 0.0
+    return binary_entropy(
+        context.graph, target, *_with_logits(context, output, from_logits, "sigmoid"), margin
+    )
 
 
 def _categorical(context: Context, target: Tensor, output: Tensor, from_logits: bool, axis: int) -> Tensor:
-    graph, logits = context.graph, _logits_behind(context, output, "softmax")
-    if from_logits or logits is not None:
-        return softmax_cross_entropy(context, target, output if logits is None else logits, axis)
-    shares = _clipped(context, output / graph.reduce("sum", output, axis, keepdims=True))
-    return -graph.reduce("sum", target * graph.math("log", shares), axis)
+    output, from_logits = _with_logits(context, output, from_logits, "softmax")
+    return categorical_entropy(context.graph, target, output, from_logits, axis)
 
 
 def _sparse(context: Context, target: Tensor, output: Tensor, from_logits: bool, axis: int) -> Tensor:
-    logits = _logits_behind(context, output, "softmax")
-    if logits is None:
-        logits = output if from_logits else context.graph.math("log", _clipped(context, output))
+    output, from_logits = _with_logits(context, output, from_logits, "softmax")
+    logits = output if from_logits else context.graph.math("log", _clipped(context.graph, output))
     return sparse_cross_entropy(context, target, logits, axis)
 
 
@@ -168,7 +173,7 @@ def connectionist_loss(
     spread = graph.gather(labels, graph.math("maximum", graph.range(graph.size(places, 1)) - 1, 0) // 2, 1)
     path = graph.where((places % 2 > 0) & (places < 2 * lengths), spread, classes - 1)
     may_skip = graph.math("not_equal", path, shifted(graph, path, 1, 2, -1))
-    margin = 1e-8 if context.semantics.losses == "output_first" else _EPSILON
+    margin = 1e-8 if context.semantics.losses == "output_first" else EPSILON
     scores = graph.softmax(graph.math("log", shares + margin), log=True)
     emitted = take_along_axis(context, scores, graph.expand_dims(path, 1), 2)
 

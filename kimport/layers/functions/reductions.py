@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from kimport.graph import DTYPES, FLOATS, Builder, Operand, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.reduction import Reduction
+from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.table import define, offer
@@ -150,9 +151,7 @@ def average(
 @offer("tf.moments", f"x, axes, ~shift, {_KEEP}")
 @offer("ops.moments", "x, axes, keepdims, ~synchronized")
 def moments(context: Context, x: Tensor, axes: list[int], keepdims: bool = False) -> tuple[Tensor, Tensor]:
-    return reduce(context, x, axes, keepdims, how=_native("mean")), reduce(
-        context, x, axes, keepdims, how=_variance
-    )
+    return reduce(context, x, axes, keepdims, how=_MEAN), reduce(context, x, axes, keepdims, how=_variance)
 
 
 def arg_extreme(
@@ -254,8 +253,7 @@ def normalize(
 def l2_normalize(
     context: Context, x: Tensor, axis: list[int] | None = None, epsilon: float = 1e-12
 ) -> Tensor:
-    squares = context.graph.reduce("sum", x * x, axes_of(x, axis), keepdims=True)
-    return x / context.graph.math("sqrt", context.graph.math("maximum", squares, epsilon))
+    return merging.l2_normalize(context.graph, x, axes_of(x, axis), epsilon)
 
 
 @offer("K.l2_normalize")

@@ -7,6 +7,7 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
 from kimport.layers.functions.indexing import get_item
 from kimport.layers.functions.shaping import pad
+from kimport.layers.functions.spatial import at_least_zero
 from kimport.layers.functions.table import offer
 
 
@@ -20,10 +21,6 @@ def place(context: Context, x: Tensor, top: Extent, left: Extent, height: Extent
     rows, columns = context.graph.sizes(x)[-3:-1]
     margins = [(top, height - rows - top), (left, width - columns - left)]
     return pad(context, x, [*[(0, 0)] * (x.rank - 3), *margins, (0, 0)])
-
-
-def at_least_zero(context: Context, size: Extent) -> Extent:
-    return to.extent(context, context.graph.math("maximum", size, 0))
 
 
 @offer("tf.image.resize{,_image}_with_crop_or_pad", "image, target_height, target_width")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kimport.graph import Array, Tensor
+from kimport.layers.audio import WINDOW_MEANS
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.complex_numbers import as_complex
 from kimport.layers.functions.context import Complex, Context, DType, Untranslatable
@@ -25,8 +26,8 @@ def _count(context: Context, length: int, rows: int = 1) -> int:
     return length
 
 
-@offer("tf.signal.hann_window", "window_length, periodic, dtype", low=0.5)
-@offer("tf.signal.hamming_window", "window_length, periodic, dtype", low=0.54)
+@offer("tf.signal.hann_window", "window_length, periodic, dtype", low=WINDOW_MEANS["hann"])
+@offer("tf.signal.hamming_window", "window_length, periodic, dtype", low=WINDOW_MEANS["hamming"])
 def window(
     context: Context, length: int, periodic: bool = True, dtype: DType | None = None, *, low: float
 ) -> Tensor:
@@ -123,7 +124,7 @@ def short_time_transform_parts(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     graph, weights = context.graph, np.ones(_count(context, size))
     if taper is not None:
-        low = choose(taper, {"hann": 0.5, "hamming": 0.54}, "the window")
+        low = choose(taper, WINDOW_MEANS, "the window")
         weights = low - (1 - low) * np.cos(2 * math.pi * np.arange(_count(context, length)) / length)
         weights = np.pad(weights, ((size - length) // 2, (size - length + 1) // 2))
     x = graph.pad(x, [*[(0, 0)] * (x.rank - 1), (size // 2 * centred,) * 2], "reflect")

@@ -44,6 +44,15 @@ def spatial_sizes(x: Tensor, sizes: list[int] | None, layout: DataFormat) -> tup
     return per_axis(sizes[0] if len(sizes) == 1 else sizes, x.rank - 2)
 
 
+def at_least_zero(context: Context, size: Extent) -> Extent:
+    return to.extent(context, context.graph.math("maximum", size, 0))
+
+
+def _overhang(context: Context, size: Extent, span: int, step: int) -> Extent:
+    """How far the last window that starts inside an axis reaches past its end."""
+    return at_least_zero(context, (size - 1) // step * step + span - size)
+
+
 def padding_mode(name: str) -> Literal["valid", "same"]:
     return "same" if choose(name.lower(), {"valid": False, "same": True}, "the padding") else "valid"
 
@@ -111,7 +120,7 @@ def extract_patches(
         length, (cells, step, gap) = graph.size(x, axis), (s[axis - 1] for s in (window, steps, gaps))
         span = (cells - 1) * gap + 1
         if padding_mode(padding) == "same":
-            total = to.extent(context, graph.math("maximum", (length - 1) // step * step + span - length, 0))
+            total = _overhang(context, length, span, step)
             x = pad(
                 context, x, [(total // 2, total - total // 2) if a == axis else (0, 0) for a in range(x.rank)]
             )
@@ -125,9 +134,7 @@ def extract_patches(
 def windows(context: Context, x: Tensor, axis: int, cells: int, step: int, gap: int = 1) -> Tensor:
     """Replace an axis by two: each whole window along it, and the cells of that window."""
     graph = context.graph
-    count = to.extent(
-        context, graph.math("maximum", (graph.size(x, axis) - (cells - 1) * gap - 1) // step + 1, 0)
-    )
+    count = at_least_zero(context, (graph.size(x, axis) - (cells - 1) * gap - 1) // step + 1)
     return graph.gather(x, graph.expand_dims(graph.range(count), 1) * step + graph.range(cells) * gap, axis)
 
 
@@ -145,10 +152,7 @@ def frame(
     if min(length, step) < 1:
         raise Untranslatable("a window or stride is not positive")
     if pad_end:
-        size = context.graph.size(x, axis)
-        extra = to.extent(
-            context, context.graph.math("maximum", (size - 1) // step * step + length - size, 0)
-        )
+        extra = _overhang(context, context.graph.size(x, axis), length, step)
         x = pad(context, x, [(0, extra if a == axis % x.rank else 0) for a in range(x.rank)], value=value)
     return windows(context, x, axis, length, step)
 
@@ -175,13 +179,10 @@ def move_blocks(context: Context, x: Tensor, block: int, layout: str = "NHWC", *
     )
 
 
-for names, deeper in [
-    ("tf.space_to_depth raw.SpaceToDepth", True),
-    ("tf.depth_to_space raw.DepthToSpace", False),
-]:
-    define(names, move_blocks, "input, block_size, data_format", to_depth=deeper)
-for names, deeper in [("ops.space_to_depth", True), ("ops.depth_to_space", False)]:
-    define(names, move_blocks, "x, block_size, !data_format='channels_last'", to_depth=deeper)
+for name, deeper in [("space_to_depth", True), ("depth_to_space", False)]:
+    raw = name.title().replace("_", "")
+    define(f"tf.{name} raw.{raw}", move_blocks, "input, block_size, data_format", to_depth=deeper)
+    define(f"ops.{name}", move_blocks, "x, block_size, !data_format='channels_last'", to_depth=deeper)
 
 
 def _block_shape(block: list[int], margins: Pairs) -> list[int]:

@@ -37,6 +37,7 @@ class _Signature:
     order: tuple[str, ...]
     converters: dict[str, Converter]
     defaults: dict[str, object]
+    takes_graph: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,7 @@ class Function(Callee):
 
     `axis|dim` has two names; `axis=0` has its own default; `order:perm` meets `order`; `~seed` is
     ignored; `!sparse=False` must have that value. Without one, the implementation's names are the real ones.
+    An implementation takes the `context` first, or the `graph` if it needs no more.
     """
 
     implementation: Implementation
@@ -72,12 +74,13 @@ class Function(Callee):
         if signature.variadic:
             rest = [signature.converters[signature.variadic](context, value) for value in rest]
         leading = [values.pop(name) for name in signature.order]
+        first = context.graph if signature.takes_graph else context
         with context.metered():
-            return self.implementation(context, *leading, *rest, **values)
+            return self.implementation(first, *leading, *rest, **values)
 
     @functools.cached_property
     def parsed(self) -> _Signature:
-        _, *own = inspect.signature(self.implementation).parameters.values()
+        first, *own = inspect.signature(self.implementation).parameters.values()
         hints = typing.get_type_hints(self.implementation)
         variadic = next((p.name for p in own if p.kind is p.VAR_POSITIONAL), None)
         defaults = {p.name: p.default for p in own if p.name != variadic}
@@ -89,6 +92,7 @@ class Function(Callee):
             order=tuple(p.name for p in own if p.kind is p.POSITIONAL_OR_KEYWORD),
             converters={p.name: converter(hints[p.name]) for p in own if p.name not in self.preset},
             defaults=defaults,
+            takes_graph=first.name == "graph",
         )
 
 

@@ -1,0 +1,27 @@
+"""How pixels from 0 to 255 were scaled in training: the modes of Keras's `preprocess_input`, and 0 to 1."""
+
+from typing import NamedTuple
+
+
+class Scaling(NamedTuple):
+    text: str
+    used_by: str
+    mean: tuple[float, ...] = (0.0,)
+    divisor: tuple[float, ...] = (1.0,)
+    to_bgr: bool = False  # before the mean is taken off
+
+
+KERAS_SCALINGS = {
+    "tf": Scaling("values scaled to -1 to 1", "MobileNet, Inception, Xception", (127.5,), (127.5,)),
+    "caffe": Scaling(
+        "RGB to BGR, ImageNet's mean subtracted", "VGG, ResNet50", (103.939, 116.779, 123.68), to_bgr=True
+    ),
+    "torch": Scaling(
+        "standardized by ImageNet's statistics",
+        "DenseNet",
+        (123.675, 116.28, 103.53),
+        (58.395, 57.12, 57.375),
+    ),
+    "none": Scaling("values stay as they are", "models trained on 0 to 255"),
+}
+SCALINGS = {"0-1": Scaling("values divided by 255", "rescale=1/255", divisor=(255.0,)), **KERAS_SCALINGS}
