@@ -1,7 +1,6 @@
 """The model that users hold: a layer graph with its weights."""
 
 import html
-import importlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kimport.backends.targets import EXPORTS, Exported, Rewritten
 from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
 from kimport.execution.inputs import arrange, conform, fitted_shape, input_names, positive
@@ -35,8 +35,6 @@ from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
 from kimport.writing.atomic import output_path
 from kimport.writing.overwriting import writing
-
-_EXPORTERS = {"onnx": "kimport.backends.onnx", "torch": "kimport.backends.torch"}
 
 
 class Model:
@@ -321,29 +319,35 @@ class Model:
         streaming: bool = False,
         masks: bool = False,
         overwrite: bool = False,
-    ) -> None:
+    ) -> Rewritten | None:
         """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix.
 
         `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
-        the masks that a cut has crossed. `overwrite` is as in `save`.
+        the masks that a cut has crossed. `overwrite` is as in `save`. A target that has layers of its own
+        returns those that it had to rewrite, with the reasons.
 
         >>> model.export("model.onnx")
         """
-        target = to or output_path(path).suffix.removeprefix(".").lower()
-        if target not in _EXPORTERS:
+        name = to or output_path(path).suffix.removeprefix(".").lower()
+        if (target := EXPORTS.get(name)) is None:
+            files = " or ".join(f"*{known.suffix}" for known in EXPORTS.values() if known.suffix)
+            choices = " or ".join(f'to="{known}"' for known in EXPORTS)
             raise InputError(
-                f'cannot export to {target or str(path)!r}: name the file *.onnx, or pass to="onnx" or '
-                'to="torch"'
+                f"cannot export to {name or str(path)!r}: name the file {files}, or pass {choices}"
             )
+        if target.holds_layers and (streaming or masks):
+            raise InputError(f"an export to {name} has no form for streaming or for masks")
         if streaming and masks:
             raise InputError("an export is either streaming or takes masks, not both")
         graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
         if not (masks or streaming):
             self.masking.warn_of_lost_masks("Export with masks=True to make it an input.")
-            if target == "torch":
+            if target.has_submodules:
                 graph = self._in_layout(self.lowered.with_nested_outputs())
-        with writing(path, target, self.settings.loaded_from, overwrite) as draft:
-            importlib.import_module(_EXPORTERS[target]).write(graph, self._params, draft)
+        with writing(path, name, self.settings.loaded_from, overwrite) as draft:
+            exported = Exported(self.network, graph, self._params, self.settings)
+            rewritten: Rewritten | None = target.backend.export(exported, draft)
+        return rewritten
 
     @cached_property
     def masking(self) -> Masking:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kimport.backends.targets import BY_SUFFIX, STORED, TARGETS, Target
 from kimport.cli import destination, options, terminal
 from kimport.cli.command import MISMATCH, Command, wants_json
 from kimport.cli.jobs import Attempt, attempt, overall_status
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from kimport.cli.discovery import Found
     from kimport.verification.conversion import Outcome
 
-_SUFFIX_TARGETS = {".safetensors": "safetensors", ".onnx": "onnx"}
 _EXAMPLES = """\b
 Examples:
   kimport convert model.h5 -o model.onnx
@@ -32,7 +32,7 @@ Examples:
 @click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, required=True, help="A file, or a folder for many models.")
-@click.option("--to", type=click.Choice(["safetensors", "onnx", "torch"]), help="Default: by the suffix.")
+@click.option("--to", type=click.Choice(list(TARGETS)), help="Default: by the suffix.")
 @destination.force
 @options.reference
 @click.option("--check/--no-check", default=True, help="Run what was written, and compare.  [default: on]")
@@ -63,15 +63,16 @@ def convert(
     from kimport.verification import conversion
 
     checking = conversion.Check(inputs or None, expected or None, atol, rtol, reading, check)
-    by_suffix = _SUFFIX_TARGETS.get(output.suffix.lower())
+    by_suffix = BY_SUFFIX.get(output.suffix.lower())
     is_single = len(paths) == 1 and (bool(by_suffix) or is_model(paths[0]))
-    target = to or by_suffix or (None if is_single else "safetensors")
+    target = TARGETS[to] if to else by_suffix or (None if is_single else STORED)
     if by_suffix and by_suffix != target:
-        raise InputError(f"cannot tell what to write to {output}: its suffix contradicts --to {target}")
+        raise InputError(f"cannot tell what to write to {output}: its suffix contradicts --to {to}")
     if target is None or (by_suffix and not is_single):
+        *others, last = (f"OUT{t.suffix}" if t.suffix else f"FOLDER --to {t.name}" for t in TARGETS.values())
         raise InputError(
-            f"cannot tell what to write to {output}. For one model, give OUT.onnx, OUT.safetensors or "
-            "FOLDER --to torch. For several, give a folder and --to."
+            f"cannot tell what to write to {output}. For one model, give {', '.join(others)} or {last}. "
+            "For several, give a folder and --to."
         )
 
     def work(found: Found) -> Outcome:
@@ -80,7 +81,7 @@ def convert(
             options.use_compile_cache()
         if not is_single:
             found.destination.parent.mkdir(parents=True, exist_ok=True)
-        place = destination.writing(found.destination, model, target)
+        place = destination.writing(found.destination, model, target.name)
         return conversion.convert(model, place, target, checking, streaming)
 
     if is_single:
@@ -89,16 +90,17 @@ def convert(
         raise InputError(
             "--weights is for one model. In a folder, weights are found beside their architecture."
         )
-    return _convert_all(find_models(paths, output, target), target, work)
+    return _convert_all(find_models(paths, output, target.name), target, work)
 
 
-def _as_dict(found: Found, target: str, outcome: Outcome) -> dict[str, Any]:
+def _as_dict(found: Found, target: Target, outcome: Outcome) -> dict[str, Any]:
     report = outcome.report
     return {
         "ok": outcome.ok,
         "model": found.path,
         "output": found.destination if outcome.ok else None,
-        "target": target,
+        "target": target.name,
+        **({} if outcome.rewritten is None else {"rewritten": outcome.rewritten}),
         "checked": report is not None,
         "not_checked_because" if report is None else "checked_against": outcome.basis,
         "report": None if report is None else report.to_dict(),
@@ -111,12 +113,14 @@ def _check_text(outcome: Outcome) -> str:
     return f"checked against {outcome.basis}: largest error {outcome.report.max_abs_error:.2g}"
 
 
-def _convert_one(found: Found, target: str, work: Callable[[Found], Outcome]) -> int:
+def _convert_one(found: Found, target: Target, work: Callable[[Found], Outcome]) -> int:
     outcome = work(found)
     if wants_json():
         terminal.print_json(_as_dict(found, target, outcome))
     elif outcome.report is None or outcome.ok:
         click.echo(printable(f"wrote {found.destination}"))
+        for layer, reason in (outcome.rewritten or {}).items():
+            click.echo(printable(f"rewrote {layer}: {reason}"))
         click.echo(printable(_check_text(outcome)))
     else:
         show(outcome.report)
@@ -127,7 +131,7 @@ def _convert_one(found: Found, target: str, work: Callable[[Found], Outcome]) ->
     return 0 if outcome.ok else MISMATCH
 
 
-def _convert_all(models: Sequence[Found], target: str, work: Callable[[Found], Outcome]) -> int:
+def _convert_all(models: Sequence[Found], target: Target, work: Callable[[Found], Outcome]) -> int:
     attempts = attempt(models, "models", work)
     if wants_json():
         rows = [

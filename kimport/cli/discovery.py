@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kimport.backends.targets import TARGETS
 from kimport.cli import terminal
 from kimport.errors import InputError, KimportError
 from kimport.formats import stored
 from kimport.formats.open_model import open_model
-from kimport.verification.routes import SUFFIXES
 from kimport.writing.overwriting import kind_named
 
 # A file named so is meant as a model, so one that cannot be read is a failure and is not passed over.
@@ -47,11 +47,11 @@ def find_models(paths: Sequence[Path], output: Path, target: str) -> list[Found]
             raise InputError(f"there is no Keras model in {path}")
         found |= below
     stems = [relative.with_suffix("") for _, relative in found.values()]
-    if not SUFFIXES[target]:  # model.h5.gz must not give a folder that is named as an HDF5 file
+    if not TARGETS[target].suffix:  # model.h5.gz must not give a folder that is named as an HDF5 file
         stems = [stem.with_name(stem.name.replace(".", "_")) if kind_named(stem) else stem for stem in stems]
     names = _distinct(stems)
     return [
-        Found(path, weights, output / f"{name}{SUFFIXES[target]}")
+        Found(path, weights, output / f"{name}{TARGETS[target].suffix}")
         for (path, (weights, _)), name in zip(found.items(), names, strict=True)
     ]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kimport.backends.targets import EXPORTS, ROUTES
 from kimport.cli import options, terminal
 from kimport.cli.command import MISMATCH, Command, wants_json
 from kimport.cli.jobs import Attempt, attempt, overall_status
@@ -33,10 +34,10 @@ Examples:
 @click.option("--activations", type=options.PATH, help="Each layer's output, as the recorder writes it.")
 @click.option(
     "--via",
-    type=click.Choice(["predict", "stored", "onnx", "torch"]),
+    type=click.Choice(list(ROUTES)),
     default="predict",
     metavar="ROUTE",
-    help="stored, onnx or torch: write the model so, and run that.",
+    help=f"stored, {' or '.join(EXPORTS)}: write the model so, and run that.",
 )
 @click.option("--explain/--no-explain", default=True, help="Look for the cause of a mismatch.  [default: on]")
 @options.batch_size

@@ -4,8 +4,8 @@ import importlib
 import secrets
 import threading
 import warnings
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -103,7 +103,7 @@ class Executor:
             )
             for start in range(0, rows, step)
         ]
-        return join_batches(parts)
+        return _joined(parts)
 
     def rows_are_independent(self, arguments: Sequence[Array]) -> bool:
         """Whether a batch of such arguments of the engine's part may be split."""
@@ -124,7 +124,23 @@ def fresh_state(graph: Graph, rows: int = 1) -> list[Array]:
     return [np.zeros([x.shape[0] or rows, *(n or 1 for n in x.shape[1:])], x.dtype) for x, _ in graph.states]
 
 
-def join_batches(parts: Sequence[Sequence[Array]]) -> list[Array]:
+def run_batches(
+    run: Callable[[list[Array]], list[Array]],
+    inputs: Sequence[Array],
+    size: int,
+    output_count: int,
+    state: Sequence[Array] = (),
+) -> tuple[list[Array], Sequence[Array]]:
+    """The joined outputs, and the last state. What a batch gives after its outputs goes into the next."""
+    parts = []
+    for start in range(0, len(inputs[0]), size):
+        results = run([*(x[start : start + size] for x in inputs), *state])
+        parts.append(results[:output_count])
+        state = results[output_count:]
+    return _joined(parts), state
+
+
+def _joined(parts: Sequence[Sequence[Array]]) -> list[Array]:
     if len(parts) == 1:
         return list(parts[0])
     try:
@@ -164,21 +180,17 @@ class CarriedState:
                     f"this stateful model takes batches of {size} rows, but {given}. To start again with "
                     "another size, call reset_states() and pass batch_size= in every call."
                 )
-            held, parts = self.values or fresh_state(executor.graph, step), []
+            held = self.values or fresh_state(executor.graph, step)
             # Inside TimeDistributed a state has more rows than the batch.
-            state = [_first_rows(x, step) if len(x) <= size else x for x in held]
-            for start in range(0, rows, step):
-                results = executor.run(
-                    [*(x[start : start + step] for x in inputs), *state], batch_size=step, seed=seed
-                )
-                parts.append(results[:count])
-                state = results[count:]
+            first = [_first_rows(x, step) if len(x) <= size else x for x in held]
+            run = partial(executor.run, batch_size=step, seed=seed)
+            outputs, state = run_batches(run, inputs, step, count, first)
             self.values = [
                 np.concatenate([new, old[step:]]) if len(old) > len(new) else new
                 for new, old in zip(state, held, strict=True)
             ]
             self._batch_size = size
-        return join_batches(parts)
+        return outputs
 
 
 def _first_rows(state: Array, rows: int) -> Array:

@@ -8,11 +8,9 @@ from typing import Any
 
 import pytest
 
+from kimport.backends.targets import ROUTES
 from kimport.errors import KimportError
 from kimport.testing import Cases, assert_matches
-
-_ROUTES = ("predict", "stored", "onnx", "torch")
-_EXPORTS = ("onnx", "torch")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,7 +19,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--kimport-cases", action="append", default=[], metavar="DIR", help="test each case folder below DIR"
     )
     group.addoption(
-        "--kimport-via", action="append", choices=_ROUTES, help="a route to run them by; default: predict"
+        "--kimport-via",
+        action="append",
+        choices=list(ROUTES),
+        help="a route to run them by; default: predict",
     )
 
 
@@ -37,7 +38,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     config = session.config
     for folder in dict.fromkeys(config.getoption("kimport_cases")):
         path = config.invocation_params.dir / folder
-        cases = Cases(path, config.getoption("kimport_via") or _ROUTES[:1])
+        cases = Cases(path, config.getoption("kimport_via") or ["predict"])
         name = Path(folder).as_posix()
         items += session.genitems(
             CaseTree.from_parent(session, name=name, nodeid=name, path=path, cases=cases)
@@ -72,7 +73,8 @@ class CaseTest(pytest.Item):
     def runtest(self) -> None:
         from kimport.verification.cases import Case
 
-        if self.via in _EXPORTS and "strings" in Case(self.folder).settings.tags:
+        target = ROUTES.get(self.via)
+        if target and not target.holds_layers and "strings" in Case(self.folder).settings.tags:
             pytest.skip("an export cannot take or give strings")
         assert_matches(self.folder, via=self.via, **self.options)
 

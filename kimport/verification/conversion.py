@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
+from kimport.backends.targets import STORED, Rewritten, Target
 from kimport.data.dataset import Array
 from kimport.data.inputs import open_given
 from kimport.data.models import as_argument, input_slots, seeded_inputs
@@ -20,8 +20,6 @@ from kimport.verification.explaining import Trial
 from kimport.verification.report import Report
 from kimport.verification.verifying import judged, read_reference
 
-# What runs each target, and how to install it.
-_RUNTIMES = {"onnx": ("onnxruntime", "pip install onnxruntime"), "torch": ("torch", "pip install torch")}
 _SEEDED_ROWS = 3
 _NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 
@@ -42,6 +40,7 @@ class Check:
 class Outcome:
     basis: str  # what it was checked against, or why it was not checked
     report: Report | None = None
+    rewritten: Rewritten | None = None
 
     @property
     def ok(self) -> bool:
@@ -55,22 +54,23 @@ class _Rejected(Exception):
 def convert(
     model: Model,
     destination: AbstractContextManager[Path],
-    target: str,
+    target: Target,
     check: Check,
     streaming: bool = False,
 ) -> Outcome:
     """`destination` yields the draft to write. If the outcome is not ok, the draft is not kept."""
     if check.expected is not None and check.inputs is None:
         raise InputError("--expected needs the --input that Keras was given")
-    if streaming and target == "safetensors":
+    if streaming and target is STORED:
         raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
     keras = _keras_trial(model, check)
     with suppress(_Rejected), destination as draft:
-        if target != "safetensors":
-            model.export(draft, target, streaming=streaming)
-        else:
+        rewritten = None
+        if target is STORED:
             model.save(draft, reference=(as_argument(keras.inputs), keras.expected) if keras else None)
-        outcome = _checked(model, draft, target, check, keras)
+        else:
+            rewritten = model.export(draft, target.name, streaming=streaming)
+        outcome = replace(_checked(model, draft, target, check, keras), rewritten=rewritten)
         if not outcome.ok:
             raise _Rejected
     return outcome
@@ -83,13 +83,12 @@ def _keras_trial(model: Model, check: Check) -> Trial | None:
     return Trial(model, inputs, expected, Tolerance.of(check.atol, check.rtol))
 
 
-def _checked(model: Model, draft: Path, target: str, check: Check, keras: Trial | None) -> Outcome:
+def _checked(model: Model, draft: Path, target: Target, check: Check, keras: Trial | None) -> Outcome:
     if not check.enabled:
         return Outcome("as asked")
-    module, command = _RUNTIMES.get(target, ("kimport", ""))
-    if find_spec(module) is None:
-        return Outcome(f"{module} is not installed ({command})")
-    if model.executor.is_random and (target != "safetensors" or model.settings.seed is None):
+    if not (target.has_runtime or target.holds_layers):
+        return Outcome(f"{target.runtime} is not installed (pip install {target.runtime})")
+    if model.executor.is_random and (target is not STORED or model.settings.seed is None):
         return Outcome("the model draws random numbers, which differ from one runtime to the next")
     trial = keras or _own_trial(model, check)
     if isinstance(trial, str):

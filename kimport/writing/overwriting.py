@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kimport.backends.targets import BY_SUFFIX, TARGETS
 from kimport.errors import InputError
 from kimport.writing.atomic import output_path, staged
 from kimport.writing.marks import sealed_kind
@@ -15,8 +16,6 @@ FileIdentity = tuple[int, int, int, int]
 
 # A name with any other suffix, or with none, promises no format.
 _SUFFIXES = {
-    "safetensors": ".safetensors",
-    "onnx": ".onnx",
     "keras": ".keras",
     "HDF5": ".h5 .hdf5 .hdf",
     "TensorFlow": ".pb .pbtxt .index .ckpt .tflite",
@@ -33,6 +32,7 @@ _SUFFIXES = {
     "png": ".png",
     "JPEG": ".jpg .jpeg",
     "archive": ".zip .tar .tgz .gz .bz2 .xz",
+    **{target.name: suffix for suffix, target in BY_SUFFIX.items()},
 }
 _KIND_OF_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 # Predictions and pictures have no room for a mark, and can be computed again.
@@ -87,7 +87,7 @@ def writing(
             )
 
     for name in (path, Path(os.path.realpath(path))):
-        is_folder_to_fill = kind == "torch" and name.is_dir()
+        is_folder_to_fill = kind in TARGETS and not TARGETS[kind].suffix and name.is_dir()
         if kind_named(name) not in (None, kind) and not is_folder_to_fill:
             wanted = f"*{_SUFFIXES[kind].split()[0]}" if kind in _SUFFIXES else "without that suffix"
             kept = ", and will not replace that file" if name.is_file() else ""

@@ -1,11 +1,15 @@
 import json
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import kimport
+from kimport.backends.targets import BY_SUFFIX, EXPORTS, Target
+from kimport.formats import stored
 
 REFERENCE = "--input digits/input.npy --expected digits/predictions.npy"
 
@@ -78,8 +82,23 @@ def test_a_faulty_export_is_caught_without_a_reference(cli, monkeypatch):
     assert not Path("m.onnx").exists()
 
 
+def test_a_new_target_is_a_package_and_a_row(cli, monkeypatch):
+    def export(exported, path):
+        stored.write(path, exported.network, exported.params, exported.settings, source, None, False)
+        return {exported.network.layers[-1].name: "the format lacks it"}
+
+    source = kimport.load("digits/model.h5").source
+    row = Target("layers", ".layers", "no_such_runtime", holds_layers=True)
+    monkeypatch.setitem(sys.modules, "kimport.backends.layers", SimpleNamespace(export=export))
+    monkeypatch.setitem(EXPORTS, row.name, row)
+    monkeypatch.setitem(BY_SUFFIX, row.suffix, row)
+    said = cli("convert digits/model.h5 -o m.layers").stdout
+    assert "rewrote digit: the format lacks it" in said and "checked against kimport's own" in said
+    assert "no form for streaming" in cli("convert digits/model.h5 -o n.layers --streaming", 2).stderr
+
+
 def test_convert_says_when_it_could_not_check(cli, monkeypatch):
-    monkeypatch.setattr("kimport.verification.conversion.find_spec", lambda _: None)
+    monkeypatch.setattr("kimport.backends.targets.find_spec", lambda _: None)
     result = cli("convert digits/model.h5 -o m --to torch")
     assert "not checked: torch is not installed (pip install torch)" in result.stdout
 

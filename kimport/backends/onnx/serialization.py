@@ -12,6 +12,7 @@ from kimport.backends.common.names import Names
 from kimport.backends.onnx.program import MOVES, Operator, Program, Value
 from kimport.backends.onnx.schema import Chunk, element_type, load_messages, long_field
 from kimport.backends.onnx.translation import translate
+from kimport.backends.targets import Exported
 from kimport.errors import printable
 from kimport.graph import Array, Graph, Params
 from kimport.version import __version__
@@ -27,6 +28,10 @@ _MARK = blank_mark("onnx")
 _PRINCIPAL = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _SMALL_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
 _ALIGNMENT = 1 << 16  # lets a runtime map external weights into memory on every system
+
+
+def export(exported: Exported, path: Path) -> None:
+    write(exported.graph, exported.params, path)
 
 
 def write(graph: Graph, params: Params, path: Path) -> None:

@@ -1,5 +1,5 @@
 """Export to PyTorch source code. Only `run` needs torch."""
 
-from kimport.backends.torch.folder import run, write
+from kimport.backends.torch.folder import export, run, write
 
-__all__ = ["run", "write"]
+__all__ = ["export", "run", "write"]

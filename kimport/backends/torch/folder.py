@@ -8,11 +8,16 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from kimport.backends.targets import Exported
 from kimport.backends.torch.rendering import render
 from kimport.backends.torch.translation import translate
 from kimport.errors import InputError, UnsupportedError
 from kimport.graph import Array, Graph, Params
 from kimport.writing.marks import blank_mark, seal
+
+
+def export(exported: Exported, folder: Path) -> None:
+    write(exported.graph, exported.params, folder)
 
 
 def write(graph: Graph, params: Params, folder: Path) -> None:
