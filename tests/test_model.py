@@ -26,7 +26,7 @@ def test_inspect_imports_no_back_end():
     run = subprocess.run(
         [sys.executable, "-c", script, files("digits")[0]], capture_output=True, text=True, check=True
     )
-    assert not {"jax", "onnx", "torch", "ml_dtypes", "kimport.layers.functions.families"} & set(
+    assert not {"jax", "onnx", "torch", "ml_dtypes", "kimport.layers.functions.elementwise"} & set(
         run.stdout.split()
     )
 

@@ -13,8 +13,8 @@ from kimport.dialects.nodes import parse_links
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
-from kimport.layers.functions.families import FUNCTIONS
 from kimport.layers.functions.layer import Member, Operation
+from kimport.layers.functions.table import FUNCTIONS
 
 # Attributes that only restate the operands' types or number.
 _TYPE_ATTRIBUTES = {"T", "N", "SrcT", "Index", "index_type", "S", "Ta", "Tb", "Tout"}

@@ -13,7 +13,6 @@ from kimport.interpreter.collections import dict_key
 from kimport.interpreter.formatting import formatted
 from kimport.interpreter.methods import element_count, method
 from kimport.interpreter.operators import binary
-from kimport.interpreter.table import Table
 from kimport.layers.functions import attributes, names
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
@@ -31,7 +30,7 @@ from kimport.layers.functions.context import (
 from kimport.layers.functions.conversion import Symbol, truth
 from kimport.layers.functions.names import Partial, call, candidates
 from kimport.layers.functions.selection import dtype_range
-from kimport.layers.functions.table import choose
+from kimport.layers.functions.table import Table, choose
 
 _CLASSES: dict[str, type | tuple[type, ...]] = {
     "python.list": list, "python.tuple": tuple, "python.dict": dict, "python.int": int, "python.long": int,
@@ -48,7 +47,7 @@ def is_builtin(name: str) -> bool:
 
 
 def _name_of(path: str) -> str:
-    return candidates(path, "tensorflow2")[0]
+    return candidates(path)[0]
 
 
 def resolve(context: Context, path: str) -> object:
@@ -289,7 +288,7 @@ def has_attribute(context: Context, owner: object, name: str) -> bool:
     """What kimport lacks may well have existed, so that is refused, not denied."""
     if not isinstance(owner, Tensor):
         raise to.refuse(owner, "a tensor")
-    if name == "get_shape" and context.on_theano():
+    if name == "get_shape" and not context.backend_conventions().has_static_shapes:
         return False
     if name == "_keras_shape":
         if context.semantics.marks_shapes and owner.node.scope == context.graph.scope:

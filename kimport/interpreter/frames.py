@@ -6,7 +6,6 @@ The only things that code can reach are plain values and the closed table of fun
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import kimport.layers.functions.families  # noqa: F401  (fills the table)
 from kimport.errors import InvalidFileError
 from kimport.interpreter import program as p
 from kimport.interpreter.builtins import attribute, in_python2, is_builtin, resolve

@@ -6,10 +6,10 @@ import string
 from kimport.interpreter.collections import delete_item, get_item
 from kimport.interpreter.formatting import as_text, formatted
 from kimport.interpreter.operators import binary, equal
-from kimport.interpreter.table import Table
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, StaticShape
 from kimport.layers.functions.names import Partial
+from kimport.layers.functions.table import Table
 
 METHODS = Table()
 offer = METHODS.offer

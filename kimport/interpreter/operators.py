@@ -118,7 +118,7 @@ def _elementwise(context: Context, function: str, *values: object) -> object:
     if function.startswith("logical") and any(context.graph.tensor(x).dtype != "bool" for x in operands):
         raise Untranslatable("&, |, ^ and ~ are supported on boolean tensors only")
     with context.metered():
-        if function == "floor_divide" and context.semantics.on_tensorflow:
+        if function == "floor_divide" and context.conventions.floors_quotient:
             result = floor_of_quotient(context.graph, *context.graph.promote(operands))
         else:
             result = arithmetic(function)(context.graph, *operands)
@@ -173,9 +173,9 @@ def _identical(context: Context, left: object, right: object) -> bool:
         context.graph.assume(
             "its code asks whether a size is None; Keras may have known it when it predicted. "
             "input_shapes= makes it known",
-            changes_numbers=context.semantics.library == "tensorflow2",
+            changes_numbers=context.conventions.open_size == "none_or_number",
         )
-    if context.semantics.library != "keras3":
+    if context.conventions.open_size != "number":
         left, right = (None if isinstance(x, Unknown) else x for x in (left, right))
     # Small numbers and names, such as in `axis is 1` or `mode is "sum"`, are one object in Python.
     by_value = isinstance(left, int | str | to.Symbol) and type(left) is type(right)
@@ -187,7 +187,7 @@ def _compares_values(context: Context, left: object, right: object) -> bool:
     if not all(isinstance(x, Tensor | np.ndarray | int | float | list | tuple) for x in (left, right)):
         return False
     if isinstance(left, Tensor) or isinstance(right, Tensor):
-        return context.semantics.library in ("tensorflow2", "keras3")
+        return context.conventions.equality_is_elementwise
     return isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
 
 
@@ -199,8 +199,8 @@ def equal(context: Context, left: object, right: object) -> bool:
     if isinstance(left, Unknown) or isinstance(right, Unknown):
         # From TensorFlow 2 on, predict shows code the sizes of the data; before, it only ever saw None.
         with_number = isinstance(left, int) or isinstance(right, int)
-        undecided = with_number or (context.semantics.library == "keras3" and None not in (left, right))
-        if undecided and left != right and context.semantics.library not in ("tensorflow1", "theano"):
+        undecided = with_number or (context.conventions.open_size == "number" and None not in (left, right))
+        if undecided and left != right and context.conventions.open_size != "none":
             raise Untranslatable("it branches on a size that is not known before the model runs")
         return left == right or _identical(context, left, right)
     plain = int | float | str | Tensor | to.Symbol

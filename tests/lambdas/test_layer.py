@@ -14,8 +14,7 @@ import pytest
 import kimport
 from kimport.interpreter.builtins import BUILTINS
 from kimport.interpreter.methods import METHODS
-from kimport.layers.functions.families import FUNCTIONS
-from kimport.layers.functions.table import Function
+from kimport.layers.functions.table import FUNCTIONS, Function
 from tests.lambdas.building import lambda_file, load_lambda, model_file, stored
 from tests.lambdas.compiled import FIXTURES
 
@@ -24,7 +23,7 @@ RESIZE = "lambda x: tf.image.resize(x, (1, 4))"
 
 
 def test_every_signature_in_the_table_fits_its_implementation():
-    for name, entry in (FUNCTIONS | BUILTINS | METHODS).items():
+    for name, entry in {**FUNCTIONS, **BUILTINS, **METHODS}.items():
         if isinstance(entry, Function):
             met = {parameter.target for parameter in entry.parsed.parameters} | set(entry.preset)
             required = {

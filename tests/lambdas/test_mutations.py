@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kimport.layers.functions.families import FUNCTIONS
+from kimport.layers.functions.table import FUNCTIONS
 from tests.lambdas.compiled import marshalled
 from tests.lambdas.mutating import seeds, translates
 

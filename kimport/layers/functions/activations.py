@@ -5,8 +5,11 @@ from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.reductions import axes_of, moments
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
 from kimport.layers.normalization import neighbouring_squares
+
+TABLE = Table()
+offer = TABLE.offer
 
 _INPUT = "x|features|logits"
 
@@ -40,17 +43,17 @@ def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
     if name == "relu" and x.dtype in INTEGERS:
         return context.graph.math("maximum", x, 0)
     if name == "hard_sigmoid":
-        name = "hard_sigmoid_sixth" if context.semantics.library == "keras3" else "hard_sigmoid_fifth"
+        name = context.conventions.hard_sigmoid
     return activations.activate(context.graph, name, x if name == "linear" else to.floats(context, x))
 
 
 for activation, names in _PLAIN.items():
-    define(names, activate, _INPUT, name=activation)
-define("math.tanh", activate, "x", name="tanh")
-define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
-define("tf.crelu", activations.crelu, "features, axis")
+    TABLE.define(names, activate, _INPUT, name=activation)
+TABLE.define("math.tanh", activate, "x", name="tanh")
+TABLE.define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
+TABLE.define("tf.crelu", activations.crelu, "features, axis")
 for shared in (activations.glu, activations.soft_shrink, activations.hard_shrink, activations.squareplus):
-    define(f"{{ops,activations}}.{shared.__name__}", shared)
+    TABLE.define(f"{{ops,activations}}.{shared.__name__}", shared)
 
 
 @offer("{K,T,activations}.relu", "x, alpha|negative_slope, max_value, threshold")
@@ -65,7 +68,7 @@ def relu(
 
 @offer("tf.leaky_relu raw.LeakyRelu", "features, alpha")
 def leaky_relu(context: Context, x: Tensor, slope: float = 0.2) -> Tensor:
-    if slope > 1 and context.semantics.library == "tensorflow1":
+    if slope > 1 and context.conventions.steep_slope_varies:
         raise Untranslatable("the releases of TensorFlow 1 differ in what a slope above 1 means")
     return relu(context, x, slope)
 

@@ -20,7 +20,10 @@ from kimport.layers.functions.context import (
     describe,
 )  # fmt: skip
 from kimport.layers.functions.selection import dtype_range
-from kimport.layers.functions.table import FUNCTIONS, offer
+from kimport.layers.functions.table import FUNCTIONS, Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 _KINDS = {Tensor: "Tensor", np.ndarray: "Tensor", StaticShape: "Shape", Scope: "Scope"}  # in the table
 
@@ -59,7 +62,7 @@ def _properties(context: Context, owner: object, name: str) -> Mapping[str, obje
                 "size": owner.size,
                 "dtype": DType(owner.dtype.name),
             }
-        case Tensor() if name == "shape" and context.semantics.library == "theano":
+        case Tensor() if name == "shape" and not context.conventions.has_static_shapes:
             return {name: shaping.shape(context, owner)}
         case Tensor() if name in ("shape", "_keras_shape"):
             return dict.fromkeys(["shape", "_keras_shape"], shaping.static_shape(context, owner))

@@ -10,8 +10,11 @@ from kimport.layers.functions.joining import repeat, unstack
 from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.selection import dtype_range, saturate_cast
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.functions.table import Table, choose
 from kimport.layers.pixel_scalings import KERAS_SCALINGS
+
+TABLE = Table()
+offer = TABLE.offer
 
 _TO_YUV = [
     [0.299, -0.14714119, 0.61497538],
@@ -43,7 +46,9 @@ def preprocess_input(context: Context, x: Tensor, layout: str | None = None, mod
 
 for mode_name, networks in _APPLICATIONS.items():
     for network in networks.split():
-        define(f"applications.{network}.preprocess_input", preprocess_input, "x, data_format", mode=mode_name)
+        TABLE.define(
+            f"applications.{network}.preprocess_input", preprocess_input, "x, data_format", mode=mode_name
+        )
 
 
 def _require_floats(x: Tensor) -> None:
@@ -105,7 +110,7 @@ def hsv_to_rgb(context: Context, x: Tensor) -> Tensor:
 
 @offer("tf.image.per_image_standardization", "image")
 def standardize(context: Context, x: Tensor) -> Tensor:
-    if context.semantics.library == "tensorflow1":  # some releases turn the result back into integers
+    if context.conventions.standardized_dtype_varies:  # some releases turn the result back into integers
         _require_floats(x)
     graph, x = context.graph, to.floats(context, x)
     mean, variance = moments(context, x, [-3, -2, -1], keepdims=True)

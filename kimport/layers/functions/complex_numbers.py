@@ -2,11 +2,12 @@
 
 from kimport.graph import Tensor
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Complex, Context, DType
+from kimport.layers.functions.context import Complex, Context
 from kimport.layers.functions.elementwise import arctan2
-from kimport.layers.functions.table import CONSTANTS, offer
+from kimport.layers.functions.table import Table
 
-CONSTANTS["tf.complex64"] = DType("complex64")
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer("tf.complex raw.Complex", "real, imag")

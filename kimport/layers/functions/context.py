@@ -10,11 +10,10 @@ from typing import Literal
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
 from kimport.layers.base import DataFormat, Record
+from kimport.layers.functions.conventions import CONVENTIONS, Conventions, Library
 from kimport.layers.functions.doubts import ASSUMED, REFUSED, Doubt
 from kimport.layers.lowering import Lowering
 from kimport.layers.resampling import Library as Resizer
-
-Library = Literal["theano", "tensorflow1", "tensorflow2", "keras3"]
 
 GRAPH_STEP = 10  # what a step that adds to the graph counts as, being that much slower
 _NODE_STEPS = 4
@@ -25,7 +24,7 @@ _LARGEST_CALL = 10_000  # so that a function with a few large resizing matrices 
 class Semantics(Record, frozen=True):
     """Where one name meant different maths in different eras."""
 
-    library: Library = "tensorflow2"
+    library: Library = "tensorflow2"  # read through `conventions` alone
     l2_floor: float = 1e-12  # of the squared norm in K.l2_normalize
     batch_dot: Literal["matmul", "outer"] = "outer"  # what becomes of further axes
     upsampling_grid: Literal["asymmetric", "half_pixel"] = "half_pixel"  # of K.resize_images
@@ -39,8 +38,8 @@ class Semantics(Record, frozen=True):
     doubts: tuple[Doubt, ...] = ()  # what the file leaves open; see `Context.depend_on`
 
     @property
-    def on_tensorflow(self) -> bool:
-        return self.library in ("tensorflow1", "tensorflow2")
+    def conventions(self) -> Conventions:
+        return CONVENTIONS[self.library]
 
 
 class Untranslatable(UnsupportedError):
@@ -64,23 +63,25 @@ class Context:
     semantics: Semantics
     budget: Budget = field(default_factory=Budget)
 
+    @property
+    def conventions(self) -> Conventions:
+        return self.semantics.conventions
+
     def depend_on(self, *doubts: Doubt) -> None:
         """Say that what is being lowered depends on these. Those that the file leaves open are reported."""
-        library = self.semantics.library
-        backend = "theano" if library == "theano" else "tensorflow"
         for doubt in doubts:
             if doubt not in self.semantics.doubts:
                 continue
             if doubt in REFUSED:
                 raise Untranslatable(REFUSED[doubt])
             template, changes_numbers = ASSUMED[doubt]
-            text = template.format(backend=backend, tensorflow=1 if library == "tensorflow1" else 2)
+            text = template.format(backend=self.conventions.backend, tensorflow=self.conventions.bare_tf)
             self.graph.assume(text, changes_numbers=changes_numbers)
 
-    def on_theano(self) -> bool:
-        """Ask only where the answer changes the numbers."""
+    def backend_conventions(self) -> Conventions:
+        """For a fact that depends on the back end. Ask only where the answer changes the numbers."""
         self.depend_on("inferred_backend", "guessed_backend")
-        return self.semantics.library == "theano"
+        return self.conventions
 
     def spend(self, steps: int) -> None:
         """Count work before doing it."""

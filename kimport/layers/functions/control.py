@@ -5,17 +5,20 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, DType, Scope, Untranslatable
 from kimport.layers.functions.names import Partial, call
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import Function, define, offer
+from kimport.layers.functions.table import Function, Table
 from kimport.layers.nests import refill
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 def setting(context: Context, *, value: object) -> object:
     return value
 
 
-define("K.epsilon", setting, value=1e-7)
-define("K.floatx", setting, value=DType("float32"))
-define("tf.executing_eagerly", setting, value=False)
+TABLE.define("K.epsilon", setting, value=1e-7)
+TABLE.define("K.floatx", setting, value=DType("float32"))
+TABLE.define("tf.executing_eagerly", setting, value=False)
 
 
 @offer("K.learning_phase")
@@ -25,9 +28,10 @@ def learning_phase(context: Context) -> int:
 
 @offer("K.backend")
 def backend(context: Context) -> str:
-    if context.semantics.library == "keras3":
+    name = context.backend_conventions().backend
+    if name is None:
         raise Untranslatable("a Keras 3 file does not record its back end")
-    return "theano" if context.on_theano() else "tensorflow"
+    return name
 
 
 @offer("K.image_data_format")
@@ -44,7 +48,7 @@ def image_dim_ordering(context: Context) -> str:
 def is_keras_tensor(context: Context, x: object) -> bool:
     """From TensorFlow 2 on, `predict` hands code plain tensors."""
     if isinstance(x, Tensor) and (
-        context.semantics.marks_shapes or context.semantics.library == "tensorflow1"
+        context.semantics.marks_shapes or context.conventions.may_see_keras_tensors
     ):
         raise Untranslatable("its answer depended on how the model was built, which the file does not show")
     return False

@@ -111,7 +111,7 @@ def flag(context: Context, value: object) -> bool:
 
 def truth(context: Context, value: object) -> bool:
     if isinstance(value, Unknown):
-        return context.semantics.library == "keras3"
+        return context.conventions.open_size == "number"
     if isinstance(value, Tensor) and value.value is None:
         raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
     return bool(number(context, value) if isinstance(value, Tensor | np.ndarray) else value)

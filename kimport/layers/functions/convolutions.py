@@ -6,12 +6,15 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.spatial import data_format, padding_mode, spatial_sizes
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
 from kimport.layers.windows import channel_axis, conv_padding, spatial_axes
 
+TABLE = Table()
+offer = TABLE.offer
 
-def _require_tensorflow(context: Context) -> None:
-    if context.semantics.library == "theano":
+
+def _refuse_flipping(context: Context) -> None:
+    if context.conventions.flips_kernels:
         raise Untranslatable(
             "Theano's convolution, which flips and pads in its own way, is not supported in code"
         )
@@ -66,7 +69,7 @@ def convolve(
     layout: str | None = None, dilations: list[int] | None = None, *, depthwise: bool = False,
 ) -> Tensor:  # fmt: skip
     graph, form = context.graph, data_format(context, layout)
-    _require_tensorflow(context)
+    _refuse_flipping(context)
     *window, inner, outer = to.integers(context, graph.sizes(kernel))
     channels = to.integer(context, graph.size(x, channel_axis(x.rank, form)))
     if depthwise:
@@ -108,7 +111,7 @@ def convolve_transposed(
 ) -> Tensor:  # fmt: skip
     """The gradient of the convolution whose input has `shape`. The kernel is (*window, out, in)."""
     graph, form = context.graph, data_format(context, layout)
-    _require_tensorflow(context)
+    _refuse_flipping(context)
     steps, crops = spatial_sizes(x, strides, form), []
     for place, axis in enumerate(spatial_axes(x.rank, form)):
         size, wanted, span = to.integers(

@@ -1,28 +1,14 @@
 """Constants, ranges and encodings."""
 
-import math
-
-from kimport.graph import DTYPES, FLOATS, INTEGERS, Extent, Operand, Tensor, resolve_axis
+from kimport.graph import FLOATS, INTEGERS, Extent, Operand, Tensor, resolve_axis
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.linear import offsets
-from kimport.layers.functions.table import CONSTANTS, expand, offer
+from kimport.layers.functions.table import Table
 
-CONSTANTS |= {f"{space}.{name}": DType(name) for space in ("tf", "ops") for name in DTYPES}
-for names, value in {
-    "{ops,math}.pi": math.pi,
-    "{ops,math}.e": math.e,
-    "{ops,math}.inf np.{Inf,infty}": math.inf,
-    "{ops,math}.nan": math.nan,
-    "{tf,ops}.newaxis": None,
-    "theano.config.floatX np.{float,single}": DType("float32"),
-    "{tf,np}.double": DType("float64"),
-    "{tf,np}.half": DType("float16"),
-    "np.int": DType("int64"),
-    "np.bool_": DType("bool"),
-}.items():
-    CONSTANTS |= dict.fromkeys(expand(names), value)
+TABLE = Table()
+offer = TABLE.offer
 
 
 def _float(context: Context, dtype: str | None) -> str:

@@ -8,7 +8,10 @@ import numpy as np
 from kimport.graph import FLOATS, Builder, Operand, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 Unary = Callable[[Builder, Tensor], Tensor]
 Binary = Callable[[Builder, Tensor, Tensor], Tensor]
@@ -195,15 +198,15 @@ def binary(context: Context, x: Operand, y: Operand, *, function: Binary) -> Ten
 
 
 for names, one in _UNARY.items():
-    define(names, unary, "x|input|variable|variables|tensor", function=one)
+    TABLE.define(names, unary, "x|input|variable|variables|tensor", function=one)
 for names, two in _BINARY.items():
-    define(names, binary, "x|x1, y|x2", function=two)
-define("tf.atan2 raw.Atan2", binary, "x:y, y:x", function=arctan2)
-define("K.pow", binary, "x, a", function=arithmetic("power"))
-define("tf.scalar_mul", binary, "scalar, x", function=arithmetic("multiply"))
+    TABLE.define(names, binary, "x|x1, y|x2", function=two)
+TABLE.define("tf.atan2 raw.Atan2", binary, "x:y, y:x", function=arctan2)
+TABLE.define("K.pow", binary, "x, a", function=arithmetic("power"))
+TABLE.define("tf.scalar_mul", binary, "scalar, x", function=arithmetic("multiply"))
 for names, comparison in [("eq raw.Equal", "equal"), ("ne raw.NotEqual", "not_equal")]:
     signature = "self|x, other|y, ~incompatible_shape_error"
-    define(f"tf.__operators__.{names}", binary, signature, function=arithmetic(comparison))
+    TABLE.define(f"tf.__operators__.{names}", binary, signature, function=arithmetic(comparison))
 
 
 @offer("math.log")

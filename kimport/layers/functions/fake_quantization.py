@@ -3,8 +3,11 @@
 from kimport.graph import Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
 from kimport.layers.optimized import fake_quantize, quantization_grid
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer(

@@ -15,17 +15,16 @@ from kimport.layers.functions.joining import repeat
 from kimport.layers.functions.regions import place
 from kimport.layers.functions.shaping import difference, swap_axes
 from kimport.layers.functions.spatial import at_least_zero, data_format
-from kimport.layers.functions.table import CONSTANTS, choose, define, offer
+from kimport.layers.functions.table import Table, choose
 from kimport.layers.images import Resizing
 from kimport.layers.windows import spatial_axes
+
+TABLE = Table()
+offer = TABLE.offer
 
 _FIRST_METHODS = ["bilinear", "nearest", "bicubic", "area"]  # numbered so in TensorFlow 1
 _METHODS: dict[object, str] = {name: name for name in resampling.METHODS}
 _METHODS.update(enumerate(_FIRST_METHODS))
-CONSTANTS |= {
-    f"tf.image.ResizeMethod.{name.upper()}{'_NEIGHBOR' * (name == 'nearest')}": name
-    for name in _METHODS.values()
-}
 
 
 def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -102,7 +101,7 @@ for method_name, function, operation in [
     ("bicubic", "bicubic", "Bicubic"),
     ("area", "area", "Area"),
 ]:
-    define(
+    TABLE.define(
         f"tf1.image.resize_{function} raw.Resize{operation}",
         resize_from_corner,
         "images, size, align_corners, half_pixel:half_pixel_centers",
@@ -153,7 +152,7 @@ def enlarge(
     factors = dict(zip(spatial_axes(x.rank, form), [rows, columns], strict=True))
     if method == "nearest":
         return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
-    if context.on_theano():
+    if context.backend_conventions().own_bilinear:
         raise Untranslatable("Theano's bilinear upsampling is not supported in code")
     context.depend_on("upsampling_grid")
     sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
@@ -207,7 +206,7 @@ def mirror(context: Context, x: Tensor, *, axis: int) -> Tensor:
     return context.graph.flip(x, axis)
 
 
-define("tf.image.transpose{,_image}", swap_axes, "image", first=-3, second=-2)
+TABLE.define("tf.image.transpose{,_image}", swap_axes, "image", first=-3, second=-2)
 
 
 @offer("tf.image.rot90", "image, k, axes=(-3,-2)")

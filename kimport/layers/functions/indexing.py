@@ -14,7 +14,10 @@ from kimport.layers.functions.context import (
     Unknown,
     Untranslatable,
 )
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 _SHORT_VECTOR = 16  # an integer vector up to this long may be a shape
 
@@ -59,7 +62,7 @@ def numpy_key(context: Context, key: object) -> tuple[slice | int | None, ...] |
 def _index(context: Context, x: Tensor, key: object) -> Tensor:
     graph = context.graph
     # TensorFlow reads a list as a tuple, and JSON has only lists.
-    spread = isinstance(key, tuple) or (isinstance(key, list) and context.semantics.library != "theano")
+    spread = isinstance(key, tuple) or (isinstance(key, list) and context.conventions.list_indexes_as_tuple)
     parts = list(key) if spread and isinstance(key, list | tuple) else [key]
     context.spend(len(parts) * GRAPH_STEP)
     if x.rank == len(parts) == 1 and (known := _from_short_vector(context, x, parts[0])) is not None:
@@ -174,7 +177,7 @@ def gather(
     graph = context.graph
     batch_dims += indices.rank * (batch_dims < 0)
     axis = resolve_axis(batch_dims if axis is None else axis, x.rank)
-    indices = _checked(context, x, axis, indices, from_end=not context.semantics.on_tensorflow)
+    indices = _checked(context, x, axis, indices, from_end=context.conventions.gathers_from_end)
     if not batch_dims:
         return graph.gather(x, indices, axis)
     rows = _batch_positions(context, x, batch_dims, indices.rank)
@@ -245,7 +248,7 @@ def strided_slice(
     return _index(context, x, tuple(part(1 << place, *row) for place, row in enumerate(rows)))
 
 
-define(
+TABLE.define(
     "tf.strided_slice raw.StridedSlice",
     strided_slice,
     "input_|input, begin, end, strides, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask,"

@@ -7,7 +7,10 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Sizes
 from kimport.layers.functions.shaping import expand_dims, flatten
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer("K.concatenate", "tensors, axis=-1")

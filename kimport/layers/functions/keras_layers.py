@@ -10,7 +10,7 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.names import Partial, call, invoke
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import FUNCTIONS, Function, choose, expand, offer
+from kimport.layers.functions.table import Function, Table, choose, expand
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.records import build, field_types
@@ -25,6 +25,9 @@ from kimport.layers.reshaping import (
     UpSampling,
     ZeroPadding,
 )
+
+TABLE = Table()
+offer = TABLE.offer
 
 # Each record, with its fields in the order of the constructor's parameters.
 _RECORDS: dict[type[Layer], str] = {
@@ -68,7 +71,7 @@ class _Instance(Callee):
         inputs = to.tensors_in(context, arguments[0])
         context.repeat(4 * len(inputs))
         # How these treat a mask changed from release to release.
-        in_doubt = (Softmax, Merge, Concatenate) if context.semantics.library == "keras3" else (Softmax,)
+        in_doubt = (Softmax, Merge, Concatenate) if context.conventions.merged_mask_varies else (Softmax,)
         if isinstance(self.layer, in_doubt) and any(x.mask is not None for x in inputs):
             raise Untranslatable(f"{self.layer.kind} inside a function is given a masked input")
         many = isinstance(self.layer, Merge | Concatenate | Dot)
@@ -116,11 +119,13 @@ class _Constructor(Callee):
         semantics, known = context.semantics, field_types(self.record)
         if "data_format" in known:
             # Flatten and the layers over time never look at the global setting, except in Keras 3.
-            fixed = (self.record is Flatten or "1D" in self.keras_class) and semantics.library != "keras3"
+            fixed = (
+                self.record is Flatten or "1D" in self.keras_class
+            ) and not context.conventions.flatten_reads_data_format
             layout = fields.get("data_format", "channels_last" if fixed else "default")
             fields["data_format"] = data_format(context, to.text(context, layout))
-        if fields.get("padding") == "same" and context.on_theano():
-            fields["padding"] = "theano"
+        if fields.get("padding") == "same":
+            fields["padding"] = context.backend_conventions().same_pooling
         if fields.get("interpolation") == "bilinear":
             context.depend_on("upsampling_grid")
         of_era = {"grid": semantics.upsampling_grid, "squared_floor": semantics.l2_floor}
@@ -136,12 +141,12 @@ def _plain(context: Context, value: object) -> object:
 
 for kind in _RECORDS:
     for name in kind.keras_classes:
-        FUNCTIONS[f"layers.{name}"] = _Constructor(kind, name)
+        TABLE[f"layers.{name}"] = _Constructor(kind, name)
         if kind in (Merge, Concatenate, Dot):
-            FUNCTIONS[f"layers.{name.lower()}"] = _Constructor(kind, name, applies=True)
+            TABLE[f"layers.{name.lower()}"] = _Constructor(kind, name, applies=True)
 for short, long in _SHORT_NAMES.items():
     for name in expand(f"layers.{{,Global}}{short}{{1,2,3}}D"):
-        FUNCTIONS[name] = FUNCTIONS[name.replace(short, long)]
+        TABLE[name] = TABLE[name.replace(short, long)]
 
 
 @offer("layers.Lambda", "function, ~output_shape, !mask=None, arguments, ~input_shape")

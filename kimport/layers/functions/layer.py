@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import kimport.layers.functions.families  # noqa: F401  (fills the table)
 from kimport.errors import InputError, InvalidFileError, KimportError, UnsupportedError, plain_cause
 from kimport.graph import ShapeError, Tensor
 from kimport.layers.base import Layer

@@ -8,7 +8,10 @@ from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.selection import dtype_range
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 def _contract(
@@ -86,7 +89,7 @@ def matvec(
 
 @offer("K.batch_dot")
 def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = None) -> Tensor:
-    if context.on_theano() and not axes and x.rank > y.rank == 2:
+    if not context.backend_conventions().batch_dot_keeps_batch and not axes and x.rank > y.rank == 2:
         raise Untranslatable("without axes, Theano sums over the batch axis of the second operand")
     axes = axes or [x.rank - 1, max(y.rank - 2, 1)]
     multiply = merging.batch_matmul if context.semantics.batch_dot == "matmul" else merging.batch_dot

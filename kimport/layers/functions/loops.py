@@ -8,8 +8,11 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.indexing import get_item
 from kimport.layers.functions.names import call
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
 from kimport.layers.nests import leaves, map_leaves, refill
+
+TABLE = Table()
+offer = TABLE.offer
 
 _TUNING = "~parallel_iterations, ~back_prop, ~swap_memory"
 

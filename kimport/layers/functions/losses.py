@@ -14,8 +14,11 @@ from kimport.layers.functions.creation import one_hot
 from kimport.layers.functions.elementwise import log_add_exp
 from kimport.layers.functions.indexing import take_along_axis
 from kimport.layers.functions.reductions import shifted
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
 from kimport.layers.merging import l2_normalize
+
+TABLE = Table()
+offer = TABLE.offer
 
 EPSILON = 1e-7
 _IMPOSSIBLE = -1e30  # as a logarithm; finite, so that two can be subtracted
@@ -25,7 +28,7 @@ _IMPOSSIBLE = -1e30  # as a logarithm; finite, so that two can be subtracted
 def cosine_loss(context: Context, x: Tensor, y: Tensor, axis: list[int]) -> Tensor:
     graph = context.graph
     cosine = graph.reduce("sum", l2_normalize(graph, x, axis) * l2_normalize(graph, y, axis), axis)
-    return cosine if context.semantics.library == "tensorflow1" else -cosine
+    return -cosine if context.conventions.negates_cosine else cosine
 
 
 @offer("losses.{mean_squared_error,mse,MSE}", "y_true, y_pred", squared=True)
@@ -103,7 +106,7 @@ def _with_logits(context: Context, output: Tensor, from_logits: bool, activation
             pass
         case _:
             return output, from_logits
-    if context.semantics.library == "keras3":
+    if context.conventions.entropy_clipping_varies:
         context.graph.assume("a cross-entropy clips its probabilities, as on JAX; on TensorFlow it would not")
     return (output.node.operands[0], True) if context.semantics.losses == "traced" else (output, from_logits)
 
@@ -150,8 +153,8 @@ def loss_entropy(
 
 
 for kind, entropy in [("binary", _binary), ("categorical", _categorical), ("sparse_categorical", _sparse)]:
-    define(f"{{K,ops}}.{kind}_crossentropy", backend_entropy, how=entropy)
-    define(
+    TABLE.define(f"{{K,ops}}.{kind}_crossentropy", backend_entropy, how=entropy)
+    TABLE.define(
         f"losses.{kind}_crossentropy",
         loss_entropy,
         "y_true, y_pred, from_logits, !label_smoothing=0, !axis=-1",
@@ -165,7 +168,7 @@ def connectionist_loss(
 ) -> Tensor:
     """The forward algorithm over the labels with a blank, the last class, around each."""
     graph = context.graph
-    if context.semantics.library == "theano":
+    if context.conventions.own_ctc:
         raise Untranslatable("Theano's form of it is not supported")
     batch, time, classes = graph.sizes(shares)
     labels, steps, lengths = (graph.cast(x, "int64") for x in (labels, steps, lengths))

@@ -1,12 +1,14 @@
 """From a dotted name as code writes it to an entry of the table."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kimport.errors import KimportError, nearest
-from kimport.graph import Tensor
+from kimport.graph import DTYPES, Tensor
+from kimport.layers import resampling
 from kimport.layers.failures import MALFORMED
 from kimport.layers.functions.context import (
     Callee,
@@ -18,10 +20,28 @@ from kimport.layers.functions.context import (
     Untranslatable,
 )
 from kimport.layers.functions.conversion import Symbol, as_numpy_shares, is_symbolic, refuse, to_python
-from kimport.layers.functions.table import CONSTANTS, FUNCTIONS, expand
+from kimport.layers.functions.table import FUNCTIONS, expand
 from kimport.layers.nests import leaves
 
 MAX_NAME = 200
+
+_CONSTANTS: dict[str, object] = {
+    "{ops,math}.pi": math.pi,
+    "{ops,math}.e": math.e,
+    "{ops,math}.inf np.{Inf,infty}": math.inf,
+    "{ops,math}.nan": math.nan,
+    "{tf,ops}.newaxis": None,
+    "theano.config.floatX np.{float,single}": DType("float32"),
+    "{tf,np}.double": DType("float64"),
+    "{tf,np}.half": DType("float16"),
+    "np.int": DType("int64"),
+    "np.bool_": DType("bool"),
+    "tf.complex64": DType("complex64"),
+    **{f"{{tf,ops}}.{name}": DType(name) for name in DTYPES},
+    **{f"tf.image.ResizeMethod.{name.upper()}": name for name in resampling.METHODS if name != "nearest"},
+    "tf.image.ResizeMethod.NEAREST_NEIGHBOR": "nearest",
+}
+CONSTANTS = {name: value for names, value in _CONSTANTS.items() for name in expand(names)}
 
 # What a global's name most likely stood for. Each use is listed among a model's assumptions.
 _MODULE_ALIASES = {
@@ -108,7 +128,7 @@ def aliases() -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def candidates(path: str, library: str) -> tuple[str, ...]:
+def candidates(path: str, bare_tf: int = 2) -> tuple[str, ...]:
     root, dot, rest = path.partition(".")
     name = aliases().get(root, root) + dot + rest
     for pattern, replacement in _REWRITES:
@@ -116,7 +136,7 @@ def candidates(path: str, library: str) -> tuple[str, ...]:
     root, _, rest = name.partition(".")
     # A name that only one major version of TensorFlow has can only mean that one.
     versions = {
-        "tf": ["tf1", "tf"] if library in ("tensorflow1", "theano") else ["tf", "tf1"],
+        "tf": ["tf1", "tf"] if bare_tf == 1 else ["tf", "tf1"],
         "tf1": ["tf1", "tf"],
         "tf2": ["tf"],
         "np": ["np", "ops"],
@@ -128,13 +148,13 @@ def canonical(path: str, semantics: Semantics) -> str | None:
     """The table's name for a function or constant, if it has one."""
     if "metrics." in path and semantics.losses == "output_first":  # they were means over the whole batch
         return None
-    found = (n for n in candidates(path, semantics.library) if n in FUNCTIONS or n in CONSTANTS)
+    found = (n for n in candidates(path, semantics.conventions.bare_tf) if n in FUNCTIONS or n in CONSTANTS)
     return next(found, None) if len(path) <= MAX_NAME else None
 
 
 def not_in_table(path: str, semantics: Semantics) -> str:
     path = path[:MAX_NAME]
-    space = candidates(path, semantics.library)[0].partition(".")[0].rstrip("12") + "."
+    space = candidates(path, semantics.conventions.bare_tf)[0].partition(".")[0].rstrip("12") + "."
     siblings = [name.removeprefix(space) for name in FUNCTIONS if name.startswith(space)]
     return f"kimport does not have the function {path}. {nearest(path.rpartition('.')[2], siblings)}".strip()
 
@@ -189,16 +209,16 @@ def _call_named(
     context: Context, path: str, arguments: Sequence[object], keywords: Mapping[str, object]
 ) -> object:
     name = canonical(path, context.semantics)
-    if name not in FUNCTIONS:
+    if name is None or name not in FUNCTIONS:
         raise Untranslatable(not_in_table(path, context.semantics))
-    if candidates(path, "tensorflow2") == ("tf.image.resize", "tf1.image.resize"):  # it names no version
+    if candidates(path) == ("tf.image.resize", "tf1.image.resize"):  # it names no version
         context.depend_on("resize_grid")
-    on_constants = candidates(path, context.semantics.library)[0].startswith(("np.", "math."))
+    on_constants = candidates(path, context.conventions.bare_tf)[0].startswith(("np.", "math."))
     try:
         if on_constants and not is_symbolic(context, [*arguments, *keywords.values()]):
             result = to_python(FUNCTIONS[name].call(context.for_constants(), arguments, keywords))
             return as_numpy_shares(name, arguments[0], result) if arguments else result
-        if on_constants and name not in _BY_OPERATORS and context.semantics.library != "keras3":
+        if on_constants and name not in _BY_OPERATORS and context.conventions.numpy_takes != "tensors":
             keywords = _on_objects(context, name, arguments, keywords)
         first = arguments[0] if arguments else None
         if name in _ON_COMPLEX and any(isinstance(x, Complex) for x in [*arguments, *keywords.values()]):
@@ -223,6 +243,6 @@ def _on_objects(
     if is_reduction and isinstance(arguments[0], list | tuple) and keywords in ({}, {"axis": 0}):
         return {"axis": 0}
     calls_method = name != "ops.dot" and name.replace("ops.", "Tensor.") in FUNCTIONS
-    if calls_method and context.semantics.library == "theano" and isinstance(arguments[0], Tensor):
+    if calls_method and context.conventions.numpy_takes == "methods" and isinstance(arguments[0], Tensor):
         return keywords
     raise Untranslatable("NumPy takes a symbolic tensor for a single object")

@@ -5,7 +5,10 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Fields
 from kimport.layers.functions.indexing import take_along_axis
 from kimport.layers.functions.reductions import axes_of
-from kimport.layers.functions.table import choose, offer
+from kimport.layers.functions.table import Table, choose
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer("tf.top_k raw.TopKV2", "input, k, !sorted=True, ~index_type")

@@ -2,7 +2,10 @@
 
 from kimport.graph import Tensor
 from kimport.layers.functions.context import Context
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 PADS_TO_LONGEST = "to_tensor pads nothing, since the rows of an array have one length"
 

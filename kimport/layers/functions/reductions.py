@@ -9,7 +9,10 @@ from kimport.graph.ops.reduction import Reduction
 from kimport.layers import merging
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 Reducer = Callable[[Builder, Tensor, tuple[int, ...], bool], Tensor]
 
@@ -111,7 +114,7 @@ def reduce(
 
 for names, reducer in _REDUCERS.items():
     # NumPy's and Theano's third parameter is a dtype. Code names `keepdims` there, so one order serves.
-    define(names, reduce, f"{_INPUT}, {_AXIS}, {_KEEP}, !dtype=None, !initial=None", how=reducer)
+    TABLE.define(names, reduce, f"{_INPUT}, {_AXIS}, {_KEEP}, !dtype=None, !initial=None", how=reducer)
 
 
 @offer("K.sum", hows=(_native("sum"), _widening("sum")))
@@ -123,7 +126,8 @@ def backend_reduce(
     *, hows: tuple[Reducer, Reducer],
 ) -> Tensor:  # fmt: skip
     """TensorFlow's way and Theano's differ on integers."""
-    return reduce(context, x, axis, keepdims, how=hows[x.dtype not in FLOATS and context.on_theano()])
+    widens = x.dtype not in FLOATS and context.backend_conventions().widens_integers
+    return reduce(context, x, axis, keepdims, how=hows[widens])
 
 
 @offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
@@ -169,12 +173,12 @@ def arg_extreme(
 
 
 for word, is_largest in [("max", True), ("min", False)]:
-    define(f"K.arg{word}", arg_extreme, "x, axis=-1", largest=is_largest, flattens=True)
-    define(
+    TABLE.define(f"K.arg{word}", arg_extreme, "x, axis=-1", largest=is_largest, flattens=True)
+    TABLE.define(
         f"{{ops,T,Tensor}}.arg{word}", arg_extreme, "x|a, axis, keepdims", largest=is_largest, flattens=True
     )
     signature = "input, axis|dimension, dtype:output_type"
-    define(
+    TABLE.define(
         f"tf.arg{word} tf1.arg_{word} raw.Arg{word.title()}",
         arg_extreme,
         signature,
@@ -207,10 +211,10 @@ def accumulate(
 
 
 for word, multiplies in [("sum", False), ("prod", True)]:
-    define(
+    TABLE.define(
         f"{{K,tf}}.cum{word} raw.Cum{word}", accumulate, "x, axis=0, exclusive, reverse", multiply=multiplies
     )
-    define(f"{{ops,T,Tensor}}.cum{word}", accumulate, "x|a, axis, dtype:dtype", multiply=multiplies)
+    TABLE.define(f"{{ops,T,Tensor}}.cum{word}", accumulate, "x|a, axis, dtype:dtype", multiply=multiplies)
 
 
 @offer("tf.norm", f"tensor, ord, axis, {_KEEP}", matrices=False)

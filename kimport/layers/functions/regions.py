@@ -8,7 +8,10 @@ from kimport.layers.functions.context import Context
 from kimport.layers.functions.indexing import get_item
 from kimport.layers.functions.shaping import pad
 from kimport.layers.functions.spatial import at_least_zero
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer("tf.image.crop_to_bounding_box", "image, offset_height, offset_width, target_height, target_width")

@@ -6,7 +6,10 @@ from kimport.graph import FLOATS, INTEGERS, Operand, Tensor
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.conversion import Sizes
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 def _draw(
@@ -60,7 +63,7 @@ def truncated_normal(
     return values * deviation + mean
 
 
-define(
+TABLE.define(
     "{K,tf1,tf.random,keras.random}.truncated_normal", truncated_normal, "shape, mean, stddev, dtype, ~seed"
 )
 

@@ -4,7 +4,10 @@ import numpy as np
 
 from kimport.graph import FLOATS, INTEGERS, Operand, Tensor, ops
 from kimport.layers.functions.context import Context, DType, Untranslatable
-from kimport.layers.functions.table import define, offer
+from kimport.layers.functions.table import Table
+
+TABLE = Table()
+offer = TABLE.offer
 
 
 @offer("{ops,T}.cast Tensor.astype", "x, dtype")
@@ -40,7 +43,7 @@ def clip(context: Context, x: Tensor, low: Operand | None = None, high: Operand 
     return x if low is None else graph.math("maximum", x, low)
 
 
-define("K.clip", clip, "x, min_value, max_value")
+TABLE.define("K.clip", clip, "x, min_value, max_value")
 
 
 @offer("{ops,T,Tensor}.clip", "x|a, x_min|a_min|min, x_max|a_max|max")

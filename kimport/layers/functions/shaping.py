@@ -7,7 +7,10 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, StaticShape, Unknown, Untranslatable
 from kimport.layers.functions.conversion import Pairs, Sizes
 from kimport.layers.functions.indexing import product
-from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.functions.table import Table, choose
+
+TABLE = Table()
+offer = TABLE.offer
 
 _PAD_MODES: dict[str, Literal["constant", "reflect", "symmetric", "edge"]] = {
     "constant": "constant", "reflect": "reflect", "symmetric": "symmetric", "edge": "edge",
@@ -66,7 +69,7 @@ def flatten(context: Context, x: Tensor, rank: int = 1) -> Tensor:
     return context.graph.reshape(x, [*lengths[: rank - 1], product(lengths[rank - 1 :])])
 
 
-define("K.batch_flatten tf1.{,contrib.}layers.flatten", flatten, "x", rank=2)
+TABLE.define("K.batch_flatten tf1.{,contrib.}layers.flatten", flatten, "x", rank=2)
 
 
 @offer("K.expand_dims", "x, axis|dim=-1")
@@ -133,7 +136,11 @@ def broadcast_to(context: Context, x: Tensor, new: Sizes) -> Tensor:
 @offer("K.reverse", "x, axes")
 def backend_flip(context: Context, x: Tensor, axes: list[int]) -> Tensor:
     """On Theano, Keras passes over a negative axis."""
-    return flip(context, x, [axis for axis in axes if axis >= 0 or not context.on_theano()])
+    return flip(
+        context,
+        x,
+        [axis for axis in axes if axis >= 0 or context.backend_conventions().reverses_negative_axes],
+    )
 
 
 @offer("tf.reverse tf1.reverse_v2 ops.flip raw.ReverseV2", "x|m|tensor, axis|axes")

@@ -14,7 +14,10 @@ from kimport.layers.functions.linear import dot
 from kimport.layers.functions.names import call
 from kimport.layers.functions.shaping import roll
 from kimport.layers.functions.spatial import frame
-from kimport.layers.functions.table import choose, offer
+from kimport.layers.functions.table import Table, choose
+
+TABLE = Table()
+offer = TABLE.offer
 
 MAX_LENGTH = 4096  # of a transform, whose matrix has the square of that many values
 

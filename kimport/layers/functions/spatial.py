@@ -10,10 +10,13 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Pairs
 from kimport.layers.functions.shaping import pad
-from kimport.layers.functions.table import choose, define, offer
+from kimport.layers.functions.table import Table, choose
 from kimport.layers.pooling import Pooling
 from kimport.layers.records import build
 from kimport.layers.windows import channel_axis, per_axis, spatial_axes
+
+TABLE = Table()
+offer = TABLE.offer
 
 _FORMATS: dict[str, DataFormat] = {
     **dict.fromkeys(["channels_last", "tf", "NWC", "NHWC", "NDHWC"], "channels_last"),
@@ -89,7 +92,7 @@ def pool(
         "reduction": choose(mode.lower(), _REDUCTIONS, "the pooling mode"),
         "pool_size": spatial_sizes(x, window, form),
         "strides": spatial_sizes(x, strides or (window if tiles else None), form),
-        "padding": "theano" if edges == "same" and context.on_theano() else edges,
+        "padding": context.backend_conventions().same_pooling if edges == "same" else edges,
         "data_format": form,
     }
     result: Tensor = build(Pooling, fields).lower(context.graph, to.floats(context, x))
@@ -181,8 +184,8 @@ def move_blocks(context: Context, x: Tensor, block: int, layout: str = "NHWC", *
 
 for name, deeper in [("space_to_depth", True), ("depth_to_space", False)]:
     raw = name.title().replace("_", "")
-    define(f"tf.{name} raw.{raw}", move_blocks, "input, block_size, data_format", to_depth=deeper)
-    define(f"ops.{name}", move_blocks, "x, block_size, !data_format='channels_last'", to_depth=deeper)
+    TABLE.define(f"tf.{name} raw.{raw}", move_blocks, "input, block_size, data_format", to_depth=deeper)
+    TABLE.define(f"ops.{name}", move_blocks, "x, block_size, !data_format='channels_last'", to_depth=deeper)
 
 
 def _block_shape(block: list[int], margins: Pairs) -> list[int]:

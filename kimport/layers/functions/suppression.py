@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from kimport.graph import Builder, ShapeError, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Fields
-from kimport.layers.functions.table import offer
+from kimport.layers.functions.table import Table
 from kimport.layers.lowering import require_rank
+
+TABLE = Table()
+offer = TABLE.offer
 
 _OUT = -math.inf  # the score of a box that is out of the running
 

@@ -2,10 +2,11 @@
 
 import ast
 import functools
+import importlib
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -16,8 +17,35 @@ Implementation = Callable[..., object]
 F = TypeVar("F", bound=Implementation)
 T = TypeVar("T")
 
-FUNCTIONS: dict[str, Callee] = {}
-CONSTANTS: dict[str, object] = {}
+# The modules beside this one that have a `TABLE`. They are imported when `FUNCTIONS` is first read.
+FAMILIES = [
+    "activations",
+    "attributes",
+    "colors",
+    "complex_numbers",
+    "control",
+    "convolutions",
+    "creation",
+    "elementwise",
+    "fake_quantization",
+    "images",
+    "indexing",
+    "joining",
+    "keras_layers",
+    "linear",
+    "loops",
+    "losses",
+    "ordering",
+    "ragged",
+    "reductions",
+    "regions",
+    "sampling",
+    "selection",
+    "shaping",
+    "signals",
+    "spatial",
+    "suppression",
+]
 
 _REQUIRED = inspect.Parameter.empty
 
@@ -56,10 +84,14 @@ class Function(Callee):
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
         context.spend(GRAPH_STEP + len(arguments))
         signature = self.parsed
-        given, rest = _bind(signature, arguments, keywords, context.semantics.library == "keras3")
+        given, rest = _bind(signature, arguments, keywords, context.conventions.arguments_skip_keywords)
         if rest and not signature.variadic:
             # TensorFlow's functions end in a name; NumPy's may end in text that matters.
-            if not context.semantics.on_tensorflow or len(rest) > 1 or not isinstance(rest[0], str | None):
+            if (
+                not context.conventions.calls_end_in_name
+                or len(rest) > 1
+                or not isinstance(rest[0], str | None)
+            ):
                 raise Untranslatable(f"it takes at most {len(signature.parameters)} arguments here")
             rest = []
         values = {**signature.defaults, **self.preset}
@@ -136,22 +168,51 @@ def _is_default(value: object, default: object) -> bool:
     return value is None or (isinstance(value, int | float | str) and value == default)
 
 
-def define(
-    names: str, implementation: Implementation, signature: str | None = None, **preset: object
-) -> None:
-    """Enter a function under each name. `{K,tf}.abs` stands for two names."""
-    entry = Function(implementation, signature, preset)
-    for name in expand(names):
-        if FUNCTIONS.setdefault(name, entry) is not entry:
+class Table(dict[str, Callee]):
+    """The functions of one family, by the names that code calls them by."""
+
+    def enter(self, name: str, entry: Callee) -> None:
+        if self.setdefault(name, entry) is not entry:
             raise ValueError(f"{name} is in the table twice")
 
+    def define(
+        self, names: str, implementation: Implementation, signature: str | None = None, **preset: object
+    ) -> None:
+        """Enter a function under each name. `{K,tf}.abs` stands for two names."""
+        entry = Function(implementation, signature, preset)
+        for name in expand(names):
+            self.enter(name, entry)
 
-def offer(names: str, signature: str | None = None, **preset: object) -> Callable[[F], F]:
-    def enter(implementation: F) -> F:
-        define(names, implementation, signature, **preset)
-        return implementation
+    def offer(self, names: str, signature: str | None = None, **preset: object) -> Callable[[F], F]:
+        def decorate(implementation: F) -> F:
+            self.define(names, implementation, signature, **preset)
+            return implementation
 
-    return enter
+        return decorate
+
+
+class _AllFamilies(Mapping[str, Callee]):
+    """Joined when it is first read, so that a file without code does not pay for it."""
+
+    @functools.cached_property
+    def _joined(self) -> Table:
+        joined = Table()
+        for family in FAMILIES:
+            for name, entry in importlib.import_module(f"{__package__}.{family}").TABLE.items():
+                joined.enter(name, entry)
+        return joined
+
+    def __getitem__(self, name: str) -> Callee:
+        return self._joined[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._joined)
+
+    def __len__(self) -> int:
+        return len(self._joined)
+
+
+FUNCTIONS: Mapping[str, Callee] = _AllFamilies()
 
 
 def expand(names: str) -> list[str]:
