@@ -12,7 +12,7 @@ from kimport.dialects.entries import era_fields, read_entry
 from kimport.dialects.era import detect_era, recorded_backend
 from kimport.dialects.run_order import in_run_order
 from kimport.dialects.stale_masks import note_stale_masks
-from kimport.dialects.weights.extended import complete
+from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Positive
@@ -49,7 +49,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         _note_doubts(context)
         note_stale_masks(context, network)
         network = custom.with_stored_weights(context, in_run_order(network))
-        return Architecture(complete(context, network), _float_dtype(context), context)
+        return Architecture(with_stored_fields(context, network), _float_dtype(context), context)
     except MALFORMED as error:
         raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error
 

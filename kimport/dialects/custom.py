@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from kimport.dialects.context import Context, Source, common_fields, is_keras_own
 from kimport.dialects.custom_classes import known_activation, read_known_class, weight_count
-from kimport.dialects.custom_weights import stored_arrays
 from kimport.dialects.optimization import read_optimized
+from kimport.dialects.weights.layouts import layout_of
 from kimport.errors import InputError
 from kimport.formats.model_file import StoredArray
 from kimport.layers.activations import COMPOSED, NATIVE, Activation, ActivationField
@@ -158,7 +158,7 @@ def with_stored_weights(context: Context, network: Network) -> Network:
     }
     if not wanted or context.file.weights is None:
         return network
-    arrays = stored_arrays(context, network, wanted)
+    arrays = layout_of(context, network).own_arrays(wanted)
     changed = transform(
         network, lambda path, layer: _fitted(layer, arrays[path]) if path in arrays else layer
     )

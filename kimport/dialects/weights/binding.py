@@ -1,56 +1,71 @@
 """Read a model's `params` from its file. Every stored array is used once, with its shape checked."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import Source
-from kimport.dialects.weights import extended
-from kimport.dialects.weights import storage_forms as variants
-from kimport.dialects.weights.layouts.layer_lists import bind_layer_lists
-from kimport.dialects.weights.layouts.named_arrays import bind_named_arrays
-from kimport.dialects.weights.layouts.object_graph import bind_checkpoint
-from kimport.dialects.weights.layouts.object_tree import bind_object_tree
-from kimport.dialects.weights.optimization_wrappers import Binder, bind_with_wrappers
-from kimport.dialects.weights.storage import Bound, Holder
+from kimport.dialects.weights.layouts import layout_of
+from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout
+from kimport.dialects.weights.optimization_wrappers import Wrapper
+from kimport.dialects.weights.slots import Bound, Holder, Holders
+from kimport.dialects.weights.storage_forms import storages
 from kimport.errors import InputError, InvalidFileError
 from kimport.formats.alignment import aligned
-from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
 from kimport.layers.failures import MALFORMED, in_layer
+from kimport.layers.optimized import Optimized
 from kimport.layers.weights import WeightSpec
 
 Declared = Mapping[Path, Mapping[str, WeightSpec]]
 
-BINDERS: dict[type, Binder] = {
-    LayerLists: bind_layer_lists,
-    ObjectTree: bind_object_tree,
-    Checkpoint: bind_checkpoint,
-    NamedArrays: bind_named_arrays,
-}
-
 
 def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
     """Find each weight's stored array, without reading any."""
-    context, stored = architecture.context, architecture.context.file.weights
-    if stored is None:
+    context = architecture.context
+    if context.file.weights is None:
         if context.file.missing_weights:
             raise InvalidFileError(context.file.missing_weights)
         if not declared:
             return {}
         raise InputError("the file holds an architecture only. Give its weights with weights= (--weights).")
-    holders = {}
+    layout, holders = layout_of(context, architecture.network), {}
     for path, layer in walk(architecture.network):
         source = context.sources.get(path) or context.sources.setdefault(path, Source(layer.kind, {}, path))
         specs = list(declared.get(path, {}).values())
-        forms = extended.storages(context, source, layer, specs)
-        if forms or specs:
-            holders[path] = Holder(path, layer, forms or variants.storages(context, source, layer, specs))
+        if forms := storages(layout, source, layer, specs):
+            holders[path] = Holder(path, layer, forms)
     if any(spec.layout == "kernel" for specs in declared.values() for spec in specs.values()):
         context.on_theano()
-    return bind_with_wrappers(BINDERS[type(stored)], context, architecture.network, holders, stored)
+    return _bind_holders(layout, holders)
+
+
+def _bind_holders(layout: WeightLayout[Any], holders: Holders) -> dict[Path, Bound]:
+    """The wrappers of pruning and quantization claim their arrays first."""
+    wrappers = [
+        Wrapper(
+            path,
+            layout.context.sources[path],
+            {key: holders[key] for key in holders if key[: len(path)] == path},
+        )
+        for path, layer in walk(layout.network)
+        if isinstance(layer, Optimized) and layer.kind != "QuantizeAnnotate"
+    ]
+    roles = layout.wrapper_roles(holders, wrappers) if wrappers else {}
+    settled: dict[Path, Bound] = {}
+    for wrapper in wrappers:
+        if not wrapper.is_pruned:
+            settled |= wrapper.bind(roles.get(wrapper.path, []))
+    taken = Taken(
+        [path for path in roles if roles[path]], {array for own in roles.values() for _, array in own}
+    )
+    bound = layout.bind({path: holder for path, holder in holders.items() if path not in settled}, taken)
+    for wrapper in wrappers:
+        wrapper.apply_masks(bound, roles.get(wrapper.path, []))
+    return bound | settled
 
 
 def read_weights(architecture: Architecture, declared: Declared) -> Params:

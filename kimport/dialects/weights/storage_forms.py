@@ -1,4 +1,4 @@
-"""Storage that differs from Keras 2's: Keras 1's layouts, cuDNN's, and batch renormalization's extras."""
+"""The forms in which a layer may be stored: Keras 2's, Keras 1's, cuDNN's, and those with extra arrays."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,23 +7,39 @@ import numpy as np
 
 from kimport.dialects.context import Context, Source
 from kimport.dialects.era import parse_version
-from kimport.dialects.weights.storage import Arrays, Slot, Storage, plain_storage
+from kimport.dialects.weights.layouts.weight_layout import WeightLayout
+from kimport.dialects.weights.slots import Arrays, Slot, Storage, plain_storage
 from kimport.graph import Array
 from kimport.graph.ops.recurrence import GATE_COUNTS
 from kimport.layers.activations import ParametricSoftplus, PReLU, SReLU
 from kimport.layers.base import Layer
+from kimport.layers.categories import Discretization
 from kimport.layers.cells import ConvLSTMCell, DenseCell
 from kimport.layers.convolution import ConvTranspose
 from kimport.layers.core import Highway
+from kimport.layers.lookups import Lookup
 from kimport.layers.normalization import BatchNormalization
+from kimport.layers.rescaling import Normalization
 from kimport.layers.weights import WeightSpec
 
 Specs = Sequence[WeightSpec]
 _KERAS1_GATES = {4: (0, 2, 1, 3), 3: (0, 1, 2)}  # Keras 1 stores an LSTM's cell gate before its forget gate
 
 
-def storages(context: Context, source: Source, layer: Layer, specs: Specs) -> list[Storage]:
-    plain = plain_storage(specs)
+def storages(layout: WeightLayout[Any], source: Source, layer: Layer, specs: Specs) -> list[Storage]:
+    """The likeliest first. None for a layer that has no arrays."""
+    context, plain = layout.context, plain_storage(specs)
+    if special := layout.special_forms(source, layer, plain.slots):
+        return special
+    # These two have become fields; they are listed so that every stored array is accounted for.
+    if isinstance(layer, Lookup) and layer.output_mode == "tf_idf":
+        return [Storage([Slot("idf_weights", (None,), trainable=False)]), Storage([])]
+    if isinstance(layer, Discretization) and layout.lists_summaries and _keeps_summary(context, source):
+        return [Storage([Slot("summary", (2, None), trainable=False)])]
+    if not specs:
+        return []
+    if isinstance(layer, Normalization):  # the count came later, and can be left out
+        return [plain, Storage(plain.slots[:2], lambda arrays: {**arrays, "count": arrays["mean"].sum() * 0})]
     if isinstance(layer, DenseCell) and source.class_name.startswith("CuDNN"):
         return [_cudnn(layer, specs)]
     if isinstance(layer, BatchNormalization) and source.config.get("renorm"):
@@ -32,6 +48,13 @@ def storages(context: Context, source: Source, layer: Layer, specs: Specs) -> li
     if isinstance(layer, DenseCell) and layer.use_bias and (layer.cell == "lstm" or layer.reset_after):
         forms.append(_cudnn(layer, specs))  # Keras loads a cuDNN layer's weights into a plain one
     return forms
+
+
+def _keeps_summary(context: Context, source: Source) -> bool:
+    is_adapted = source.config.get("bin_boundaries") is None and not isinstance(
+        source.config.get("bins"), list
+    )
+    return is_adapted and context.era.lineage == "tf.keras"
 
 
 def _has_keras1_weights(context: Context) -> bool:

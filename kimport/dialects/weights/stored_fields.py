@@ -1,155 +1,120 @@
-"""What `adapt` has learned and Keras stores with the weights: vocabularies, tf-idf, bins and sizes."""
+"""Fields that Keras stores with the weights: what `adapt` has learned, states, and quantization."""
 
-import re
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.layouts import object_graph as checkpoint
-from kimport.dialects.weights.layouts import object_tree as tree
-from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, StoredArray
-from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
+from kimport.dialects.weights.layouts import layout_of
+from kimport.dialects.weights.layouts.weight_layout import Layers, WeightLayout
+from kimport.formats.model_file import StoredArray
 from kimport.graph import Array
+from kimport.layers.attention import MultiHeadAttention
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.categories import CategoryEncoding, Discretization
-from kimport.layers.lookups import IntegerLookup, Lookup, Token
+from kimport.layers.lookups import Lookup
 from kimport.layers.network import Network, transform_network
+from kimport.layers.quantization import Quantizable
 from kimport.layers.records import build
+from kimport.layers.recurrent import RNN
 from kimport.layers.rescaling import Normalization
-
-_VOCABULARY = "vocabulary.txt"
-_IDF_NAMES = ("idf_weights", "idf")
 
 Found = Iterator[tuple[Path, str, Any]]  # a layer, one of its fields, and the value
 
 
-def with_adapted(context: Context, network: Network) -> Network:
-    """Fill in those fields, before the network is lowered."""
-    # After `adapt`, a Sequential model that starts with Normalization records no size for its features.
-    is_open = any(None in layer.shape[1:] for layer in network.input_layers)
-    layers: dict[Path, Layer] = {
-        path: layer
-        for path, layer in walk(network)
-        if isinstance(layer, Lookup) or (_first_array(layer) and (is_open or not _has_statistics(layer)))
-    }
-    stored = context.file.weights
-    if not layers or type(stored) not in _FINDERS:
+def with_stored_fields(context: Context, network: Network) -> Network:
+    """Fill them in, before the network is lowered."""
+    if context.file.weights is None:
         return network
+    layout, layers = layout_of(context, network), dict(walk(network))
     fields: dict[Path, dict[str, Any]] = defaultdict(dict)
-    for path, name, value in _FINDERS[type(stored)](context, network, layers, stored):
-        fields[path][name] = value
+    for find in (_quantization, _vocabularies, _statistics, _states):
+        for path, name, value in find(layout, layers):
+            fields[path][name] = value
 
     def fill(path: Path, layer: Layer) -> Layer:
-        if path not in fields:
-            return layer
-        return build(
-            type(layer), {name: getattr(layer, name) for name in layer.__struct_fields__} | fields[path]
-        )
+        return build(type(layer), asdict(layer) | fields[path]) if path in fields else layer
 
-    return transform_network(network, fill)
+    return transform_network(network, fill) if fields else network
 
 
-def _lacks_vocabulary(layer: Layer) -> bool:
-    return isinstance(layer, Lookup) and layer.vocabulary is None
+def _quantization(layout: WeightLayout[Any], layers: Layers) -> Found:
+    """`Model.quantize` reaches the projections inside attention, but only their stored arrays show it."""
+    attentions = {path: layer for path, layer in layers.items() if isinstance(layer, MultiHeadAttention)}
+    if not attentions:
+        return
+    # It gives every layer the same settings.
+    others = (layer for layer in layers.values() if isinstance(layer, Quantizable) and layer.quantization)
+    like = next(others, Quantizable(quantization="int8", quantizes_inputs=True))
+    names = [name for name in Quantizable.__struct_fields__ if name not in Layer.__struct_fields__]
+    for path, arrays in layout.query_arrays(attentions).items():
+        has_scales = len(arrays) > 2 or any(array.dtype.kind in "iu" for array in arrays)
+        if has_scales and not attentions[path].quantization:
+            yield from ((path, name, getattr(like, name)) for name in names)
 
 
-def has_idf(layer: Layer) -> bool:
-    return isinstance(layer, Lookup) and layer.output_mode == "tf_idf"
+def _vocabularies(layout: WeightLayout[Any], layers: Layers) -> Found:
+    lookups = {path: layer for path, layer in layers.items() if isinstance(layer, Lookup)}
+    if adapted := {path: layer for path, layer in lookups.items() if layer.vocabulary is None}:
+        for path, tokens in layout.vocabularies(adapted).items():
+            yield path, "vocabulary", tokens
+    if weighted := {path: layer for path, layer in lookups.items() if layer.output_mode == "tf_idf"}:
+        for path, array in layout.idf_weights(weighted).items():
+            yield path, "idf_weights", array.read().tolist()
 
 
-def _lacks_bins(layer: Layer) -> bool:
-    return isinstance(layer, Discretization) and layer.bin_boundaries is None
-
-
-def _has_statistics(layer: Layer) -> bool:
-    return isinstance(layer, Normalization) and layer.mean is None
-
-
-def _first_array(layer: Layer) -> str | None:
-    """The name of the array that `_from_first_array` needs."""
-    if isinstance(layer, CategoryEncoding) and layer.num_tokens is None:
-        return "num_elements"
-    return "summary" if _lacks_bins(layer) else "mean" if _has_statistics(layer) else None
-
-
-def _from_first_array(path: Path, layer: Layer, array: StoredArray) -> Found:
-    if _lacks_bins(layer):
-        yield from _bins(path, layer, array)
-    elif isinstance(layer, CategoryEncoding):
-        yield path, "num_tokens", array.read().item() or None
-    else:
-        yield path, "sizes", array.shape
-
-
-def _in_tree(context: Context, network: Network, layers: dict[Path, Layer], root: ObjectTree) -> Found:
-    def nodes(wanted: Callable[[Layer], bool], has: Callable[[ObjectTree], bool]) -> dict[Path, ObjectTree]:
-        paths = {path for path, layer in layers.items() if wanted(layer)}
-        return tree.locate(context, network, root, paths, has) if paths else {}
-
-    for path, node in nodes(_lacks_vocabulary, lambda node: _VOCABULARY in node.assets).items():
-        if _VOCABULARY in node.assets:
-            yield path, "vocabulary", _tokens(node.assets[_VOCABULARY], layers[path])
-    for path, node in nodes(has_idf, lambda node: any(map(_is_idf, node.variables))).items():
-        yield from ((path, "idf_weights", array.read().tolist()) for array in node.variables[:1])
-    if any(map(_first_array, layers.values())):  # it has no name to tell it by: pair every group
-        everywhere = tree.locate(context, network, root, {path for path, _ in walk(network) if path}, bool)
-        for path, node in everywhere.items():
-            if path in layers and _first_array(layers[path]) and node.variables:
-                yield from _from_first_array(path, layers[path], node.variables[0])
-
-
-def _in_checkpoint(context: Context, network: Network, layers: dict[Path, Layer], root: Checkpoint) -> Found:
-    nodes = checkpoint.locate(network, root)
-    for path in layers.keys() & nodes.keys():
-        layer, node = layers[path], nodes[path]
-        if _lacks_vocabulary(layer):
-            yield path, "vocabulary", checkpointed_vocabulary(node, context.sources[path].config)
-        for name, array in checkpoint.variables(node).items():
-            if has_idf(layer) and name.rpartition("/")[2] in _IDF_NAMES:
-                yield path, "idf_weights", array.read().tolist()
-        if first := node.children.get(_first_array(layer) or ""):
-            yield from _from_first_array(path, layer, first.values["VARIABLE_VALUE"])
-
-
-def _in_lists(context: Context, network: Network, layers: dict[Path, Layer], stored: LayerLists) -> Found:
-    """This format cannot hold an adapted vocabulary."""
-    named: dict[tuple[str, str | None], deque[StoredArray]] = defaultdict(deque)
-    for group, arrays in stored.layers:
-        for array in arrays:
-            named[group, re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2][:99])].append(array)
+def _statistics(layout: WeightLayout[Any], layers: Layers) -> Found:
+    # After `adapt`, a Sequential model that starts with Normalization records no size for its features.
+    is_open = any(None in layer.shape[1:] for layer in layout.network.input_layers)
+    names = {}
     for path, layer in layers.items():
-        if waiting := named[path[0], _first_array(layer)]:
-            yield from _from_first_array(path, layer, waiting.popleft())
+        if isinstance(layer, CategoryEncoding) and layer.num_tokens is None:
+            names[path] = "num_elements"
+        elif isinstance(layer, Discretization) and layer.bin_boundaries is None:
+            names[path] = "summary"
+        elif isinstance(layer, Normalization) and layer.mean is None and is_open:
+            names[path] = "mean"
+    if not names:
+        return
+    for path, array in layout.first_arrays(names).items():
+        if isinstance(layer := layers[path], Discretization):
+            yield from _bins(path, layer, array)
+        elif isinstance(layer, CategoryEncoding):
+            yield path, "num_tokens", array.read().item() or None
+        else:
+            yield path, "sizes", array.shape
 
 
-_FINDERS: dict[type, Callable[[Context, Network, dict[Path, Layer], Any], Found]] = {
-    ObjectTree: _in_tree,
-    Checkpoint: _in_checkpoint,
-    LayerLists: _in_lists,
-}
-
-
-def _is_idf(array: StoredArray) -> bool:
-    return array.name.rpartition("/")[2] in _IDF_NAMES
-
-
-def _tokens(text: bytes, layer: Layer) -> list[Token]:
-    """Keras writes one token a line, in text mode: on Windows, with carriage returns."""
-    lines = text.decode(errors="surrogateescape").replace("\r\n", "\n").split("\n")
-    return [int(line) for line in lines if line] if isinstance(layer, IntegerLookup) else list(lines)
-
-
-def _bins(path: Path, layer: Layer, stored: StoredArray) -> Found:
+def _bins(path: Path, layer: Discretization, stored: StoredArray) -> Found:
     """tf.keras stores values and their weights, and takes evenly spaced quantiles of them."""
     summary: Array = stored.read()
     values, weights = summary
-    if not isinstance(layer, Discretization) or not layer.num_bins or not len(values):
+    if not layer.num_bins or not len(values):
         return
     step = 1 / layer.num_bins
     if len(values) * step >= 1:
         totals = weights.cumsum()
         values = np.interp(step + np.arange(0, 1, step), totals / totals[-1], values)
     yield path, "bin_boundaries", values[:-1].astype(np.float32).tolist()
+
+
+def _states(layout: WeightLayout[Any], layers: Layers) -> Found:
+    """A SavedModel holds the state of a stateful layer, and Keras goes on from it."""
+    stateful = {path: layer for path, layer in layers.items() if isinstance(layer, RNN) and layer.stateful}
+    if not stateful:
+        return
+    states = {path: [array.read() for array in own] for path, own in layout.states(stateful).items()}
+    arrays = [array for own in states.values() for array in own]
+    if not any(array.any() for array in arrays):
+        return
+    if layout.network.input_layers[0].shape[0] not in (None, *map(len, arrays)):
+        layout.context.assume(
+            "the model starts from a state of zeros: the stored one is for another batch size",
+            changes_numbers=True,
+        )
+        return
+    for path, own in states.items():
+        yield path, "stored_states", tuple(tuple(x.ravel().tolist()) for x in own)

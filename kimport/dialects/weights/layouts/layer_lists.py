@@ -1,17 +1,38 @@
 """Bind the arrays of an HDF5 file in which each top-level layer has one flat list."""
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kimport.dialects.context import Context
+from kimport.dialects.context import Context, Source
 from kimport.dialects.weights.layouts.object_tree import identities
-from kimport.dialects.weights.storage import Bound, Holder, Holders, Storage, leave_out_own, uncalled, unused
+from kimport.dialects.weights.layouts.weight_layout import (
+    Layers,
+    Taken,
+    WeightLayout,
+    direction,
+    own_name,
+    uncalled,
+    units,
+)
+from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
+from kimport.dialects.weights.slots import (
+    Arrays,
+    Bound,
+    Holder,
+    Holders,
+    Named,
+    Slot,
+    Storage,
+    plain_name,
+    unused,
+)
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
+from kimport.layers.categories import CategoryEncoding
 from kimport.layers.network import Network
 from kimport.layers.recurrent import Bidirectional
 
@@ -20,19 +41,90 @@ Groups = Sequence[tuple[str, list[StoredArray]]]
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
 
 
-def bind_layer_lists(
-    context: Context, network: Network, holders: Holders, stored: LayerLists
-) -> dict[Path, Bound]:
-    leave_out_own(context, stored.top_level)
-    try:
-        return _bind_lists(context, network, holders, stored)
-    except InvalidFileError:
-        if repeats := _repeats(context, network, holders):
-            with suppress(InvalidFileError):
-                firsts = {path: holder for path, holder in holders.items() if path not in repeats}
-                bound = _bind_lists(context, network, firsts, stored)
-                return bound | {path: bound[first] for path, first in repeats.items()}
-        raise
+class LayerListsLayout(WeightLayout[LayerLists]):
+    def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
+        self.leave_out(self.stored.top_level)
+        groups = [
+            (name, [array for array in arrays if array not in taken.arrays])
+            for name, arrays in self.stored.layers
+        ]
+        try:
+            return _bind_lists(self.context, self.network, holders, groups)
+        except InvalidFileError:
+            if repeats := _repeats(self.context, self.network, holders):
+                with suppress(InvalidFileError):
+                    firsts = {path: holder for path, holder in holders.items() if path not in repeats}
+                    bound = _bind_lists(self.context, self.network, firsts, groups)
+                    return bound | {path: bound[first] for path, first in repeats.items()}
+            raise
+
+    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+        """A layer whose group cannot be found is left out."""
+        groups = _renamed(self.stored.layers, [layer.name for layer in self.network.layers])
+        models = {path for path, layer in walk(self.network) if layer.is_model and path}
+        found = {}
+        for path in (path for path in layers if path[0] in groups):
+            owner, arrays = own_name(path), groups[path[0]]
+            if any(path[:length] in models for length in range(len(path))):  # the group is a nested model's
+                arrays = [
+                    a for a in arrays if re.search(rf"(^|/){re.escape(owner)}(/|_[A-Za-z]+(:\d+)?$)", a.name)
+                ]
+            found[path] = _by_short_names(arrays, owner)
+        return found
+
+    def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
+        owners = {path[0] for path in holders} | {each.path[0] for each in wrappers if each.has_arrays}
+        names = [layer.name for layer in self.network.layers if layer.name in owners]
+        groups = _renamed([(name, arrays) for name, arrays in self.stored.layers if arrays], names)
+        models = {path[0] for path, layer in walk(self.network) if path and layer.is_model}
+        return {
+            each.path: each.roles_by_name(groups.get(each.path[0], []), is_alone=each.path[0] not in models)
+            for each in wrappers
+        }
+
+    def special_forms(self, source: Source, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
+        config = source.config
+        if isinstance(layer, CategoryEncoding) and not (config.get("num_tokens") or config.get("max_tokens")):
+            return [Storage([Slot("num_elements", (), trainable=False)])]
+        return [_with_lora(source, slots), Storage(slots)] if slots and config.get("lora_rank") else []
+
+    def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
+        named: dict[tuple[str, str], deque[StoredArray]] = defaultdict(deque)
+        for group, arrays in self.stored.layers:
+            for array in arrays:
+                named[group, plain_name(array.name)].append(array)
+        return {path: waiting.popleft() for path, name in names.items() if (waiting := named[path[0], name])}
+
+
+def _renamed(groups: Groups, names: Sequence[str]) -> dict[str, list[StoredArray]]:
+    """By layer name. Groups from another build of the model take these names in order."""
+    if len(groups) == len(names) and not dict(groups).keys() >= set(names):
+        return {name: arrays for name, (_, arrays) in zip(names, groups, strict=True)}
+    return dict(groups)
+
+
+def _by_short_names(arrays: Sequence[StoredArray], owner: str) -> Named:
+    """`block_1/dense/kernel:0` becomes `dense/kernel`; a name that repeats gets its position."""
+    found: Named = {}
+    for position, array in enumerate(arrays):
+        name = re.sub(rf"^(.*?/)??{re.escape(owner)}(_\d+)?[/_]|:\d+$", "", array.name[-500:])
+        found[f"{name}_{position}" if name in found or not name else name] = array
+    return found
+
+
+def _with_lora(source: Source, slots: Sequence[Slot]) -> Storage:
+    """The old format stores LoRA's two factors apart from the kernel, which it freezes."""
+    kernel, *others = slots
+    rank = source.config["lora_rank"]
+    factors = [Slot("lora_a", (*kernel.shape[:-1], rank)), Slot("lora_b", (rank, kernel.shape[-1]))]
+
+    def merge(arrays: Arrays) -> Arrays:
+        update = (source.config.get("lora_alpha") or rank) / rank * (arrays["lora_a"] @ arrays["lora_b"])
+        if arrays[kernel.name].dtype.kind in "iu":
+            raise ValueError("LoRA on a quantized kernel is supported in .keras files only")
+        return {**arrays, kernel.name: arrays[kernel.name] + update}
+
+    return Storage([kernel._replace(trainable=False), *others, *factors], merge)
 
 
 def _repeats(context: Context, network: Network, holders: Holders) -> dict[Path, Path]:
@@ -48,14 +140,12 @@ def _repeats(context: Context, network: Network, holders: Holders) -> dict[Path,
     return repeats
 
 
-def _bind_lists(
-    context: Context, network: Network, holders: Holders, stored: LayerLists
-) -> dict[Path, Bound]:
+def _bind_lists(context: Context, network: Network, holders: Holders, stored: Groups) -> dict[Path, Bound]:
     if context.era.lineage == "keras0":
-        arrays = [array for _, group in stored.layers for array in group]
+        arrays = [array for _, group in stored for array in group]
         return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)
     idle = uncalled(network)
-    groups = [(name, arrays) for name, arrays in stored.layers if arrays and (name,) not in idle]
+    groups = [(name, arrays) for name, arrays in stored if arrays and (name,) not in idle]
     layers = _with_weights(network, (), holders)
     # `multi_gpu_model` nests a model in another, so architecture and weights may be a level apart.
     if context.file.weights_are_separate and len(layers) > len(groups) == 1:
@@ -79,14 +169,14 @@ def _has_stale_names(layer: Layer, holders: Holders, groups: dict[str, list[Stor
 
     Like layers of one model are stored in their order, so names in another order were swapped since.
     """
-    units = list(_units(layer, (layer.name,), holders))
-    names = {unit.name for _, unit in units}
-    if len(units) < 2 or len(names) < len(units):
+    weighted = _units(layer, (layer.name,), holders)
+    names = {unit.name for _, unit in weighted}
+    if len(weighted) < 2 or len(names) < len(weighted):
         return False
     arrays = groups.get(layer.name, [])
     owned, place = _by_owner(names, arrays), {array: index for index, array in enumerate(arrays)}
     alike = defaultdict(list)
-    for path, unit in units:
+    for path, unit in weighted:
         if own := owned[unit.name]:
             alike[path[:-1], unit.kind, unit.trainable, *(array.shape for array in own)].append(place[own[0]])
     return any(places != sorted(places) for places in alike.values())
@@ -142,15 +232,15 @@ def _bind_group(
     layer: Layer, path: Path, holders: Holders, arrays: Sequence[StoredArray]
 ) -> dict[Path, Bound]:
     """In a nested model equal shapes hide a wrong order: names count first, `trainable` flags second."""
-    units = list(_units(layer, path, holders))
-    if idle := {inner[-1] for inner in uncalled(layer, path)} - {unit.name for _, unit in units}:
+    weighted = _units(layer, path, holders)
+    if idle := {inner[-1] for inner in uncalled(layer, path)} - {unit.name for _, unit in weighted}:
         arrays = [array for array in arrays if idle.isdisjoint(_owner_candidates(array.name))]
-    if len(units) > 1:
-        with suppress(InvalidFileError):
-            return _bind_by_name(units, holders, arrays)
-    elif units and isinstance(units[0][1], Bidirectional):
-        with suppress(InvalidFileError):
-            return _bind_halves(*units[0], holders, arrays)
+    with suppress(InvalidFileError):
+        if len(weighted) > 1:
+            owned = _by_owner({unit.name for _, unit in weighted}, arrays)
+            return _bind_shares([(unit.name, key, unit) for key, unit in weighted], holders, owned)
+        if weighted and isinstance(weighted[0][1], Bidirectional):
+            return _bind_halves(*weighted[0], holders, arrays)
     trainable, others = _by_flags(layer, path, holders)
     try:
         return _bind_in_order(trainable + others, arrays, layer.name)
@@ -163,25 +253,24 @@ def _bind_group(
         raise
 
 
-def _units(layer: Layer, path: Path, holders: Holders) -> Iterator[tuple[Path, Layer]]:
-    """The layers with weights whose names Keras puts in the arrays' names: those that hold no model."""
-    inside = list(walk(layer, path))
-    if any(isinstance(inner, Network) for _, inner in inside):
-        for _, child in layer.sublayers():
-            yield from _units(child, (*path, child.name), holders)
-    elif any(inner_path in holders for inner_path, _ in inside):
-        yield path, layer
+def _units(layer: Layer, path: Path, holders: Holders) -> list[tuple[Path, Layer]]:
+    """Those with weights."""
+    return [
+        (key, unit)
+        for key, unit in units(layer, path)
+        if any(inner in holders for inner, _ in walk(unit, key))
+    ]
 
 
-def _bind_by_name(
-    units: list[tuple[Path, Layer]], holders: Holders, arrays: Sequence[StoredArray]
+def _bind_shares(
+    shares: Sequence[tuple[str, Path, Layer]], holders: Holders, owned: dict[str | None, list[StoredArray]]
 ) -> dict[Path, Bound]:
-    owned = _by_owner({layer.name for _, layer in units}, arrays)
+    """Each layer gets what is `owned` under its key."""
     if None in owned:
         raise unused(owned[None])
     bound: dict[Path, Bound] = {}
-    for path, layer in units:
-        bound |= _bind_group(layer, path, holders, owned[layer.name])
+    for key, path, layer in shares:
+        bound |= _bind_group(layer, path, holders, owned[key])
     return bound
 
 
@@ -199,14 +288,9 @@ def _bind_halves(
     """A frozen half is stored last, and the config may not say which that is."""
     owned = defaultdict(list)
     for array in arrays:
-        directions = re.findall("(?:^|/)(forward|backward)_", array.name)
-        owned[f"{directions[-1]}_layer" if directions else None].append(array)
-    if None in owned:
-        raise unused(owned[None])
-    bound: dict[Path, Bound] = {}
-    for field, half in layer.sublayers():
-        bound |= _bind_group(half, (*path, half.name), holders, owned[field])
-    return bound
+        owned[direction(array.name)].append(array)
+    halves = [(field.removesuffix("_layer"), (*path, half.name), half) for field, half in layer.sublayers()]
+    return _bind_shares(halves, holders, owned)
 
 
 def _owner_candidates(name: str) -> list[str]:

@@ -2,100 +2,74 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 
 from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holders, Storage, uncalled, unused
-from kimport.formats.model_file import NamedArrays, StoredArray
+from kimport.dialects.weights.layouts.weight_layout import (
+    Layers,
+    Taken,
+    WeightLayout,
+    check_all_used,
+    direction,
+    own_name,
+    uncalled,
+    units,
+)
+from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
+from kimport.dialects.weights.slots import (
+    Bound,
+    Holders,
+    Named,
+    bind_by_role,
+)
+from kimport.formats.model_file import NamedArrays
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.cells import StackedCells
 from kimport.layers.network import Network
 from kimport.layers.recurrent import Bidirectional
 
-Named = dict[str, StoredArray]
-
-# An array with one of these names is never taken for a weight of another name.
-_KERAS_ROLES = re.compile(r"(\w+_)?kernel|bias|gamma|beta|moving_(mean|variance)|embeddings")
 _COPY_NUMBER = re.compile(r"_\d+$")  # which TensorFlow adds to a name that is taken
-_SPELLINGS = {"depthwise_kernel": [["depthwise_kernel"], ["kernel"]]}  # the second is Keras 3's
 _MAX_SCOPES = 24
 
 
-def bind_named_arrays(
-    context: Context, network: Network, holders: Holders, stored: NamedArrays
-) -> dict[Path, Bound]:
-    owned = own_arrays(context, network, stored)
-    bound = bind_by_role(holders, owned)
-    used = {array for found in bound.values() for array in found.arrays.values()}
-    used.update(array for path in uncalled(network) for array in owned.get(path, {}).values())
-    if left := [array for array in stored.arrays.values() if array not in used]:
-        raise unused(left)
-    return bound
+class NamedArraysLayout(WeightLayout[NamedArrays]):
+    def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
+        arrays = {name: array for name, array in self.stored.arrays.items() if array not in taken.arrays}
+        owned = _by_layer(self.context, self.network, arrays)
+        bound = bind_by_role(holders, owned)
+        idle = {array for path in uncalled(self.network) for array in owned.get(path, {}).values()}
+        check_all_used((array for array in arrays.values() if array not in idle), bound, taken)
+        return bound
+
+    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+        owned = _by_layer(self.context, self.network, self.stored.arrays)
+        return {path: owned.get(path, {}) for path in layers}
+
+    def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
+        arrays = list(self.stored.arrays.values())
+        return {wrapper.path: wrapper.roles_by_name(arrays, is_alone=False) for wrapper in wrappers}
 
 
-def bind_by_role(holders: Holders, owned: Mapping[Path, Named]) -> dict[Path, Bound]:
-    return {path: holder.bind(partial(_pick, owned.get(path, {}))) for path, holder in holders.items()}
-
-
-def _pick(arrays: Named, storage: Storage) -> list[StoredArray]:
-    """By name. Weights of custom layers, whose names may be anything, take what is left in order."""
-    slots, left = storage.in_keras_order(), dict(arrays)
-    matched = []
-    for slot in slots:
-        endings = _SPELLINGS.get(slot.name, [_words(slot.name)])
-        name = next((name for end in endings for name in left if _words(name)[-len(end) :] == end), None)
-        matched.append(None if name is None else left.pop(name))
-    picked: list[StoredArray] = []
-    for slot, array in zip(slots, matched, strict=True):
-        if array is None:
-            free = (name for name in left if not (_is_keras_role(name) and _is_keras_role(slot.name)))
-            if (name := next(free, None)) is None:
-                return picked
-            array = left.pop(name)
-        picked.append(array)
-    return picked + list(left.values())
-
-
-def _words(name: str) -> list[str]:
-    """Alike for `_output_dense/kernel`, `attention_output/kernel:0` and `output/kernel`."""
-    parts = name.removesuffix(":0").split("/")
-    return [part.lstrip("_").removesuffix("_dense").removeprefix("attention_") for part in parts]
-
-
-def _is_keras_role(name: str) -> bool:
-    return _KERAS_ROLES.fullmatch(_words(name)[-1]) is not None
-
-
-def own_arrays(context: Context, network: Network, stored: NamedArrays) -> dict[Path, Named]:
+def _by_layer(context: Context, network: Network, stored: Named) -> dict[Path, Named]:
     """Each layer's arrays, in the file's order. A layer that nested models share appears under each."""
-    units = dict(_units(network, ()))
+    layers = dict(units(network, ()))
     named: dict[str, list[Path]] = defaultdict(list)
-    for path, layer in units.items():
+    for path, layer in layers.items():
         # A wrapped layer that was built before it was wrapped keeps its own name in those of its weights.
         inner_names = [
             str(context.sources[key].config.get("name"))
             for key, _ in walk(layer, path)
             if key in context.sources
         ]
-        for name in dict.fromkeys([next((part for part in reversed(path) if part), ""), *inner_names]):
+        for name in dict.fromkeys([own_name(path), *inner_names]):
             named[name].append(path)
     grouped: dict[Path, Named] = defaultdict(dict)
-    for name, array in stored.arrays.items():
+    for name, array in stored.items():
         for path in _owners(name, named):
             grouped[path][name] = array
     return {
-        key: own for path, arrays in grouped.items() for key, own in _share_out(units[path], path, arrays)
+        key: own for path, arrays in grouped.items() for key, own in _share_out(layers[path], path, arrays)
     }
-
-
-def _units(layer: Layer, path: Path) -> Iterator[tuple[Path, Layer]]:
-    """The outermost layers that hold no model."""
-    if any(isinstance(inner, Network) for _, inner in walk(layer)):
-        for _, child in layer.sublayers():
-            yield from _units(child, (*path, child.name))
-    else:
-        yield path, layer
 
 
 def _owners(array_name: str, named: Mapping[str, list[Path]]) -> list[Path]:
@@ -117,7 +91,7 @@ def _share_out(layer: Layer, path: Path, arrays: Named) -> Iterator[tuple[Path, 
     children = [child for _, child in layer.sublayers()]
     if isinstance(layer, Bidirectional):
         shares = [
-            {name: array for name, array in arrays.items() if _direction(name) == way}
+            {name: array for name, array in arrays.items() if direction(name) == way}
             for way in ("forward", "backward")
         ]
     elif isinstance(layer, StackedCells):
@@ -129,11 +103,6 @@ def _share_out(layer: Layer, path: Path, arrays: Named) -> Iterator[tuple[Path, 
         return
     for child, share in zip(children, shares, strict=False):
         yield from _share_out(child, (*path, child.name), share)
-
-
-def _direction(name: str) -> str | None:
-    directions = re.findall(r"(?:^|/)(forward|backward)_", name)
-    return directions[-1] if directions else None
 
 
 def _by_cell(arrays: Named) -> list[Named]:

@@ -2,13 +2,28 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
-from kimport.dialects.context import Context
-from kimport.dialects.weights.layouts.named_arrays import Named, bind_by_role
 from kimport.dialects.weights.layouts.object_tree import attribute_names
-from kimport.dialects.weights.storage import Bound, Holders, uncalled, unused
+from kimport.dialects.weights.layouts.weight_layout import (
+    IDF_NAMES,
+    Layers,
+    Taken,
+    WeightLayout,
+    check_all_used,
+    uncalled,
+)
+from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
+from kimport.dialects.weights.slots import (
+    Bound,
+    Holders,
+    Named,
+    bind_by_role,
+)
 from kimport.formats.model_file import Checkpoint, StoredArray
+from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Input, Network
 
@@ -21,26 +36,77 @@ _NOT_WEIGHTS = re.compile(
 _FIRST_LAYER = "layer-0"
 
 
-def bind_checkpoint(
-    context: Context, network: Network, holders: Holders, root: Checkpoint
-) -> dict[Path, Bound]:
-    nodes = locate(network, root, holders)
-    owned = own_variables(network, nodes)
-    bound = bind_by_role(holders, owned)
-    used = {array for found in bound.values() for array in found.arrays.values()}
-    idle = uncalled(network)
-    present = [array for path, arrays in owned.items() if path not in idle for array in arrays.values()]
-    claimed = set(nodes.values())
-    for path, layer in walk(network):
-        if isinstance(layer, Network) and path in nodes:
-            strays = [node for node in _numbered(nodes[path], "layer") if node not in claimed]
-            present += [array for node in strays for array in variables(node).values()]
-    if left := [array for array in present if array not in used]:
-        raise unused(left)
-    return bound
+class CheckpointLayout(WeightLayout[Checkpoint]):
+    lists_summaries = False
+
+    @cached_property
+    def _nodes(self) -> dict[Path, Checkpoint]:
+        return _locate(self.network, self.stored)
+
+    def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
+        nodes = _locate(self.network, self.stored, {*holders, *taken.paths})
+        owned = _own_variables(self.network, nodes)
+        bound = bind_by_role(holders, owned)
+        idle = uncalled(self.network)
+        present = [array for path, arrays in owned.items() if path not in idle for array in arrays.values()]
+        claimed = set(nodes.values())
+        for path, layer in walk(self.network):
+            if isinstance(layer, Network) and path in nodes:
+                strays = [node for node in _numbered(nodes[path], "layer") if node not in claimed]
+                present += [array for node in strays for array in variables(node).values()]
+        check_all_used(present, bound, taken)
+        return bound
+
+    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+        owned = _own_variables(self.network, self._nodes)
+        return {path: owned.get(path, {}) for path in layers}
+
+    def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
+        nodes = _locate(self.network, self.stored, holders)
+        return {each.path: _roles(each, nodes[each.path]) for each in wrappers if each.path in nodes}
+
+    def vocabularies(self, lookups: Layers) -> dict[Path, Any]:
+        return {
+            path: checkpointed_vocabulary(self._nodes[path], self.context.sources[path].config)
+            for path in lookups.keys() & self._nodes.keys()
+        }
+
+    def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
+        return {
+            path: array
+            for path in lookups.keys() & self._nodes.keys()
+            for name, array in variables(self._nodes[path]).items()
+            if name.rpartition("/")[2] in IDF_NAMES
+        }
+
+    def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
+        return {
+            path: node.children[names[path]].values["VARIABLE_VALUE"]
+            for path, node in self._nodes.items()
+            if names.get(path) in node.children
+        }
+
+    def states(self, layers: Layers) -> dict[Path, list[StoredArray]]:
+        nodes, weights_only = (
+            _locate(self.network, self.stored, layers),
+            self.context.file.weights_are_separate,
+        )
+        return {path: _states(nodes[path], weights_only) for path in layers.keys() & nodes.keys()}
 
 
-def own_variables(network: Network, nodes: dict[Path, Checkpoint]) -> dict[Path, Named]:
+def _roles(wrapper: Wrapper, node: Checkpoint) -> Roles:
+    arrays = variables(node)
+    if not wrapper.is_pruned:
+        return wrapper.roles_by_attribute(arrays)
+    triples = node.children.get("pruning_vars", Checkpoint()).children.values()
+    masks = [variables(triple)["1"] for triple in triples if "1" in triple.children]
+    masks = masks or [arrays[name] for name in arrays if name == "mask"]
+    inner = set(variables(node.children.get("layer", Checkpoint())).values())
+    own = [("", array) for array in arrays.values() if array not in inner]
+    return [*(("mask", mask) for mask in masks), *own]
+
+
+def _own_variables(network: Network, nodes: dict[Path, Checkpoint]) -> dict[Path, Named]:
     """Each layer's variables by attribute, in the order of their creation, less those of its sublayers."""
     owned = {}
     for path, layer in walk(network):
@@ -68,7 +134,7 @@ def variables(node: Checkpoint) -> Named:
     return found
 
 
-def states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
+def _states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
     """A recurrent layer's states, in order. `load_weights` does not reach those under `keras_api`."""
     owners = [layer] if weights_only else [layer, layer.children.get("keras_api", layer)]
     pending = [owner.children["states"] for owner in owners if "states" in owner.children][:1]
@@ -84,7 +150,7 @@ def states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
     return found
 
 
-def locate(network: Network, root: Checkpoint, wanted: Collection[Path] = ()) -> dict[Path, Checkpoint]:
+def _locate(network: Network, root: Checkpoint, wanted: Collection[Path] = ()) -> dict[Path, Checkpoint]:
     """The node of each layer. `wanted` names those with weights, which helps if the other layers differ."""
     around_wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
     found: dict[Path, Checkpoint] = {}

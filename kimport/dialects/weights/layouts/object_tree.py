@@ -2,44 +2,143 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from kimport.dialects.context import Context
-from kimport.dialects.weights.storage import Bound, Holders, Storage, leave_out_own, uncalled, unused
+from kimport.dialects.context import Context, Source
+from kimport.dialects.weights.layouts.weight_layout import (
+    IDF_NAMES,
+    Layers,
+    Taken,
+    WeightLayout,
+    check_all_used,
+    uncalled,
+)
+from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
+from kimport.dialects.weights.slots import (
+    Bound,
+    Holders,
+    Named,
+    Slot,
+    Storage,
+    plain_name,
+)
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
+from kimport.layers.lookups import IntegerLookup, Lookup, Token
 from kimport.layers.network import Network
+from kimport.layers.quantization import Quantizable
 from kimport.layers.recurrent import Bidirectional
+from kimport.layers.rescaling import SpectralNormalization
 
 # Where a model's list of layers went in one release or another.
 _LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations", "_functional")
+_VOCABULARY = "vocabulary.txt"
 _TRAINING_STATE = re.compile(r"optimizer|.*metric.*|_*loss.*|_*compile.*")
 
 
-def bind_object_tree(
-    context: Context, network: Network, holders: Holders, root: ObjectTree
-) -> dict[Path, Bound]:
-    nodes = locate(context, network, root, holders, lambda node: bool(node.variables))
-    bound = {
-        path: holder.bind(partial(_pick, nodes.get(path, ObjectTree()))) for path, holder in holders.items()
-    }
-    used = {array for found in bound.values() for array in found.arrays.values()}
-    leave_out_own(context, root.variables)
-    used.update(root.variables)
-    left = [array for node in _subtrees(root) for array in node.variables if array not in used]
-    if left and not uncalled(network):
-        raise unused(left)
-    return bound
+class ObjectTreeLayout(WeightLayout[ObjectTree]):
+    def _nodes(
+        self,
+        wanted: Collection[Path],
+        has_content: Callable[[ObjectTree], object] = lambda node: node.variables,
+    ) -> dict[Path, ObjectTree]:
+        return _locate(self.context, self.network, self.stored, wanted, has_content)
+
+    def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
+        nodes = self._nodes(dict.fromkeys([*holders, *taken.paths]))
+        bound = {
+            path: holder.bind(partial(_pick, nodes.get(path, ObjectTree())))
+            for path, holder in holders.items()
+        }
+        self.leave_out(self.stored.variables)
+        if not uncalled(self.network):
+            below = (node for node in _subtrees(self.stored) if node is not self.stored)
+            check_all_used((array for node in below for array in node.variables), bound, taken)
+        return bound
+
+    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+        """Groups are named after classes, so those of the wanted classes are matched on their own."""
+        stems = {class_stem(layer.kind) for layer in layers.values()} | {"layer", "cell"}
+        groups = {
+            child: stem
+            for node in _subtrees(self.stored)
+            for key, child in node.children.items()
+            if (stem := class_stem(re.sub(r"_\d+$", "", key))) in stems and next(_variables(child), None)
+        }
+        with_weights = [
+            path
+            for path, layer in layers.items()
+            if not layer.name or class_stem(layer.kind) in groups.values()
+        ]
+        nodes = self._nodes(with_weights, groups.__contains__)
+        return {path: dict(_variables(nodes.get(path, ObjectTree()))) for path in layers}
+
+    def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
+        nodes = self._nodes({*holders, *(wrapper.path for wrapper in wrappers if wrapper.has_arrays)})
+        return {
+            wrapper.path: wrapper.roles_in_order(node.variables, _child(node, "layer").variables)
+            for wrapper in wrappers
+            if (node := nodes.get(wrapper.path))
+        }
+
+    def special_forms(self, source: Source, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
+        if isinstance(layer, Lookup) and layer.output_mode == "tf_idf":
+            own = Slot("idf_weights", (None,), trainable=False)
+            twice = Storage([own, own._replace(name="_lookup_layer/idf_weights")])
+            return [twice, Storage([own])] if layer.kind == "TextVectorization" else [Storage([own])]
+        if slots and isinstance(layer, SpectralNormalization):  # it stores the wrapped kernel once more
+            repeating = [Storage([Slot("kernel", (None,) * rank), *slots]) for rank in (2, 3, 4, 5)]
+            return [*repeating, Storage(slots)]
+        if slots and isinstance(layer, Quantizable) and layer.quantization:
+            return [Storage([slot._replace(trainable=True) for slot in slots])]  # in one list, as declared
+        return []
+
+    def vocabularies(self, lookups: Layers) -> dict[Path, Any]:
+        return {
+            path: _tokens(node.assets[_VOCABULARY], lookups[path])
+            for path, node in self._nodes(lookups, lambda node: _VOCABULARY in node.assets).items()
+            if _VOCABULARY in node.assets
+        }
+
+    def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
+        nodes = self._nodes(
+            lookups, lambda node: any(plain_name(a.name) in IDF_NAMES for a in node.variables)
+        )
+        return {path: node.variables[0] for path, node in nodes.items() if node.variables}
+
+    def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
+        """There is no name to tell them by, so every group is paired."""
+        nodes = self._nodes({path for path, _ in walk(self.network) if path}, bool)
+        return {path: node.variables[0] for path, node in nodes.items() if path in names and node.variables}
+
+    def query_arrays(self, attentions: Layers) -> dict[Path, list[StoredArray]]:
+        nodes = self._nodes(attentions, lambda node: "query_dense" in node.children)
+        return {
+            path: node.children.get("query_dense", ObjectTree()).variables for path, node in nodes.items()
+        }
 
 
-def locate(
+def _variables(node: ObjectTree, prefix: str = "") -> Iterator[tuple[str, StoredArray]]:
+    """These files keep no names: `0`, `1` ... and for a sublayer, `attribute/0`."""
+    yield from ((f"{prefix}{number}", array) for number, array in enumerate(node.variables))
+    for name, child in node.children.items():
+        yield from _variables(child, f"{prefix}{name}/")
+
+
+def _tokens(text: bytes, layer: Layer) -> list[Token]:
+    """Keras writes one token a line, in text mode: on Windows, with carriage returns."""
+    lines = text.decode(errors="surrogateescape").replace("\r\n", "\n").split("\n")
+    return [int(line) for line in lines if line] if isinstance(layer, IntegerLookup) else list(lines)
+
+
+def _locate(
     context: Context,
     network: Network,
     root: ObjectTree,
     wanted: Collection[Path],
-    has_content: Callable[[ObjectTree], bool],
+    has_content: Callable[[ObjectTree], object],
 ) -> dict[Path, ObjectTree]:
     """The group of each `wanted` layer, given that just their groups, or groups in those, have content.
 
@@ -123,7 +222,7 @@ def class_stem(name: str) -> str:
 
 
 def _numbered(
-    node: ObjectTree, field: str, has_content: Callable[[ObjectTree], bool]
+    node: ObjectTree, field: str, has_content: Callable[[ObjectTree], object]
 ) -> dict[str, list[ObjectTree]]:
     """A list's groups with content, by class, the last first."""
     numbered = []

@@ -1,18 +1,23 @@
-"""The forms in which one layer's weights may be stored."""
+"""The slots that a layer's stored arrays must fill, and the errors where they do not."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from kimport.dialects.context import Context
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
 from kimport.graph import Array, Shape
-from kimport.layers.base import Layer, Path, join_path, walk
-from kimport.layers.network import Network
+from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.weights import WeightSpec
 
 Arrays = dict[str, Array]
+Named = dict[str, StoredArray]
+
+# An array with one of these names is never taken for a weight of another name.
+_KERAS_ROLES = re.compile(r"(\w+_)?kernel|bias|gamma|beta|moving_(mean|variance)|embeddings")
+_SPELLINGS = {"depthwise_kernel": [["depthwise_kernel"], ["kernel"]]}  # the second is Keras 3's
 
 
 class Slot(NamedTuple):
@@ -43,7 +48,7 @@ def plain_storage(specs: Sequence[WeightSpec]) -> Storage:
 
 class Bound(NamedTuple):
     storage: Storage
-    arrays: dict[str, StoredArray]  # by slot name
+    arrays: Named  # by slot name
 
 
 @dataclass(frozen=True)
@@ -86,22 +91,42 @@ class Holder:
 Holders = Mapping[Path, Holder]
 
 
-def uncalled(layer: Layer, path: Path = ()) -> set[Path]:
-    """The layers that no output needs, such as those of `add_loss`, and all inside them."""
-    found: set[Path] = set()
-    for where, model in walk(layer, path):
-        if isinstance(model, Network):
-            called = {call.layer for call in model.calls}
-            for child in (child for child in model.layers if child.name not in called):
-                found.update(inner for inner, _ in walk(child, (*where, child.name)))
-    return found
+def bind_by_role(holders: Holders, owned: Mapping[Path, Named]) -> dict[Path, Bound]:
+    return {path: holder.bind(partial(_pick, owned.get(path, {}))) for path, holder in holders.items()}
 
 
-def leave_out_own(context: Context, arrays: Sequence[StoredArray]) -> None:
-    """No layer can read a variable of the model itself, such as a counter for training."""
-    if arrays:
-        names = ", ".join(repr(array.name) for array in arrays[:5])
-        context.assume(f"the model's own variables ({names}) belong to no layer, and are left out")
+def _pick(arrays: Named, storage: Storage) -> list[StoredArray]:
+    """By name. Weights of custom layers, whose names may be anything, take what is left in order."""
+    slots, left = storage.in_keras_order(), dict(arrays)
+    matched = []
+    for slot in slots:
+        endings = _SPELLINGS.get(slot.name, [_words(slot.name)])
+        name = next((name for end in endings for name in left if _words(name)[-len(end) :] == end), None)
+        matched.append(None if name is None else left.pop(name))
+    picked: list[StoredArray] = []
+    for slot, array in zip(slots, matched, strict=True):
+        if array is None:
+            free = (name for name in left if not (_is_keras_role(name) and _is_keras_role(slot.name)))
+            if (name := next(free, None)) is None:
+                return picked
+            array = left.pop(name)
+        picked.append(array)
+    return picked + list(left.values())
+
+
+def _words(name: str) -> list[str]:
+    """Alike for `_output_dense/kernel`, `attention_output/kernel:0` and `output/kernel`."""
+    parts = name.removesuffix(":0").split("/")
+    return [part.lstrip("_").removesuffix("_dense").removeprefix("attention_") for part in parts]
+
+
+def _is_keras_role(name: str) -> bool:
+    return _KERAS_ROLES.fullmatch(_words(name)[-1]) is not None
+
+
+def plain_name(name: str) -> str:
+    """`dense/kernel_1:0` becomes `kernel`."""
+    return re.sub(r"(_\d+)?(:0)?$", "", name[-200:].rpartition("/")[2], count=1)
 
 
 def unused(arrays: Sequence[StoredArray], owner: str = "the model") -> InvalidFileError:
