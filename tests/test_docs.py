@@ -1,19 +1,26 @@
-"""Run the Python and shell blocks of the README and the docs. Fences such as `text` are only shown."""
+"""Run the Python and shell blocks of the README and the docs. Fences such as `text` are only shown.
+
+`python -P tests/test_docs.py PAGE` runs one page in the working directory, as the tests do.
+"""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+import warnings
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-from kimport.backends.jax import cache
+from kimport import KimportWarning
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "fixtures" / "README.md", *MANUAL]
 SHELLS = ("sh", "bash", "shell")
 # Installing and testing are CI's own steps, and cannot run inside a test.
 SETUP_LINE = re.compile(
@@ -21,40 +28,49 @@ SETUP_LINE = re.compile(
 )
 
 
+@cache
+def tokens(page):
+    return MarkdownIt().parse(page.read_text(encoding="utf-8"))
+
+
 def blocks(page):
-    fences = (
-        token for token in MarkdownIt().parse(page.read_text(encoding="utf-8")) if token.type == "fence"
-    )
+    fences = (token for token in tokens(page) if token.type == "fence")
     return [fence for fence in fences if fence.info.strip() in ("python", *SHELLS)]
 
 
-@pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    """A stand-in for the repository's root, so that what the examples write lands elsewhere."""
-    folder = tmp_path / "checkout"
-    folder.mkdir()
-    for name in ("fixtures", "docs", "benchmarks", "cli.py"):
-        (folder / name).symlink_to(ROOT / name)
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("KIMPORT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.syspath_prepend(folder)
-    yield folder
-    cache.disable()
+def inline(page, kind):
+    return [child for token in tokens(page) for child in token.children or () if child.type == kind]
+
+
+def links(page):
+    """Each link within the project, as its file and its anchor."""
+    targets = [link.attrs["href"].partition("#") for link in inline(page, "link_open")]
+    return [
+        ((page.parent / file).resolve() if file else page, anchor)
+        for file, _, anchor in targets
+        if "://" not in file
+    ]
+
+
+def anchors(page):
+    headings = (text.content for start, text in pairwise(tokens(page)) if start.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def page_name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def run_shell(script, variables):
     """`variables` is a file that carries the shell's variables from one block to the next."""
     framed = f'set -eao pipefail\n. "$0"\n{SETUP_LINE.sub("", script)}\nexport -p > "$0"'
-    done = subprocess.run(["bash", "-c", framed, variables], capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
+    assert subprocess.run(["bash", "-c", framed, variables]).returncode == 0, script
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="the shell examples need bash")
-@pytest.mark.filterwarnings("ignore::kimport.KimportWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, checkout):
-    namespace, variables = {"__name__": "__main__"}, checkout.parent / "variables.sh"
+def run_page(page):
+    warnings.simplefilter("error")
+    warnings.simplefilter("ignore", KimportWarning)
+    namespace, variables = {"__name__": "__main__"}, Path(".variables.sh").absolute()
     variables.touch()
     for block in blocks(page):
         if block.info.strip() == "python":
@@ -64,12 +80,38 @@ def test_the_examples_run(page, checkout):
             run_shell(block.content, variables)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_between_pages_lead_somewhere(page):
-    tokens = (
-        child
-        for token in MarkdownIt().parse(page.read_text(encoding="utf-8"))
-        for child in token.children or ()
-    )
-    targets = [token.attrs["href"].partition("#")[0] for token in tokens if token.type == "link_open"]
-    assert [target for target in targets if "://" not in target and not (page.parent / target).exists()] == []
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """The pages' commands share a compile cache, since most of them run the same model."""
+    return os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "KIMPORT_CACHE_DIR": str(tmp_path_factory.mktemp("cache")),
+    }
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="the shell examples need bash")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=page_name)
+def test_the_examples_run(page, tmp_path, environment):
+    """In a process of its own, so that a page cannot lean on what another test has imported or set."""
+    for name in ("fixtures", "docs", "benchmarks", "cli.py"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    command = [sys.executable, "-P", __file__, page]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    assert [
+        f"{file.name}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert {page.resolve() for page in MANUAL} <= {file for file, _ in links(ROOT / "README.md")}
+
+
+if __name__ == "__main__":
+    run_page(Path(sys.argv[1]))
