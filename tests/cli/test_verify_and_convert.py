@@ -149,6 +149,17 @@ def test_evaluate_scores_classes_from_arrays_or_a_table(cli):
     np.testing.assert_allclose(np.loadtxt("each.csv", delimiter=",", skiprows=1)[:, 0], losses, atol=1e-4)
 
 
+def test_evaluate_runs_a_stateful_model_in_its_own_batches(cli):
+    case = "cases/k22tf_stateful"
+    x = np.load(f"{case}/input.npy")
+    np.save("x.npy", np.concatenate([x, x]))
+    np.save(
+        "y.npy", np.concatenate([np.load(f"{case}/{name}.npy") for name in ("predictions", "second_call")])
+    )
+    found = json.loads(cli(f"evaluate {case}/model.h5 x.npy y.npy --loss mae --json").stdout)
+    assert found["loss"] < 1e-5
+
+
 def test_what_run_wrote_as_json_serves_as_a_reference(cli):
     cli("run digits/model.h5 digits/input.npy -o y.json --engine onnxruntime")
     line = "verify digits/model.h5 --input digits/input.npy --expected y.json --engine onnxruntime"
