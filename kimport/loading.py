@@ -13,6 +13,7 @@ from kimport.dialects.architecture import describe_source
 from kimport.errors import InputError, KimportWarning, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
+from kimport.formats.open_model import open_model
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model
@@ -59,8 +60,8 @@ def load(
     settings = Settings(engine=engine, seed=seed, limits=limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
-    with stored.open_any(path, weights, limits) as file:
-        if not isinstance(file, stored.StoredModel):
+    with open_model(path, weights, limits) as file:
+        if file.stored is None:
             model = _load_keras(file, options, settings, chosen)
         elif weights or keras_backend or assume or input_shapes:
             raise InputError(
@@ -68,7 +69,8 @@ def load(
                 "give them when converting the Keras file"
             )
         else:
-            model = _load_stored(file, settings, chosen)
+            settings = replace(settings, loaded_from=identities(file.paths))
+            model = _load_stored(stored.read(file.stored, limits), settings, chosen)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
         reading = {"keras_backend": keras_backend, "custom_objects": custom_objects, "assume": assume}
         running = {"layout": layout, "dtype": dtype, "engine": engine, "seed": seed, "limits": limits}
@@ -90,7 +92,6 @@ def _load_stored(found: stored.StoredModel, settings: Settings, chosen: dict[str
     settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
     lowered = lower_model(found.network, settings.dtype, settings.limits)
     reference = found.reference if settings.layout == found.layout else None
-    settings = replace(settings, loaded_from=identities(found.paths))
     return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
 
 

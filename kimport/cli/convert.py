@@ -59,12 +59,13 @@ def convert(
     The result is run against --expected, or else against kimport's own result on a seeded input. If it
     differs, nothing is written. A .safetensors file keeps --input and --expected, to verify itself.
     """
-    from kimport.cli.discovery import Found, find_models, is_model
+    from kimport.cli.discovery import Found, find_models
+    from kimport.formats.model_collection import is_one_model
     from kimport.verification import conversion
 
     checking = conversion.Check(inputs or None, expected or None, atol, rtol, reading, check)
     by_suffix = BY_SUFFIX.get(output.suffix.lower())
-    is_single = len(paths) == 1 and (bool(by_suffix) or is_model(paths[0]))
+    is_single = len(paths) == 1 and (bool(by_suffix) or is_one_model(paths[0]))
     target = TARGETS[to] if to else by_suffix or (None if is_single else STORED)
     if by_suffix and by_suffix != target:
         raise InputError(f"cannot tell what to write to {output}: its suffix contradicts --to {to}")

@@ -109,9 +109,9 @@ def _computed(
     subject: _Subject, row: int, reading: ReadOptions, is_required: bool
 ) -> tuple[list[Picture], Report | None]:
     from kimport import pictures
-    from kimport.formats import stored
+    from kimport.formats.open_model import contents_of
 
-    has_stored = not subject.inputs and stored.is_stored(subject.path)
+    has_stored = not subject.inputs and contents_of(subject.path) == "stored"
     model = options.open_model(subject.path, subject.loading) if subject.inputs or has_stored else None
     if model is None or (has_stored and model.reference is None):
         if is_required or subject.expected or subject.activations:

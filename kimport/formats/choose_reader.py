@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from kimport.errors import InvalidFileError, KimportError
 from kimport.formats import keras_archive
@@ -12,8 +14,15 @@ from kimport.formats.configs.json_config import as_architecture, training_config
 from kimport.formats.configs.text_config import parse_config
 from kimport.formats.containers import archives
 from kimport.formats.containers.blobs import Blob, digest_of
-from kimport.formats.containers.folders import Folder
-from kimport.formats.folder_search import Candidate, choose
+from kimport.formats.containers.folders import DiskFolder, Folder
+from kimport.formats.folder_search import (
+    MODEL_SUFFIXES,
+    Candidate,
+    choose,
+    files_to_try,
+    folders_to_search,
+    is_model,
+)
 from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.legacy_hdf5 import read_legacy
 from kimport.formats.model_file import ModelFile, Writer
@@ -23,22 +32,21 @@ from kimport.formats.tfjs.layers_model import is_tfjs, read_tfjs
 _MAX_WRAPPINGS = 4
 _MAX_SEARCH_DEPTH = 8
 _LATEST_CHECKPOINT = re.compile(rb'model_checkpoint_path: "(?:.*[/\\])?(.*)"')
-# Files so named should be models, so it matters if they are not.
-_MODEL_SUFFIXES = (".h5", ".hdf5", ".keras")
+_TENSORFLOW_FILES = ("saved_model.pb", "keras_metadata.pb", "fingerprint.pb", "checkpoint")
+_CHECKPOINT_FILE = re.compile(r"(.+)\.(index|data-\d{5}-of-\d{5})")
 
 
 @dataclass(frozen=True)
-class Dispatcher:
+class ModelReader:
     reading: Reading
     weights_only: bool = False
     wrappings: int = 0
 
     def read_file(self, blob: Blob, beside: Folder) -> ModelFile:
-        if is_stored(blob.head) and not self.weights_only:
-            blob.verify()
-            return ModelFile(
-                "kimport", None, None, Writer(), Writer(), digest_of(blob), open_stored=blob.open
-            )
+        if is_stored(blob):
+            if self.weights_only:
+                raise NotAModelError(f"{blob.name} is a whole model that kimport stored. Load it by itself.")
+            return ModelFile("kimport", None, None, Writer(), Writer(), digest_of(blob), stored=blob)
         kind = kind_of(blob.head)
         if kind is None:
             raise unrecognised(blob)
@@ -80,23 +88,51 @@ class Dispatcher:
         training = training_config_of(config)
         return ModelFile(language, config, None, writer_of(config), Writer(), digest_of(blob), training)
 
-    def read_checkpoint(self, folder: Folder, prefix: str) -> ModelFile:
+    def _read_checkpoint(self, folder: Folder, prefix: str) -> ModelFile:
         from kimport.formats.tensorflow.checkpoint import read_checkpoint
 
         return read_checkpoint(folder, prefix, self.reading)
 
-    def read_folder(self, folder: Folder) -> ModelFile | None:
-        """None unless the folder is itself a model, or the checkpoints of one."""
-        if _is_model(folder):
+    def read_by_part(self, path: Path, blob: Blob) -> ModelFile | None:
+        """Any file of a model that is a folder stands for the whole. None if the file stands alone.
+
+        The formats fix these names, so here names do count.
+        """
+        kind, folder = kind_of(blob.head), DiskFolder(path.parent, self.reading)
+        if path.name in keras_archive.FILES and not self.weights_only and keras_archive.is_whole(folder):
             return self._read_model_folder(folder)
-        prefixes = self._checkpoints(folder)
-        return self.read_checkpoint(folder, prefixes[0]) if len(prefixes) == 1 else None
+        if kind not in (None, "json", "yaml") or is_stored(blob):
+            return None
+        outer = path.absolute().parent
+        is_inside = outer.name in ("variables", "assets") and (outer.parent / "saved_model.pb").is_file()
+        if is_inside and kind != "json":
+            return self._read_model_folder(DiskFolder(outer.parent, self.reading))
+        if path.name in _TENSORFLOW_FILES:
+            if is_model(folder):
+                return self._read_model_folder(folder)
+            if len(prefixes := self._checkpoints(folder)) == 1:
+                return self._read_checkpoint(folder, prefixes[0])
+        if match := _CHECKPOINT_FILE.fullmatch(path.name):
+            return self._read_checkpoint(folder, match[1])
+        return self._read_by_shard(path.name, folder)
+
+    def _read_by_shard(self, name: str, folder: Folder) -> ModelFile | None:
+        """Raw weights have no signature; a TensorFlow.js manifest beside them names them."""
+        if not (name.endswith(".bin") or "shard" in name):
+            return None
+        for candidate in sorted(other for other in folder.files if other.endswith(".json")):
+            text = b""
+            with suppress(KimportError):
+                text = folder.file(candidate).read(self.reading.limits)
+            if b'"weightsManifest"' in text and name.encode(errors="replace") + b'"' in text:
+                return self.read_file(folder.file(candidate), folder)
+        return None
 
     def _read_model_folder(self, folder: Folder) -> ModelFile:
         if keras_archive.is_keras_folder(folder):
             return keras_archive.read_keras_folder(folder, self.reading)
         if self.weights_only and "variables" in folder.folders:
-            return self.read_checkpoint(folder.folder("variables"), "variables")
+            return self._read_checkpoint(folder.folder("variables"), "variables")
         from kimport.formats.tensorflow.saved_model import read_saved_model
 
         return read_saved_model(folder, self.reading)
@@ -111,7 +147,7 @@ class Dispatcher:
         return prefixes
 
     def search(self, folder: Folder) -> ModelFile:
-        if _is_model(folder):
+        if is_model(folder):
             return self._read_model_folder(folder)
         return choose(self._levels(folder), folder.name, weights_only=self.weights_only)
 
@@ -123,21 +159,19 @@ class Dispatcher:
             level = [
                 parent.folder(name)
                 for parent in level
-                if not _is_model(parent)
-                for name in sorted(parent.folders)
-                if not name.startswith((".", "__MACOSX"))
+                if not is_model(parent)
+                for name in folders_to_search(parent)
             ]
 
     def _candidates(self, folder: Folder) -> Iterator[Candidate]:
         self.reading.count_members(len(folder.files) + len(folder.folders), folder.name)
-        if _is_model(folder):
+        if is_model(folder):
             yield folder.name, partial(self._read_model_folder, folder)
             return
         for prefix in self._checkpoints(folder):
-            yield f"{folder.name}/{prefix}", partial(self.read_checkpoint, folder, prefix)
-        for name in sorted(folder.files):
-            if not name.startswith(".") and not keras_archive.is_shard(name, folder):
-                yield f"{folder.name}/{name}", partial(self._read_candidate, folder, name)
+            yield f"{folder.name}/{prefix}", partial(self._read_checkpoint, folder, prefix)
+        for name in files_to_try(folder):
+            yield f"{folder.name}/{name}", partial(self._read_candidate, folder, name)
 
     def _read_candidate(self, folder: Folder, name: str) -> ModelFile:
         known = len(self.reading.paths)
@@ -150,15 +184,9 @@ class Dispatcher:
     def _read_if_model(self, folder: Folder, name: str) -> ModelFile:
         blob = folder.file(name)
         kind = kind_of(blob.head)
-        if name.endswith(_MODEL_SUFFIXES) or len(folder.files) == 1:
+        if name.endswith(MODEL_SUFFIXES) or len(folder.files) == 1:
             check_arrived(blob)
         # Notes and logs can look like YAML.
         elif kind is None or (kind == "yaml" and not name.endswith((".yaml", ".yml"))):
             raise NotAModelError(f"{blob.name} is not a model")
         return self.read_file(blob, folder)
-
-
-def _is_model(folder: Folder) -> bool:
-    return keras_archive.is_keras_folder(folder) or bool(
-        folder.files & {"saved_model.pb", "keras_metadata.pb"}
-    )

@@ -1,14 +1,35 @@
-"""Find the one model in a folder or an archive that also holds other things."""
+"""What counts in a folder or an archive, and how its one model is found among other things."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kimport.errors import InputError, KimportError
+from kimport.formats import keras_archive
 from kimport.formats.accounting import NotAModelError
-from kimport.formats.model_file import ModelFile
+from kimport.formats.containers.folders import Folder
+from kimport.formats.model_file import Contents, ModelFile
 
 Candidate = tuple[str, Callable[[], ModelFile]]
+
+# A file named so is meant as a model, so it matters if it is none.
+MODEL_SUFFIXES = (".h5", ".hdf5", ".keras")
+
+
+def is_model(folder: Folder) -> bool:
+    """Whether the folder itself is one, as a SavedModel or an unpacked archive is."""
+    is_saved_model = not folder.files.isdisjoint({"saved_model.pb", "keras_metadata.pb"})
+    return is_saved_model or keras_archive.is_keras_folder(folder)
+
+
+def folders_to_search(folder: Folder) -> list[str]:
+    return sorted(name for name in folder.folders if not name.startswith((".", "__MACOSX")))
+
+
+def files_to_try(folder: Folder) -> list[str]:
+    shown = (name for name in folder.files if not name.startswith("."))
+    return sorted(name for name in shown if not keras_archive.is_shard(name, folder))
 
 
 def with_weights(architecture: ModelFile, weights: ModelFile) -> ModelFile:
@@ -29,9 +50,8 @@ def with_weights(architecture: ModelFile, weights: ModelFile) -> ModelFile:
 
 def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) -> ModelFile:
     """A whole model; else an architecture with its weights; else either. The least deep counts."""
-    whole: dict[str, ModelFile] = {}
-    architectures: dict[str, ModelFile] = {}
-    weights: dict[str, ModelFile] = {}
+    found: dict[Contents, dict[str, ModelFile]] = defaultdict(dict)
+    whole, architectures, weights = found["model"], found["architecture"], found["weights"]
     failures: list[KimportError] = []
     for level in levels:
         for name, read in level:
@@ -40,8 +60,7 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
             except KimportError as error:
                 failures.append(error)
                 continue
-            is_bare = file.weights is None and not file.missing_weights
-            (weights if file.config is None else architectures if is_bare else whole)[name] = file
+            found[file.contents][name] = file
             _check_single(whole, "model", where)
         if whole or (weights and (architectures or weights_only)):
             break
@@ -60,6 +79,9 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
         raise serious[0]
     if architectures or weights:
         return (architectures or weights).popitem()[1]
+    if found["stored"]:  # beside a Keras file it would be the result of converting that
+        _check_single(found["stored"], "model", where)
+        return found["stored"].popitem()[1]
     if len(failures) == 1:
         raise failures[0]
     raise NotAModelError(f"{where} holds no Keras model. Give the model's own file or folder.")

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kimport.formats.containers.blobs import Blob
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class NamedArrays:
 
 
 Weights = LayerLists | ObjectTree | Checkpoint | NamedArrays
+Contents = Literal["model", "architecture", "weights", "stored"]
 
 
 @dataclass(frozen=True)
@@ -84,5 +87,11 @@ class ModelFile:
     weights_are_separate: bool = False  # then they may come from another build of the model
     weights_config: dict[str, Any] | None = None  # that build's, where the weights come in a whole model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
-    open_stored: Callable[[], IO[bytes]] | None = None  # for kimport's own file, in an archive or a pipe
+    stored: Blob | None = None  # kimport's own file, for `stored.read`; there is then no config
     paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read
+
+    @property
+    def contents(self) -> Contents:
+        if self.config is None:
+            return "stored" if self.stored else "weights"
+        return "architecture" if self.weights is None and not self.missing_weights else "model"

@@ -12,7 +12,8 @@ from kimport.formats.containers.folders import Folder
 Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "tar", "json", "yaml"]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
-_STORED = b'{"__metadata__":{"kimport"'  # after the header's length
+_STORED_KEY = re.compile(rb'"kimport": ?"{ ?\\"format_version')
+_SAFETENSORS_HEADER_BYTES = 100_000_000  # the most that the format allows
 _SIGNATURES: list[tuple[Kind, int, bytes]] = [
     ("hdf5", 0, _HDF5),
     ("zip", 0, b"PK\x03\x04"),
@@ -49,7 +50,6 @@ _FAILED_DOWNLOADS = [
 ]
 _OTHER_FORMATS = [
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
-    (rb".{8}" + re.escape(_STORED), "is a whole model that kimport stored. Load it by itself."),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),
@@ -91,8 +91,12 @@ def kind_of(head: bytes) -> Kind | None:
     return "yaml" if _YAML.match(text) else None
 
 
-def is_stored(head: bytes) -> bool:
-    return head.startswith(_STORED, 8)
+def is_stored(blob: Blob) -> bool:
+    """Whether it is a safetensors file with kimport's key anywhere in its header."""
+    if not blob.head.startswith(b"{", 8):  # after the header's length
+        return False
+    length = min(int.from_bytes(blob.head[:8], "little"), _SAFETENSORS_HEADER_BYTES, blob.size)
+    return _STORED_KEY.search(blob.start(8 + length)) is not None
 
 
 def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:

@@ -1,13 +1,11 @@
 """kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
 
-import io
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,9 +14,8 @@ import safetensors.numpy
 
 from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.alignment import aligned
-from kimport.formats.model_file import ModelFile
-from kimport.formats.open_model import open_model
-from kimport.formats.sources import path_of
+from kimport.formats.containers.blobs import Blob, disk_blob
+from kimport.formats.signatures import is_stored
 from kimport.graph import FLOATS, Array, Params
 from kimport.lambdas.source_paths import without_source_path
 from kimport.layers import records
@@ -27,7 +24,7 @@ from kimport.layers.failures import MALFORMED
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.limits import Limits
-from kimport.provenance import LAYOUTS, File, Reference, Settings, Source
+from kimport.provenance import LAYOUTS, Reference, Settings, Source
 from kimport.writing.atomic import output_path
 from kimport.writing.marks import blank_mark, seal, sealed_kind
 from kimport.writing.overwriting import identities, writing
@@ -35,8 +32,6 @@ from kimport.writing.overwriting import identities, writing
 FORMAT_VERSION = 2
 _KIND = "safetensors"
 _KEY = "kimport"
-_MARK = re.compile(rb'"kimport": ?"{ ?\\"format_version')
-_HEADER_BYTES = 100_000_000  # the most that safetensors allows
 
 
 class _Versioned(msgspec.Struct):
@@ -61,7 +56,6 @@ class StoredModel:
     source: Source
     reference: Reference | None
     tensors: dict[str, Array]
-    paths: Sequence[Path] = ()  # of the file on disk
 
 
 def write(
@@ -102,7 +96,9 @@ def write(
     # safetensors writes a transposed view scrambled, and several metadata keys in varying order.
     contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     # Saving back to the stored file that was loaded updates it: all of it is in memory.
-    updated = settings.loaded_from & identities([path]) if is_stored(output_path(path)) else frozenset()
+    updated = settings.loaded_from & identities([output_path(path)])
+    if updated and not is_stored(disk_blob(Path(path))):
+        updated = frozenset()
     with writing(path, _KIND, settings.loaded_from - updated, overwrite, lambda _: bool(updated)) as draft:
         draft.touch()
         mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
@@ -125,44 +121,11 @@ def _without_source_paths(data: Any) -> Any:
     return {key: _without_source_paths(item) for key, item in data.items()}
 
 
-@contextmanager
-def open_any(source: File, weights: File | None, limits: Limits) -> Iterator[StoredModel | ModelFile]:
-    """A stored model, also a compressed one, or else the Keras file."""
-    if is_stored(source):
-        path = Path(source) if isinstance(source, str | os.PathLike) else path_of(source)
-        yield replace(read(source, limits), paths=[path] if path else [])
-        return
-    with open_model(source, weights, limits) as file:
-        if file.open_stored is None:
-            yield file
-        else:
-            with file.open_stored() as stream:
-                yield replace(read(stream, limits), paths=file.paths)
-
-
-def is_stored(source: Any) -> bool:
-    """Whether a path or a seekable file starts as kimport's files do."""
-    if isinstance(source, str | os.PathLike):
-        if not os.path.isfile(source) or not os.access(source, os.R_OK):
-            return False
-        with open(source, "rb") as file:
-            return is_stored(file)
-    try:
-        source.seek(0)
-        start = source.read(9)
-        length = min(int.from_bytes(start[:8], "little"), _HEADER_BYTES) if start[8:] == b"{" else 0
-        header = source.read(length) if length else b""
-        source.seek(0)
-    except (AttributeError, OSError, ValueError):  # no open binary file; `open_model` says what it is
-        return False
-    return _MARK.search(header) is not None
-
-
-def read(source: str | os.PathLike[str] | IO[bytes], limits: Limits) -> StoredModel:
+def read(blob: Blob, limits: Limits) -> StoredModel:
     import kimport.lambdas.layer  # noqa: F401  (a file may name any layer class)
 
     with _blame_file():
-        text, tensors, is_intact = _read_safetensors(source)
+        text, tensors, is_intact = _read_safetensors(blob)
         limits.check("config_bytes", len(text), "bytes in the layer graph")
         _check_version(msgspec.json.decode(text, type=_Versioned), is_intact)
         header = msgspec.json.decode(text, type=_Header)
@@ -212,19 +175,19 @@ def bind(stored: StoredModel, lowered: Lowered) -> Params:
     return params
 
 
-def _read_safetensors(source: str | os.PathLike[str] | IO[bytes]) -> tuple[str, dict[str, Array], bool]:
+def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
     """kimport's metadata, the tensors, and whether the file has a checksum that fits it."""
-    if isinstance(source, str | os.PathLike):
-        with open(source, "rb") as stream:
-            is_intact = sealed_kind(stream) == _KIND
-        with safetensors.safe_open(Path(source), "numpy") as file:
+    blob.verify()
+    with blob.open() as stream:
+        is_intact = sealed_kind(stream) == _KIND
+    if blob.path:  # one tensor at a time, so that the file is never in memory twice
+        with safetensors.safe_open(blob.path, "numpy") as file:
             arrays = ((name, file.get_tensor(name)) for name in file.offset_keys())
             tensors = {name: aligned(array, array.dtype) for name, array in arrays}
             return file.metadata()[_KEY], tensors, is_intact
-    source.seek(0)
-    data = source.read()
+    data = blob.start(blob.size)
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return header["__metadata__"][_KEY], safetensors.numpy.load(data), sealed_kind(io.BytesIO(data)) == _KIND
+    return header["__metadata__"][_KEY], safetensors.numpy.load(data), is_intact
 
 
 @contextmanager

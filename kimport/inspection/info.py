@@ -10,6 +10,7 @@ from kimport.dialects.weights.binding import bind
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
+from kimport.formats.open_model import open_model
 from kimport.graph import Shape
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
@@ -92,9 +93,9 @@ def inspect(
     """
     options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
     try:
-        with stored.open_any(path, weights, limits) as file:
-            if isinstance(file, stored.StoredModel):
-                return _inspect_stored(file, limits)
+        with open_model(path, weights, limits) as file:
+            if file.stored:
+                return _inspect_stored(stored.read(file.stored, limits), limits)
             return _inspect_keras(file, options)
     except UnsupportedError as error:
         return Info("not a Keras layer graph", problems=[str(error)])

@@ -11,7 +11,7 @@ import msgspec
 from kimport.errors import InvalidFileError
 from kimport.limits import DEFAULT_LIMITS
 
-Source = str | bytes | os.PathLike[str] | Mapping[str, Any]  # JSON text, its file, or the parsed JSON
+SavedJson = str | bytes | os.PathLike[str] | Mapping[str, Any]  # JSON text, its file, or the parsed JSON
 Config = TypeVar("Config")
 
 
@@ -20,7 +20,7 @@ class _Saved(msgspec.Struct):
     config: dict[str, Any]
 
 
-def read_config(source: Source, class_name: str, kind: type[Config], encoded: Collection[str]) -> Config:
+def read_config(source: SavedJson, class_name: str, kind: type[Config], encoded: Collection[str]) -> Config:
     """The config as a checked `kind`. The values of the `encoded` keys are decoded first."""
     try:
         data = source if isinstance(source, Mapping) else json.loads(_text(source))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kimport.errors import InputError, InvalidFileError, plain_cause
 from kimport.graph import Array
-from kimport.text.saved import Source, read_config
+from kimport.text.saved import SavedJson, read_config
 
 
 def pad_sequences(
@@ -97,7 +97,7 @@ class TimeseriesGenerator:
             )
 
     @classmethod
-    def from_json(cls, source: Source) -> Self:
+    def from_json(cls, source: SavedJson) -> Self:
         """Read what `TimeseriesGenerator.to_json()` wrote, and give the windows of the one that was saved.
 
         Keras's own reader adds `length` to the start a second time, and so loses the first windows.

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from kimport.errors import InputError
 from kimport.graph import Array
 from kimport.limits import DEFAULT_LIMITS
-from kimport.text.saved import Source, read_config
+from kimport.text.saved import SavedJson, read_config
 
 PUNCTUATION = '!"#$%&()*+,-./:;<=>?@[\\]^_`{|}~\t\n'
 _TABLES = ("word_index", "index_word", "word_counts", "word_docs", "index_docs")
@@ -60,7 +60,7 @@ class Tokenizer(Struct, kw_only=True):
         self.index_word = self.index_word or {index: word for word, index in self.word_index.items()}
 
     @classmethod
-    def from_json(cls, source: Source) -> Self:
+    def from_json(cls, source: SavedJson) -> Self:
         """Read what `Tokenizer.to_json()` wrote: the text, or the path of a file that holds it.
 
         >>> tokenizer = Tokenizer.from_json("tokenizer.json")

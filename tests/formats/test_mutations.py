@@ -51,11 +51,14 @@ ODD_ARRAYS = [np.zeros(()), np.zeros(0), np.ones((2, 3, 4)), np.array([b"text"])
 
 
 def open_both_ways(data):
+    """What `inspect` and `load` give, unless they refuse."""
+    opened = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", kimport.KimportWarning)
         for open_model in (kimport.inspect, kimport.load):
             with suppress(kimport.KimportError):
-                open_model(io.BytesIO(data))
+                opened.append(open_model(io.BytesIO(data)))
+    return opened
 
 
 def places(value):
@@ -104,6 +107,42 @@ def edited_hdf5(data, edit):
     return buffer.getvalue()
 
 
+def members_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def repacked_hdf5(path):
+    def edit(file):
+        file.attrs["model_config"] = json.dumps(json.loads(file.attrs["model_config"]))
+
+    return edited_hdf5(path.read_bytes(), edit)
+
+
+def repacked_archive(path):
+    members = members_of(path)
+    return zipped(members | {"model.weights.h5": edited_hdf5(members["model.weights.h5"], lambda _: None)})
+
+
+@pytest.mark.parametrize(
+    ("paths", "repack"),
+    [
+        (HDF5_CASES, repacked_hdf5),
+        (KERAS_CASES, repacked_archive),
+        (TFJS_CASES, lambda folder: zipped(files_of(folder))),
+        (FOLDER_CASES, lambda folder: zipped(files_of(folder), zipfile.ZIP_STORED)),
+    ],
+    ids=["hdf5", "keras", "tfjs", "folder"],
+)
+def test_unmutated_files_load(paths, repack):
+    """The control: if packing alone broke a file, every test below would pass on a refusal."""
+    sound = [path for path in paths if "expect" not in json.loads((path.parent / "case.json").read_text())]
+    assert len(sound) > len(paths) / 2
+    for path in sound[:: 1 + len(sound) // 10]:
+        info, model = open_both_ways(repack(path))
+        assert info.loadable and model.name == info.name, path
+
+
 randoms = st.randoms(use_true_random=True)
 
 
@@ -126,8 +165,7 @@ def test_hdf5_weights(path, random):
 @seeded
 @given(st.sampled_from(KERAS_CASES), randoms)
 def test_keras_archive(member, path, random):
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
+    members = members_of(path)
     if member == "config.json":
         members[member] = mutated_json(members[member], random)
     else:

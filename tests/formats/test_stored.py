@@ -11,7 +11,8 @@ import kimport
 from kimport.layers import records
 from kimport.writing.atomic import staged
 from kimport.writing.marks import seal
-from tests.models import arrays, assert_outputs, files, load
+from tests.formats.support import zipped
+from tests.models import ROOT, arrays, assert_outputs, files, load
 
 
 @pytest.fixture
@@ -51,6 +52,30 @@ def test_a_compressed_file_loads(saved, tmp_path, kind):
     kimport.load(packed).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
     assert kimport.inspect(packed).parameters == kimport.inspect(saved).parameters
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_with_more_metadata_loads(pack):
+    original = (ROOT / "fixtures/stored/v1/digits.safetensors").read_bytes()  # which has no checksum
+    end = 8 + int.from_bytes(original[:8], "little")
+    header = original[8:end].replace(b'"__metadata__":{', b'"__metadata__":{"note":"%s",' % (b"x" * 4998))
+    assert len(header) > end + 4096
+    data = len(header).to_bytes(8, "little") + header + original[end:]
+    model = kimport.load(io.BytesIO(pack(data)))
+    assert_outputs(model.predict(model.reference.inputs), model.reference.outputs)
+
+
+def test_compressed_weights_are_not_held_to_the_limit_of_a_config(saved):
+    limits = kimport.Limits(config_bytes=saved.stat().st_size // 2)
+    packed = io.BytesIO(gzip.compress(saved.read_bytes()))
+    assert kimport.load(packed, limits=limits).summary() == kimport.load(saved).summary()
+
+
+def test_a_stored_file_is_not_taken_for_the_weights_of_an_architecture_beside_it(saved, tmp_path):
+    architecture, weights = files("k22tf_nested_json")
+    members = {path.name: path.read_bytes() for path in (architecture, weights)}
+    archive = zipped(members | {"earlier.gz": gzip.compress(saved.read_bytes())})
+    assert kimport.load(io.BytesIO(archive)).summary() == load("k22tf_nested_json").summary()
 
 
 def test_a_keras_file_is_never_replaced(tmp_path):

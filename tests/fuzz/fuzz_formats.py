@@ -20,7 +20,7 @@ import atheris
 with atheris.instrument_imports(include=["kimport.formats"]):
     from kimport.formats import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
     from kimport.formats.accounting import Reading
-    from kimport.formats.choose_reader import Dispatcher
+    from kimport.formats.choose_reader import ModelReader
     from kimport.formats.containers.blobs import stream_blob
     from kimport.formats.containers.folders import ArchiveFolder
     from kimport.formats.tensorflow import bundle, saved_model, sorted_table  # noqa: F401
@@ -90,7 +90,7 @@ def read_everything(files):
         folder.add(name.split("/"), stream_blob(name, io.BytesIO(data)))
     with suppress(KimportError), ExitStack() as open_files:
         reading = Reading(DEFAULT_LIMITS, open_files, sum(map(len, files.values())))
-        file = Dispatcher(reading).search(folder)
+        file = ModelReader(reading).search(folder)
         for array in stored_arrays(file.weights):
             assert array.read().shape == array.shape
         file.digest()

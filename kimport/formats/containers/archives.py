@@ -3,6 +3,7 @@ unpacked into a temporary file that has no name."""
 
 import bz2
 import gzip
+import io
 import lzma
 import struct
 import tarfile
@@ -15,7 +16,7 @@ from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
 from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, stream_blob, temporary_copy, window
 from kimport.formats.containers.folders import ArchiveFolder, Folder, path_parts
-from kimport.formats.signatures import Kind, kind_of
+from kimport.formats.signatures import Kind, is_stored, kind_of
 
 DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], object]] = {
     "gzip": gzip.open,
@@ -31,8 +32,10 @@ def decompress(blob: Blob, reading: Reading) -> Blob:
 
     def chunks(stream: IO[bytes], packed: IO[bytes]) -> Iterator[bytes]:
         chunk = _read_chunk(stream, blob.name)
-        # Only a container can hold weights; anything else has to fit the limit of a config.
-        limit = "config_bytes" if kind_of(chunk[:4096]) in (None, "json", "yaml") else "weight_bytes"
+        start = stream_blob(name, io.BytesIO(chunk))
+        # What cannot hold weights has to fit the limit of a config.
+        holds_weights = kind_of(start.head) not in (None, "json", "yaml") or is_stored(start)
+        limit = "weight_bytes" if holds_weights else "config_bytes"
         while chunk:
             reading.check_compression(f"the start of {blob.name}", stream.tell(), packed.tell())
             reading.limits.check(limit, stream.tell(), f"the size of {name} in bytes")

@@ -65,11 +65,15 @@ class Blob:
     open: Callable[[], IO[bytes]]  # a new, seekable stream
     peek: Callable[[], IO[bytes]] | None = None  # a cheaper way to the first bytes
     verify: Callable[[], None] = lambda: None  # checks the container's checksum, if it has one
+    path: Path | None = None  # if it was opened by that
 
     @cached_property
     def head(self) -> bytes:
+        return self.start(HEAD_BYTES)
+
+    def start(self, size: int) -> bytes:
         with damage_reported(self.name), (self.peek or self.open)() as stream:
-            return stream.read(HEAD_BYTES)
+            return stream.read(size)
 
     def read(self, limits: Limits) -> bytes:
         """The whole of a config, an index or a vocabulary."""
@@ -93,7 +97,7 @@ def disk_blob(path: Path) -> Blob:
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
 
-    return Blob(str(path), path.stat().st_size, open_file)
+    return Blob(str(path), path.stat().st_size, open_file, path=path)
 
 
 def stream_blob(name: str, stream: IO[bytes]) -> Blob:
