@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimport.backends.common.rows import with_rows
+from kimport.backends.short_batches import with_rows
 from kimport.data.blocks import predict_block
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument

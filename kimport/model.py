@@ -14,15 +14,14 @@ from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
 from kimport.execution.inputs import arrange, conform, fitted_shape, input_names, positive
 from kimport.execution.layer_outputs import Activations
-from kimport.execution.masked_graphs import arguments_of, signature_of
-from kimport.execution.masking import Masking
 from kimport.execution.ragged import Ragged
-from kimport.execution.runnable import Layout, as_returned
+from kimport.execution.runnable import Ends, as_returned
 from kimport.execution.stepping import State, Stepper
+from kimport.execution.validity import Validity
+from kimport.execution.variants import arguments_of, signature_of
 from kimport.formats import stored
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
 from kimport.graph.ops import stored_state
-from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.graph.passes.host import needs_host
 from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import Lowered, lower_model
@@ -114,7 +113,7 @@ class Model:
     @cached_property
     def graph(self) -> Graph:
         """The operation graph, in the model's layout."""
-        return self._in_layout(self.lowered.graph)
+        return self.ends.for_caller(self.lowered.graph)
 
     @cached_property
     def executor(self) -> Executor:
@@ -197,11 +196,11 @@ class Model:
         batch_size, seed = self._batch_size(batch_size), self._seed(seed)
         if self._takes_ragged and (uneven := self._ragged.run_uneven(x, mask, batch_size, seed)) is not None:
             return uneven
-        if self.masking.is_needed(x, mask):
-            inputs = self.masking.inputs(x, mask)
-            variant = self.masking.variant(signature_of(inputs))
-            masked = self._run(variant.executor, arguments_of(inputs), batch_size, seed, shard)
-            results = self.masking.predictions(variant.outputs(masked))
+        if self.validity.is_needed(x, mask):
+            inputs = self.validity.inputs(x, mask)
+            variant = self.validity.variant(signature_of(inputs))
+            given = self._run(variant.executor, arguments_of(inputs), batch_size, seed, shard)
+            results = self.validity.predictions(variant.outputs(given))
         else:
             results = self._run(self.executor, self.prepare(x), batch_size, seed, shard)
         return self.nest([as_returned(y) for y in results])
@@ -248,7 +247,7 @@ class Model:
         """
         part = cut(self.network, self.settings, inputs, outputs)
         # Where the layout moves nothing in the whole, it must move nothing between the parts either.
-        settings = self.settings if Layout(self).moved else replace(self.settings, layout="keras")
+        settings = self.settings if self.ends.moved else replace(self.settings, layout="keras")
         return Model(part, self._params, settings, self.source)
 
     def extend(self, *layers: Layer | Sequence[Layer], seed: int = 0) -> "Model":
@@ -339,19 +338,23 @@ class Model:
             raise InputError(f"an export to {name} has no form for streaming or for masks")
         if streaming and masks:
             raise InputError("an export is either streaming or takes masks, not both")
-        graph = self._stepper.graph if streaming else self.masking.exposed_graph() if masks else self.graph
+        graph = self._stepper.graph if streaming else self.validity.exposed_graph() if masks else self.graph
         if not (masks or streaming):
-            self.masking.warn_of_lost_masks("Export with masks=True to make it an input.")
+            self.validity.warn_of_lost_masks("Export with masks=True to make it an input.")
             if target.has_submodules:
-                graph = self._in_layout(self.lowered.with_nested_outputs())
+                graph = self.ends.for_caller(self.lowered.with_nested_outputs())
         with writing(path, name, self.settings.loaded_from, overwrite) as draft:
             exported = Exported(self.network, graph, self._params, self.settings)
             rewritten: Rewritten | None = target.backend.export(exported, draft)
         return rewritten
 
     @cached_property
-    def masking(self) -> Masking:
-        return Masking(self)
+    def ends(self) -> Ends:
+        return Ends(self.lowered.graph, self.settings.layout)
+
+    @cached_property
+    def validity(self) -> Validity:
+        return Validity(self)
 
     @cached_property
     def _input_names(self) -> tuple[str, ...]:
@@ -359,7 +362,7 @@ class Model:
 
     @cached_property
     def _activations(self) -> Activations:
-        self.masking.warn_of_lost_masks()
+        self.validity.warn_of_lost_masks()
         return Activations(self)
 
     @cached_property
@@ -368,16 +371,13 @@ class Model:
 
     @cached_property
     def _ragged(self) -> Ragged:
-        self.masking.warn_of_lost_masks()
-        return Ragged(self, self.masking)
+        self.validity.warn_of_lost_masks()
+        return Ragged(self, self.validity)
 
     @cached_property
     def _stepper(self) -> Stepper:
-        self.masking.warn_of_lost_masks()
+        self.validity.warn_of_lost_masks()
         return Stepper(self)
-
-    def _in_layout(self, graph: Graph) -> Graph:
-        return with_channels_first_ends(graph) if self.settings.layout == "channels_first" else graph
 
     def _as_reference(self, pair: tuple[Any, Any]) -> Reference:
         if not isinstance(pair, tuple | list) or len(pair) != 2:

@@ -1,6 +1,7 @@
 """Stricter than production: warnings fail (see pyproject.toml), and so does implicit rank promotion."""
 
 import os
+from unittest import mock
 
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -13,5 +14,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of kimport's modules are imported by then, so a seed would
-# give other examples in another order of tests. No setting turns that off.
-providers._get_local_constants = providers.Constants
+# give other examples in another order of tests. No setting turns that off. The patch fails if this private
+# function moves.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()

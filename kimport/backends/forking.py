@@ -18,10 +18,14 @@ def require_jax_threads() -> None:
         )
 
 
+def jax_is_running() -> bool:
+    """The caller's own use of JAX counts too, and no public function tells of that without starting JAX."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+
+
 def _before_fork() -> None:
     global _jax_was_running
-    # The caller's own use of JAX counts too, and no public function tells of that without starting JAX.
-    _jax_was_running = bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
+    _jax_was_running = jax_is_running()
 
 
 def _in_child() -> None:

@@ -10,7 +10,7 @@ from kimport.data.images import geometry
 from kimport.data.options import Preprocess, Slot, shown
 from kimport.errors import InputError, format_shape
 from kimport.graph import Graph, Node, Params, Tensor, ops
-from kimport.graph.recorder import fold
+from kimport.graph.ops.base import fold
 from kimport.layers.pixel_scalings import SCALINGS
 
 _PIXEL_SIZED = 32  # a mean or a divisor this large suits values up to 255, and none up to 1

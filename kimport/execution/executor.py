@@ -34,10 +34,9 @@ class Executor:
 
     def __init__(self, graph: Graph, params: Params, engine: str = "jax") -> None:
         self.graph = graph
-        self.is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
+        self.is_random = graph.holds(ops.Random)
         self._split = split_host(graph)
         self._tokens = TokenRanges(graph)
-        self._independent: dict[tuple[tuple[int, ...], ...], bool] = {}
         self._params, self._engine = params, engine
 
     @cached_property
@@ -70,21 +69,33 @@ class Executor:
         results = self._run_core(given, rows, batch_size, seed, shard) if self._split.handed_out else []
         return self._split.finish(values, results)
 
+    def run_afresh(
+        self, inputs: Sequence[Array], *, batch_size: int | None = None, seed: int | None = None
+    ) -> list[Array]:
+        """The outputs alone, with each row starting from a fresh state."""
+        arguments = [*inputs, *fresh_state(self.graph, len(inputs[0]))]
+        return self.run(arguments, batch_size=batch_size, seed=seed)[: len(self.graph.outputs)]
+
+    def run_as_loaded(self, inputs: Sequence[Array], batch_size: int | None, seed: int | None) -> list[Array]:
+        """The outputs of a first `predict`: state starts as the file has it, and goes from batch to batch."""
+        if self.graph.states:
+            return CarriedState(ops.stored_state(self.graph)).run(self, inputs, batch_size, seed)
+        return self.run(inputs, batch_size=batch_size, seed=seed)
+
     def check_indices(self, inputs: Sequence[Array]) -> None:
         """Raise what `run` would for a token out of range, of which a pure function makes NaN."""
         self._tokens.check(inputs)
         if sum(isinstance(node.op, ops.InRange) for node in self.graph.walk()) > len(self._tokens.checks):
-            self.run([*inputs, *fresh_state(self.graph, len(inputs[0]))], batch_size=_KERAS_BATCH, seed=0)
+            self.run_afresh(inputs, batch_size=_KERAS_BATCH, seed=0)
 
     def _run_core(
         self, given: Sequence[Array], rows: int, batch_size: int | None, seed: int, shard: bool
     ) -> list[Array]:
         if self._engine == "jax":
             require_jax_threads()
-        if rows <= (batch_size or _KERAS_BATCH) or self.rows_are_independent(given):
+        if rows <= (batch_size or _KERAS_BATCH) or self._core_can_split(given):
             return self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
-        types = [TensorType.of(x) for x in given]
-        if self.is_random and rows_are_independent(self._split.core, types, noise_is_harmless=True):
+        if self.is_random and self._core_can_split(given, noise_is_harmless=True):
             batch_size = batch_size or _RANDOM_BATCH
         if batch_size is None:
             warnings.warn(
@@ -105,19 +116,14 @@ class Executor:
         ]
         return _joined(parts)
 
-    def rows_are_independent(self, arguments: Sequence[Array]) -> bool:
-        """Whether a batch of such arguments of the engine's part may be split."""
-        key = tuple(x.shape[1:] for x in arguments)
-        if key not in self._independent:
-            self._independent[key] = rows_are_independent(
-                self._split.core, [TensorType.of(x) for x in arguments]
-            )
-        return self._independent[key]
+    def _core_can_split(self, given: Sequence[Array], *, noise_is_harmless: bool = False) -> bool:
+        types = [TensorType.of(x) for x in given]
+        return rows_are_independent(self._split.core, types, noise_is_harmless=noise_is_harmless)
 
     def can_split(self, arguments: Sequence[Array]) -> bool:
         """Whether a batch of such arguments of the whole graph may be split."""
         values = self._split.start([x[:1] for x in arguments])
-        return self.rows_are_independent([values[x] for x in self._split.handed_in])
+        return self._core_can_split([values[x] for x in self._split.handed_in])
 
 
 def fresh_state(graph: Graph, rows: int = 1) -> list[Array]:

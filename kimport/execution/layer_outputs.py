@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from kimport.execution.executor import CarriedState, Executor
-from kimport.execution.runnable import Subject, as_returned
+from kimport.execution.executor import Executor
+from kimport.execution.runnable import Runnable, as_returned
 from kimport.graph import FLOATS, Array, Builder, Graph, Tensor, scope_path
-from kimport.graph.ops import stored_state
-from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.layers.core import Dense
 from kimport.layers.lowering import LoweredCall
 from kimport.layers.model_graph import Lowered, lower_model
@@ -20,25 +18,22 @@ _KEPT_EXECUTORS = 8  # each holds a re-laid copy of the weights
 
 
 class Activations:
-    def __init__(self, model: Subject) -> None:
+    def __init__(self, model: Runnable) -> None:
         self._model = model
         self._executor = lru_cache(_KEPT_EXECUTORS)(self._make_executor)
 
     def run(self, x: Any, layers: Names | None, batch_size: int | None, seed: int | None) -> dict[str, Array]:
         executor = self._executor(None if layers is None else tuple(listed(layers)))
         arrays = self._model.prepare(x)
-        if executor.graph.states:  # as `predict` from a fresh state, which leaves the model's own alone
+        if executor.graph.states:
             batch_size = batch_size or self._model.network.input_layers[0].shape[0]
-            results = CarriedState(stored_state(executor.graph)).run(executor, arrays, batch_size, seed)
-        else:
-            results = executor.run(arrays, batch_size=batch_size, seed=seed)
+        results = executor.run_as_loaded(arrays, batch_size, seed)
         return dict(zip(executor.graph.output_names, map(as_returned, results), strict=False))
 
     def _make_executor(self, names: tuple[str, ...] | None) -> Executor:
         settings = self._model.settings
         graph = _tapped(lower_model(self._model.network, settings.dtype, settings.limits), names)
-        graph = with_channels_first_ends(graph) if settings.layout == "channels_first" else graph
-        return Executor(graph, self._model.params, settings.engine)
+        return Executor(self._model.ends.for_caller(graph), self._model.params, settings.engine)
 
 
 def layer_outputs(lowered: Lowered) -> Iterator[tuple[LoweredCall, list[Tensor]]]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from kimport.errors import InputError, KimportError, UnsupportedError
 from kimport.execution.executor import Executor, fresh_state
-from kimport.execution.masked_graphs import Masked, Signature, Variant, arguments_of
-from kimport.execution.masking import Masking
 from kimport.execution.padding import pad_to
-from kimport.execution.runnable import Subject, as_returned
+from kimport.execution.runnable import Runnable, as_returned
 from kimport.execution.uneven_rows import uneven_examples
+from kimport.execution.validity import Validity
+from kimport.execution.variants import Marked, Signature, Variant, arguments_of
 from kimport.graph import Array, Graph, TensorType, ops
 from kimport.graph.passes import Rewriter, rows_are_independent
 from kimport.layers.recurrent import RNN
@@ -25,14 +25,14 @@ _KEPT_SHAPES = 1 << 14
 
 
 class Ragged:
-    def __init__(self, model: Subject, masking: Masking) -> None:
-        self._model, self._masking = model, masking
+    def __init__(self, model: Runnable, validity: Validity) -> None:
+        self._model, self._validity = model, validity
         self._graph = model.lowered.graph
         self._free_axes = [
             [axis for axis in range(1, x.rank) if x.shape[axis] is None] for x in self._graph.inputs
         ]
         self._trimmed = lru_cache(_KEPT_SHAPES)(self._output_shapes)
-        self._batchable = lru_cache(_KEPT_SHAPES)(self._takes_batches)
+        self._group = lru_cache(_KEPT_SHAPES)(self._group_for)
 
     def run(self, examples: Iterable[Any], batch_size: int | None, seed: int | None) -> list[Any]:
         if not isinstance(examples, Iterable) or isinstance(examples, str | bytes | Mapping):
@@ -45,7 +45,7 @@ class Ragged:
 
         Outputs that are ragged too come back padded with zeros, as by TensorFlow's `to_tensor`.
         """
-        if (examples := uneven_examples(self._model, x, self._masking.one_for_each(mask))) is None:
+        if (examples := uneven_examples(self._model, x, self._validity.one_for_each(mask))) is None:
             return None
         prepared = [self._prepare(index, example) for index, example in enumerate(examples)]
         if self._depends_on_batch(max(map(_shapes, prepared))):
@@ -94,28 +94,28 @@ class Ragged:
             arrays = self._model.prepare(batch)
         except (InputError, ValueError) as error:
             raise InputError(f"example {index}, given a batch axis of 1: {error}") from None
-        return [*map(self._masking.layout.to_keras, arrays, self._graph.inputs)]
+        return [*map(self._model.ends.to_keras, arrays, self._graph.inputs)]
 
     def _finish(self, outputs: Example) -> list[Array]:
-        moved = self._masking.layout.outputs_for_caller(outputs)
+        moved = self._model.ends.outputs_for_caller(outputs)
         return [as_returned(y[0, ...] if y.shape[:1] == (1,) else y) for y in moved]
 
-    def _group(self, shapes: Shapes) -> tuple[Shapes, bool]:
-        """The shapes that an example runs with, and whether that is with padding and masks."""
+    def _group_for(self, shapes: Shapes) -> tuple[Shapes, bool]:
+        """The shapes that an example runs with, and whether that is with padding and validity."""
         if self._variant is None or self._trimmed(shapes) is None:
             return shapes, False
         padded = tuple(
             tuple(_bucket(size) if axis in free else size for axis, size in enumerate(shape, 1))
             for shape, free in zip(shapes, self._free_axes, strict=True)
         )
-        return (padded, True) if self._batchable(padded) else (shapes, False)
+        return (padded, True) if self._takes_batches(padded) else (shapes, False)
 
     @cached_property
     def _variant(self) -> Variant | None:
-        """The masked graph, if padding is exact in it."""
+        """The graph that takes validity, if padding is exact in it."""
         axes = tuple((position, (0, *free)) for position, free in enumerate(self._free_axes) if free)
         try:
-            variant: Variant | None = self._masking.variant(Signature((), axes)) if axes else None
+            variant: Variant | None = self._validity.variant(Signature((), axes)) if axes else None
         except KimportError:
             return None
         return variant if variant and variant.is_exact else None
@@ -148,8 +148,7 @@ class Ragged:
             batch = examples[start : start + rows]
             full = [*batch, *[batch[0]] * (rows - len(batch))]
             inputs = [*map(_padded, zip(*full, strict=True), shapes, self._free_axes)]
-            arguments = [*arguments_of(inputs), *fresh_state(self._variant.graph, rows)]
-            outputs = self._variant.executor.run(arguments)
+            outputs = self._variant.executor.run_afresh(arguments_of(inputs))
             for row, example in enumerate(batch):
                 corners = (
                     (slice(row, row + 1), *map(slice, shape))
@@ -161,16 +160,15 @@ class Ragged:
     def _run_alike(
         self, examples: Sequence[Example], batch_size: int | None, seed: int | None
     ) -> list[Example]:
-        count, executor = len(self._graph.outputs), self._executor
-        if len(examples) == 1 or not self._batchable(_shapes(examples[0])):
-            return [executor.run([*x, *fresh_state(self._graph)], seed=seed)[:count] for x in examples]
+        if len(examples) == 1 or not self._takes_batches(_shapes(examples[0])):
+            return [self._executor.run_afresh(x, seed=seed) for x in examples]
         stacked = [np.concatenate(arrays) for arrays in zip(*examples, strict=True)]
-        outputs = executor.run([*stacked, *fresh_state(self._graph, len(examples))], batch_size=batch_size)
-        return [[y[row : row + 1] for y in outputs[:count]] for row in range(len(examples))]
+        outputs = self._executor.run_afresh(stacked, batch_size=batch_size)
+        return [[y[row : row + 1] for y in outputs] for row in range(len(examples))]
 
     @cached_property
     def _executor(self) -> Executor:
-        if not self._masking.layout.moved:
+        if not self._model.ends.moved:
             return self._model.executor
         return Executor(self._graph, self._model.params, self._model.settings.engine)
 
@@ -193,14 +191,14 @@ def _bucket(size: int) -> int:
     return power * 3 // 4 if 64 < size <= power * 3 // 4 else power
 
 
-def _padded(arrays: Sequence[Array], shape: tuple[int, ...], free_axes: Sequence[int]) -> Masked:
+def _padded(arrays: Sequence[Array], shape: tuple[int, ...], free_axes: Sequence[int]) -> Marked:
     values = pad_to([x[0] for x in arrays], shape) if free_axes else np.concatenate(arrays)
     valid = None
     for axis in free_axes:
         line = np.arange(values.shape[axis]) < np.array([[x.shape[axis]] for x in arrays])
         line = np.expand_dims(line, [other for other in range(1, values.ndim) if other != axis])
         valid = line if valid is None else valid & line
-    return Masked(values, valid=valid)
+    return Marked(values, valid=valid)
 
 
 def _is_stretched(graph: Graph, alone: Rewriter) -> bool:

@@ -1,19 +1,20 @@
-"""What this package needs of a model, and the model's arrays in Keras's layout."""
+"""What this package needs of a model, and the layout of the caller's arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from kimport.execution.executor import Executor
 from kimport.graph import Array, Graph, Params, Tensor
-from kimport.graph.passes.channels import channels_last_ends
+from kimport.graph.passes.channels import channels_last_ends, with_channels_first_ends
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.provenance import Settings
 
 
-class Subject(Protocol):
+class Runnable(Protocol):
     network: Network
     settings: Settings
     lowered: Lowered
@@ -28,6 +29,9 @@ class Subject(Protocol):
     def executor(self) -> Executor: ...
 
     @property
+    def ends(self) -> "Ends": ...
+
+    @property
     def input_names(self) -> list[str]: ...
 
     def prepare(self, x: Any) -> list[Array]: ...
@@ -35,13 +39,23 @@ class Subject(Protocol):
     def nest(self, outputs: list[Any]) -> Any: ...
 
 
-class Layout:
-    """Moves the channels that `layout="channels_first"` has moved, on the host."""
+class Ends:
+    """Where the caller's inputs and outputs have their channels: `layout="channels_first"` moves some."""
 
-    def __init__(self, model: Subject) -> None:
-        self._graph = model.lowered.graph
-        self._channels_last = channels_last_ends(self._graph)
-        self.moved = self._channels_last if model.settings.layout == "channels_first" else set()
+    def __init__(self, graph: Graph, layout: str) -> None:
+        self._graph, self._moves = graph, layout == "channels_first"
+
+    @cached_property
+    def _channels_last(self) -> set[Tensor]:
+        return channels_last_ends(self._graph)
+
+    @property
+    def moved(self) -> set[Tensor]:
+        return self._channels_last if self._moves else set()
+
+    def for_caller(self, graph: Graph) -> Graph:
+        """One of the model's graphs, taking and giving the caller's layout."""
+        return with_channels_first_ends(graph) if self._moves else graph
 
     def channel_axis(self, x: Tensor) -> int:
         """Where the caller's array for an input has its channels."""

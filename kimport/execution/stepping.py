@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from kimport.errors import InputError, KimportError, UnsupportedError, format_shape
 from kimport.execution.executor import Executor, fresh_state
 from kimport.execution.inputs import arrange, conform, fits, positive
-from kimport.execution.runnable import Layout, Subject, as_returned
+from kimport.execution.runnable import Runnable, as_returned
 from kimport.graph import Array, Graph, Tensor, ops
-from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.graph.passes.streaming import streamed
 from kimport.layers.base import Layer, Path, transform
 from kimport.layers.lowering import Lowering
@@ -24,23 +23,21 @@ State = dict[str, Array]
 
 
 class Stepper:
-    def __init__(self, model: Subject) -> None:
+    def __init__(self, model: Runnable) -> None:
         self._model = model
-        layout = Layout(model)
         inputs = model.lowered.graph.inputs
         sequences = [position for position, x in enumerate(inputs) if _is_sequence(model.lowered.graph, x)]
         if not sequences:
             raise UnsupportedError("the model cannot run step by step: none of its inputs is a sequence")
         # In the caller's arrays, time is the first axis that is neither batch nor channels.
         self._input_axes = {
-            p: 2 if inputs[p].rank > 2 and layout.channel_axis(inputs[p]) == 1 else 1 for p in sequences
+            p: 2 if inputs[p].rank > 2 and model.ends.channel_axis(inputs[p]) == 1 else 1 for p in sequences
         }
         graph = _with_any_length(
-            model, {p: axis - (inputs[p] in layout.moved) for p, axis in self._input_axes.items()}
+            model, {p: axis - (inputs[p] in model.ends.moved) for p, axis in self._input_axes.items()}
         )
-        graph = with_channels_first_ends(graph) if model.settings.layout == "channels_first" else graph
-        self.graph, self._output_axes = streamed(graph, self._input_axes)
-        self._slots = {_name(state.before): state.before for state in self.graph.states}
+        self.graph, self._output_axes = streamed(model.ends.for_caller(graph), self._input_axes)
+        self._slots = {ops.argument_name(state.before): state.before for state in self.graph.states}
 
     @cached_property
     def _executor(self) -> Executor:
@@ -113,11 +110,6 @@ def _describe(shapes: Mapping[str, Any]) -> str:
     return "{" + ", ".join(f"{name!r}: {format_shape(shape)}" for name, shape in shapes.items()) + "}"
 
 
-def _name(state: Tensor) -> str:
-    assert isinstance(state.node.op, ops.State)
-    return state.node.op.name
-
-
 def _as_chunk(value: Any, slot: Tensor, axis: int, name: str) -> tuple[Any, bool]:
     try:
         array = np.asarray(value)
@@ -152,7 +144,7 @@ def _is_sequence(graph: Graph, x: Tensor) -> bool:
     return False
 
 
-def _with_any_length(model: Subject, time_axes: dict[int, int]) -> Graph:
+def _with_any_length(model: Runnable, time_axes: dict[int, int]) -> Graph:
     """The graph with its time axes of unknown size. Streaming gives each RNN its state anew."""
 
     def stateless(_: Path, layer: Layer) -> Layer:

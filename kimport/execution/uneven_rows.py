@@ -8,12 +8,12 @@ import numpy as np
 
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.inputs import arrange
-from kimport.execution.masking import as_mask
-from kimport.execution.runnable import Subject
+from kimport.execution.runnable import Runnable
+from kimport.execution.validity import as_mask
 from kimport.graph import Array
 
 
-def uneven_examples(model: Subject, x: Any, masks: Sequence[Any]) -> list[tuple[Any, ...]] | None:
+def uneven_examples(model: Runnable, x: Any, masks: Sequence[Any]) -> list[tuple[Any, ...]] | None:
     """None if `x` is plain arrays, whose rows count whole."""
     given = arrange(model.network, x)
     slots = list(zip(model.network.input_layers, model.input_names, given, masks, strict=True))

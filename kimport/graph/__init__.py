@@ -21,6 +21,7 @@ from kimport.graph.values import (
     Tensor,
     TensorType,
     describe_scope,
+    needed_nodes,
     scope_path,
 )
 
@@ -45,6 +46,7 @@ __all__ = [
     "Tensor",
     "TensorType",
     "describe_scope",
+    "needed_nodes",
     "ops",
     "resolve_axes",
     "resolve_axis",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -89,13 +89,21 @@ class Node:
         return f"<{type(self.op).__name__} in {describe_scope(self.scope)}>"
 
 
+def _operator(function: str, *, mirrored: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(x: Tensor, other: Operand) -> Tensor:
+        return x.node.builder.math(function, *((other, x) if mirrored else (x, other)))
+
+    return method
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Tensor:
-    """One output of a node. `==` asks whether two are the same output, whatever their masks."""
+    """One output of a node. `==` asks whether two are the same output, whatever their masks or validity."""
 
     node: Node
     index: int = 0
     mask: Tensor | None = field(default=None, compare=False)  # Keras's mask; only layers look at it
+    valid: Tensor | None = field(default=None, compare=False)  # the caller's; only in `passes.validity`
 
     __array_ufunc__ = None  # makes `array * tensor` come here
 
@@ -127,6 +135,14 @@ class Tensor:
     def with_mask(self, mask: Tensor | None) -> Tensor:
         return self if mask is self.mask else replace(self, mask=mask)
 
+    def with_valid(self, valid: Tensor | None) -> Tensor:
+        return self if valid is self.valid else replace(self, valid=valid)
+
+    @property
+    def bare(self) -> Tensor:
+        """Without mask or validity."""
+        return self if self.mask is None and self.valid is None else Tensor(self.node, self.index)
+
     def __repr__(self) -> str:
         return f"<{self.dtype} tensor {format_shape(self.shape)}>"
 
@@ -139,65 +155,26 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return self.node.builder.math("logical_not", self)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("add", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("add", other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("divide", other, self)
-
-    def __floordiv__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("floor_divide", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("floor_divide", other, self)
-
-    def __mod__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("mod", self, other)
-
-    def __rmod__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("mod", other, self)
-
-    def __pow__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("power", self, other)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("power", other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("logical_and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("logical_or", self, other)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("less", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("greater", self, other)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return self.node.builder.math("greater_equal", self, other)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", mirrored=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", mirrored=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", mirrored=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", mirrored=True)
+    __floordiv__ = _operator("floor_divide")
+    __rfloordiv__ = _operator("floor_divide", mirrored=True)
+    __mod__ = _operator("mod")
+    __rmod__ = _operator("mod", mirrored=True)
+    __pow__ = _operator("power")
+    __rpow__ = _operator("power", mirrored=True)
+    __and__ = _operator("logical_and")
+    __or__ = _operator("logical_or")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
 
 
 Operand = Tensor | float | np.generic | Array
@@ -236,6 +213,10 @@ class Graph:
             if body := node.op.subgraph:
                 yield from body.walk()
 
+    def holds(self, *kinds: type[Op]) -> bool:
+        """Whether any node, in a loop body too, is an operation of one of these kinds."""
+        return any(isinstance(node.op, kinds) for node in self.walk())
+
     def consumers(self) -> dict[Tensor, list[Node]]:
         """The nodes that read each tensor, once for each time that they do."""
         readers: dict[Tensor, list[Node]] = {}
@@ -243,3 +224,14 @@ class Graph:
             for x in node.operands:
                 readers.setdefault(x, []).append(node)
         return readers
+
+
+def needed_nodes(
+    nodes: Sequence[Node], results: Iterable[Tensor], known: Container[Tensor] = ()
+) -> list[Node]:
+    """Those of the nodes that the results depend on, other than through a `known` tensor."""
+    needed = {y.node for y in results if y not in known}
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(x.node for x in node.operands if x not in known)
+    return [node for node in nodes if node in needed]

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from kimport.errors import InputError, KimportError
 from kimport.execution.inputs import generator
-from kimport.execution.runnable import Subject
+from kimport.execution.runnable import Runnable
 from kimport.graph import Array, Params, Tensor
 from kimport.layers import records
 from kimport.layers.base import Layer, join_path
@@ -21,7 +21,7 @@ from kimport.layers.network import Call, Network, Ref
 from kimport.layers.weights import WeightSpec
 
 
-def extend(model: Subject, layers: Sequence[Layer | Sequence[Layer]], seed: int) -> tuple[Network, Params]:
+def extend(model: Runnable, layers: Sequence[Layer | Sequence[Layer]], seed: int) -> tuple[Network, Params]:
     network, settings = model.network, model.settings
     listed: list[Any] = [
         layer for item in layers for layer in (item if isinstance(item, list | tuple) else [item])

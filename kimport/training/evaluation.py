@@ -9,10 +9,8 @@ import numpy as np
 
 from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import scoring_rules
-from kimport.execution.executor import CarriedState
 from kimport.execution.inputs import positive
 from kimport.graph import Array
-from kimport.graph.ops import stored_state
 from kimport.model import Model, require_model
 from kimport.training.objective import Objective
 from kimport.training.sums import Sums
@@ -77,11 +75,7 @@ def evaluate(
     objective = Objective(
         model, x, labels, loss=loss, loss_weights=loss_weights, mask=mask, rules=rules, penalties=penalties
     )
-    executor, seed = objective.variant.executor, model.settings.seed
-    if model.graph.states:
-        results = CarriedState(stored_state(executor.graph)).run(executor, objective.arguments, size, seed)
-    else:
-        results = executor.run(objective.arguments, batch_size=size, seed=seed)
+    results = objective.variant.executor.run_as_loaded(objective.arguments, size, model.settings.seed)
     with exact_types():
         sums, activity = jax.tree.map(np.float64, jax.jit(objective.sums)(results, objective.labels))
     objective.check_classes([own.strays for own in sums])

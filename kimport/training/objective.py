@@ -11,7 +11,7 @@ import numpy as np
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.executor import fresh_state
-from kimport.execution.masked_graphs import Variant, arguments_of, signature_of
+from kimport.execution.variants import Variant, arguments_of, signature_of
 from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.layers.model_graph import Lowered
 from kimport.layers.nests import leaves
@@ -40,7 +40,7 @@ class Objective:
         """`labels` are as the caller gave them: each an array, or a list or dict for several outputs."""
         self.rules, self._model, self._has_penalties = rules, model, penalties
         self.dtype = "float64" if model.settings.dtype == "float64" else "float32"
-        inputs = model.masking.inputs(x, mask)
+        inputs = model.validity.inputs(x, mask)
         self.arguments, self.rows = arguments_of(inputs), len(inputs[0].values)
         if not self.rows:
             raise InputError("there are no examples to score")
@@ -147,7 +147,7 @@ class Objective:
             )
             if values is None:
                 raise InputError(f"y has no labels for the output {target.name!r}")
-            values = model.masking.layout.to_keras(values, model.lowered.graph.outputs[target.index])
+            values = model.ends.to_keras(values, model.lowered.graph.outputs[target.index])
             yield fitted_labels(
                 target, Labels(values, weights, valid), outputs[target.index].shape, self.rules
             )

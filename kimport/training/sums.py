@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError
-from kimport.execution.masked_graphs import Masked
+from kimport.execution.variants import Marked
 from kimport.training.losses import Loss
 from kimport.training.targets import Labels, Target
 
@@ -22,7 +22,7 @@ class Sums(NamedTuple):
     strays: Any  # class numbers that the output does not have
 
 
-def example_sums(target: Target, output: Masked, logits: Any, labels: Labels, rules: ScoringRules) -> Sums:
+def example_sums(target: Target, output: Marked, logits: Any, labels: Labels, rules: ScoringRules) -> Sums:
     """The loss is taken from `logits` unless they are None."""
     loss, dtype = target.loss, labels.values.dtype
     found = jnp.moveaxis(output.values, loss.axis, -1).astype(dtype)

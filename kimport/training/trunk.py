@@ -21,10 +21,7 @@ class Trunk:
             raise UnsupportedError(
                 f"{describe_scope(host.scope)} works on strings and has no gradient. Cut it off."
             )
-        copier = passes.Rewriter()
-        copier.copies = {x: copier.builder.input("feature", *x.type) for x in features}
-        inputs = list(copier.copies.values())
-        self.head = copier.builder.finish(inputs, copier.replay(head_nodes, graph.outputs))
+        self.head = passes.extract(head_nodes, features, graph.outputs)
         trunk = passes.Rewriter().run(Graph(graph.inputs, tuple(features), graph.nodes, graph.states))
         self._executor, self._arguments = Executor(trunk, params), arguments
         self._kept = self._compute_all()
@@ -33,9 +30,7 @@ class Trunk:
         return self._compute(rows) if self._kept is None else [x[rows] for x in self._kept]
 
     def _compute(self, rows: Array) -> list[Array]:
-        graph = self._executor.graph
-        arrays = [*(x[rows] for x in self._arguments), *fresh_state(graph, len(rows))]
-        return self._executor.run(arrays, batch_size=len(rows))[: len(graph.outputs)]
+        return self._executor.run_afresh([x[rows] for x in self._arguments], batch_size=len(rows))
 
     def _compute_all(self) -> list[Array] | None:
         graph, rows = self._executor.graph, len(self._arguments[0])
@@ -46,7 +41,7 @@ class Trunk:
         size = sum(4 * math.prod(n or math.inf for n in shape) for shape in shapes)
         if size > _KEPT_BYTES or not passes.rows_are_independent(graph, types):
             return None
-        return self._executor.run(arrays)[: len(graph.outputs)]
+        return self._executor.run_afresh(self._arguments)
 
 
 def _split(graph: Graph, trained: Params) -> tuple[list[Tensor], list[Node]]:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import kimport
 from kimport import layers as L
 from kimport.graph import TensorType, ops
-from kimport.graph.passes.validity import with_masks
+from kimport.graph.passes.validity import with_validity
 from tests.strategies import (
     assert_close,
     case,
@@ -144,7 +144,7 @@ def test_channels_first_inputs_take_the_same_mask():
 def test_masked_values_reach_nothing_and_a_full_mask_changes_nothing(name):
     model, inputs, expected = case(name)
     # Some of these inputs feed layers of both data formats, so the model says where their channels are.
-    axes = [model.masking.layout.channel_axis(x) for x in model.graph.inputs]
+    axes = [model.ends.channel_axis(x) for x in model.graph.inputs]
     full = [
         np.ones(np.delete(x.shape, axis)) if x.ndim > 2 else None
         for x, axis in zip(inputs, axes, strict=True)
@@ -172,4 +172,4 @@ def test_your_own_code_cannot_swallow_a_mask():
         ops.Foreign(lambda x: [x.mean(1)], lambda kind: [TensorType((None, 2), "float32")]), x
     )
     with pytest.raises(kimport.UnsupportedError, match="cannot be given the mask"):
-        with_masks(graph.finish([x], [pooled]), {0: (0, 1)}, "float32")
+        with_validity(graph.finish([x], [pooled]), {0: (0, 1)}, "float32")

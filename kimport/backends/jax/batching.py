@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from typing import NamedTuple
 
-from kimport.backends.common.rows import with_rows
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.threads import offer
+from kimport.backends.short_batches import with_rows
 from kimport.graph import Array
 
 SHARING_SECONDS = 1e-3  # less work than this is done before a second core is of help

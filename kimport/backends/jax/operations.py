@@ -71,8 +71,7 @@ def _matmul(op: ops.Op, a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def _linear(op: ops.Linear, x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
-    y = _matmul(op, x, kernel)
-    return y if bias is None else y + lax.broadcast_to_rank(bias, y.ndim)
+    return windows.add_bias(_matmul(op, x, kernel), bias)
 
 
 def _slice(op: ops.Slice, x: jax.Array, *ends: Array | None) -> jax.Array:

@@ -103,10 +103,6 @@ class Program:
     def _compile(self, lowered: jax.stages.Lowered, afresh: bool = False) -> tuple[jax.stages.Compiled, bool]:
         with exact_types():
             # A user's function may call back into this process, which no stored program can.
-            if calls_user_code(self.graph):
+            if self.graph.holds(ops.Foreign):
                 return compile_with(lowered, self._options), False
             return cache.load_or_compile(self.graph, lowered, self._options, self._devices, afresh=afresh)
-
-
-def calls_user_code(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Foreign) for node in graph.walk())

@@ -15,12 +15,12 @@ from kimport.backends.jax import devices, rewrites
 from kimport.backends.jax.batching import SHARING_SECONDS, Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import Options, cpu_options
-from kimport.backends.jax.program import ExtremeValues, Program, calls_user_code
+from kimport.backends.jax.program import ExtremeValues, Program
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.threads import CORES
 from kimport.backends.jax.weights import WeightStore
 from kimport.errors import InputError, format_shape
-from kimport.graph import Array, Graph, Params, TensorType, passes
+from kimport.graph import Array, Graph, Params, TensorType, ops, passes
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -147,7 +147,7 @@ class Runner:
     def _enabled(self) -> frozenset[str]:
         enabled = rewrites.for_platform(devices.default_device().platform) - self._without
         # A user's function may hold arrays of JAX's own client.
-        return enabled - {"inline_calls"} if calls_user_code(self._graph) else enabled
+        return enabled - {"inline_calls"} if self._graph.holds(ops.Foreign) else enabled
 
     def _types(self, shapes: Shapes) -> list[TensorType]:
         return [TensorType(shape, x.dtype) for shape, x in zip(shapes, self._graph.arguments, strict=True)]

@@ -1,6 +1,6 @@
 """Trace a graph whose sizes are all known, and whose operations are all native, with JAX."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from jax import lax
 
 from kimport.backends.jax.operations import LOWERINGS, Watch
 from kimport.errors import InputError, UnsupportedError, printable
-from kimport.graph import Graph, Node, Tensor, describe_scope, ops, scope_path
+from kimport.graph import Graph, Node, Tensor, describe_scope, needed_nodes, ops, scope_path
 
 Value = Any  # a JAX array or tracer, or a NumPy array for a constant
 Alarms = dict[str, Value]  # by the error of a Watch: whether the test of any such has held
@@ -30,7 +30,7 @@ def trace(
     """The graph's results. `known` holds its arguments, and its weights or what is made of them."""
     values = dict(known)
     alarms: Alarms = {}
-    for position, node in enumerate(nodes_to_run(graph, known)):
+    for position, node in enumerate(needed_nodes(graph.nodes, graph.results, known)):
         if isinstance(node.op, ops.Constant):
             values[node.outputs[0]] = node.op.value
             continue
@@ -42,15 +42,6 @@ def trace(
                 assert value.shape == y.shape, f"{node} made {value.shape}, not {y.shape}"
                 values[y] = value if value.dtype == y.dtype else value.astype(y.dtype)
     return [jnp.asarray(values[y]) for y in graph.results], alarms
-
-
-def nodes_to_run(graph: Graph, known: Container[Tensor]) -> list[Node]:
-    """The nodes that lie between the `known` tensors and the results."""
-    needed = {y.node for y in graph.results if y not in known}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(x.node for x in node.operands if x not in known)
-    return [node for node in graph.nodes if node in needed]
 
 
 def draws(node: Node) -> bool:

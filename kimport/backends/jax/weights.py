@@ -10,7 +10,7 @@ from jax.sharding import Sharding
 from kimport.backends.jax.pure import look_up
 from kimport.backends.jax.tracing import exact_types
 from kimport.graph import Array, Graph, Params, Tensor, ops
-from kimport.graph.recorder import fold
+from kimport.graph.ops.base import fold
 
 # Not sums, which NumPy would take in 16 bits for such weights, nor broadcasts, which cost XLA nothing.
 _PREPARED = (

@@ -14,18 +14,21 @@ from kimport.graph.ops.spatial import window_pads
 Item = TypeVar("Item")
 
 
-def convolve(op: ops.Conv, x: jax.Array, kernel: jax.Array, bias: jax.Array | None) -> jax.Array:
+def convolve(
+    op: ops.Conv, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, kernel_axes: Sequence[int] = ()
+) -> jax.Array:
+    """`kernel_axes` says where a transposed kernel has (out, in, *window)."""
     y = lax.conv_general_dilated(
         x,
         kernel,
         op.strides,
         "SAME" if op.padding == "same" else op.padding,
         rhs_dilation=op.dilations,
-        dimension_numbers=_dimensions(op, x.ndim, tuple(range(x.ndim))),
+        dimension_numbers=_dimensions(op, x.ndim, tuple(kernel_axes or range(x.ndim))),
         feature_group_count=op.groups,
         precision=lax.Precision.HIGHEST,
     )
-    return _add_bias(op, y, bias)
+    return add_bias(y, bias, -1 if op.channels_last else 1)
 
 
 def convolve_transposed(
@@ -43,7 +46,7 @@ def convolve_transposed(
         dimension_numbers=_dimensions(op, x.ndim, (1, 0, *window)),
         precision=lax.Precision.HIGHEST,
     )
-    return _add_bias(op, y, bias)
+    return add_bias(y, bias, -1 if op.channels_last else 1)
 
 
 def pool(op: ops.Pool, x: jax.Array) -> jax.Array:
@@ -75,7 +78,5 @@ def _dimensions(op: ops.Spatial, rank: int, kernel: tuple[int, ...]) -> lax.Conv
     return lax.ConvDimensionNumbers(data, kernel, data)
 
 
-def _add_bias(op: ops.Spatial, y: jax.Array, bias: jax.Array | None) -> jax.Array:
-    if bias is None:
-        return y
-    return y + lax.broadcast_in_dim(bias, y.shape, [y.ndim - 1 if op.channels_last else 1])
+def add_bias(y: jax.Array, bias: jax.Array | None, axis: int = -1) -> jax.Array:
+    return y if bias is None else y + lax.broadcast_in_dim(bias, y.shape, [axis % y.ndim])

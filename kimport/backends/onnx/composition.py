@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.backends.common.windows import pad_with_slices
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 from kimport.graph.ops.spatial import window_spans
+from kimport.graph.passes.padding import pad_with_slices
 
 
 def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.common.windows import nearest_is_unambiguous
 from kimport.backends.onnx import recurrence
 from kimport.backends.onnx.program import Emitter, Value
 from kimport.graph import FLOATS, Node, Tensor, ops
@@ -56,7 +55,7 @@ def is_native(node: Node) -> bool:
     if isinstance(op, ops.GroupNorm):
         return x.shape[op.channel_axis(x)] is not None
     if isinstance(op, ops.Resize):
-        return op.method == "linear" or nearest_is_unambiguous(op, x, node.operands[1:])
+        return op.method == "linear" or op.nearest_is_unambiguous(x, node.operands[1:])
     return isinstance(op, ops.BatchNorm | ops.PRelu | ops.Repeat)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.common.sizes import SizeOrigins
 from kimport.graph import Array, Tensor, ops
+from kimport.graph.passes.size_origins import SizeOrigins
 
 # Operators that only move values. They take every dtype.
 MOVES = frozenset(

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kimport.backends.common.recurrence import RecurrentLayer
 from kimport.backends.onnx.composition import nan_or_zero
 from kimport.backends.onnx.program import Emitter, Value
 from kimport.graph import Builder, Node, Tensor, TensorType, ops
+from kimport.graph.passes.directions import RecurrentLayer
 
 # The operator, and which of Keras's gates lies in each of its places.
 _CELLS = {"simple": ("RNN", [0]), "gru": ("GRU", [0, 1, 2]), "lstm": ("LSTM", [0, 3, 1, 2])}

@@ -52,29 +52,32 @@ def _dtype(slot: Any) -> str:
     return _DTYPES.get(name, name)
 
 
+def _types(arguments: Sequence[Array]) -> list[TensorType]:
+    return [TensorType.of(x) for x in arguments]
+
+
 class Runner:
     """Computes `graph.results` from `graph.arguments` through an export in memory."""
 
     def __init__(self, graph: Graph, params: Params) -> None:
         self.graph, self.params = graph, params
-        self._is_random = any(isinstance(node.op, ops.Random) for node in graph.walk())
+        self._is_random = graph.holds(ops.Random)
         # By process: a fork leaves a session without its threads, so it can be neither used nor closed.
         self._sessions = {os.getpid(): self._open(seed=0)}
-        self._splits: dict[tuple[TensorType, ...], bool] = {}
 
     def run(
         self, arguments: Sequence[Array], *, batch_size: int | None = None, seed: int = 0, shard: bool = False
     ) -> list[Array]:
         """ONNX Runtime uses every core by itself, so `shard` changes nothing."""
         has_no_steps = any(0 in x.shape[1:] for x in arguments)
-        if has_no_steps and any(isinstance(node.op, ops.Recurrent) for node in self.graph.walk()):
+        if has_no_steps and self.graph.holds(ops.Recurrent):
             raise InputError("ONNX Runtime's recurrent layers crash on an empty sequence. Use JAX instead")
         # A session's random numbers run on from call to call, so only a new one can start from the seed.
         session = self._open(seed) if self._is_random else self._own_session()
         rows = len(arguments[0]) if arguments and arguments[0].ndim else 0
         size = batch_size or self._default_batch_size(arguments)
         try:
-            if rows > size and self._can_split(arguments):
+            if rows > size and passes.rows_are_independent(self.graph, _types(arguments)):
                 chunks = [
                     session.run([x[start : start + size] if len(x) == rows else x for x in arguments])
                     for start in range(0, rows, size)
@@ -83,9 +86,7 @@ class Runner:
             else:
                 results = session.run(arguments)
         except InputError as error:
-            passes.specialize(
-                self.graph, [TensorType.of(x) for x in arguments]
-            )  # names the layer, if shapes are why
+            passes.specialize(self.graph, _types(arguments))  # names the layer, if shapes are why
             self._name_index_at_fault(error)
             raise
         return [
@@ -119,9 +120,3 @@ class Runner:
         """About a million input values at a time, which bounds memory and costs no speed."""
         values = sum(x[:1].size for x in arguments if x.ndim)
         return min(max((1 << 20) // max(values, 1), 1), 4096)
-
-    def _can_split(self, arguments: Sequence[Array]) -> bool:
-        types = tuple(TensorType.of(x[:1] if x.ndim else x) for x in arguments)
-        if types not in self._splits:
-            self._splits[types] = passes.rows_are_independent(self.graph, types)
-        return self._splits[types]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kimport.backends.common.names import Names
 from kimport.backends.onnx.program import MOVES, Operator, Program, Value
-from kimport.backends.onnx.schema import Chunk, element_type, load_messages, long_field
 from kimport.backends.onnx.translation import translate
 from kimport.backends.targets import Exported
-from kimport.errors import printable
+from kimport.backends.unique_names import Names
+from kimport.errors import import_extra, printable
 from kimport.graph import Array, Graph, Params
 from kimport.version import __version__
 from kimport.writing.marks import blank_mark, seal
@@ -21,11 +21,14 @@ from kimport.writing.marks import blank_mark, seal
 if TYPE_CHECKING:
     from onnx import GraphProto, TensorProto, ValueInfoProto
 
+Chunk = bytes | memoryview
+
 OPSET = 20  # the first with Gelu
 INLINE_BYTES = 2_000_000_000  # a protobuf message holds less than 2 GiB
 _IR_VERSION = 9
 _MARK = blank_mark("onnx")
 _PRINCIPAL = frozenset({"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
+_ELEMENT_TYPES = {"float32": "FLOAT", "float64": "DOUBLE"}
 _SMALL_BYTES = 1024  # shape inference reads small tensors, so they stay in the model
 _ALIGNMENT = 1 << 16  # lets a runtime map external weights into memory on every system
 
@@ -43,9 +46,18 @@ def _memory(array: Array) -> memoryview:
     return array.ravel().view(np.uint8).data
 
 
+def _long_field(number: int, content: Sequence[Chunk]) -> list[Chunk]:
+    """A protobuf field of variable length: its tag, the length in groups of seven bits, and the content."""
+    header, length = [number << 3 | 2], sum(map(len, content))
+    while length > 0x7F:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes([*header, length]), *content]
+
+
 class Serializer:
     def __init__(self, program: Program) -> None:
-        self.onnx = load_messages()
+        self.onnx = import_extra("onnx", "onnx")
         self.program = program
         self.node_names, self.value_names = Names([""]), Names([""])
         self.names: dict[Value | None, str] = {None: ""}
@@ -81,10 +93,10 @@ class Serializer:
         model.opset_import.add(domain="", version=OPSET)
         graph: list[Chunk] = [self.graph.SerializeToString()]
         for name, array in self.arrays.items():
-            values = long_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [_memory(array)])
+            values = _long_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [_memory(array)])
             tensor = [self._tensor(name, array).SerializeToString(), *values]
-            graph += long_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
-        return [model.SerializeToString(), *long_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
+            graph += _long_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+        return [model.SerializeToString(), *_long_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]
 
     def _move_arrays_out(self, path: Path) -> None:
         with path.open("wb") as file:
@@ -102,7 +114,7 @@ class Serializer:
 
     def _tensor(self, name: str, array: Array) -> TensorProto:
         tensor: TensorProto = self.onnx.TensorProto(
-            name=name, dims=array.shape, data_type=element_type(self.onnx, array.dtype.name)
+            name=name, dims=array.shape, data_type=self._element_type(array.dtype.name)
         )
         return tensor
 
@@ -117,7 +129,7 @@ class Serializer:
             outputs = [self._name(y, f"{label}:{index}") for index, y in enumerate(operator.outputs)]
             node = graph.node.add(op_type=operator.kind, name=label, input=inputs, output=outputs)
             for key, value in operator.attributes.items():
-                node.attribute.add(name=key, **self._attribute(value, label))
+                node.attribute.append(self.onnx.helper.make_attribute(key, self._attribute(value, label)))
         graph.output.extend(map(self._declaration, program.outputs))
         return graph
 
@@ -135,24 +147,15 @@ class Serializer:
         return self.names[value]
 
     def _declaration(self, value: Value) -> ValueInfoProto:
-        sizes = [
-            {"dim_param": printable(size)} if isinstance(size, str) else {"dim_value": size}
-            for size in value.shape
-        ]
-        tensor = {"elem_type": element_type(self.onnx, value.dtype), "shape": {"dim": sizes}}
-        info: ValueInfoProto = self.onnx.ValueInfoProto(name=self._name(value), type={"tensor_type": tensor})
+        name, kind = self._name(value), self._element_type(value.dtype)
+        sizes = [printable(size) if isinstance(size, str) else size for size in value.shape]
+        info: ValueInfoProto = self.onnx.helper.make_tensor_value_info(name, kind, sizes)
         return info
 
-    def _attribute(self, value: Any, label: str) -> dict[str, Any]:
+    def _attribute(self, value: Any, label: str) -> Any:
         if isinstance(value, Program):
-            return {"type": "GRAPH", "g": self._graph(value, f"{label}/body")}
-        if isinstance(value, np.dtype):
-            value = element_type(self.onnx, value.name)
-        is_list = isinstance(value, list | tuple)
-        items = [item.encode() if isinstance(item, str) else item for item in (value if is_list else [value])]
-        kind = "string" if isinstance(items[0], bytes) else "float" if isinstance(items[0], float) else "int"
-        return (
-            {"type": f"{kind.upper()}S", f"{kind}s": items}
-            if is_list
-            else {"type": kind.upper(), kind[0]: items[0]}
-        )
+            return self._graph(value, f"{label}/body")
+        return self._element_type(value.name) if isinstance(value, np.dtype) else value
+
+    def _element_type(self, dtype: str) -> int:
+        return int(self.onnx.TensorProto.DataType.Value(_ELEMENT_TYPES.get(dtype, dtype.upper())))

@@ -7,18 +7,18 @@ from typing import Any
 
 import msgspec
 
-from kimport.backends.common.flattening import absorb_flatten_order
-from kimport.backends.common.products import as_matmul
-from kimport.backends.common.recurrence import RecurrentLayer, join_directions
-from kimport.backends.common.refusal import refuse_inexpressible
-from kimport.backends.common.sizes import BATCH, SizeOrigins
-from kimport.backends.common.windows import simplify_padding, zero_padding
 from kimport.backends.onnx import recurrence
 from kimport.backends.onnx.composition import compose
 from kimport.backends.onnx.lifting import lift_convolutions
 from kimport.backends.onnx.operations import RULES, is_native
 from kimport.backends.onnx.program import Emitter, Program, Value
+from kimport.backends.refusal import refuse_inexpressible
 from kimport.graph import Builder, Graph, Node, Params, Tensor, ops, passes, scope_path
+from kimport.graph.passes.directions import RecurrentLayer, join_directions
+from kimport.graph.passes.einsums import as_matmul
+from kimport.graph.passes.flatten_order import absorb_flatten_order
+from kimport.graph.passes.padding import simplify_padding, zero_padding
+from kimport.graph.passes.size_origins import BATCH, SizeOrigins
 
 
 def translate(graph: Graph, params: Params, seed: int | None = None) -> Program:
@@ -39,11 +39,11 @@ def translate(graph: Graph, params: Params, seed: int | None = None) -> Program:
         ]
         return value
 
-    inputs = [declare(_take(out, x), x, _name(x)) for x in graph.arguments]
+    inputs = [declare(_take(out, x), x, ops.argument_name(x)) for x in graph.arguments]
     _emit(out, graph.nodes, weight_names)
     program = out.finish(inputs, [out.cast(out.values[y], _outer_dtype(y)) for y in graph.results])
     names = [*graph.output_names] or [f"output_{index}" for index in range(len(graph.outputs))]
-    names += [f"{_name(state.before)}_next" for state in graph.states]
+    names += [f"{ops.argument_name(state.before)}_next" for state in graph.states]
     for value, y, name in zip(program.outputs, graph.results, names, strict=True):
         declare(value, y, name)
     return program
@@ -51,7 +51,7 @@ def translate(graph: Graph, params: Params, seed: int | None = None) -> Program:
 
 def _prepare(graph: Graph, params: Params) -> Graph:
     graph = join_directions(graph, recurrence.has_operator)
-    if any(isinstance(node.op, RecurrentLayer | ops.Einsum) for node in graph.walk()):
+    if graph.holds(RecurrentLayer, ops.Einsum):
         graph = passes.rewrite(graph, _restate)
     graph = absorb_flatten_order(passes.with_layout(passes.expand(graph, is_native), channels_last=False))
     graph = passes.rewrite(lift_convolutions(passes.rewrite(graph, _merge_padding)), compose)
@@ -68,7 +68,7 @@ def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequen
 def _merge_padding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """After a ReLU no value is below zero, so a max pool's own padding does as well as zeros."""
     op = node.op
-    if isinstance(op, ops.Pool) and op.reduction == "max" and (pads := zero_padding(inputs[0])):
+    if isinstance(op, ops.Pool) and op.reduction == "max" and (pads := zero_padding(op, inputs[0])):
         source = inputs[0].node.operands[0]
         fits = all(max(pair) < size for pair, size in zip(pads, op.window, strict=True))
         if fits and source.node.op == ops.Activation("relu") and op.padding == ((0, 0),) * len(pads):
@@ -92,11 +92,6 @@ def _keep_zeros_before_pools(graph: Graph) -> Graph:
         return builder.apply(msgspec.structs.replace(node.op, value=-0.0), *inputs) if node in pads else None
 
     return passes.rewrite(graph, rule) if pads else graph
-
-
-def _name(argument: Tensor) -> str:
-    assert isinstance(argument.node.op, ops.Input | ops.State)
-    return argument.node.op.name
 
 
 def _outer_dtype(x: Tensor) -> str:

@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from kimport.backends.common.names import Names
 from kimport.backends.torch import tidying
 from kimport.backends.torch.code import (
     LOOP_STATE,
@@ -24,6 +23,7 @@ from kimport.backends.torch.code import (
 from kimport.backends.torch.identifiers import attribute_name, class_name
 from kimport.backends.torch.naming import name_variables
 from kimport.backends.torch.writer import Writer
+from kimport.backends.unique_names import Names
 from kimport.graph import Scope
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kimport.backends.common.flattening import absorb_flatten_order
-from kimport.backends.common.products import as_dense, contracted_axes
-from kimport.backends.common.recurrence import RecurrentLayer, join_directions
-from kimport.backends.common.windows import pad_with_slices, simplify_padding
 from kimport.backends.torch import recurrence
 from kimport.backends.torch.writer import is_weight, weight_of
 from kimport.graph import FLOATS, Builder, Graph, Node, Tensor, ops, passes
+from kimport.graph.passes.directions import RecurrentLayer, join_directions
+from kimport.graph.passes.einsums import as_dense, contracted_axes
+from kimport.graph.passes.flatten_order import absorb_flatten_order
+from kimport.graph.passes.padding import pad_with_slices, simplify_padding
 
 
 def prepare(graph: Graph) -> Graph:

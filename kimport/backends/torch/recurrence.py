@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.backends.common.recurrence import RecurrentLayer
 from kimport.backends.torch.code import Stored, as_tuple, call
 from kimport.backends.torch.operations import ACTIVATIONS
 from kimport.backends.torch.writer import Writer, dtype_argument, literal
 from kimport.graph import Array, Builder, Tensor, ops
+from kimport.graph.passes.directions import RecurrentLayer
 
 # The module, and which of Keras's gates lies in each of its places.
 _CELLS = {"simple": ("RNN", [0]), "gru": ("GRU", [1, 0, 2]), "lstm": ("LSTM", [0, 1, 2, 3])}

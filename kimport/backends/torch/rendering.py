@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Hashable, Iterator, Sequence
 
-from kimport.backends.common.names import Names
 from kimport.backends.torch.code import Block, Member, call, parse
 from kimport.backends.torch.helpers import helper_sources, helpers_for, names_in
 from kimport.backends.torch.layout import INDENT, wrap
+from kimport.backends.unique_names import Names
 from kimport.graph import Array
 
 _DOCSTRING = '"""A Keras model, converted to PyTorch by kimport. `load()` gives it its weights."""'

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from kimport.backends.common.windows import nearest_is_unambiguous
 from kimport.backends.torch.code import as_tuple, call, per_axis
 from kimport.backends.torch.writer import Writer, dtype_argument, literal
 from kimport.graph import FLOATS, Tensor, ops
@@ -112,7 +111,7 @@ def _repeat(out: Writer, op: ops.Repeat, x: Tensor) -> str:
 
 def _resize(out: Writer, op: ops.Resize, x: Tensor, *sizes: Tensor) -> str:
     size = as_tuple(map(out.size, sizes))
-    if not (nearest_is_unambiguous(op, x, sizes) if op.method == "nearest" else op.grid != "asymmetric"):
+    if not (op.nearest_is_unambiguous(x, sizes) if op.method == "nearest" else op.grid != "asymmetric"):
         return call("resize", out.tensor(x), size, repr(op.method), repr(op.grid))
     mode = ("linear", "bilinear", "trilinear")[len(sizes) - 1]
     if op.method == "nearest":

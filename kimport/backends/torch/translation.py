@@ -3,9 +3,7 @@
 import ast
 from collections.abc import Callable, Collection, Sequence
 
-from kimport.backends.common.recurrence import RecurrentLayer
-from kimport.backends.common.refusal import refuse_inexpressible
-from kimport.backends.common.sizes import SizeOrigins
+from kimport.backends.refusal import refuse_inexpressible
 from kimport.backends.torch import modules, operations, recurrence, shaping
 from kimport.backends.torch.code import LOOP_STATE, Block, as_tuple, call
 from kimport.backends.torch.outlining import Outliner
@@ -13,7 +11,9 @@ from kimport.backends.torch.preparation import prepare
 from kimport.backends.torch.writer import Writer, cast, dtype_argument
 from kimport.errors import format_shape
 from kimport.graph import Graph, Node, Params, Tensor, ops
+from kimport.graph.passes.directions import RecurrentLayer
 from kimport.graph.passes.nested import Returned
+from kimport.graph.passes.size_origins import SizeOrigins
 
 _RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
     **operations.RULES,

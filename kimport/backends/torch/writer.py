@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kimport.backends.common.sizes import SizeOrigins
 from kimport.backends.torch.code import (
     MEMBER,
     VARIABLE,
@@ -18,6 +17,7 @@ from kimport.backends.torch.code import (
     parse,
 )
 from kimport.graph import FLOATS, Array, Node, Params, Scope, Tensor, ops
+from kimport.graph.passes.size_origins import SizeOrigins
 
 _CASTS = {
     "float16": "half",

@@ -24,7 +24,17 @@ from kimport.graph.ops.shaping import (
     TakeAlong,
     Transpose,
 )
-from kimport.graph.ops.sources import Constant, Foreign, Host, Input, Random, State, Weight, stored_state
+from kimport.graph.ops.sources import (
+    Constant,
+    Foreign,
+    Host,
+    Input,
+    Random,
+    State,
+    Weight,
+    argument_name,
+    stored_state,
+)
 from kimport.graph.ops.spatial import Conv, ConvTranspose, Padding, Pool, Resize, Spatial
 
 __all__ = [
@@ -81,5 +91,6 @@ __all__ = [
     "TopK",
     "Transpose",
     "Weight",
+    "argument_name",
     "stored_state",
 ]

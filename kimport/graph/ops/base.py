@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 from msgspec import Struct
 
 from kimport.errors import format_shape
-from kimport.graph.values import Array, Dim, Graph, Shape, ShapeError, Tensor, TensorType
+from kimport.graph.values import Array, Dim, Graph, Shape, ShapeError, Tensor, TensorType, numpy_dtype
 
 if TYPE_CHECKING:
     from kimport.graph.builder import Builder
@@ -49,6 +50,13 @@ class Op(Struct, frozen=True):
     @property
     def subgraph(self) -> Graph | None:
         return None
+
+
+def fold(op: Op, arrays: Sequence[Array | None], result: TensorType) -> Array | None:
+    """Run one operation in NumPy, if it has a rule for that."""
+    with np.errstate(all="ignore"):
+        value = op.fold(*arrays)
+        return value if value is None else value.astype(numpy_dtype(result.dtype), copy=False)
 
 
 def aligned_labels(inputs: Sequence[Tensor | None], mixed: Sequence[int] = ()) -> Labels:

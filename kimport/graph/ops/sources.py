@@ -39,6 +39,12 @@ class State(Op, frozen=True):
         return np.zeros(shape, self.type.dtype)
 
 
+def argument_name(x: Tensor) -> str:
+    """The name of one of a graph's inputs or states."""
+    assert isinstance(x.node.op, Input | State)
+    return x.node.op.name
+
+
 def stored_state(graph: Graph) -> list[Array] | None:
     """The state that a model goes on from, if its file holds one."""
     states = [op for x, _ in graph.states if isinstance(op := x.node.op, State)]

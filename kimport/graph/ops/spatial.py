@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
 from kimport.errors import format_shape
@@ -153,6 +154,21 @@ class Resize(Spatial, frozen=True):
         if any(size.static is not None and size.static < 1 for size in sizes):
             raise ShapeError(f"cannot resize {format_shape(x.shape)} to nothing")
         return self._result(x, x.shape[self.channel_axis(x)], [size.static for size in sizes])
+
+    def nearest_is_unambiguous(self, x: Tensor, sizes: Sequence[Tensor]) -> bool:
+        """Whether every runtime picks TensorFlow's neighbours. On a cell's border, rounding decides."""
+        return self.grid != "align_corners" and all(
+            old is not None and new.static is not None and self._avoids_borders(old, new.static)
+            for old, new in zip(self.space(x), sizes, strict=True)
+        )
+
+    def _avoids_borders(self, old: int, new: int) -> bool:
+        scale = Fraction(old, new)
+        if (scale.numerator * scale.denominator).bit_count() == 1:  # a power of two, which rounds nowhere
+            return True
+        if old * scale.denominator > 1 << 20:  # a position may lie within rounding error of a border
+            return False
+        return scale.numerator % 2 == 1 if self.grid == "half_pixel" else scale.denominator == new
 
     def expand(self, graph: Builder, x: Tensor, *sizes: Tensor) -> Tensor:
         for axis, size in zip(self.spatial_axes(x), sizes, strict=True):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 from kimport.errors import KimportError
 from kimport.graph import ops
@@ -9,6 +10,9 @@ from kimport.graph.passes.rewrite import Rewriter
 from kimport.graph.values import Graph, Node, Tensor, TensorType
 
 PROBE_SIZE = 10_007  # a prime that no real axis has, so that it can be found again after a reshape
+_KEPT_ANSWERS = 1 << 14  # for one graph; inputs of ever new sizes must not fill the memory
+
+_independent: WeakKeyDictionary[Graph, dict[tuple[tuple[TensorType, ...], bool], bool]] = WeakKeyDictionary()
 
 
 class AxisTracker:
@@ -87,13 +91,22 @@ def rows_are_independent(
     """Whether row i of each result depends on row i of the arguments alone, so a batch may be split.
 
     `types` are real shapes of the arguments; their batch sizes do not matter. A split changes a random
-    graph's draws, so that counts as not unless `noise_is_harmless`.
+    graph's draws, so that counts as not unless `noise_is_harmless`. The answer is remembered.
     """
-    if not noise_is_harmless and any(isinstance(node.op, ops.Random) for node in graph.walk()):
+    probes = tuple(TensorType((PROBE_SIZE, *shape[1:]), dtype) for shape, dtype in types)
+    answers, key = _independent.setdefault(graph, {}), (probes, noise_is_harmless)
+    if (answer := answers.get(key)) is None:
+        if len(answers) >= _KEPT_ANSWERS:
+            answers.clear()
+        answer = answers[key] = _batch_is_followed(graph, *key)
+    return answer
+
+
+def _batch_is_followed(graph: Graph, probes: Sequence[TensorType], noise_is_harmless: bool) -> bool:
+    if not noise_is_harmless and graph.holds(ops.Random):
         return False
     if any(not x.shape or x.shape[0] is not None for x in graph.arguments):
         return False
-    probes = [TensorType((PROBE_SIZE, *shape[1:]), dtype) for shape, dtype in types]
     try:
         tracker = AxisTracker(graph, probes, dict.fromkeys(graph.arguments, 0))
     except KimportError:  # the graph takes only some batch sizes

@@ -5,7 +5,7 @@ from typing import Any
 
 from kimport.graph import ops
 from kimport.graph.passes.rewrite import Rewriter
-from kimport.graph.values import Carried, Graph, Node, Tensor
+from kimport.graph.values import Graph, Node, Tensor
 
 
 def with_channels_first_ends(graph: Graph) -> Graph:
@@ -14,19 +14,17 @@ def with_channels_first_ends(graph: Graph) -> Graph:
     copier = Rewriter()
     builder, inputs = copier.builder, []
     for x in graph.inputs:
-        assert isinstance(x.node.op, ops.Input)
         shape = (x.shape[0], x.shape[-1], *x.shape[1:-1]) if x in moved else x.shape
         with builder.within(x.node.scope):
-            inputs.append(builder.input(x.node.op.name, shape, x.dtype))
+            inputs.append(builder.input(ops.argument_name(x), shape, x.dtype))
             copier.copies[x] = builder.move_axis(inputs[-1], 1, -1) if x in moved else inputs[-1]
     copier.replay([state.before.node for state in graph.states], [])
     copier.replay(graph.nodes, [])
-    builder.states += [Carried(*(copier.copies[x] for x in state)) for state in graph.states]
     outputs = []
     for y in graph.outputs:
         with builder.within(y.node.scope):
             outputs.append(builder.move_axis(copier.copies[y], -1, 1) if y in moved else copier.copies[y])
-    return builder.finish(inputs, outputs, graph.output_names)
+    return copier.finish(graph, inputs, outputs, graph.output_names)
 
 
 def channels_last_ends(graph: Graph) -> set[Tensor]:

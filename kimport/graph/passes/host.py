@@ -7,9 +7,9 @@ import numpy as np
 
 from kimport.errors import InputError, UnsupportedError
 from kimport.graph import ops
-from kimport.graph.passes.rewrite import Rewriter
-from kimport.graph.recorder import fold
-from kimport.graph.values import Array, Graph, Node, Tensor, describe_scope, numpy_dtype
+from kimport.graph.ops.base import fold
+from kimport.graph.passes.rewrite import extract
+from kimport.graph.values import Array, Graph, Node, Tensor, describe_scope, needed_nodes, numpy_dtype
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,8 @@ def split_host(graph: Graph) -> HostSplit:
                 )
             late.add(node)
     read_late = [x for node in graph.nodes if node in late for x in node.operands]
-    before = _ancestors(
-        graph,
-        [*(node for node in early if needs_host(node)), *(x.node for x in read_late if x.node in early)],
-    )
+    roots = [y for node in early if needs_host(node) for y in node.outputs]
+    before = set(needed_nodes(graph.nodes, [*roots, *(x for x in read_late if x.node in early)]))
     on_host = before | late | {x.node for x in graph.arguments}
     inside = [
         node
@@ -65,23 +63,13 @@ def split_host(graph: Graph) -> HostSplit:
     handed_out = tuple(dict.fromkeys(x for x in (*graph.results, *read_late) if x.node not in on_host))
     read = (x for node in inside for x in node.operands)
     handed_in = tuple(dict.fromkeys(x for x in read if x.node in on_host and x.value is None))
-    copier = Rewriter()
-    copier.copies = {x: copier.builder.input(f"input_{i}", *x.type) for i, x in enumerate(handed_in)}
-    core = copier.builder.finish(list(copier.copies.values()), copier.replay(inside, handed_out))
+    core = extract(inside, handed_in, handed_out)
     ordered = [tuple(node for node in graph.nodes if node in part) for part in (before, late)]
     return HostSplit(graph, ordered[0], handed_in, core, handed_out, ordered[1])
 
 
 def _runs_in_numpy(node: Node) -> bool:
     return isinstance(node.op, ops.Host | ops.Size | ops.Constant) or type(node.op).fold is not ops.Op.fold
-
-
-def _ancestors(graph: Graph, roots: Iterable[Node]) -> set[Node]:
-    found = set(roots)
-    for node in reversed(graph.nodes):
-        if node in found:
-            found.update(x.node for x in node.operands)
-    return found
 
 
 def _evaluate(nodes: Iterable[Node], values: dict[Tensor, Array]) -> None:

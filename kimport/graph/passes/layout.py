@@ -108,8 +108,7 @@ class _LayoutRewriter(Rewriter):
 
         def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
             given = [*move([*carries, *steps], order), *inputs[looped:]]
-            self.copies.update(zip(op.body.inputs, given, strict=True))
-            return move(self.replay(op.body.nodes, op.body.outputs), _inverse(order))
+            return move(self.replay_body(op, given), _inverse(order))
 
         carries = move(inputs[: op.carries], _inverse(order))
         sequences = move(inputs[op.carries : looped], _inverse(order), has_time=True)

@@ -28,11 +28,15 @@ class Rewriter:
             assert isinstance(source, ops.Input | ops.State)
             with self.builder.within(x.node.scope):
                 self.copies[x] = self.builder.apply(replace(source, type=kind))
-        results = self.replay(graph.nodes, graph.results)
-        for state, after in zip(graph.states, results[len(graph.outputs) :], strict=True):
-            self.builder.states.append(Carried(self.copies[state.before], after))
-        inputs = [self.copies[x] for x in graph.inputs]
-        return self.builder.finish(inputs, results[: len(graph.outputs)], graph.output_names)
+        outputs = self.replay(graph.nodes, graph.outputs)
+        return self.finish(graph, [self.copies[x] for x in graph.inputs], outputs, graph.output_names)
+
+    def finish(
+        self, graph: Graph, inputs: Sequence[Tensor], outputs: Sequence[Tensor], names: Sequence[str] = ()
+    ) -> Graph:
+        """The copy from these inputs to these outputs, with the states of `graph`."""
+        self.builder.states += [Carried(*(self.copies[x].bare for x in state)) for state in graph.states]
+        return self.builder.finish(inputs, outputs, names)
 
     def replay(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Tensor]:
         for node in nodes:
@@ -44,6 +48,10 @@ class Rewriter:
             self.copies.update(zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=True))
         return [self.copies[y] for y in results]
 
+    def replay_body(self, op: ops.Scan, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self.copies.update(zip(op.body.inputs, inputs, strict=True))
+        return self.replay(op.body.nodes, op.body.outputs)
+
     def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
         """What stands for the node's outputs, given what stands for its inputs. By default, a copy."""
         op = node.op
@@ -52,8 +60,7 @@ class Rewriter:
         looped = op.carries + op.sequences
 
         def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
-            self.copies.update(zip(op.body.inputs, [*carries, *steps, *inputs[looped:]], strict=True))
-            return self.replay(op.body.nodes, op.body.outputs)
+            return self.replay_body(op, [*carries, *steps, *inputs[looped:]])
 
         return self.builder.scan(body, inputs[: op.carries], inputs[op.carries : looped], reverse=op.reverse)
 
@@ -76,6 +83,13 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 def specialize(graph: Graph, types: Sequence[TensorType]) -> Graph:
     """The graph for these inputs and states. With all their sizes known, so is every size operand."""
     return Rewriter().run(graph, types)
+
+
+def extract(nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Graph:
+    """Some nodes of a graph as a graph of their own, which takes the tensors in `inputs` from outside."""
+    copier = Rewriter()
+    copier.copies = {x: copier.builder.input(f"input_{i}", *x.type) for i, x in enumerate(inputs)}
+    return copier.builder.finish(list(copier.copies.values()), copier.replay(nodes, outputs))
 
 
 def expand(graph: Graph, is_native: Callable[[Node], bool]) -> Graph:

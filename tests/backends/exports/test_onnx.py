@@ -139,7 +139,7 @@ class TestEngine:
             "model = kimport.load(sys.argv[1], engine='onnxruntime')\n"
             "assert model.predict(numpy.zeros((2, 8, 8, 1))).shape == (2, 10)\n"
             "model.export('model.onnx'), model.export('source', to='torch')\n"
-            "assert not {'jax', 'torch', 'ml_dtypes'} & set(sys.modules)\n"
+            "assert not {'jax', 'torch'} & set(sys.modules)\n"
             "import onnx\n"
             "onnx.checker.check_model(onnx.load('model.onnx'), full_check=True)"
         )

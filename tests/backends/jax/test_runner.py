@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kimport import InputError
+from kimport.backends.forking import jax_is_running
 from kimport.backends.jax import devices, runner, weights
 from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
@@ -141,6 +142,11 @@ def test_this_jax_has_the_options_and_the_client():
         lowered.compile(cpu_options(g.graph(g.conv(g.normal(1, 4, 1), 1, (1,))), on_one_core=True))(1.0) == 2
     )
     assert devices.inline_cpu().client is not devices.default_device().client
+
+
+def test_jax_still_tells_privately_that_it_is_running():
+    jax.devices()
+    assert jax_is_running()
 
 
 def test_an_option_that_xla_rejects_is_left_out():

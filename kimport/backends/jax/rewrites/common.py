@@ -87,7 +87,3 @@ def shifted_views(x: jax.Array, window: Window, fill: float = 0) -> list[jax.Arr
         lax.slice(x, [0, *start, 0], [len(x), *np.add(start, lengths), x.shape[-1]], [1, *window.strides, 1])
         for start in itertools.product(*reaches)
     ]
-
-
-def add_bias(y: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return y if bias is None else lax.add(y, lax.broadcast_in_dim(bias, y.shape, [y.ndim - 1]))

@@ -9,11 +9,11 @@ from jax import lax
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     Window,
-    add_bias,
     convolution_rule,
     shifted_views,
 )
-from kimport.graph import Builder, Tensor
+from kimport.backends.jax.windows import add_bias, convolve
+from kimport.graph import Builder, Tensor, ops
 
 # A sum of shifted views is unrolled, so the time to compile it grows with these.
 _MOST_CELLS = 81
@@ -50,7 +50,7 @@ def few_terms(builder: Builder, conv: Convolution) -> Tensor | None:
 @convolution_rule
 def kernel_layout(builder: Builder, conv: Convolution) -> Tensor:
     """XLA would transpose the kernel on every call."""
-    routine = conv.routine(_convolve, conv.window, conv.op.groups)
+    routine = conv.routine(_convolve, conv.op)
     return builder.apply(routine, conv.x, _channels_last(builder, conv.kernel), conv.bias)
 
 
@@ -83,19 +83,5 @@ def _weighted_sum(parts: list[jax.Array], taps: jax.Array) -> jax.Array:
     return reduce(lax.add, [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)])
 
 
-def _convolve(
-    x: jax.Array, kernel: jax.Array, bias: jax.Array | None, window: Window, groups: int
-) -> jax.Array:
-    space = range(x.ndim - 2)
-    data = (0, x.ndim - 1, *(axis + 1 for axis in space))
-    y = lax.conv_general_dilated(
-        x,
-        kernel,
-        window.strides,
-        window.pads,
-        rhs_dilation=window.dilations,
-        dimension_numbers=lax.ConvDimensionNumbers(data, (x.ndim - 1, x.ndim - 2, *space), data),
-        feature_group_count=groups,
-        precision=lax.Precision.HIGHEST,
-    )
-    return add_bias(y, bias)
+def _convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, op: ops.Conv) -> jax.Array:
+    return convolve(op, x, kernel, bias, (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)))

@@ -34,7 +34,7 @@ def uneven(images: jax.Array) -> jax.Array:
 
 def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:
     """A folded layer overflows elsewhere than the plain one. That shows in the arguments or the results."""
-    return "fold_batch_norm" in enabled and any(isinstance(node.op, ops.BatchNorm) for node in graph.walk())
+    return "fold_batch_norm" in enabled and graph.holds(ops.BatchNorm)
 
 
 def are_moderate(arrays: Iterable[Array]) -> bool:

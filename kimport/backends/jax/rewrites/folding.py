@@ -1,9 +1,7 @@
-"""Merge an operation into its neighbour, which saves a pass over the activations."""
+"""Merge a BatchNormalization into the layer before it, which saves a pass over the activations."""
 
 from collections import Counter
 from typing import Any
-
-from msgspec.structs import replace
 
 from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 
@@ -36,23 +34,3 @@ def fold_batch_norm(graph: Graph) -> Graph:
             return builder.apply(product, x, builder.cast(scaled, y.dtype), builder.cast(shift, y.dtype))
 
     return passes.rewrite(graph, rule)
-
-
-def merge_padding(graph: Graph) -> Graph:
-    """Let a convolution add the zeros of the padding layer before it."""
-    return passes.rewrite(graph, _merge_padding)
-
-
-def _merge_padding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-    op = node.op
-    if not isinstance(op, ops.Conv):
-        return None
-    x, kernel, bias = inputs
-    pad, own = x.node.op, op.pads(x, kernel)
-    if not isinstance(pad, ops.Pad) or pad.mode != "constant" or pad.value != 0 or own is None:
-        return None
-    if any(pad.pads[0]) or any(pad.pads[op.channel_axis(x)]):
-        return None
-    added = [pad.pads[axis] for axis in op.spatial_axes(x)]
-    merged = tuple((a[0] + b[0], a[1] + b[1]) for a, b in zip(own, added, strict=True))
-    return builder.apply(replace(op, padding=merged), x.node.operands[0], kernel, bias)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import add_bias, barrier, static_shape
+from kimport.backends.jax.rewrites.common import barrier, static_shape
+from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 
 _ROWS = range(2, 65)

@@ -10,7 +10,8 @@ from jax import lax
 
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import add_bias, static_shape
+from kimport.backends.jax.rewrites.common import static_shape
+from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 
 _State = tuple[jax.Array, jax.Array]

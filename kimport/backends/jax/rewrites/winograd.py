@@ -18,12 +18,12 @@ from kimport.backends.jax.operations import Watch
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import (
     Convolution,
-    add_bias,
     barrier,
     convolution_rule,
     pad_space,
     static_shape,
 )
+from kimport.backends.jax.windows import add_bias
 from kimport.graph import Array, Builder, Tensor, ops
 
 # Where the polynomials are evaluated, by tile size. The usual 1 and 2 magnify rounding more.

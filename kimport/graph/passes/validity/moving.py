@@ -1,69 +1,69 @@
-"""Masks through operations that move values. What counts from the end counts from the last valid position."""
+"""Validity through moves of values. What counts from the end counts from the last valid position."""
 
 import itertools
 import math
 from typing import Any
 
 from kimport.graph import Dim, Shape, Tensor, ops
-from kimport.graph.passes.validity.builder import MaskBuilder, both, varying
+from kimport.graph.passes.validity.builder import ValidityBuilder, both, varying
 from kimport.graph.passes.validity.mixing import by_labels
 
 
 def _is_positional(x: Tensor, axis: int) -> bool:
     """Whether the axis holds steps or pixels, along which each example has an end."""
-    return x.mask is not None and axis > 0 and (x.rank == 2 or 1 in x.mask.shape[1:])
+    return x.valid is not None and axis > 0 and (x.rank == 2 or 1 in x.valid.shape[1:])
 
 
-def _alike(graph: MaskBuilder, op: ops.Op, x: Tensor, *others: Any) -> Tensor:
-    """Move the mask as the values move."""
-    return graph.apply(op, x, *others).with_mask(graph.apply(op, x.mask, *others))
+def _alike(graph: ValidityBuilder, op: ops.Op, x: Tensor, *others: Any) -> Tensor:
+    """Move the validity as the values move."""
+    return graph.apply(op, x, *others).with_valid(graph.apply(op, x.valid, *others))
 
 
-def rearrange(graph: MaskBuilder, op: ops.Transpose | ops.ExpandDims | ops.Squeeze, x: Tensor) -> Tensor:
+def rearrange(graph: ValidityBuilder, op: ops.Transpose | ops.ExpandDims | ops.Squeeze, x: Tensor) -> Tensor:
     if isinstance(op, ops.Squeeze):
-        graph.is_exact &= not varying(x.mask, op.axes)
-    elif varying(x.mask, [0]):
+        graph.is_exact &= not varying(x.valid, op.axes)
+    elif varying(x.valid, [0]):
         graph.batch_is_first &= op.order[0] == 0 if isinstance(op, ops.Transpose) else 0 not in op.axes
     return _alike(graph, op, x)
 
 
-def repeat(graph: MaskBuilder, op: ops.Repeat, x: Tensor) -> Tensor:
-    counts = tuple(count if varying(x.mask, [axis]) else 1 for axis, count in enumerate(op.counts))
-    return graph.apply(op, x).with_mask(graph.apply(ops.Repeat(counts), x.mask))
+def repeat(graph: ValidityBuilder, op: ops.Repeat, x: Tensor) -> Tensor:
+    counts = tuple(count if varying(x.valid, [axis]) else 1 for axis, count in enumerate(op.counts))
+    return graph.apply(op, x).with_valid(graph.apply(ops.Repeat(counts), x.valid))
 
 
-def flip(graph: MaskBuilder, op: ops.Flip, x: Tensor) -> Tensor:
-    if x.mask is None or not varying(x.mask, [op.axis]):
-        return graph.apply(op, x).with_mask(x.mask)
+def flip(graph: ValidityBuilder, op: ops.Flip, x: Tensor) -> Tensor:
+    if x.valid is None or not varying(x.valid, [op.axis]):
+        return graph.apply(op, x).with_valid(x.valid)
     if not _is_positional(x, op.axis):
         graph.is_exact = False
         return _alike(graph, op, x)
-    (first, end), places = graph.span(x.mask, op.axis), graph.positions(x, op.axis)
+    (first, end), places = graph.span(x.valid, op.axis), graph.positions(x, op.axis)
     return _taken(
         graph, x, op.axis, graph.where((places >= first) & (places < end), first + end - 1 - places, places)
     )
 
 
-def _taken(graph: MaskBuilder, x: Tensor, axis: int, places: Tensor) -> Tensor:
-    """Values and mask at `places`, which differ from row to row and may lie outside."""
-    assert x.mask is not None
+def _taken(graph: ValidityBuilder, x: Tensor, axis: int, places: Tensor) -> Tensor:
+    """Values and validity at `places`, which differ from row to row and may lie outside."""
+    assert x.valid is not None
     inside = graph.math("minimum", graph.math("maximum", places, 0), graph.size(x, axis) - 1)
     others = [other for other in range(x.rank) if other != axis]
-    values, mask = (
-        graph.apply(ops.TakeAlong(axis), y, graph.stretched(inside, y, others)) for y in (x, x.mask)
+    values, validity = (
+        graph.apply(ops.TakeAlong(axis), y, graph.stretched(inside, y, others)) for y in (x, x.valid)
     )
-    return values.with_mask(mask & graph.math("equal", places, inside))
+    return values.with_valid(validity & graph.math("equal", places, inside))
 
 
-def slice_(graph: MaskBuilder, op: ops.Slice, x: Tensor, *ends: Tensor | None) -> Tensor:
-    if x.mask is None or not varying(x.mask, [op.axis]):
-        return graph.apply(op, x, *ends).with_mask(x.mask)
+def slice_(graph: ValidityBuilder, op: ops.Slice, x: Tensor, *ends: Tensor | None) -> Tensor:
+    if x.valid is None or not varying(x.valid, [op.axis]):
+        return graph.apply(op, x, *ends).with_valid(x.valid)
     y = _alike(graph, op, x, *ends)
     if not _is_positional(x, op.axis) or any(end is not None and end.static is None for end in ends):
         graph.is_exact = False
         return y
     start, stop = (None if end is None else end.static for end in ends)
-    start, (first, end) = start or 0, graph.span(x.mask, op.axis)
+    start, (first, end) = start or 0, graph.span(x.valid, op.axis)
     places = graph.positions(y, op.axis) * op.step
     if start < 0:
         graph.is_exact &= stop is None or stop < 0
@@ -73,11 +73,11 @@ def slice_(graph: MaskBuilder, op: ops.Slice, x: Tensor, *ends: Tensor | None) -
         places = places + start
     if stop is not None and stop >= 0:
         return y
-    return y.with_mask(both([y.mask, places < end + (stop or 0), places >= first + max(start, 0)]))
+    return y.with_valid(both([y.valid, places < end + (stop or 0), places >= first + max(start, 0)]))
 
 
-def gather(graph: MaskBuilder, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor | list[Tensor]:
-    if x.mask is None or not varying(x.mask, [op.axis]) or indices.mask is not None:
+def gather(graph: ValidityBuilder, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor | list[Tensor]:
+    if x.valid is None or not varying(x.valid, [op.axis]) or indices.valid is not None:
         return by_labels(graph, op, x, indices)
     index, size = indices.static if indices.rank == 0 else None, x.shape[op.axis]
     if index is None or not _is_positional(x, op.axis):
@@ -86,71 +86,71 @@ def gather(graph: MaskBuilder, op: ops.Gather, x: Tensor, indices: Tensor) -> Te
     index = -1 if size is not None and index == size - 1 else index
     if index >= 0:
         return _alike(graph, op, x, indices)
-    last = _taken(graph, x, op.axis, graph.span(x.mask, op.axis).end + index)
+    last = _taken(graph, x, op.axis, graph.span(x.valid, op.axis).end + index)
     return _alike(graph, ops.Squeeze((op.axis,)), last)
 
 
-def concat(graph: MaskBuilder, op: ops.Concat, *inputs: Tensor) -> Tensor:
+def concat(graph: ValidityBuilder, op: ops.Concat, *inputs: Tensor) -> Tensor:
     y = graph.apply(op, *inputs)
-    if not any(varying(x.mask, [op.axis]) for x in inputs):
-        return y.with_mask(both(x.mask for x in inputs))
-    graph.is_exact &= op.axis > 0 and not any(varying(x.mask, [op.axis]) for x in inputs[:-1])
-    axes = {axis for x in inputs for axis in varying(x.mask)}
+    if not any(varying(x.valid, [op.axis]) for x in inputs):
+        return y.with_valid(both(x.valid for x in inputs))
+    graph.is_exact &= op.axis > 0 and not any(varying(x.valid, [op.axis]) for x in inputs[:-1])
+    axes = {axis for x in inputs for axis in varying(x.valid)}
     everywhere = graph.full([1] * y.rank, True, "bool")
-    masks = [graph.stretched(everywhere if x.mask is None else x.mask, x, axes) for x in inputs]
-    return y.with_mask(graph.concat(masks, op.axis))
+    validities = [graph.stretched(everywhere if x.valid is None else x.valid, x, axes) for x in inputs]
+    return y.with_valid(graph.concat(validities, op.axis))
 
 
-def pad(graph: MaskBuilder, op: ops.Pad, x: Tensor) -> Tensor:
+def pad(graph: ValidityBuilder, op: ops.Pad, x: Tensor) -> Tensor:
     """The new cells lie next to each example's valid ones, and are valid too."""
-    assert x.mask is not None
-    axes = varying(x.mask)
+    assert x.valid is not None
+    axes = varying(x.valid)
     pads = [pair if axis in axes else (0, 0) for axis, pair in enumerate(op.pads)]
     if not any(map(any, pads)):
-        return graph.apply(op, x).with_mask(x.mask)
+        return graph.apply(op, x).with_valid(x.valid)
     if op.mode != "constant" or any(pads[0]):
         graph.is_exact = False
-        return graph.apply(op, graph.filled(x)).with_mask(graph.pad(x.mask, pads, op.mode, True))
-    mask, inner, outer = graph.pad(x.mask, pads), [], []
-    for axis in varying(x.mask, range(1, x.rank)):
-        (first, end), places = graph.span(x.mask, axis), graph.positions(mask, axis)
+        return graph.apply(op, graph.filled(x)).with_valid(graph.pad(x.valid, pads, op.mode, True))
+    validity, inner, outer = graph.pad(x.valid, pads), [], []
+    for axis in varying(x.valid, range(1, x.rank)):
+        (first, end), places = graph.span(x.valid, axis), graph.positions(validity, axis)
         before, after = pads[axis]
         inner.append((places >= first + before) & (places < end + before))
         outer.append((places >= first) & (places < end + before + after))
     old, new = both(inner), both(outer)
     assert old is not None and new is not None
-    return graph.apply(op, graph.filled(x, op.value)).with_mask(mask | (new & ~old))
+    return graph.apply(op, graph.filled(x, op.value)).with_valid(validity | (new & ~old))
 
 
-def broadcast_to(graph: MaskBuilder, op: ops.BroadcastTo, x: Tensor, *sizes: Tensor) -> Tensor:
-    """An axis that is stretched to the length of a masked one takes that one's mask."""
-    y, masks = graph.apply(op, x, *sizes), [x.mask]
+def broadcast_to(graph: ValidityBuilder, op: ops.BroadcastTo, x: Tensor, *sizes: Tensor) -> Tensor:
+    """An axis that is stretched to the length of a varying one takes that one's validity."""
+    y, validities = graph.apply(op, x, *sizes), [x.valid]
     for axis, size in enumerate(sizes):
-        if size not in graph.lengths or varying(x.mask, [axis]):
+        if size not in graph.lengths or varying(x.valid, [axis]):
             continue
         line = graph.lines.get(size)
         if line is None or not axis or not _is_size(sizes[0], 0):
             graph.is_exact = False
         else:
-            masks.append(graph.along(line, [0, axis], y.rank))
-    return y.with_mask(both(masks))
+            validities.append(graph.along(line, [0, axis], y.rank))
+    return y.with_valid(both(validities))
 
 
-def reshape(graph: MaskBuilder, op: ops.Reshape, x: Tensor, *sizes: Tensor) -> Tensor:
+def reshape(graph: ValidityBuilder, op: ops.Reshape, x: Tensor, *sizes: Tensor) -> Tensor:
     y = graph.apply(op, x, *sizes)
-    if x.mask is None:
+    if x.valid is None:
         graph.is_exact = False
         return y
     if (targets := _surviving_axes(x, y, sizes)) is not None:
-        unmasked = [axis for axis in range(x.rank) if axis not in varying(x.mask)]
-        return y.with_mask(graph.along(graph.squeeze(x.mask, unmasked), targets, y.rank))
-    # Only the axes before those that stay as they are need a full mask.
+        uniform = [axis for axis in range(x.rank) if axis not in varying(x.valid)]
+        return y.with_valid(graph.along(graph.squeeze(x.valid, uniform), targets, y.rank))
+    # Only the axes before those that stay as they are need full validity.
     pairs = zip(reversed(range(x.rank)), reversed(sizes), strict=False)
     same = len(list(itertools.takewhile(lambda pair: _keeps(x, *pair), pairs)))
     old, new = x.rank - same, y.rank - same
     graph.is_exact &= {old, new} == {1, 2}  # steps folded into the batch, or back out of it
-    mask = graph.stretched(x.mask, x, range(old))
-    return y.with_mask(graph.reshape(mask, [*graph.sizes(y)[:new], *graph.sizes(mask)[old:]]))
+    validity = graph.stretched(x.valid, x, range(old))
+    return y.with_valid(graph.reshape(validity, [*graph.sizes(y)[:new], *graph.sizes(validity)[old:]]))
 
 
 def _is_size(size: Tensor, axis: int) -> bool:
@@ -164,10 +164,10 @@ def _keeps(x: Tensor, axis: int, size: Tensor) -> bool:
 
 
 def _surviving_axes(x: Tensor, y: Tensor, sizes: tuple[Tensor, ...]) -> list[int] | None:
-    """Where each masked axis of x lies in y, if all of them come through whole."""
+    """Where each varying axis of x lies in y, if all of them come through whole."""
     places = {_surroundings(y.shape, axis): axis for axis in range(y.rank)}
     targets = []
-    for axis in varying(x.mask):
+    for axis in varying(x.valid):
         target = places.get(_surroundings(x.shape, axis))
         if target is None or (sizes[target].static is None and not _is_size(sizes[target], axis)):
             return None

@@ -1,4 +1,4 @@
-"""Masks through convolution, pooling and resizing. Masked cells act as the padding around an example."""
+"""Validity through convolution, pooling and resizing. Invalid cells act as the padding around an example."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -7,55 +7,55 @@ from msgspec.structs import replace
 
 from kimport.graph import Extent, Tensor, ops
 from kimport.graph.ops.spatial import window_pads, window_spans
-from kimport.graph.passes.validity.builder import MaskBuilder, varying
-from kimport.graph.passes.validity.mixing import masked_mean
+from kimport.graph.passes.validity.builder import ValidityBuilder, varying
+from kimport.graph.passes.validity.mixing import valid_mean
 
 Sliding = TypeVar("Sliding", ops.Conv, ops.Pool)
 
 
-def convolve(graph: MaskBuilder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-    if x.mask is None:
+def convolve(graph: ValidityBuilder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    if x.valid is None:
         return graph.apply(op, x, graph.filled(kernel), bias)
     spans = window_spans(kernel.shape[2:], op.dilations)
-    y = _slide(graph, op, spans, x.mask, graph.filled(x), 0, kernel, bias)
-    return y.with_mask(_window_mask(graph, op, spans, x.mask))
+    y = _slide(graph, op, spans, x.valid, graph.filled(x), 0, kernel, bias)
+    return y.with_valid(_window_validity(graph, op, spans, x.valid))
 
 
-def pool(graph: MaskBuilder, op: ops.Pool, x: Tensor) -> Tensor:
-    mask = x.mask
-    assert mask is not None
-    valid = _window_mask(graph, op, op.window, mask)
+def pool(graph: ValidityBuilder, op: ops.Pool, x: Tensor) -> Tensor:
+    validity = x.valid
+    assert validity is not None
+    valid = _window_validity(graph, op, op.window, validity)
     if op.reduction == "max":
         lowest = float("-inf")
-        y = graph.where(valid, _slide(graph, op, op.window, mask, graph.filled(x, lowest), lowest), 0)
+        y = graph.where(valid, _slide(graph, op, op.window, validity, graph.filled(x, lowest), lowest), 0)
     else:
-        cells = graph.stretched(mask, x, op.spatial_axes(x))
-        y = masked_mean(graph, x, cells, lambda values: _slide(graph, op, op.window, mask, values, 0))
-    return y.with_mask(valid)
+        cells = graph.stretched(validity, x, op.spatial_axes(x))
+        y = valid_mean(graph, x, cells, lambda values: _slide(graph, op, op.window, validity, values, 0))
+    return y.with_valid(valid)
 
 
 def _slide(
-    graph: MaskBuilder,
+    graph: ValidityBuilder,
     op: Sliding,
     spans: Sequence[int],
-    mask: Tensor,
+    validity: Tensor,
     x: Tensor,
     neutral: float,
     *weights: Tensor | None,
 ) -> Tensor:
     """Apply the operation. With strides, `same` padding depends on each example's own size."""
     axes = op.spatial_axes(x)
-    unknown = tuple(None if varying(mask, [axis]) else 1 for axis in axes)
+    unknown = tuple(None if varying(validity, [axis]) else 1 for axis in axes)
     if window_pads(op.padding, unknown, spans, op.strides) is not None:
         return graph.apply(op, x, *weights)
     for axis, span, stride in zip(axes, spans, op.strides, strict=True):
-        size = graph.span(mask, axis).end if varying(mask, [axis]) else graph.size(x, axis)
+        size = graph.span(validity, axis).end if varying(validity, [axis]) else graph.size(x, axis)
         x = _padded_for(graph, x, axis, size, span, stride, neutral)
     return graph.apply(replace(op, padding=((0, 0),) * len(axes)), x, *weights)
 
 
 def _padded_for(
-    graph: MaskBuilder, x: Tensor, axis: int, size: Extent, span: int, stride: int, neutral: float
+    graph: ValidityBuilder, x: Tensor, axis: int, size: Extent, span: int, stride: int, neutral: float
 ) -> Tensor:
     """x with as many cells before it as `same` padding puts before `size` cells, and enough after it."""
     amounts = sorted({max(span - rest, 0) // 2 for rest in range(1, stride + 1)})
@@ -70,10 +70,12 @@ def _padded_for(
     return y
 
 
-def _window_mask(graph: MaskBuilder, op: ops.Conv | ops.Pool, spans: Sequence[int], mask: Tensor) -> Tensor:
+def _window_validity(
+    graph: ValidityBuilder, op: ops.Conv | ops.Pool, spans: Sequence[int], validity: Tensor
+) -> Tensor:
     """A window is valid if the example alone would have it, and it holds a valid cell."""
-    pixels = valid = graph.any_over(mask, [op.channel_axis(mask)])
-    axes = op.spatial_axes(mask)
+    pixels = valid = graph.any_over(validity, [op.channel_axis(validity)])
+    axes = op.spatial_axes(validity)
     for index, (axis, span, stride) in enumerate(zip(axes, spans, op.strides, strict=True)):
         shrinks = 0 if op.padding == "same" else span - 1 - sum(op.padding[index])
         if not varying(pixels, [axis]) or (stride == 1 and not shrinks):
@@ -90,13 +92,13 @@ def _window_mask(graph: MaskBuilder, op: ops.Conv | ops.Pool, spans: Sequence[in
 
 
 def convolve_transposed(
-    graph: MaskBuilder, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
+    graph: ValidityBuilder, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
     """Each cell's validity goes to the `stride` cells that it becomes, and the last one's to the rest."""
     y = graph.apply(op, graph.filled(x), graph.filled(kernel), bias)
-    if x.mask is None:
+    if x.valid is None:
         return y
-    pixels = valid = graph.any_over(x.mask, [op.channel_axis(x)])
+    pixels = valid = graph.any_over(x.valid, [op.channel_axis(x)])
     geometry = zip(
         op.spatial_axes(x), window_spans(kernel.shape[2:], op.dilations), op.strides, op.crops, strict=True
     )
@@ -107,15 +109,15 @@ def convolve_transposed(
             others = [other for other in range(x.rank) if other != axis]
             valid = graph.apply(ops.TakeAlong(axis), valid, graph.stretched(sources, valid, others))
             valid = valid & (places < last * stride + span - sum(crop))
-    return y.with_mask(valid)
+    return y.with_valid(valid)
 
 
-def resize(graph: MaskBuilder, op: ops.Resize, x: Tensor, *sizes: Tensor) -> Tensor:
+def resize(graph: ValidityBuilder, op: ops.Resize, x: Tensor, *sizes: Tensor) -> Tensor:
     """The grid is that of the padded batch. Only valid cells are blended."""
-    if x.mask is None or not varying(x.mask, op.spatial_axes(x)):
-        return graph.apply(op, x, *sizes).with_mask(x.mask)
+    if x.valid is None or not varying(x.valid, op.spatial_axes(x)):
+        return graph.apply(op, x, *sizes).with_valid(x.valid)
     graph.is_exact = False
-    cells = graph.stretched(x.mask, x, op.spatial_axes(x))
-    y = masked_mean(graph, x, cells, lambda values: graph.apply(op, values, *sizes))
+    cells = graph.stretched(x.valid, x, op.spatial_axes(x))
+    y = valid_mean(graph, x, cells, lambda values: graph.apply(op, values, *sizes))
     nearest = graph.apply(replace(op, method="nearest"), graph.cast(cells, "float32"), *sizes)
-    return y.with_mask(nearest > 0)
+    return y.with_valid(nearest > 0)

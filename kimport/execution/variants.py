@@ -1,13 +1,13 @@
-"""A model's graph with masks as further inputs and outputs."""
+"""A model's graph with Keras's masks and the caller's validity as further inputs and outputs."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kimport.execution.executor import Executor
-from kimport.execution.runnable import Subject
+from kimport.execution.runnable import Runnable
 from kimport.graph import Tensor
-from kimport.graph.passes.validity import with_masks
+from kimport.graph.passes.validity import with_validity
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, add_input, lower_on
 from kimport.layers.nests import leaves
@@ -16,8 +16,8 @@ from kimport.layers.parts import MaskedInput
 Extras = Callable[[Lowered], Sequence[Tensor]]
 
 
-class Masked(NamedTuple):
-    """An input or an output in Keras's layout."""
+class Marked(NamedTuple):
+    """An input or an output in Keras's layout, with its mask and its validity."""
 
     values: Any
     keras_mask: Any = None  # over the leading axes; layers treat it as the Keras that wrote the file did
@@ -25,7 +25,7 @@ class Masked(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """Which inputs have which masks."""
+    """Which inputs have a mask, and along which axes each has validity."""
 
     keras_masks: tuple[int, ...]
     valid_axes: tuple[tuple[int, tuple[int, ...]], ...]
@@ -34,7 +34,7 @@ class Signature(NamedTuple):
 class Variant:
     """The model's graph for one signature. `extras` chooses more tensors to return after the outputs."""
 
-    def __init__(self, model: Subject, signature: Signature, extras: Extras | None = None) -> None:
+    def __init__(self, model: Runnable, signature: Signature, extras: Extras | None = None) -> None:
         self._model = model
         builder = Lowering(model.settings.dtype, model.settings.limits)
         layers, shapes = model.network.input_layers, [x.shape for x in model.lowered.graph.inputs]
@@ -54,10 +54,10 @@ class Variant:
             [y.with_mask(None) for y in (*outputs, *masks.values())],
             [] if extras else [*names, *(f"{names[index]}_mask" for index in masks)],
         )
-        self._count, self._keras_masked, self._masked = len(outputs), list(masks), list[int]()
+        self._count, self._keras_masked, self._with_validity = len(outputs), list(masks), list[int]()
         self.is_exact = True  # whether an example padded at its end gives what it gives alone
         if signature.valid_axes:
-            self.graph, self._masked, self.is_exact = with_masks(
+            self.graph, self._with_validity, self.is_exact = with_validity(
                 self.graph, dict(signature.valid_axes), model.settings.dtype
             )
 
@@ -65,18 +65,18 @@ class Variant:
     def executor(self) -> Executor:
         return Executor(self.graph, self._model.params, self._model.settings.engine)
 
-    def outputs(self, results: Sequence[Any]) -> list[Masked]:
+    def outputs(self, results: Sequence[Any]) -> list[Marked]:
         rest = iter(results[self._count :])
         keras_masks, valid = (
-            dict(zip(found, rest, strict=False)) for found in (self._keras_masked, self._masked)
+            dict(zip(found, rest, strict=False)) for found in (self._keras_masked, self._with_validity)
         )
         return [
-            Masked(results[index], keras_masks.get(index), valid.get(index)) for index in range(self._count)
+            Marked(results[index], keras_masks.get(index), valid.get(index)) for index in range(self._count)
         ]
 
 
-def signature_of(inputs: Sequence[Masked]) -> Signature:
-    def axes(x: Masked) -> tuple[int, ...]:
+def signature_of(inputs: Sequence[Marked]) -> Signature:
+    def axes(x: Marked) -> tuple[int, ...]:
         return tuple(axis for axis, size in enumerate(x.valid.shape) if size > 1 or axis == 0)
 
     return Signature(
@@ -85,6 +85,6 @@ def signature_of(inputs: Sequence[Masked]) -> Signature:
     )
 
 
-def arguments_of(inputs: Sequence[Masked]) -> list[Any]:
+def arguments_of(inputs: Sequence[Marked]) -> list[Any]:
     """The inputs of the variant for their signature."""
     return [array for field in zip(*inputs, strict=True) for array in field if array is not None]

@@ -1,4 +1,8 @@
-"""Fit a caller's masks to a model's inputs, and hand masks from one part of a cut model to the next."""
+"""Make validity of the caller's `mask=`, and hand it from one part of a cut model to the next.
+
+A mask is Keras's: its layers make it and treat it as their era did. Validity is the caller's word on which
+positions are padding, and holds for every operation. Only at a cut that a mask crossed does `mask=` give one.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,10 +13,9 @@ import numpy as np
 
 from kimport.errors import InputError, KimportWarning, format_shape, nearest
 from kimport.execution.inputs import arrange, conform, fitted_shape
-from kimport.execution.masked_graphs import Masked, Signature, Variant
-from kimport.execution.runnable import Layout, Subject
+from kimport.execution.runnable import Runnable
+from kimport.execution.variants import Marked, Signature, Variant
 from kimport.graph import Array, Graph, Tensor, ops
-from kimport.graph.passes.channels import with_channels_first_ends
 from kimport.layers.base import walk
 from kimport.layers.nests import leaves
 from kimport.layers.parts import MaskedInput, Part
@@ -22,23 +25,19 @@ _KEPT_VARIANTS = 8  # each holds a re-laid copy of the weights
 
 
 class Prediction(np.ndarray[Any, Any]):
-    """An output of a cut model. It brings its masks to the part that goes on from it."""
+    """An output of a cut model. It brings its mask and validity to the part that goes on from it."""
 
     keras_mask: Array | None = None
     valid: Array | None = None
 
 
-class Masking:
-    """A model's variants, and the caller's masks fitted to its inputs."""
+class Validity:
+    """A model's variants, and the masks and validity that its inputs bring."""
 
-    def __init__(self, model: Subject) -> None:
+    def __init__(self, model: Runnable) -> None:
         self._model = model
         self._is_part = isinstance(model.network, Part)
         self.variant = lru_cache(_KEPT_VARIANTS)(partial(Variant, model))
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self._model)
 
     def warn_of_lost_masks(self, advice: str = "Only predict, evaluate and fit can take it.") -> None:
         for layer in self._model.network.input_layers:
@@ -46,7 +45,7 @@ class Masking:
                 _warn_of_lost_mask(layer.name, advice)
 
     def is_needed(self, x: Any, mask: Any) -> bool:
-        """Whether a prediction has masks to take in or to hand on."""
+        """Whether a prediction has a mask or validity to take in or to hand on."""
         return mask is not None or (self._is_part and (self._has_cut_masks or bool(leaves(x, Prediction))))
 
     @cached_property
@@ -59,20 +58,20 @@ class Masking:
         layers = self._model.network.input_layers
         positions = tuple(index for index, layer in enumerate(layers) if isinstance(layer, MaskedInput))
         graph: Graph = self.variant(Signature(positions, ())).graph
-        return with_channels_first_ends(graph) if self.layout.moved else graph
+        return self._model.ends.for_caller(graph) if self._model.ends.moved else graph
 
-    def inputs(self, x: Any, mask: Any) -> list[Masked]:
+    def inputs(self, x: Any, mask: Any) -> list[Marked]:
         model = self._model
         given = zip(arrange(model.network, x), self.one_for_each(mask), strict=True)
-        masked = [self._masked(position, *pair) for position, pair in enumerate(given)]
-        arrays = model.prepare([item.values for item in masked] if len(masked) > 1 else masked[0].values)
+        marked = [self._marked(position, *pair) for position, pair in enumerate(given)]
+        arrays = model.prepare([item.values for item in marked] if len(marked) > 1 else marked[0].values)
         return [
-            item._replace(values=self.layout.to_keras(array, slot))
-            for item, array, slot in zip(masked, arrays, model.lowered.graph.inputs, strict=True)
+            item._replace(values=self._model.ends.to_keras(array, slot))
+            for item, array, slot in zip(marked, arrays, model.lowered.graph.inputs, strict=True)
         ]
 
-    def predictions(self, outputs: Sequence[Masked]) -> list[Array]:
-        arrays = self.layout.outputs_for_caller([y.values for y in outputs])
+    def predictions(self, outputs: Sequence[Marked]) -> list[Array]:
+        arrays = self._model.ends.outputs_for_caller([y.values for y in outputs])
         for index, y in enumerate(outputs):
             has_positions = y.valid is not None and max(y.valid.shape[1:], default=1) > 1
             if self._is_part and (y.keras_mask is not None or has_positions):
@@ -97,13 +96,13 @@ class Masking:
             )
         return list(mask or [None] * len(names))
 
-    def _masked(self, position: int, value: Any, mask: Any) -> Masked:
+    def _marked(self, position: int, value: Any, mask: Any) -> Marked:
         """The values are still in the caller's layout."""
         model = self._model
         layer, name = model.network.input_layers[position], model.input_names[position]
         slot, keras_slot = model.graph.inputs[position], model.lowered.graph.inputs[position]
         brought = (
-            Masked(value, value.keras_mask, value.valid) if isinstance(value, Prediction) else Masked(value)
+            Marked(value, value.keras_mask, value.valid) if isinstance(value, Prediction) else Marked(value)
         )
         if not isinstance(layer, MaskedInput):
             brought = brought._replace(keras_mask=None)
@@ -115,17 +114,17 @@ class Masking:
         array = np.asarray(value) if isinstance(value, np.ndarray) else conform(value, slot, name, layout)
         array = array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
         valid = self._fitted(as_mask(mask, f"the mask of input {name!r}"), array.shape, keras_slot, name)
-        in_keras_layout = self.layout.to_keras(valid, keras_slot)
+        in_keras_layout = self._model.ends.to_keras(valid, keras_slot)
         if isinstance(layer, MaskedInput) and _stays_within(in_keras_layout, layer.mask_rank):
-            return Masked(
+            return Marked(
                 array, in_keras_layout.reshape(in_keras_layout.shape[: layer.mask_rank]), brought.valid
             )
         blank = np.zeros((), array.dtype) if slot.dtype != "string" else np.array("")
-        return Masked(np.where(valid, array, blank), brought.keras_mask, in_keras_layout)
+        return Marked(np.where(valid, array, blank), brought.keras_mask, in_keras_layout)
 
     def _fitted(self, mask: Array, shape: tuple[int, ...], slot: Tensor, name: str) -> Array:
-        """The mask with the input's rank."""
-        rank, channel = len(shape), self.layout.channel_axis(slot)
+        """The caller's mask as validity, which has the input's rank."""
+        rank, channel = len(shape), self._model.ends.channel_axis(slot)
         choices = [[0, 1]] if rank == 2 else []
         for skipped in [channel, *self._other_channels(rank)] if rank > 2 else []:
             positions = [axis for axis in range(rank) if axis != skipped]

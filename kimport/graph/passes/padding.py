@@ -1,7 +1,5 @@
-"""Rewrites and tests for padding, convolution and resizing."""
+"""Move padding into a convolution or out of one, and compose the modes that a target lacks."""
 
-from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,24 +9,27 @@ from kimport.graph import Builder, Node, Tensor, ops
 
 def simplify_padding(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """A rule for a channels-first graph: give each convolution padding that both targets can state."""
-    if isinstance(node.op, ops.Conv):
-        return _absorb_zeros(builder, node.op, *inputs)
     if isinstance(node.op, ops.ConvTranspose):
         return _detach_long_tail(builder, node.op, *inputs)
-    return None
+    return absorb_zeros(builder, node, inputs)
 
 
-def zero_padding(x: Tensor) -> ops.Pads | None:
-    """If x is a channels-first tensor that was just padded with zeros in space, by how much."""
-    op = x.node.op
-    is_zeros = isinstance(op, ops.Pad) and op.mode == "constant" and op.value == 0
-    return op.pads[2:] if isinstance(op, ops.Pad) and is_zeros and op.pads[:2] == ((0, 0), (0, 0)) else None
+def zero_padding(op: ops.Spatial, x: Tensor) -> ops.Pads | None:
+    """If x was just padded with zeros along the operation's spatial axes alone, by how much."""
+    pad = x.node.op
+    if not isinstance(pad, ops.Pad) or pad.mode != "constant" or pad.value != 0:
+        return None
+    if any(pad.pads[0]) or any(pad.pads[op.channel_axis(x)]):
+        return None
+    return tuple(pad.pads[axis] for axis in op.spatial_axes(x))
 
 
-def _absorb_zeros(
-    builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None
-) -> Tensor | None:
-    outer, own = zero_padding(x), op.pads(x, kernel)
+def absorb_zeros(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """A rule: let a convolution add the zeros of the padding before it."""
+    if not isinstance(op := node.op, ops.Conv):
+        return None
+    x, kernel, bias = inputs
+    outer, own = zero_padding(op, x), op.pads(x, kernel)
     if outer is None or own is None:
         return None
     pads = tuple((a[0] + b[0], a[1] + b[1]) for a, b in zip(outer, own, strict=True))
@@ -64,22 +65,3 @@ def pad_with_slices(builder: Builder, op: ops.Pad, x: Tensor) -> Tensor:
         tail = [border(axis, after, at_end=True)] if after else []
         x = builder.concat([*head, x, *tail], axis)
     return x
-
-
-def nearest_is_unambiguous(op: ops.Resize, x: Tensor, sizes: Sequence[Tensor]) -> bool:
-    """Whether every runtime picks TensorFlow's neighbours. On a cell's border, rounding decides."""
-    return all(
-        old is not None and new.static is not None and _is_unambiguous(op.grid, old, new.static)
-        for old, new in zip(op.space(x), sizes, strict=True)
-    )
-
-
-def _is_unambiguous(grid: str, old: int, new: int) -> bool:
-    if grid == "align_corners":
-        return False
-    scale = Fraction(old, new)
-    if (scale.numerator * scale.denominator).bit_count() == 1:  # a power of two, which rounds nowhere
-        return True
-    if old * scale.denominator > 1 << 20:  # a position may lie within rounding error of a border
-        return False
-    return scale.numerator % 2 == 1 if grid == "half_pixel" else scale.denominator == new

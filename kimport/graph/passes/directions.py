@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kimport.graph import Graph, Node, Scope, Tensor, TensorType, ops
+from kimport.graph import Graph, Node, Scope, Tensor, TensorType, needed_nodes, ops
 from kimport.graph.passes import Rewriter
 
 
@@ -74,10 +74,7 @@ def _unmasked(x: Tensor) -> tuple[Tensor, Tensor | None]:
 def _bring_together(nodes: list[Node], first: Node, second: Node) -> bool:
     """Move what `second` needs ahead of `first`, unless it needs `first` itself."""
     start, stop = nodes.index(first), nodes.index(second)
-    needed = {x.node for x in second.operands}
-    for node in reversed(nodes[start:stop]):
-        if node in needed:
-            needed.update(x.node for x in node.operands)
+    needed = set(needed_nodes(nodes[start:stop], second.operands))
     if first in needed:
         return False
     nodes[start:stop] = sorted(nodes[start:stop], key=lambda node: node not in needed)

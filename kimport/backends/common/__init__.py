@@ -1,1 +1,0 @@
-"""What the two exports share: refusals, names, and rewrites toward the forms that both targets have."""
