@@ -18,7 +18,7 @@ from kimport.graph.passes import rows_are_independent
 from kimport.graph.passes.host import split_host
 
 _ENGINE_MODULES = {"jax": "kimport.backends.jax", "onnxruntime": "kimport.backends.onnx"}
-_KERAS_BATCH = 32
+KERAS_BATCH = 32
 _SEED_STRIDE = 1_000_003  # keeps a later batch of one seed from repeating the first of a nearby seed
 _RANDOM_BATCH = 256  # fixed, so that a seed gives the same draws on every machine
 
@@ -86,21 +86,21 @@ class Executor:
         """Raise what `run` would for a token out of range, of which a pure function makes NaN."""
         self._tokens.check(inputs)
         if sum(isinstance(node.op, ops.InRange) for node in self.graph.walk()) > len(self._tokens.checks):
-            self.run_afresh(inputs, batch_size=_KERAS_BATCH, seed=0)
+            self.run_afresh(inputs, batch_size=KERAS_BATCH, seed=0)
 
     def _run_core(
         self, given: Sequence[Array], rows: int, batch_size: int | None, seed: int, shard: bool
     ) -> list[Array]:
         if self._engine == "jax":
             require_jax_threads()
-        if rows <= (batch_size or _KERAS_BATCH) or self._core_can_split(given):
+        if rows <= (batch_size or KERAS_BATCH) or self._core_can_split(given):
             return self.runner.run(given, batch_size=batch_size, seed=seed, shard=shard)
         if self.is_random and self._core_can_split(given, noise_is_harmless=True):
             batch_size = batch_size or _RANDOM_BATCH
         if batch_size is None:
             warnings.warn(
                 f"the rows of a batch affect each other in this model, and all {rows} ran as one. Keras's "
-                f"predict uses batches of {_KERAS_BATCH}: pass batch_size= to choose.",
+                f"predict uses batches of {KERAS_BATCH}: pass batch_size= to choose.",
                 KimportWarning,
                 stacklevel=5,
             )

@@ -9,14 +9,13 @@ import numpy as np
 
 from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import scoring_rules
+from kimport.execution.executor import KERAS_BATCH
 from kimport.execution.inputs import positive
 from kimport.graph import Array
 from kimport.model import Model, require_model
 from kimport.training.objective import Objective
 from kimport.training.sums import Sums
 from kimport.training.targets import Labels, Target
-
-_KERAS_BATCH = 32
 
 
 class OutputScore(NamedTuple):
@@ -68,7 +67,7 @@ def evaluate(
     """
     require_model(model)
     declared = model.network.input_layers[0].shape[0] if model.graph.states else None
-    size = positive("batch_size", (declared or _KERAS_BATCH) if batch_size is None else batch_size)
+    size = positive("batch_size", (declared or KERAS_BATCH) if batch_size is None else batch_size)
     source = model.source
     rules = scoring_rules(source.keras_version, source.keras_backend, source.training_config or {})
     labels = Labels(y, sample_weight, labels_mask)

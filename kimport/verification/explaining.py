@@ -13,6 +13,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import as_argument, with_layout
 from kimport.dialects.context import ASSUMABLE
 from kimport.errors import KimportError, KimportWarning
+from kimport.execution.executor import KERAS_BATCH
 from kimport.layers.base import walk
 from kimport.loading import load
 from kimport.model import Model
@@ -23,7 +24,6 @@ from kimport.verification.report import Report
 
 Choices = dict[str, str]  # by what they settle: "keras_backend", "layout" or a key of `assume=`
 
-_KERAS_BATCH = 32
 _MOST_TRIALS = 16
 _NEARLY = 30  # an error within this many tolerances may be rounding
 _DOUBTS = {
@@ -101,8 +101,8 @@ def _plain_reasons(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
         for index, wanted in enumerate(trial.expected):
             if compare(name, y, wanted, trial.tolerance).ok:
                 yield f"Output {name!r} matches the expected array {index}: the arrays are in another order."
-    if trial.batch_size is None and rows > _KERAS_BATCH and replace(trial, batch_size=_KERAS_BATCH).passes():
-        yield f"Rows affect each other in this model, and it matches with --batch-size {_KERAS_BATCH}."
+    if trial.batch_size is None and rows > KERAS_BATCH and replace(trial, batch_size=KERAS_BATCH).passes():
+        yield f"Rows affect each other in this model, and it matches with --batch-size {KERAS_BATCH}."
 
 
 def _layer_reasons(trial: Trial, layers: Sequence[Comparison], recorded: Recorded) -> Iterator[str]:
