@@ -113,5 +113,15 @@ def test_the_readme_leads_to_every_page():
     assert {page.resolve() for page in MANUAL} <= {file for file, _ in links(ROOT / "README.md")}
 
 
+@pytest.mark.parametrize("page", [ROOT / "CONTRIBUTING.md", ROOT / "docs" / "architecture.md"], ids=page_name)
+def test_the_paths_that_contributors_are_given_exist(page):
+    spans = (span.content for span in inline(page, "code_inline"))
+    paths = [span for span in spans if re.fullmatch(r"[\w/]+(/|\.\w{2,3})", span) and "/" in span]
+    assert paths
+    assert [
+        path for path in paths if not ((ROOT / path).exists() or (ROOT / "kimport" / path).exists())
+    ] == []
+
+
 if __name__ == "__main__":
     run_page(Path(sys.argv[1]))
