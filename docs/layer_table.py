@@ -3,20 +3,25 @@
 from pathlib import Path
 
 from kimport.dialects import feature_columns, operations
-from kimport.dialects.entries import READERS, record_classes
+from kimport.dialects.entries import READERS
 from kimport.dialects.extended import REFUSED
 from kimport.layers import HashedCrossing, Hashing, StringLookup
+from kimport.layers.constructors import releases
+from kimport.layers.records import record_classes
 
 PAGE = Path(__file__).with_name("layers.md")
 HEADING = "## Every built-in class\n"
-# What real Keras releases list, as written by fixtures/scripts/class_lists.py.
-LISTS = Path(__file__).parents[1] / "fixtures" / "classes"
-ERAS = {"k1tf": "Keras 1.2", "k22tf": "Keras 2.2", "tfk": "tf_keras", "k3": "Keras 3.16"}
+ERAS = {
+    "keras1 1.2": "Keras 1.2",
+    "keras2 2.2": "Keras 2.2",
+    "tf.keras 2.22": "tf_keras",
+    "keras3 3.16": "Keras 3.16",
+}
 BACK_ENDS = ("JAX", "ONNX", "PyTorch")
 
 
 def classes_by_era() -> dict[str, list[str]]:
-    return {era: (LISTS / f"{era}.txt").read_text(encoding="utf-8").split() for era in ERAS}
+    return {era: list(releases()[era]["signatures"]) for era in ERAS}
 
 
 def support(name: str) -> tuple[str, str, str]:

@@ -255,7 +255,7 @@ class Model:
 
         >>> parity = model.cut(outputs="pool").extend(kimport.layers.Dense(2, "softmax"))
         """
-        return Model(*extend(self, layers, seed), self.settings, self.source)
+        return Model(*extend(self, layers, seed, self.source.keras_version), self.settings, self.source)
 
     def reset_states(self) -> None:
         """Set a stateful model's state to zeros, also one that its file holds.

@@ -1,6 +1,5 @@
 """Choose the reader for one entry of a config. Names resolve through closed tables only."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,9 @@ from kimport.dialects.dtypes import with_integer_dtype
 from kimport.dialects.era_fields import ERA_RULES
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
-from kimport.layers.base import Layer, Path, Unsupported, layer_classes
+from kimport.layers.base import Layer, Path, Unsupported
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer
+from kimport.layers.records import record_classes
 
 READERS: dict[str, recurrent.Reader] = {
     "InputLayer": networks.read_input,
@@ -22,11 +22,6 @@ READERS: dict[str, recurrent.Reader] = {
     **feature_columns.READERS,
 }
 _ERA_RULES = {**ERA_RULES, **extended.ERA_RULES}
-
-
-@functools.cache
-def record_classes() -> dict[str, type[Layer]]:
-    return {name: kind for kind in layer_classes() for name in vars(kind).get("keras_classes", {})}
 
 
 def era_fields(context: Context, kind: type[Layer], fields: dict[str, Any]) -> dict[str, Any]:

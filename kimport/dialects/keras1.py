@@ -7,6 +7,7 @@ from kimport.dialects.context import Context, Source
 from kimport.dialects.era import objects
 from kimport.errors import InvalidFileError
 from kimport.layers.base import Layer
+from kimport.layers.constructors import KERAS1_ORDERINGS, KERAS1_WINDOW
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
 
 _RENAMED = {
@@ -28,8 +29,6 @@ _RENAMED = {
     "p": "rate",
     "sigma": "stddev",
 }
-_WINDOW_KEYS = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
-_ORDERINGS = {"th": "channels_first", "tf": "channels_last"}
 _MAY_OMIT_ORDERING = {
     f"{stem}{rank}D"
     for stem in ("ZeroPadding", "Cropping", "UpSampling", "SpatialDropout")
@@ -43,11 +42,11 @@ def modernize(context: Context, class_name: str, config: dict[str, Any]) -> dict
     if class_name == "Embedding":
         return config
     new = {_RENAMED.get(key, key): value for key, value in config.items()}
-    if window := [new.pop(key) for key in _WINDOW_KEYS if key in new]:
+    if window := [new.pop(key) for key in KERAS1_WINDOW if key in new]:
         new["kernel_size"] = window
     if "dim_ordering" in new or class_name in _MAY_OMIT_ORDERING:
         ordering = new.pop("dim_ordering", None)
-        new.setdefault("data_format", _ORDERINGS.get(ordering) or _implied_format(context))
+        new.setdefault("data_format", KERAS1_ORDERINGS.get(ordering) or _implied_format(context))
     if class_name == "Deconvolution2D":
         shape = new.pop("output_shape")
         new["output_size"] = shape[-2:] if new["data_format"] == "channels_first" else shape[-3:-1]
@@ -72,9 +71,9 @@ def _implied_format(context: Context) -> str:
     if given := context.options.assume.get("data_format"):
         return given
     earlier = (source.config.get("data_format") for source in reversed(context.sources.values()))
-    anywhere = (_ORDERINGS.get(item.get("dim_ordering", "")) for item in objects(context.file.config))
+    anywhere = (KERAS1_ORDERINGS.get(item.get("dim_ordering", "")) for item in objects(context.file.config))
     ordering = next(filter(None, itertools.chain(earlier, anywhere)), None)
-    chosen = str(ordering or _ORDERINGS["th" if context.era.backend == "theano" else "tf"])
+    chosen = str(ordering or KERAS1_ORDERINGS["th" if context.era.backend == "theano" else "tf"])
     basis = "as their neighbours are" if ordering else f"the habit on {context.era.backend}"
     context.assume(
         f"layers that record no dim_ordering are {chosen}, {basis}; --assume data_format=... decides it",

@@ -122,8 +122,6 @@ def _without_source_paths(data: Any) -> Any:
 
 
 def read(blob: Blob, limits: Limits) -> StoredModel:
-    import kimport.lambdas.layer  # noqa: F401  (a file may name any layer class)
-
     with _blame_file():
         text, tensors, is_intact = _read_safetensors(blob)
         limits.check("config_bytes", len(text), "bytes in the layer graph")

@@ -1,4 +1,7 @@
-"""Layers, a file a family. Importing a family here is what makes its Keras classes known."""
+"""Layers, a file a family. Each Keras class is here by name too: `LSTM(8)`, `Conv2D(8, 3)`."""
+
+from collections.abc import Callable
+from functools import partial
 
 from kimport.layers.activations import ELU, Activation, PReLU, ReLU, Softmax
 from kimport.layers.adaptive import AdaptivePooling
@@ -11,7 +14,6 @@ from kimport.layers.contrast import AdaptiveEqualization, AutoContrast
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from kimport.layers.core import Dense, Embedding, Masking
 from kimport.layers.images import CenterCrop, Resizing
-from kimport.layers.keras_names import by_keras_name
 from kimport.layers.local import LocallyConnected
 from kimport.layers.lookups import IntegerLookup, StringLookup
 from kimport.layers.lowering import Lowering
@@ -97,4 +99,12 @@ __all__ = [
     "ZeroPadding",
 ]
 
-__getattr__ = by_keras_name
+
+def __getattr__(name: str) -> Callable[..., Layer]:
+    if name[:1].isupper():  # `from kimport.layers import records` asks here first, too
+        from kimport.dialects.construction import make_layer
+        from kimport.layers.constructors import constructors
+
+        if any(constructors(name)):
+            return partial(make_layer, name)
+    raise AttributeError(f"module 'kimport.layers' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -11,13 +11,9 @@ from msgspec.structs import replace
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
 
-if TYPE_CHECKING:
-    from kimport.layers.lowering import Lowering
-
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
 DataFormat = Literal["channels_last", "channels_first"]
-RecordType = TypeVar("RecordType", bound="Record")
 Path = tuple[str, ...]  # layer names from the model down, the empty ones too
 
 
@@ -60,9 +56,10 @@ class Layer(Record, frozen=True, kw_only=True):
     takes_spectra: ClassVar[bool] = False
     is_model: ClassVar[bool] = False
 
-    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
-        """Add the layer's operations. Takes the call's arguments; returns a tensor, a list or a dict.
+    def lower(self, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        """Add the layer's operations to `graph`, a Lowering. Returns a tensor, a list or a dict.
 
+        The other arguments are the call's.
         Declare weights in the order in which Keras creates them. Masks are on the tensors.
         """
         raise UnsupportedError("it cannot be called as a layer")
@@ -94,7 +91,7 @@ class Unsupported(Layer, frozen=True):
 
     reason: str
 
-    def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Tensor:
+    def lower(self, graph: Any, *args: Any, **kwargs: Any) -> Tensor:
         raise UnsupportedError(self.reason)
 
     def problem(self) -> str:
@@ -127,15 +124,3 @@ def transform(layer: Layer, change: Callable[[Path, Layer], Layer], path: Path =
 def join_path(path: Path) -> str:
     """The path as users write it, and as `params` has it."""
     return "/".join(name for name in path if name)
-
-
-def own_subclasses(root: type[RecordType]) -> Iterator[type[RecordType]]:
-    """kimport's own imported classes below `root`: the closed table that names resolve through."""
-    for child in root.__subclasses__():
-        if child.__module__.startswith("kimport."):
-            yield child
-        yield from own_subclasses(child)
-
-
-def layer_classes() -> Iterator[type[Layer]]:
-    return own_subclasses(Layer)

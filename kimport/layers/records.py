@@ -1,7 +1,8 @@
-"""Make a layer from untrusted fields, and write layers as JSON data and read them back."""
+"""The record classes: find one by name, make it from untrusted fields, and write it as JSON data and back."""
 
 import base64
 import functools
+import importlib
 import math
 import typing
 from collections.abc import Mapping
@@ -12,7 +13,19 @@ import numpy as np
 
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph.values import DTYPES, numpy_dtype
-from kimport.layers.base import Layer, Record, own_subclasses
+from kimport.layers.base import Layer, Record
+
+# Every module that defines records: the closed table that a file's class names resolve through.
+FAMILIES = tuple(
+    f"kimport.layers.{family}"
+    for family in """
+        activations adaptive attention audio base categories cells contrast convolution core custom
+        feature_columns images local lookups merging network normalization optimized parts pooling projections
+        published quantization recurrent regularization rescaling reshaping vectorization wrappers
+    """.split()  # noqa: SIM905
+)
+# These bring the table of functions, which is slow to import, so they wait until a model holds code.
+CODE = ("kimport.layers.functions.context", "kimport.layers.functions.layer", "kimport.lambdas.layer")
 
 
 @functools.cache
@@ -111,10 +124,23 @@ _DECODERS: dict[str, typing.Callable[[Any], Any]] = {
 }
 
 
-_RECORDS: dict[str, type[Record]] = {}
+@functools.cache
+def records_in(modules: tuple[str, ...]) -> dict[str, type[Record]]:
+    """The record classes that these modules define, by name."""
+    return {
+        name: kind
+        for module in map(importlib.import_module, modules)
+        for name, kind in vars(module).items()
+        if isinstance(kind, type) and issubclass(kind, Record) and kind.__module__ == module.__name__
+    }
 
 
 def _record_class(name: str) -> type[Record] | None:
-    if name not in _RECORDS:  # some families are imported only when a file needs them
-        _RECORDS.update((kind.__name__, kind) for kind in own_subclasses(Record))
-    return _RECORDS.get(name)
+    return records_in(FAMILIES).get(name) or records_in(CODE).get(name)
+
+
+@functools.cache
+def record_classes() -> dict[str, type[Layer]]:
+    """The record that reads each Keras class."""
+    layers = (kind for kind in records_in(FAMILIES).values() if issubclass(kind, Layer))
+    return {name: kind for kind in layers for name in vars(kind).get("keras_classes", {})}

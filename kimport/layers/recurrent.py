@@ -5,6 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from msgspec.structs import force_setattr, replace
+
 from kimport.errors import UnsupportedError
 from kimport.graph import Carried, ShapeError, Tensor, ops
 from kimport.layers.arguments import operands, unstacked
@@ -144,10 +146,19 @@ class RNN(Layer, frozen=True):
 
 class Bidirectional(Layer, frozen=True):
     forward_layer: RNN
-    backward_layer: RNN
+    backward_layer: RNN = None  # type: ignore[assignment]  # by default the mirror of the other
     merge_mode: Literal["concat", "sum", "mul", "ave"] | None = "concat"
 
     masks = "own"
+
+    def __post_init__(self) -> None:
+        if self.backward_layer is None and isinstance(self.forward_layer, RNN):
+            half = replace(self.forward_layer, name="forward")
+            half = replace(half, masked_output="zeros") if half.return_sequences else half
+            force_setattr(self, "forward_layer", half)
+            force_setattr(
+                self, "backward_layer", replace(half, name="backward", go_backwards=not half.go_backwards)
+            )
 
     def lower(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from kimport.dialects.construction import in_era_of
 from kimport.errors import InputError, KimportError
 from kimport.execution.inputs import generator
 from kimport.execution.runnable import Runnable
@@ -21,7 +22,9 @@ from kimport.layers.network import Call, Network, Ref
 from kimport.layers.weights import WeightSpec
 
 
-def extend(model: Runnable, layers: Sequence[Layer | Sequence[Layer]], seed: int) -> tuple[Network, Params]:
+def extend(
+    model: Runnable, layers: Sequence[Layer | Sequence[Layer]], seed: int, keras_version: str | None
+) -> tuple[Network, Params]:
     network, settings = model.network, model.settings
     listed: list[Any] = [
         layer for item in layers for layer in (item if isinstance(item, list | tuple) else [item])
@@ -30,7 +33,7 @@ def extend(model: Runnable, layers: Sequence[Layer | Sequence[Layer]], seed: int
         raise InputError(f"extend takes layers from kimport.layers, such as Dense(10), not {layers!r:.200}")
     try:
         for layer in listed:
-            network = _appended(network, layer)
+            network = _appended(network, in_era_of(model.network, keras_version, layer))
         lowered = lower_model(network, settings.dtype, settings.limits)
     except KimportError as error:
         raise InputError(f"cannot extend the model: {error}") from error

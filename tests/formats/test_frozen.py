@@ -1,14 +1,15 @@
 """Files in each released version of the stored format. They are never written again."""
 
+import importlib
 import json
 
 import msgspec
 import pytest
 
 import kimport
-import kimport.dialects.lambda_layers
 import kimport.formats.stored
-from kimport.layers.base import Record, own_subclasses
+from kimport.layers.base import Record
+from kimport.layers.records import CODE, FAMILIES, records_in
 from kimport.testing import assert_matches
 from tests.models import ROOT
 
@@ -27,9 +28,19 @@ def test_the_current_version_has_frozen_files():
     assert list(FROZEN.glob(f"v{kimport.formats.stored.FORMAT_VERSION}/*.safetensors"))
 
 
+def test_every_record_is_in_a_listed_module():
+    for path in (ROOT / "kimport").rglob("*.py"):
+        if "frozen=True):" in path.read_text(encoding="utf-8"):
+            importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    kinds = [Record]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    assert {kind.__module__ for kind in kinds if kind.__module__.startswith("kimport.")} == {*FAMILIES, *CODE}
+
+
 def test_records_keep_their_names_and_fields():
     """Covers the records that no frozen file happens to hold. A field may be added only with a default."""
-    records = list(own_subclasses(Record))
+    records = [kind for module in (*FAMILIES, *CODE) for kind in records_in((module,)).values()]
     current = {kind.__name__: msgspec.structs.fields(kind) for kind in records}
     assert len(current) == len(set(records)), "two records share a name"
     for name, frozen in json.loads((FROZEN / "v1" / "records.json").read_text()).items():

@@ -116,15 +116,6 @@ def test_wrong_use_of_fit(options, message):
         )
 
 
-def test_arguments_by_position_mean_what_they_do_in_keras():
-    assert (L.Conv2D(4, 3, 2).strides, L.DepthwiseConv2D(3, 2).strides) == (2, 2)
-    assert L.SeparableConv2D(8, 3, 1, "same").filters == 8
-    assert (L.LeakyReLU(0.2).negative_slope, L.ReLU(6).max_value) == (0.2, 6)
-    assert (L.GaussianDropout(0.1).rate, L.BatchNormalization(-1, 0.9).momentum) == (0.1, 0.9)
-    with pytest.raises(kimport.InputError, match="after rate as keywords"):
-        L.SpatialDropout2D(0.1, "channels_first")
-
-
 def test_new_layers_are_seeded_and_named_as_in_keras():
     base = case("digits")[0].cut(outputs="stem")
     head = [

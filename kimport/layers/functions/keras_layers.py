@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.layers.activations import ELU, ReLU, Softmax
 from kimport.layers.base import Layer
+from kimport.layers.constructors import config_in_any_release
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.names import Partial, call, invoke
@@ -29,33 +32,10 @@ from kimport.layers.reshaping import (
 TABLE = Table()
 offer = TABLE.offer
 
-# Each record, with its fields in the order of the constructor's parameters.
-_RECORDS: dict[type[Layer], str] = {
-    Merge: "",
-    Concatenate: "axis",
-    Dot: "axes normalize",
-    Flatten: "data_format",
-    Reshape: "target_shape",
-    Permute: "dims",
-    RepeatVector: "n",
-    ZeroPadding: "padding data_format",
-    Cropping: "cropping data_format",
-    UpSampling: "size data_format interpolation",
-    Pooling: "pool_size strides padding data_format",
-    GlobalPooling: "data_format keepdims",
-    Dropout: "rate",
-    GaussianNoise: "stddev",
-    ReLU: "max_value negative_slope threshold",
-    ELU: "alpha",
-    Softmax: "axis",
-    Identity: "",
-    Rescaling: "scale offset",
-}
-_OWN_PARAMETERS = {"LeakyReLU": "negative_slope", "ThresholdedReLU": "threshold", "GaussianDropout": "rate"}
-_OLD_KEYWORDS = {
-    "border_mode": "padding", "dim_ordering": "data_format", "p": "rate", "sigma": "stddev", "length": "size",
-    "pool_length": "pool_size", "stride": "strides", "theta": "threshold",
-}  # fmt: skip
+_RECORDS: tuple[type[Layer], ...] = (
+    *(Merge, Concatenate, Dot, Flatten, Reshape, Permute, RepeatVector, ZeroPadding, Cropping, UpSampling),
+    *(Pooling, GlobalPooling, Dropout, GaussianNoise, ReLU, ELU, Softmax, Identity, Rescaling),
+)
 _IGNORED_KEYWORDS = {"name", "trainable", "input_shape", "seed"}
 _SHORT_NAMES = {"MaxPool": "MaxPooling", "AvgPool": "AveragePooling"}
 
@@ -105,14 +85,19 @@ class _Constructor(Callee):
     def instance(
         self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]
     ) -> _Instance:
-        parameters = _OWN_PARAMETERS.get(self.keras_class, _RECORDS[self.record]).split()
-        renamed = _OLD_KEYWORDS | ({"alpha": "negative_slope"} if self.record is ReLU else {})
-        given = dict(zip(parameters, arguments, strict=False))
-        given |= {renamed.get(k, k): v for k, v in keywords.items() if k not in _IGNORED_KEYWORDS}
-        if len(arguments) > len(parameters) or given.keys() - set(parameters):
-            raise Untranslatable(f"inside a function, {self.keras_class} takes only: {', '.join(parameters)}")
-        fields = {name: _plain(context, value) for name, value in given.items() if value is not None}
-        fields = {**self.record.keras_classes[self.keras_class], **fields, "keras_class": self.keras_class}
+        given = {k: _plain(context, v) for k, v in keywords.items() if k not in _IGNORED_KEYWORDS}
+        try:
+            _, config = config_in_any_release(self.keras_class, _plain(context, arguments), given, None)
+        except InputError as error:
+            raise Untranslatable(str(error)) from None
+        fields = {**self.record.keras_classes[self.keras_class], "keras_class": self.keras_class}
+        for key, value in config.items():
+            if value is None or key in _IGNORED_KEYWORDS:
+                continue
+            if (name := self.record.keras_keys.get(key, key)) in field_types(self.record):
+                fields[str(name)] = value
+            elif name is not None:
+                raise Untranslatable(f"inside a function, {self.keras_class} cannot take {key}")
         return _Instance(build(self.record, self.in_era(context, fields)))
 
     def in_era(self, context: Context, fields: dict[str, object]) -> dict[str, object]:
@@ -132,11 +117,11 @@ class _Constructor(Callee):
         return fields | {name: value for name, value in of_era.items() if name in known}
 
 
-def _plain(context: Context, value: object) -> object:
+def _plain(context: Context, value: object) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_plain(context, item) for item in to.items(context, value))
     context.spend(1)
-    return value if isinstance(value, str) else to.constant(context, value).tolist()
+    return value if isinstance(value, str | None) else to.constant(context, value).tolist()
 
 
 for kind in _RECORDS:
