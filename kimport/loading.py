@@ -16,7 +16,7 @@ from kimport.formats.model_file import ModelFile
 from kimport.formats.open_model import open_model
 from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
-from kimport.model import Model
+from kimport.model import Model, from_stored
 from kimport.provenance import File, Settings
 from kimport.writing.overwriting import identities
 
@@ -70,7 +70,7 @@ def load(
             )
         else:
             settings = replace(settings, loaded_from=identities(file.paths))
-            model = _load_stored(stored.read(file.stored, limits), settings, chosen)
+            model = from_stored(stored.read(file.stored, limits), settings, chosen)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
         reading = {"keras_backend": keras_backend, "custom_objects": custom_objects, "assume": assume}
         running = {"layout": layout, "dtype": dtype, "engine": engine, "seed": seed, "limits": limits}
@@ -86,13 +86,6 @@ def _dtype_name(dtype: Any) -> str | None:
         return None if dtype is None else np.dtype(dtype).name
     except TypeError:
         return str(dtype)
-
-
-def _load_stored(found: stored.StoredModel, settings: Settings, chosen: dict[str, Any]) -> Model:
-    settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
-    lowered = lower_model(found.network, settings.dtype, settings.limits)
-    reference = found.reference if settings.layout == found.layout else None
-    return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
 
 
 def _load_keras(file: ModelFile, options: ReadOptions, settings: Settings, chosen: dict[str, Any]) -> Model:

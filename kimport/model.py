@@ -1,9 +1,10 @@
 """The model that users hold: a layer graph with its weights."""
 
 import html
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ from kimport.execution.stepping import State, Stepper
 from kimport.execution.validity import Validity
 from kimport.execution.variants import arguments_of, signature_of
 from kimport.formats import stored
+from kimport.formats.containers.blobs import stream_blob
 from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
 from kimport.graph.ops import stored_state
 from kimport.graph.passes.host import needs_host
@@ -29,6 +31,7 @@ from kimport.layers.nests import refill
 from kimport.layers.network import Network
 from kimport.layers.output_names import Names
 from kimport.layers.summary import layer_rows, layer_table
+from kimport.limits import Limits
 from kimport.provenance import Reference, Settings, Source
 from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
@@ -58,11 +61,9 @@ class Model:
         self._state = CarriedState(stored_state(self.lowered.graph))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            Model,
-            (self.network, self._params, self.settings, self.source, self.reference),
-            {"_state": self._state},
-        )
+        own: list[Any] = []
+        data = stored.to_bytes(self._as_stored(self.reference), own)
+        return _unpickle, (data, own, asdict(self.settings), self._state.snapshot())
 
     def __repr__(self) -> str:
         return f"<kimport.Model {self.name!r}: {self.input_shapes} -> {self.output_shapes}>"
@@ -308,7 +309,7 @@ class Model:
         >>> model.save("model.safetensors", reference=(x, expected))
         """
         kept = self.reference if reference is None else self._as_reference(reference)
-        stored.write(path, self.network, self._params, self.settings, self.source, kept, overwrite)
+        stored.write(path, self._as_stored(kept), self.settings.loaded_from, overwrite)
 
     def export(
         self,
@@ -379,6 +380,13 @@ class Model:
         self.validity.warn_of_lost_masks()
         return Stepper(self)
 
+    def _as_stored(self, reference: Reference | None) -> stored.StoredModel:
+        tensors = {
+            f"{path}/{name}": x for path, weights in self._params.items() for name, x in weights.items()
+        }
+        layout, dtype = self.settings.layout, self.settings.dtype
+        return stored.StoredModel(self.network, layout, dtype, self.source, reference, tensors)
+
     def _as_reference(self, pair: tuple[Any, Any]) -> Reference:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError("reference must be a pair: the inputs, and Keras's outputs for them")
@@ -408,6 +416,23 @@ class Model:
 
     def _batch_size(self, batch_size: int | None) -> int | None:
         return None if batch_size is None else positive("batch_size", batch_size)
+
+
+def from_stored(found: stored.StoredModel, settings: Settings, chosen: Mapping[str, Any]) -> Model:
+    """The layout and the dtype are the file's, unless they are among the `chosen` settings."""
+    settings = replace(settings, **{"layout": found.layout, "dtype": found.dtype, **chosen})
+    lowered = lower_model(found.network, settings.dtype, settings.limits)
+    reference = found.reference if settings.layout == found.layout else None
+    return Model(found.network, stored.bind(found, lowered), settings, found.source, reference, lowered)
+
+
+def _unpickle(data: bytes, own: Sequence[Any], settings: dict[str, Any], state: tuple[Any, ...]) -> Model:
+    """Pickles call this, so its name, its module and its arguments stay as they are."""
+    settings["limits"] = Limits(**settings["limits"])
+    found = stored.read(stream_blob("the pickled model", io.BytesIO(data)), settings["limits"], own)
+    model = from_stored(found, Settings(**settings), {})
+    model._state = CarriedState(*state)
+    return model
 
 
 def require_model(given: object) -> None:

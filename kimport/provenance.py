@@ -6,17 +6,22 @@ from dataclasses import dataclass, field
 from typing import IO, Any, NamedTuple
 
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from kimport.errors import InputError
-from kimport.graph import FLOATS, Array
-from kimport.layers.lowering import Assumption
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.writing.overwriting import FileIdentity
 
 File = str | os.PathLike[str] | IO[bytes]
 
 LAYOUTS = ("keras", "channels_first")
+DTYPES = ("bfloat16", "float16", "float32", "float64")
 ENGINES = ("jax", "onnxruntime")
+
+
+class Assumption(NamedTuple):
+    text: str
+    changes_numbers: bool = False  # then it is also a warning
 
 
 class Source(Struct, frozen=True):
@@ -33,8 +38,8 @@ class Source(Struct, frozen=True):
 class Reference(NamedTuple):
     """Inputs, and what Keras predicted for them."""
 
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
+    inputs: Sequence[NDArray[Any]]
+    outputs: Sequence[NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,6 @@ class Settings:
     loaded_from: frozenset[FileIdentity] = field(default=frozenset(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, allowed in (("layout", LAYOUTS), ("dtype", FLOATS), ("engine", ENGINES)):
+        for name, allowed in (("layout", LAYOUTS), ("dtype", DTYPES), ("engine", ENGINES)):
             if getattr(self, name) not in allowed:
                 raise InputError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}")

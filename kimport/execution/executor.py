@@ -165,8 +165,10 @@ class CarriedState:
         self._batch_size = batch_size or (len(values[0]) if values else None)
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[type, tuple[Sequence[Array] | None, int | None]]:
-        return CarriedState, (self.values, self._batch_size)
+    def snapshot(self) -> tuple[Sequence[Array] | None, int | None]:
+        """The arguments that make it again."""
+        with self._lock:
+            return self.values, self._batch_size
 
     def run(
         self, executor: Executor, inputs: Sequence[Array], batch_size: int | None, seed: int | None

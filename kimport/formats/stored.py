@@ -1,7 +1,8 @@
 """kimport's own format: one safetensors file. docs/stored-format.md specifies it."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +25,10 @@ from kimport.layers.failures import MALFORMED
 from kimport.layers.model_graph import Lowered
 from kimport.layers.network import Network
 from kimport.limits import Limits
-from kimport.provenance import LAYOUTS, Reference, Settings, Source
+from kimport.provenance import LAYOUTS, Reference, Source
 from kimport.writing.atomic import output_path
 from kimport.writing.marks import blank_mark, seal, sealed_kind
-from kimport.writing.overwriting import identities, writing
+from kimport.writing.overwriting import FileIdentity, identities, writing
 
 FORMAT_VERSION = 2
 _KIND = "safetensors"
@@ -55,21 +56,38 @@ class StoredModel:
     dtype: str
     source: Source
     reference: Reference | None
-    tensors: dict[str, Array]
+    tensors: dict[str, Array]  # named `layer path/weight`
 
 
 def write(
-    path: str | os.PathLike[str],
-    network: Network,
-    params: Params,
-    settings: Settings,
-    source: Source,
-    reference: Reference | None,
-    overwrite: bool,
+    path: str | os.PathLike[str], model: StoredModel, loaded_from: frozenset[FileIdentity], overwrite: bool
 ) -> None:
-    tensors = {
-        f"{layer}/{name}": array for layer, weights in params.items() for name, array in weights.items()
-    }
+    tensors, metadata = _encoded(model, own=None)
+    # Saving back to the stored file that was loaded updates it: all of it is in memory.
+    updated = loaded_from & identities([output_path(path)])
+    if updated and not is_stored(disk_blob(Path(path))):
+        updated = frozenset()
+    with writing(path, _KIND, loaded_from - updated, overwrite, lambda _: bool(updated)) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
+        try:
+            safetensors.numpy.save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(mode)
+        seal(draft)
+
+
+def to_bytes(model: StoredModel, own: list[Any]) -> bytes:
+    """For a pickle. The user's own code is added to `own`, which `read` then needs."""
+    file = io.BytesIO(safetensors.numpy.save(*_encoded(model, own)))
+    seal(file)
+    return file.getvalue()
+
+
+def _encoded(model: StoredModel, own: list[Any] | None) -> tuple[dict[str, Array], dict[str, str]]:
+    """The tensors and the metadata."""
+    tensors, source = dict(model.tensors), model.source
 
     def hold(name: str, array: Array) -> Any:
         if array.dtype.kind in "OSUT":
@@ -78,36 +96,24 @@ def write(
         return name
 
     held = None
-    if reference is not None:
+    if model.reference is not None:
         inputs, outputs = (
             [hold(f"@{side}_{i}", np.asarray(x)) for i, x in enumerate(arrays)]
-            for side, arrays in zip(("input", "output"), reference, strict=True)
+            for side, arrays in zip(("input", "output"), model.reference, strict=True)
         )
         held = (inputs, outputs)
     header = _Header(
         FORMAT_VERSION,
         blank_mark(_KIND),
-        network=_without_source_paths(records.encode(network)),
-        layout=settings.layout,
-        dtype=settings.dtype,
+        network=_without_source_paths(records.encode(model.network, own)),
+        layout=model.layout,
+        dtype=model.dtype,
         source=msgspec.structs.replace(source, training_config=_without_source_paths(source.training_config)),
         reference=held,
     )
     # safetensors writes a transposed view scrambled, and several metadata keys in varying order.
     contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    # Saving back to the stored file that was loaded updates it: all of it is in memory.
-    updated = settings.loaded_from & identities([output_path(path)])
-    if updated and not is_stored(disk_blob(Path(path))):
-        updated = frozenset()
-    with writing(path, _KIND, settings.loaded_from - updated, overwrite, lambda _: bool(updated)) as draft:
-        draft.touch()
-        mode = draft.stat().st_mode  # safetensors would leave the file readable by its owner alone
-        try:
-            safetensors.numpy.save_file(contiguous, draft, {_KEY: msgspec.json.encode(header).decode()})
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from error
-        draft.chmod(mode)
-        seal(draft)
+    return contiguous, {_KEY: msgspec.json.encode(header).decode()}
 
 
 def _without_source_paths(data: Any) -> Any:
@@ -121,13 +127,13 @@ def _without_source_paths(data: Any) -> Any:
     return {key: _without_source_paths(item) for key, item in data.items()}
 
 
-def read(blob: Blob, limits: Limits) -> StoredModel:
+def read(blob: Blob, limits: Limits, own: Sequence[Any] = ()) -> StoredModel:
     with _blame_file():
         text, tensors, is_intact = _read_safetensors(blob)
         limits.check("config_bytes", len(text), "bytes in the layer graph")
         _check_version(msgspec.json.decode(text, type=_Versioned), is_intact)
         header = msgspec.json.decode(text, type=_Header)
-        network, reference = records.decode(header.network), None
+        network, reference = records.decode(header.network, own), None
         if not isinstance(network, Network) or not network.input_layers:
             raise InvalidFileError("the file's layer graph is no model")
         if header.layout not in LAYOUTS or header.dtype not in FLOATS:
@@ -185,7 +191,8 @@ def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
             return file.metadata()[_KEY], tensors, is_intact
     data = blob.start(blob.size)
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    return header["__metadata__"][_KEY], safetensors.numpy.load(data), is_intact
+    tensors = {name: aligned(array, array.dtype) for name, array in safetensors.numpy.load(data).items()}
+    return header["__metadata__"][_KEY], tensors, is_intact
 
 
 @contextmanager

@@ -25,11 +25,7 @@ from kimport.layers.failures import MALFORMED, LayerFailures, blamed_on_author, 
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.weights import Initial, WeightLayout, WeightSpec
 from kimport.limits import DEFAULT_LIMITS, Limits
-
-
-class Assumption(NamedTuple):
-    text: str
-    changes_numbers: bool = False  # then it is also a warning
+from kimport.provenance import Assumption as Assumption  # which released pickles look for here
 
 
 class LoweredCall(NamedTuple):

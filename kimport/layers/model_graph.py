@@ -10,11 +10,12 @@ from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
 from kimport.graph.passes.nested import with_nested_outputs
 from kimport.layers.base import Layer, Path
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
-from kimport.layers.lowering import Assumption, LoweredCall, Lowering
+from kimport.layers.lowering import LoweredCall, Lowering
 from kimport.layers.nests import leaves, refill
 from kimport.layers.network import Input, Network, Ref
 from kimport.layers.weights import WeightSpec
 from kimport.limits import DEFAULT_LIMITS, Limits
+from kimport.provenance import Assumption
 
 
 @dataclass(frozen=True)

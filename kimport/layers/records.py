@@ -4,8 +4,9 @@ import base64
 import functools
 import importlib
 import math
+import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -26,6 +27,8 @@ FAMILIES = tuple(
 )
 # These bring the table of functions, which is slow to import, so they wait until a model holds code.
 CODE = ("kimport.layers.functions.context", "kimport.layers.functions.layer", "kimport.lambdas.layer")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @functools.cache
@@ -64,52 +67,79 @@ def _layer_types(annotation: Any) -> tuple[type, ...]:
     return tuple(kind for part in typing.get_args(annotation) for kind in _layer_types(part))
 
 
-def encode(value: Any) -> Any:
-    """JSON data for a layer or a field. Every JSON object in it has one key, which names its type."""
+def encode(value: Any, own: list[Any] | None = None) -> Any:
+    """JSON data for a layer or a field. Every JSON object in it has one key, which names its type.
+
+    The user's own code is refused, or else added to `own`, and the data holds its place there.
+    """
     if isinstance(value, np.generic):
         value = value.item()
+    # A named tuple, say, would lose its class as data.
+    is_kept = (
+        own is not None and isinstance(value, tuple | list | dict | int | str) and _has_users_class(value)
+    )
     match value:
+        case _ if is_kept:
+            pass
         case float() if not math.isfinite(value):
             return {"float": repr(value)}
+        case str() if _SURROGATE.search(value):  # from a vocabulary that is not UTF-8; JSON cannot hold it
+            return {"text": encode(value.encode(errors="surrogatepass"))}
         case None | bool() | int() | float() | str():
             return value
         case list():
-            return [encode(item) for item in value]
+            return [encode(item, own) for item in value]
         case tuple():
-            return {"tuple": [encode(item) for item in value]}
+            return {"tuple": [encode(item, own) for item in value]}
         case dict():
-            return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+            return {"dict": [[encode(key, own), encode(item, own)] for key, item in value.items()]}
         case slice():
-            return {"slice": encode([value.start, value.stop, value.step])}
+            return {"slice": encode([value.start, value.stop, value.step], own)}
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case np.ndarray() if value.dtype.name in DTYPES:
             return {"array": [value.dtype.name, list(value.shape), encode(value.ravel().tolist())]}
         case Record() if _record_class(type(value).__name__) is type(value):
             return {
-                type(value).__name__: {name: encode(getattr(value, name)) for name in value.__struct_fields__}
+                type(value).__name__: {
+                    name: encode(getattr(value, name), own) for name in value.__struct_fields__
+                }
             }
+        case Layer() if own is not None:  # its fields may hold kimport's records
+            return {"own_layer": encode([type(value), msgspec.structs.asdict(value)], own)}
     if value is Ellipsis:
         return {"ellipsis": None}
+    if own is not None:
+        own.append(value)
+        return {"own": len(own) - 1}
     raise UnsupportedError(
         f"the model holds your own code ({getattr(value, '__name__', type(value).__name__)}), and a stored "
         "file holds data only. Keep loading the Keras file with custom_objects=, or export the model."
     )
 
 
-def decode(data: Any) -> Any:
+def _has_users_class(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] not in ("builtins", "kimport")
+
+
+def decode(data: Any, own: Sequence[Any] = ()) -> Any:
     """The inverse of `encode`. Data of another form raises one of `failures.MALFORMED` or a KimportError."""
     if isinstance(data, list):
-        return [decode(item) for item in data]
+        return [decode(item, own) for item in data]
     if not isinstance(data, dict):
         return data
     ((tag, body),) = data.items()
+    if own and tag == "own":
+        return own[body]
+    if own and tag == "own_layer":
+        users_class, settings = decode(body, own)
+        return users_class(**settings)
     if tag in _DECODERS:
-        return _DECODERS[tag](decode(body))
+        return _DECODERS[tag](decode(body, own))
     kind = _record_class(tag)
     if kind is None or not body.keys() <= field_types(kind).keys():
         raise UnsupportedError(f"it holds a form of {tag} that this kimport does not know. Upgrade kimport.")
-    fields = {name: decode(item) for name, item in body.items()}
+    fields = {name: decode(item, own) for name, item in body.items()}
     return build(kind, fields) if issubclass(kind, Layer) else msgspec.convert(fields, kind)
 
 
@@ -119,6 +149,7 @@ _DECODERS: dict[str, typing.Callable[[Any], Any]] = {
     "dict": dict,
     "slice": lambda ends: slice(*ends),
     "bytes": base64.b64decode,
+    "text": lambda data: data.decode(errors="surrogatepass"),
     "array": lambda parts: np.array(parts[2], numpy_dtype(DTYPES[DTYPES.index(parts[0])])).reshape(parts[1]),
     "ellipsis": lambda _: Ellipsis,
 }

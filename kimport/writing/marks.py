@@ -6,6 +6,7 @@ remark, and calls `seal` on the finished file.
 
 import os
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -27,14 +28,14 @@ def blank_mark(kind: str) -> str:
     return f"kimport:{kind}:crc32c:{_BLANK.decode()}"
 
 
-def seal(path: Path) -> None:
+def seal(file: Path | IO[bytes]) -> None:
     """Fill in the mark's checksum."""
-    with path.open("r+b") as file:
-        mark = _find(file)
+    with file.open("r+b") if isinstance(file, Path) else nullcontext(file) as stream:
+        mark = _find(stream)
         assert mark is not None, "the writer left no mark"
-        checksum = _checksum(file, mark.offset)
-        file.seek(mark.offset)
-        file.write(checksum)
+        checksum = _checksum(stream, mark.offset)
+        stream.seek(mark.offset)
+        stream.write(checksum)
 
 
 def sealed_kind(file: IO[bytes]) -> str | None:

@@ -3,6 +3,7 @@ import io
 import json
 import zipfile
 
+import msgspec
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -136,8 +137,8 @@ def test_a_truncated_file_is_refused(saved):
 
 
 def test_plain_data_survives_encoding():
-    value = [(1, "a"), {"tuple": None, 2: -np.inf}, slice(None, 3, -1), ..., b"\x00\xff", 0.1]
-    assert records.decode(json.loads(json.dumps(records.encode(value), allow_nan=False))) == value
+    value = [(1, "a"), {"tuple": None, 2: -np.inf}, slice(None, 3, -1), ..., b"\x00\xff", 0.1, "caf\udce9"]
+    assert records.decode(msgspec.json.decode(msgspec.json.encode(records.encode(value)))) == value
 
 
 def test_a_failed_write_leaves_the_old_output(tmp_path):

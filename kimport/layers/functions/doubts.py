@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kimport.layers.lowering import Assumption
+from kimport.provenance import Assumption
 
 Doubt = Literal[
     "inferred_backend",
