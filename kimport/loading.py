@@ -51,16 +51,18 @@ def load(
     >>> kimport.load("model.h5", layout="channels_first").input_shapes
     [(None, 1, 8, 8)]
     """
+    keywords = dict(locals())  # first, so that these are the arguments alone
+    del keywords["path"]
     layout = "keras" if layout == "channels_last" else layout
     chosen: dict[str, Any] = {
         name: value
         for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
         if value is not None
     }
-    settings = Settings(engine=engine, seed=seed, limits=limits)
+    options = ReadOptions.of(keywords)
+    settings = Settings(engine=engine, seed=seed, limits=options.limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
-    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
-    with open_model(path, weights, limits) as file:
+    with open_model(path, weights, options.limits) as file:
         if file.stored is None:
             model = _load_keras(file, options, settings, chosen)
         elif weights or keras_backend or assume or input_shapes:
@@ -70,11 +72,9 @@ def load(
             )
         else:
             settings = replace(settings, loaded_from=identities(file.paths))
-            model = from_stored(stored.read(file.stored, limits), settings, chosen)
+            model = from_stored(stored.read(file.stored, options.limits), settings, chosen)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
-        reading = {"keras_backend": keras_backend, "custom_objects": custom_objects, "assume": assume}
-        running = {"layout": layout, "dtype": dtype, "engine": engine, "seed": seed, "limits": limits}
-        model.origin = (path, {"weights": weights, "input_shapes": input_shapes, **reading, **running})
+        model.origin = (path, keywords)
     doubts = (*model.source.assumptions, *model.lowered.assumptions)
     for text in dict.fromkeys(doubt.text for doubt in doubts if doubt.changes_numbers):
         warnings.warn(printable(text), KimportWarning, stacklevel=2)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from kimport.pictures import Picture
     from kimport.verification import Report
 
-_RUNNING_KEYWORDS = ("layout", "dtype", "engine", "seed")
 _EXAMPLES = """\b
 Examples:
   kimport view model.h5 -o model.html
@@ -88,7 +87,7 @@ def view(output: Path, row: int, reading: ReadOptions, **given: Any) -> None:
     subject, suffix = _Subject(**given).with_case(), output.suffix.lower()
     if suffix not in (".html", ".htm", ".png"):
         raise InputError(f"cannot tell what to write to {output}. End its name with .html or .png.")
-    info = inspect(subject.path, **{k: v for k, v in subject.loading.items() if k not in _RUNNING_KEYWORDS})
+    info = inspect(subject.path, **subject.loading)
     with destination.writing(output, None) as draft:
         drawn, report = _computed(subject, row, reading, is_required=suffix == ".png")
         if suffix == ".png":

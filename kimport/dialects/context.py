@@ -66,13 +66,24 @@ _TENSORFLOW_ACTIVATIONS = (
 _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
 
 
+_NOT_FOR_READING = ("weights", "layout", "dtype", "engine", "seed")
+
+
 @dataclass(frozen=True)
 class ReadOptions:
+    """The keywords of `load` and `inspect` that decide how a file is read."""
+
     keras_backend: str | None = None
     custom_objects: Mapping[str, Any] = field(default_factory=dict)
     assume: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = DEFAULT_LIMITS
     input_shapes: Sequence[Sequence[int | None]] | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> ReadOptions:
+        """From any keywords of `load`. None stands for the default."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return cls(**{name: value for name, value in given.items() if name not in _NOT_FOR_READING})
 
     def __post_init__(self) -> None:
         for argument, given in (("custom_objects", self.custom_objects), ("assume", self.assume)):

@@ -1,6 +1,5 @@
 """`kimport.inspect`: what a file holds, and what stops it from loading. It needs no JAX."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -16,7 +15,7 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
 from kimport.layers.network import Network
 from kimport.layers.summary import LayerInfo, layer_rows, layer_table
-from kimport.limits import DEFAULT_LIMITS, Limits
+from kimport.limits import Limits
 from kimport.provenance import File, Source
 
 
@@ -76,26 +75,19 @@ class Info:
         return self.summary()
 
 
-def inspect(
-    path: File,
-    weights: File | None = None,
-    *,
-    keras_backend: str | None = None,
-    custom_objects: Mapping[str, Any] | None = None,
-    input_shapes: Sequence[Sequence[int | None]] | None = None,
-    assume: Mapping[str, str] | None = None,
-    limits: Limits = DEFAULT_LIMITS,
-) -> Info:
+def inspect(path: File, weights: File | None = None, **load_options: Any) -> Info:
     """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error.
+
+    It takes the keywords of `load`. Those on how to run the model, such as `layout`, change nothing here.
 
     >>> kimport.inspect("model.h5").loadable
     True
     """
-    options = ReadOptions(keras_backend, custom_objects or {}, assume or {}, limits, input_shapes)
+    options = ReadOptions.of(load_options)
     try:
-        with open_model(path, weights, limits) as file:
+        with open_model(path, weights, options.limits) as file:
             if file.stored:
-                return _inspect_stored(stored.read(file.stored, limits), limits)
+                return _inspect_stored(stored.read(file.stored, options.limits), options.limits)
             return _inspect_keras(file, options)
     except UnsupportedError as error:
         return Info("not a Keras layer graph", problems=[str(error)])
