@@ -14,7 +14,6 @@ import click
 from kimport.cli import options, terminal
 from kimport.cli.command import Command, wants_json
 from kimport.data.options import ReadOptions
-from kimport.errors import InputError
 
 if TYPE_CHECKING:
     from kimport.data.dataset import Array
@@ -89,15 +88,12 @@ def bench(
 def _batch(model: Model, inputs: Sequence[Path], rows: int, reading: ReadOptions) -> list[Array]:
     import numpy as np
 
-    from kimport.data.inputs import open_files
-    from kimport.data.models import input_slots, seeded_inputs
+    from kimport.data.models import open_inputs, seeded_inputs
 
     if not inputs:
         return seeded_inputs(model, rows)
     reading = replace(reading, preprocess=reading.preprocess or "none")  # the scale does not change the time
-    datasets = open_files(inputs, input_slots(model), reading)
-    if not all(dataset.rows for dataset in datasets):
-        raise InputError("the input has no rows")
+    datasets = open_inputs(model, inputs, reading)
     blocks = [next(dataset.blocks(1 if dataset.ragged else rows)) for dataset in datasets]
     return [np.resize(block, (rows, *block.shape[1:])) for block in blocks]
 

@@ -61,9 +61,9 @@ def convert(
     """
     from kimport.cli.discovery import Found, find_models
     from kimport.formats.model_collection import is_one_model
-    from kimport.verification import conversion
+    from kimport.verification import cases, conversion
 
-    checking = conversion.Check(inputs or None, expected or None, atol, rtol, reading, check)
+    evidence = cases.Evidence(inputs or None, expected or None, atol, rtol, reading=reading)
     by_suffix = BY_SUFFIX.get(output.suffix.lower())
     is_single = len(paths) == 1 and (bool(by_suffix) or is_one_model(paths[0]))
     target = TARGETS[to] if to else by_suffix or (None if is_single else STORED)
@@ -83,7 +83,7 @@ def convert(
         if not is_single:
             found.destination.parent.mkdir(parents=True, exist_ok=True)
         place = destination.writing(found.destination, model, target.name)
-        return conversion.convert(model, place, target, checking, streaming)
+        return conversion.convert(model, place, target, evidence, check, streaming)
 
     if is_single:
         return _convert_one(Found(paths[0], None, output), target, work)

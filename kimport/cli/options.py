@@ -205,10 +205,8 @@ def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ())
 
 def open_inputs(paths: Sequence[Path], model: Model, options: ReadOptions) -> list[Dataset]:
     """Open a model's input files, and say how they were read."""
-    from kimport.data.dataset import notes_of
-    from kimport.data.inputs import open_files
-    from kimport.data.models import input_slots
+    from kimport.data import dataset, models
 
-    datasets = open_files(paths, input_slots(model), options)
-    terminal.note(*notes_of(datasets))
+    datasets = models.open_inputs(model, paths, options)
+    terminal.note(*dataset.notes_of(datasets))
     return datasets

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,41 +28,6 @@ Examples:
   kimport run resnet.h5 photos/ --outputs avg_pool -o features.npy
   kimport run model.h5 huge.npy -o output.npy --scheduler tcp://127.0.0.1:8786
 """
-
-
-@dataclass(frozen=True)
-class _Job:
-    model: Model
-    datasets: Sequence[Dataset]
-    batch_size: int | None
-    shard: bool
-    scheduler: str | None
-
-    def blocks(self) -> Generator[list[Array], None, None]:
-        from kimport import dask
-        from kimport.data import blocks
-
-        size, total = blocks.block_rows(self.model, self.datasets, self.batch_size), self.datasets[0].rows
-        inputs = blocks.input_blocks(self.datasets, size)
-        if self.scheduler:
-            dask.require_independent(blocks.rows_are_independent(self.model, self.datasets))
-            results = dask.predict_blocks(self.model, inputs, self.scheduler, size)
-        else:
-            batch_size = size if total > size else self.batch_size
-            results = (
-                blocks.predict_block(self.model, block, batch_size, start, self.shard)
-                for start, block in zip(itertools.count(0, size), inputs)
-            )
-        with terminal.progress(total, "rows") as advance, closing(results):
-            for start, outputs in zip(itertools.count(0, size), results):
-                yield outputs
-                advance(min(size, total - start))
-
-    def spool(self, folder: Path) -> dict[str, Dataset]:
-        from kimport.data.outputs import spool
-
-        with closing(self.blocks()) as blocks:
-            return dict(zip(self.model.output_names, spool(blocks, folder), strict=True))
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
@@ -99,7 +63,7 @@ def run(
     from kimport.cli import results
     from kimport.data import labels
     from kimport.data.dataset import notes_of
-    from kimport.data.outputs import check_writable
+    from kimport.data.outputs import check_writable, spool
 
     model = options.open_model(path, loading, outputs)
     if output:
@@ -113,10 +77,34 @@ def run(
         draft = stack.enter_context(destination.writing(output, model)) if output else None
         # Beside the output, since a spooled file may become it.
         scratch = stack.enter_context(scratch_folder(draft and draft.parent))
-        arrays = _Job(model, datasets, **running).spool(scratch)
+        blocks = stack.enter_context(closing(_predicted(model, datasets, **running)))
+        arrays = dict(zip(model.output_names, spool(blocks, scratch), strict=True))
         found = results.Results(arrays, datasets[0].row_names, notes_of(datasets), classes, top or 0)
         if draft is None:
             found.print()
             return
         found.write(draft)
     found.announce(str(output))
+
+
+def _predicted(
+    model: Model, datasets: Sequence[Dataset], batch_size: int | None, shard: bool, scheduler: str | None
+) -> Generator[list[Array], None, None]:
+    """The outputs for one block of rows after another."""
+    from kimport import dask
+    from kimport.data import blocks
+
+    size, total = blocks.block_rows(model, datasets, batch_size), datasets[0].rows
+    inputs = blocks.input_blocks(datasets, size)
+    if scheduler:
+        dask.require_independent(blocks.rows_are_independent(model, datasets))
+        results = dask.predict_blocks(model, inputs, scheduler, size)
+    else:
+        results = (
+            blocks.predict_block(model, block, size if total > size else batch_size, start, shard)
+            for start, block in zip(itertools.count(0, size), inputs)
+        )
+    with terminal.progress(total, "rows") as advance, closing(results):
+        for start, outputs in zip(itertools.count(0, size), results):
+            yield outputs
+            advance(min(size, total - start))

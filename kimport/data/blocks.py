@@ -19,8 +19,6 @@ def block_rows(model: Model, datasets: Sequence[Dataset], batch_size: int | None
     if len({dataset.rows for dataset in datasets}) > 1:
         counts = ", ".join(f"{dataset.rows} in {dataset.origin}" for dataset in datasets)
         raise InputError(f"the inputs differ in their number of rows: {counts}")
-    if not first.rows:
-        raise InputError(f"{first.origin} has no rows")
     if any(dataset.ragged for dataset in datasets):
         return 1
     if not rows_are_independent(model, datasets):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from kimport.data.dataset import Array
-from kimport.data.options import Slot
+from kimport.data.dataset import Array, Dataset
+from kimport.data.inputs import open_given
+from kimport.data.options import ReadOptions, Slot
 from kimport.data.preprocessing import scales_pixels
 from kimport.errors import InputError
 from kimport.execution.inputs import TokenRanges
@@ -39,6 +41,14 @@ def output_slots(model: Model) -> list[Slot]:
     ]
 
 
+def open_inputs(model: Model, given: object, options: ReadOptions) -> list[Dataset]:
+    """A dataset with rows for each of the model's inputs, from files or arrays."""
+    datasets = open_given(given, input_slots(model), options)
+    if empty := [dataset for dataset in datasets if not dataset.rows]:
+        raise InputError(f"{empty[0].origin} has no rows")
+    return datasets
+
+
 def as_argument(arrays: Sequence[Array]) -> Array | list[Array]:
     """One array for each input, as `predict` takes them."""
     return list(arrays) if len(arrays) > 1 else arrays[0]
@@ -49,19 +59,15 @@ def as_list(outputs: object) -> list[Array]:
     return leaves(outputs, np.ndarray)
 
 
-def with_layout(model: Model, layout: str) -> Model:
-    settings = replace(model.settings, layout=layout)
-    return Model(model.network, model.params, settings, model.source, lowered=model.lowered)
+def with_settings(model: Model, **changes: Any) -> Model:
+    """A copy with the same weights, in the state that loading gives."""
+    lowered = None if "dtype" in changes else model.lowered
+    return Model(model.network, model.params, replace(model.settings, **changes), model.source, None, lowered)
 
 
 def in_keras_layout(model: Model, inputs: Sequence[Array]) -> list[Array]:
     """The model's inputs, checked, with their axes as Keras had them."""
-    arrays, graph = model.prepare(as_argument(inputs)), model.lowered.graph
-    moved = channels_last_ends(graph) if model.settings.layout == "channels_first" else set()
-    return [
-        np.moveaxis(array, 1, -1) if x in moved else array
-        for array, x in zip(arrays, graph.inputs, strict=True)
-    ]
+    return list(map(model.ends.to_keras, model.prepare(as_argument(inputs)), model.lowered.graph.inputs))
 
 
 def seeded_inputs(model: Model, rows: int, *, varied: bool = False) -> list[Array]:

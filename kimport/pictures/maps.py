@@ -11,7 +11,7 @@ import numpy as np
 
 from kimport.data.dataset import Array
 from kimport.data.images import geometry
-from kimport.data.models import as_argument, in_keras_layout, input_slots, with_layout
+from kimport.data.models import as_argument, in_keras_layout, input_slots, with_settings
 from kimport.errors import InputError, import_extra, printable
 from kimport.graph import Tensor, scope_path
 from kimport.layers.base import walk
@@ -46,7 +46,7 @@ class Picture:
 def draw_layers(model: Model, inputs: Sequence[Array], row: int = 0) -> list[Picture]:
     """Each input image, each convolution and each layer that gives a sequence, for one row of the inputs."""
     import_extra("PIL", "images")
-    arrays, model = in_keras_layout(model, inputs), with_layout(model, "keras")
+    arrays, model = in_keras_layout(model, inputs), with_settings(model, layout="keras")
     if not 0 <= row < len(arrays[0]):
         raise InputError(f"there is no row {row}: the input has {len(arrays[0])}, counted from 0")
     if model.rows_are_independent(as_argument(arrays)):

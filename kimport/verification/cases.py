@@ -2,15 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from kimport.data.options import DEFAULT_READING, ReadOptions
 from kimport.errors import InputError, InvalidFileError
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a model is held to, as `verify` takes it: Keras's arrays or their files, and the tolerances."""
+
+    inputs: Any = None
+    expected: Any = None
+    atol: float | None = None
+    rtol: float | None = None
+    activations: Any = None
+    reading: ReadOptions = DEFAULT_READING
 
 
 class CaseSettings(msgspec.Struct, frozen=True):
@@ -55,6 +68,17 @@ class Case:
     def load_options(self) -> dict[str, Any]:
         options = {"weights": self.weights, "keras_backend": self.settings.backend}
         return {name: value for name, value in options.items() if value is not None}
+
+    def completed(self, given: Evidence) -> Evidence:
+        """For the case's own input, with its parts wherever nothing else is given."""
+        return replace(
+            given,
+            inputs=self.require("input"),
+            expected=given.expected or self.require("predictions"),
+            atol=self.settings.atol if given.atol is None else given.atol,
+            rtol=self.settings.rtol if given.rtol is None else given.rtol,
+            activations=given.activations or self.find("activations"),
+        )
 
     def find(self, stem: str) -> Path | None:
         paths = (self.folder / f"{stem}{suffix}" for suffix in _ARRAY_SUFFIXES)

@@ -9,31 +9,18 @@ import numpy as np
 
 from kimport.backends.targets import STORED, Rewritten, Target
 from kimport.data.dataset import Array
-from kimport.data.inputs import open_given
-from kimport.data.models import as_argument, input_slots, seeded_inputs
-from kimport.data.options import DEFAULT_READING, ReadOptions
+from kimport.data.models import as_argument, open_inputs, seeded_inputs
 from kimport.errors import InputError
 from kimport.model import Model
 from kimport.verification import routes
+from kimport.verification.cases import Evidence
 from kimport.verification.comparison import DEFAULT_TOLERANCE, Tolerance
 from kimport.verification.explaining import Trial
 from kimport.verification.report import Report
-from kimport.verification.verifying import judged, read_reference
+from kimport.verification.verifying import judged, read_trial
 
 _SEEDED_ROWS = 3
 _NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-
-
-@dataclass(frozen=True)
-class Check:
-    """How to check a conversion. Without `expected`, it is held to kimport's own result."""
-
-    inputs: object = None
-    expected: object = None
-    atol: float | None = None
-    rtol: float | None = None
-    reading: ReadOptions = DEFAULT_READING
-    enabled: bool = True
 
 
 @dataclass(frozen=True)
@@ -55,48 +42,44 @@ def convert(
     model: Model,
     destination: AbstractContextManager[Path],
     target: Target,
-    check: Check,
+    evidence: Evidence,
+    check: bool = True,
     streaming: bool = False,
 ) -> Outcome:
-    """`destination` yields the draft to write. If the outcome is not ok, the draft is not kept."""
-    if check.expected is not None and check.inputs is None:
+    """`destination` yields the draft to write. If the outcome is not ok, the draft is not kept.
+
+    Without Keras's outputs, given or stored, the draft is held to kimport's own result.
+    """
+    if evidence.expected is not None and evidence.inputs is None:
         raise InputError("--expected needs the --input that Keras was given")
     if streaming and target is STORED:
         raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
-    keras = _keras_trial(model, check)
+    is_stored = model.reference is not None and evidence.inputs is None
+    keras = read_trial(model, evidence) if is_stored or evidence.expected is not None else None
     with suppress(_Rejected), destination as draft:
         rewritten = None
         if target is STORED:
             model.save(draft, reference=(as_argument(keras.inputs), keras.expected) if keras else None)
         else:
             rewritten = model.export(draft, target.name, streaming=streaming)
-        outcome = replace(_checked(model, draft, target, check, keras), rewritten=rewritten)
+        outcome = _checked(model, draft, target, evidence, keras) if check else Outcome("as asked")
         if not outcome.ok:
             raise _Rejected
-    return outcome
+    return replace(outcome, rewritten=rewritten)
 
 
-def _keras_trial(model: Model, check: Check) -> Trial | None:
-    if check.expected is None and (model.reference is None or check.inputs is not None):
-        return None
-    inputs, expected, _ = read_reference(model, check.inputs, check.expected, check.reading)
-    return Trial(model, inputs, expected, Tolerance.of(check.atol, check.rtol))
-
-
-def _checked(model: Model, draft: Path, target: Target, check: Check, keras: Trial | None) -> Outcome:
-    if not check.enabled:
-        return Outcome("as asked")
+def _checked(model: Model, draft: Path, target: Target, evidence: Evidence, keras: Trial | None) -> Outcome:
     if not (target.has_runtime or target.holds_layers):
         return Outcome(f"{target.runtime} is not installed (pip install {target.runtime})")
     if model.executor.is_random and (target is not STORED or model.settings.seed is None):
         return Outcome("the model draws random numbers, which differ from one runtime to the next")
-    trial = keras or _own_trial(model, check)
+    trial = keras or _own_trial(model, evidence)
     if isinstance(trial, str):
         return Outcome(trial)
     report = judged(trial, routes.run_written(model, draft, target, trial.inputs, trial.batch_size))
     if keras is None:
         return Outcome(
-            f"kimport's own result on {'a seeded' if check.inputs is None else 'the'} input", report
+            f"kimport's own result on {'a seeded' if evidence.inputs is None else 'the'} input", report
         )
     if not report.ok:
         cause = (
@@ -108,11 +91,11 @@ def _checked(model: Model, draft: Path, target: Target, check: Check, keras: Tri
     return Outcome("Keras's outputs", report)
 
 
-def _own_trial(model: Model, check: Check) -> Trial | str:
+def _own_trial(model: Model, evidence: Evidence) -> Trial | str:
     """What kimport computes, or why that cannot serve."""
     share = _NARROW_TOLERANCES.get(model.settings.dtype, DEFAULT_TOLERANCE)
-    atol, rtol = (share if given is None else given for given in (check.atol, check.rtol))
-    tolerance = Tolerance(atol, rtol, scaled=check.atol is None)
+    atol, rtol = (share if given is None else given for given in (evidence.atol, evidence.rtol))
+    tolerance = Tolerance(atol, rtol, scaled=evidence.atol is None)
 
     def trial_on(inputs: Sequence[Array]) -> Trial | str:
         expected = routes.predict(model, inputs, len(inputs[0]))
@@ -120,11 +103,8 @@ def _own_trial(model: Model, check: Check) -> Trial | str:
             return "the model gives NaN or infinity on this input, so give an --input like its real ones"
         return Trial(model, inputs, expected, tolerance, len(inputs[0]))
 
-    if check.inputs is not None:
-        datasets = open_given(check.inputs, input_slots(model), check.reading)
-        if not datasets[0].rows:
-            raise InputError(f"{datasets[0].origin} has no rows")
-        return trial_on([dataset.read() for dataset in datasets])
+    if evidence.inputs is not None:
+        return trial_on([dataset.read() for dataset in open_inputs(model, evidence.inputs, evidence.reading)])
     with suppress(InputError):
         if isinstance(trial := trial_on(seeded_inputs(model, _SEEDED_ROWS, varied=True)), Trial):
             return trial

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kimport.data.dataset import Array
-from kimport.data.models import as_argument, with_layout
+from kimport.data.models import as_argument, with_settings
 from kimport.dialects.context import ASSUMABLE
 from kimport.errors import KimportError, KimportWarning
 from kimport.execution.executor import KERAS_BATCH
@@ -43,6 +43,7 @@ class Trial:
     expected: Sequence[Array]
     tolerance: Tolerance
     batch_size: int | None = None
+    notes: tuple[str, ...] = ()  # how its files were read
 
     def judge(self, got: Sequence[Array]) -> tuple[Comparison, ...]:
         pairs = zip(self.model.output_names, got, self.expected, strict=True)
@@ -145,8 +146,7 @@ def _next_steps(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
 
 def _small_error_reason(trial: Trial, got: Sequence[Array]) -> str:
     """A wrong gate or slope gives small errors too, so measure how much this model rounds."""
-    model = trial.model
-    exact = Model(model.network, model.params, replace(model.settings, dtype="float64"), model.source)
+    exact = with_settings(trial.model, dtype="float64")
     try:
         rounding = _largest_gap(got, routes.predict(exact, trial.inputs, trial.batch_size))
     except KimportError:
@@ -194,7 +194,7 @@ def _variant(trial: Trial, choices: Choices) -> Model | None:
             keywords["assume"] = {**(original.get("assume") or {}), **keywords.get("assume", {})}
             model = load(path, **original | keywords)
         if layout := choices.get("layout"):
-            model = with_layout(model, layout.replace("channels_last", "keras"))
+            model = with_settings(model, layout=layout.replace("channels_last", "keras"))
         model.prepare(as_argument(trial.inputs))
         return model
     return None

@@ -1,5 +1,6 @@
 """Run each layer on Keras's own input to it, so that an error cannot come from the layers before."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -27,10 +28,10 @@ Recorded = Mapping[tuple[str, int], Sequence[Array]]  # by layer path and output
 _KEY = re.compile(r"(.*?)(?:@\d+)?(?::(\d{1,9}))?", re.DOTALL)
 
 
-def read_recorded(source: Path | Mapping[str, Array]) -> Recorded:
+def read_recorded(source: str | os.PathLike[str] | Mapping[str, Array]) -> Recorded:
     """Keys are named as by `Model.activations`: a layer's path, then perhaps `@call` and `:output`."""
-    if isinstance(source, Path):
-        source = {key: member().read() for key, member in read_npz(source).items()}
+    if isinstance(source, str | os.PathLike):
+        source = {key: member().read() for key, member in read_npz(Path(source)).items()}
     recorded = defaultdict(list)
     for key, array in source.items():
         if parts := _KEY.fullmatch(key):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kimport.backends.targets import ROUTES, STORED, Target
 from kimport.data.dataset import Array
-from kimport.data.models import as_argument, as_list
+from kimport.data.models import as_argument, as_list, with_settings
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.executor import run_batches
 from kimport.loading import load
@@ -16,9 +16,8 @@ from kimport.writing.atomic import scratch_folder
 
 def predict(model: Model, inputs: Sequence[Array], batch_size: int | None = None) -> list[Array]:
     """The outputs from the state that loading gives. The state of the caller's model stays as it is."""
-    if model.graph.states:
-        model = Model(model.network, model.params, model.settings, model.source, lowered=model.lowered)
-    return as_list(model.predict(as_argument(inputs), batch_size))
+    fresh = with_settings(model) if model.graph.states else model
+    return as_list(fresh.predict(as_argument(inputs), batch_size))
 
 
 def run(model: Model, inputs: Sequence[Array], via: str, batch_size: int | None = None) -> list[Array]:

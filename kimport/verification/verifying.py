@@ -9,14 +9,14 @@ from typing import Any
 
 from kimport.data.dataset import Array, notes_of
 from kimport.data.inputs import open_given
-from kimport.data.models import input_slots, output_slots
+from kimport.data.models import open_inputs, output_slots
 from kimport.data.options import DEFAULT_READING, ReadOptions
 from kimport.errors import InputError, KimportError
 from kimport.loading import load
 from kimport.model import Model
 from kimport.provenance import File
 from kimport.verification import routes
-from kimport.verification.cases import Case, is_case
+from kimport.verification.cases import Case, Evidence, is_case
 from kimport.verification.comparison import Tolerance, weakness
 from kimport.verification.explaining import Trial, explained
 from kimport.verification.layerwise import read_recorded
@@ -57,28 +57,24 @@ def verify(
     """
     if (inputs is None) != (expected is None):
         raise InputError("give both the inputs and the expected outputs (--input and --expected), or neither")
+    evidence = Evidence(inputs, expected, atol, rtol, activations, reading)
     if inputs is None and isinstance(model, str | os.PathLike) and os.path.isdir(model):
         case = _case_at(Path(model))
-        settings, load_options = case.settings, case.load_options | load_options
-        atol, rtol = settings.atol if atol is None else atol, settings.rtol if rtol is None else rtol
-        if settings.expect == "refusal":
+        load_options = case.load_options | load_options
+        if case.settings.expect == "refusal":
             return _refusal(case, load_options)
-        model, inputs, expected = case.model, case.require("input"), case.require("predictions")
-        activations = activations or case.find("activations")
-    tolerance = Tolerance.of(atol, rtol)
-    loaded = _loaded(model, load_options)
-    given, wanted, notes = read_reference(loaded, inputs, expected, reading)
-    trial = Trial(loaded, given, wanted, tolerance, batch_size)
-    got = routes.run(loaded, given, via, batch_size)
-    report = replace(judged(trial, got), notes=notes)
+        model, evidence = case.model, case.completed(evidence)
+    trial = read_trial(_loaded(model, load_options), evidence, batch_size)
+    got = routes.run(trial.model, trial.inputs, via, batch_size)
+    report = replace(judged(trial, got), notes=trial.notes)
     if report.ok or not explain:
         return report
     if via != "predict" and trial.passes():
         return replace(
             report, explanation=(f"kimport's own predict matches, so the fault is in the {via} route.",)
         )
-    source = Path(activations) if isinstance(activations, str | os.PathLike) else activations
-    return explained(report, trial, got, None if source is None else read_recorded(source))
+    recorded = None if evidence.activations is None else read_recorded(evidence.activations)
+    return explained(report, trial, got, recorded)
 
 
 def judged(trial: Trial, got: Sequence[Array]) -> Report:
@@ -90,25 +86,22 @@ def judged(trial: Trial, got: Sequence[Array]) -> Report:
     return replace(report, warnings=tuple(doubts))
 
 
-def read_reference(
-    model: Model, inputs: object, expected: object, reading: ReadOptions = DEFAULT_READING
-) -> tuple[Sequence[Array], Sequence[Array], tuple[str, ...]]:
-    """The inputs, the expected outputs, and notes on how they were read. By default, the stored ones."""
-    if inputs is None:
+def read_trial(model: Model, evidence: Evidence, batch_size: int | None = None) -> Trial:
+    """Without inputs, the trial is of the reference that the model holds."""
+    tolerance = Tolerance.of(evidence.atol, evidence.rtol)
+    if evidence.inputs is None:
         if model.reference is None:
             raise InputError(
                 "the model holds no reference to verify against. Give --input and --expected, or a case "
                 "folder; `kimport convert --input --expected` stores them in a .safetensors file."
             )
-        return *model.reference, ()
-    given = open_given(inputs, input_slots(model), reading)
-    if not given[0].rows:
-        raise InputError(f"{given[0].origin} has no rows, so there is nothing to compare")
+        return Trial(model, *model.reference, tolerance, batch_size)
+    given = open_inputs(model, evidence.inputs, evidence.reading)
     # Another shape must not pass, so only the outputs for a single example may leave out an axis.
     slots = [slot._replace(exact=given[0].rows > 1) for slot in output_slots(model)]
-    wanted = open_given(expected, slots, reading.for_outputs())
-    notes = notes_of([*given, *wanted])
-    return [dataset.read() for dataset in given], [dataset.read() for dataset in wanted], notes
+    wanted = open_given(evidence.expected, slots, evidence.reading.for_outputs())
+    inputs, expected = [dataset.read() for dataset in given], [dataset.read() for dataset in wanted]
+    return Trial(model, inputs, expected, tolerance, batch_size, notes_of([*given, *wanted]))
 
 
 def _case_at(folder: Path) -> Case:
