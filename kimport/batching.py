@@ -141,13 +141,12 @@ def _merge(
                 f"examples may differ only in steps or pixels, but example 0 has the shape {first} and "
                 f"example {index} has {array.shape}"
             )
-    shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
-    values = pad_to(arrays, shape, before=before, value=value)
+    values = pad_to(arrays, before=before, value=value)
     if channel is None and all(array.shape == first for array in arrays) and all(m is None for m in masks):
         return Padded(values, None)
     per_value = channel is None or any(mask is not None and np.ndim(mask) == len(first) for mask in masks)
     valid = [_own_mask(array, mask, channel) for array, mask in zip(arrays, masks, strict=True)]
-    padded = pad_to(valid, shape, before=before)
+    padded = pad_to(valid, before=before)
     return Padded(values, padded if per_value or channel is None else padded.any(axis=channel + 1))
 
 

@@ -7,6 +7,7 @@ from kimport.data.dataset import Array, Dataset
 from kimport.data.models import as_argument, as_list
 from kimport.errors import InputError
 from kimport.execution.inputs import fitted_shape
+from kimport.execution.runnable import stateful_batch
 from kimport.model import Model
 
 _BLOCK_BYTES = 8 << 20  # of inputs and outputs together
@@ -22,8 +23,7 @@ def block_rows(model: Model, datasets: Sequence[Dataset], batch_size: int | None
     if any(dataset.ragged for dataset in datasets):
         return 1
     if not rows_are_independent(model, datasets):
-        declared = model.network.input_layers[0].shape[0] if model.graph.states else None
-        return batch_size or declared or first.rows
+        return batch_size or stateful_batch(model) or first.rows
     produced = sum(4 * math.prod(size or 1 for size in shape[1:]) for shape in model.output_shapes)
     row_bytes = produced + sum(dataset.row_bytes for dataset in datasets)
     fitting = 1 << max(_BLOCK_BYTES // max(row_bytes, 1), 1).bit_length() - 1

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from kimport.execution.executor import Executor
-from kimport.execution.runnable import Runnable, as_returned
+from kimport.execution.runnable import Runnable, as_returned, stateful_batch
 from kimport.graph import FLOATS, Array, Builder, Graph, Tensor, scope_path
 from kimport.layers.core import Dense
 from kimport.layers.lowering import LoweredCall
@@ -25,9 +25,7 @@ class Activations:
     def run(self, x: Any, layers: Names | None, batch_size: int | None, seed: int | None) -> dict[str, Array]:
         executor = self._executor(None if layers is None else tuple(listed(layers)))
         arrays = self._model.prepare(x)
-        if executor.graph.states:
-            batch_size = batch_size or self._model.network.input_layers[0].shape[0]
-        results = executor.run_as_loaded(arrays, batch_size, seed)
+        results = executor.run_as_loaded(arrays, batch_size or stateful_batch(self._model), seed)
         return dict(zip(executor.graph.output_names, map(as_returned, results), strict=False))
 
     def _make_executor(self, names: tuple[str, ...] | None) -> Executor:

@@ -54,7 +54,7 @@ class Ragged:
                 "so they must have one length. predict_ragged gives what each row gives alone"
             )
         outputs = zip(*map(self._finish, self._run_each(prepared, batch_size, seed)), strict=True)
-        return self._model.nest([pad_to(rows, _largest(rows)) for rows in outputs])
+        return self._model.nest([pad_to(rows) for rows in outputs])
 
     def _depends_on_batch(self, shapes: Shapes) -> bool:
         from kimport.layers.functions.ragged import PADS_TO_LONGEST  # the table is slow to import
@@ -179,10 +179,6 @@ def _as_row(value: Any) -> Array:
 
 def _shapes(example: Example) -> Shapes:
     return tuple(x.shape[1:] for x in example)
-
-
-def _largest(arrays: Sequence[Array]) -> list[int]:
-    return [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
 
 
 def _bucket(size: int) -> int:

@@ -69,6 +69,11 @@ class Ends:
         return [np.moveaxis(array, -1, 1) if y in self.moved else array for array, y in pairs]
 
 
+def stateful_batch(model: Runnable) -> int | None:
+    """The batch size that a model declares, if it carries state from batch to batch."""
+    return model.network.input_layers[0].shape[0] if model.graph.states else None
+
+
 def as_returned(array: Array) -> Array:
     """Strings leave as NumPy's own string type."""
     return array.astype(str) if array.dtype == object else array

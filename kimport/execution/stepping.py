@@ -13,10 +13,10 @@ from kimport.execution.inputs import arrange, conform, fits, positive
 from kimport.execution.runnable import Runnable, as_returned
 from kimport.graph import Array, Graph, Tensor, ops
 from kimport.graph.passes.streaming import streamed
-from kimport.layers.base import Layer, Path, transform
+from kimport.layers.base import Layer, Path
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import free_batch_shapes, lower_with
-from kimport.layers.network import Network
+from kimport.layers.network import transform_network
 from kimport.layers.recurrent import RNN
 
 State = dict[str, Array]
@@ -150,8 +150,7 @@ def _with_any_length(model: Runnable, time_axes: dict[int, int]) -> Graph:
     def stateless(_: Path, layer: Layer) -> Layer:
         return replace(layer, stateful=False) if isinstance(layer, RNN) else layer
 
-    network = transform(model.network, stateless)
-    assert isinstance(network, Network)
+    network = transform_network(model.network, stateless)
     shapes = [
         tuple(None if axis == time_axes.get(position) else size for axis, size in enumerate(shape))
         for position, shape in enumerate(free_batch_shapes(network))

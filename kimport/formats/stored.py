@@ -2,8 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -128,7 +127,7 @@ def _without_source_paths(data: Any) -> Any:
 
 
 def read(blob: Blob, limits: Limits, own: Sequence[Any] = ()) -> StoredModel:
-    with _blame_file():
+    try:
         text, tensors, is_intact = _read_safetensors(blob)
         limits.check("config_bytes", len(text), "bytes in the layer graph")
         _check_version(msgspec.json.decode(text, type=_Versioned), is_intact)
@@ -145,6 +144,10 @@ def read(blob: Blob, limits: Limits, own: Sequence[Any] = ()) -> StoredModel:
             )
             reference = Reference(*sides)
         return StoredModel(network, header.layout, header.dtype, header.source, reference, tensors)
+    except (safetensors.SafetensorError, msgspec.DecodeError, RecursionError, *MALFORMED) as error:
+        raise InvalidFileError(
+            f"the stored model is truncated or damaged ({plain_cause(error)}). Convert it again."
+        ) from error
 
 
 def _check_version(start: _Versioned, is_intact: bool) -> None:
@@ -193,13 +196,3 @@ def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
     header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
     tensors = {name: aligned(array, array.dtype) for name, array in safetensors.numpy.load(data).items()}
     return header["__metadata__"][_KEY], tensors, is_intact
-
-
-@contextmanager
-def _blame_file() -> Iterator[None]:
-    try:
-        yield
-    except (safetensors.SafetensorError, msgspec.DecodeError, RecursionError, *MALFORMED) as error:
-        raise InvalidFileError(
-            f"the stored model is truncated or damaged ({plain_cause(error)}). Convert it again."
-        ) from error

@@ -11,6 +11,7 @@ from kimport.backends.jax.tracing import exact_types
 from kimport.dialects.scoring import scoring_rules
 from kimport.execution.executor import KERAS_BATCH
 from kimport.execution.inputs import positive
+from kimport.execution.runnable import stateful_batch
 from kimport.graph import Array
 from kimport.model import Model, require_model
 from kimport.training.objective import Objective
@@ -66,8 +67,8 @@ def evaluate(
     >>> loss, accuracy = kimport.evaluate(model, x, y)
     """
     require_model(model)
-    declared = model.network.input_layers[0].shape[0] if model.graph.states else None
-    size = positive("batch_size", (declared or KERAS_BATCH) if batch_size is None else batch_size)
+    usual = stateful_batch(model) or KERAS_BATCH
+    size = usual if batch_size is None else positive("batch_size", batch_size)
     source = model.source
     rules = scoring_rules(source.keras_version, source.keras_backend, source.training_config or {})
     labels = Labels(y, sample_weight, labels_mask)

@@ -9,6 +9,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import as_argument, as_list, with_settings
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.executor import run_batches
+from kimport.execution.runnable import stateful_batch
 from kimport.loading import load
 from kimport.model import Model
 from kimport.writing.atomic import scratch_folder
@@ -45,12 +46,11 @@ def run_written(
             stored = load(path, engine=settings.engine, seed=settings.seed, limits=settings.limits)
         return predict(stored, inputs, batch_size)
     arrays = model.prepare(as_argument(inputs))
-    is_stateful = bool(model.graph.states)
-    step = batch_size or (is_stateful and model.network.input_layers[0].shape[0]) or len(arrays[0])
+    step = batch_size or stateful_batch(model) or len(arrays[0])
     count = len(model.output_names)
 
     def run_export(arguments: list[Array]) -> list[Array]:
         results: list[Array] = target.backend.run(path, arguments)
-        return results if is_stateful else results[:count]  # a streaming export's state is not carried on
+        return results if model.graph.states else results[:count]  # a streaming export's state is dropped
 
     return run_batches(run_export, arrays, step, count)[0]
