@@ -21,10 +21,10 @@ from kimport.layers.functions.context import (
     Context,
     DType,
     Fields,
+    OpenSize,
     StaticShape,
     Stored,
     Stream,
-    Unknown,
     Untranslatable,
 )  # fmt: skip
 from kimport.layers.functions.conversion import Symbol, truth
@@ -226,7 +226,7 @@ def whole_float(context: Context, x: float, *, upward: bool) -> float:
 @offer("python.{int,long}", "x", dtype="int64")
 @offer("python.float", "x", dtype="float32")
 def as_number(context: Context, x: object, *, dtype: str) -> object:
-    if isinstance(x, Unknown) or (isinstance(x, Tensor) and x.value is None):
+    if isinstance(x, OpenSize) or (isinstance(x, Tensor) and x.value is None):
         return context.graph.cast(to.tensor(context, x), dtype)
     return (int if dtype == "int64" else float)(x[:100] if isinstance(x, str) else to.number(context, x))
 

@@ -14,8 +14,8 @@ from kimport.layers.functions.context import (
     GRAPH_STEP,
     Complex,
     Context,
+    OpenSize,
     Stored,
-    Unknown,
     Untranslatable,
     describe,
 )
@@ -83,7 +83,7 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
     if isinstance(left, int | float) and isinstance(right, int | float):
         _check_growth(symbol, left, right)
         return python(left, right)
-    if function and any(isinstance(x, Tensor | Unknown | np.ndarray) for x in (left, right)):
+    if function and any(isinstance(x, Tensor | OpenSize | np.ndarray) for x in (left, right)):
         return _elementwise(context, function, left, right)
     return _on_sequences(context, symbol, left, right)
 
@@ -164,19 +164,19 @@ def _on_sequences(context: Context, symbol: str, left: object, right: object) ->
 def _is_whole(value: object) -> bool:
     if isinstance(value, Tensor | np.ndarray):
         return str(value.dtype) not in FLOATS
-    return isinstance(value, int | Unknown)
+    return isinstance(value, int | OpenSize)
 
 
 def _identical(context: Context, left: object, right: object) -> bool:
     # Before TensorFlow 2 code only ever saw None. Since then it depends on the data, except on JAX.
-    if any(isinstance(x, Unknown) for x in (left, right)):
+    if any(isinstance(x, OpenSize) for x in (left, right)):
         context.graph.assume(
             "its code asks whether a size is None; Keras may have known it when it predicted. "
             "input_shapes= makes it known",
             changes_numbers=context.conventions.open_size == "none_or_number",
         )
     if context.conventions.open_size != "number":
-        left, right = (None if isinstance(x, Unknown) else x for x in (left, right))
+        left, right = (None if isinstance(x, OpenSize) else x for x in (left, right))
     # Small numbers and names, such as in `axis is 1` or `mode is "sum"`, are one object in Python.
     by_value = isinstance(left, int | str | to.Symbol) and type(left) is type(right)
     return left == right if by_value else left is right
@@ -196,7 +196,7 @@ def equal(context: Context, left: object, right: object) -> bool:
     if isinstance(left, list | tuple) and isinstance(right, list | tuple):
         pairs = zip(left, right, strict=False)
         return len(left) == len(right) and all(equal(context, a, b) for a, b in pairs)
-    if isinstance(left, Unknown) or isinstance(right, Unknown):
+    if isinstance(left, OpenSize) or isinstance(right, OpenSize):
         # From TensorFlow 2 on, predict shows code the sizes of the data; before, it only ever saw None.
         with_number = isinstance(left, int) or isinstance(right, int)
         undecided = with_number or (context.conventions.open_size == "number" and None not in (left, right))

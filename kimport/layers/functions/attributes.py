@@ -13,9 +13,9 @@ from kimport.layers.functions.context import (
     Context,
     DType,
     Fields,
+    OpenSize,
     Scope,
     StaticShape,
-    Unknown,
     Untranslatable,
     describe,
 )  # fmt: skip
@@ -80,7 +80,7 @@ def _properties(context: Context, owner: object, name: str) -> Mapping[str, obje
             }
         case Fields(values):
             return values
-        case int() | Unknown():  # a Dimension of TensorFlow 1
+        case int() | OpenSize():  # a Dimension of TensorFlow 1
             return {"value": owner}
     return {}
 

@@ -122,7 +122,7 @@ class DType(str):
 
 
 class StaticShape(tuple[object, ...]):
-    """A tensor's `shape`: integers and `Unknown`s."""
+    """A tensor's `shape`: integers and `OpenSize`s."""
 
     __slots__ = ()
 
@@ -140,7 +140,7 @@ class Stream(list[object]):
 
 
 @dataclass(frozen=True)
-class Unknown:
+class OpenSize:
     """A size that TensorFlow shows as None. It passes tests for None, and otherwise has its real value."""
 
     size: Tensor

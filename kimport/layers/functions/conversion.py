@@ -16,8 +16,8 @@ from kimport.layers.functions.context import (
     DType,
     Fields,
     MissingGlobal,
+    OpenSize,
     Stream,
-    Unknown,
     Untranslatable,
     describe,
 )  # fmt: skip
@@ -49,7 +49,7 @@ def is_symbolic(context: Context, value: object) -> bool:
     if isinstance(value, list | tuple):
         context.spend(1 + len(value) // 16)
         return any(is_symbolic(context, item) for item in value)
-    return isinstance(value, Tensor | Unknown)
+    return isinstance(value, Tensor | OpenSize)
 
 
 def operand(context: Context, value: object) -> Operand:
@@ -57,7 +57,7 @@ def operand(context: Context, value: object) -> Operand:
     match value:
         case Tensor():
             return value.with_mask(None)
-        case Unknown(size):
+        case OpenSize(size):
             return size
         case int() if not -(1 << 63) <= value < 1 << 63:
             return float(value)
@@ -110,7 +110,7 @@ def flag(context: Context, value: object) -> bool:
 
 
 def truth(context: Context, value: object) -> bool:
-    if isinstance(value, Unknown):
+    if isinstance(value, OpenSize):
         return context.conventions.open_size == "number"
     if isinstance(value, Tensor) and value.value is None:
         raise Untranslatable("it branches on a tensor's values, which only tf.where or K.switch can do here")
@@ -186,7 +186,7 @@ def items(context: Context, value: object) -> list[object]:
 
 
 def _one_or_many(context: Context, value: object) -> list[object]:
-    single = isinstance(value, int | float | np.generic | Unknown)
+    single = isinstance(value, int | float | np.generic | OpenSize)
     single = single or (isinstance(value, Tensor | np.ndarray) and not value.shape)
     return [value] if single else items(context, value)
 

@@ -11,7 +11,7 @@ from kimport.layers.functions.context import (
     GRAPH_STEP,
     Complex,
     Context,
-    Unknown,
+    OpenSize,
     Untranslatable,
 )
 from kimport.layers.functions.table import Table
@@ -96,7 +96,7 @@ def _from_short_vector(context: Context, x: Tensor, part: object) -> Tensor | No
 
 
 def _positions(context: Context, part: object) -> Tensor:
-    positions = to.tensor(context, part.size if isinstance(part, Unknown) else part)
+    positions = to.tensor(context, part.size if isinstance(part, OpenSize) else part)
     if positions.dtype == "bool":
         if positions.value is None or positions.rank != 1:
             raise Untranslatable("a boolean index makes the result's size depend on the values")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from kimport.graph import Extent, Operand, Tensor, ops, resolve_axis
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context, DType, StaticShape, Unknown, Untranslatable
+from kimport.layers.functions.context import Context, DType, OpenSize, StaticShape, Untranslatable
 from kimport.layers.functions.conversion import Pairs, Sizes
 from kimport.layers.functions.indexing import product
 from kimport.layers.functions.table import Table, choose
@@ -24,7 +24,7 @@ def shape(context: Context, x: Tensor) -> Tensor:
 
 @offer("K.int_shape Tensor.get_shape")
 def static_shape(context: Context, x: Tensor) -> StaticShape:
-    return StaticShape(n if isinstance(n, int) else Unknown(n) for n in context.graph.sizes(x))
+    return StaticShape(n if isinstance(n, int) else OpenSize(n) for n in context.graph.sizes(x))
 
 
 @offer("ops.shape", "x|a")
