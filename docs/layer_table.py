@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from kimport.dialects import feature_columns, operations
 from kimport.dialects.entries import READERS
-from kimport.dialects.extended import REFUSED
+from kimport.dialects.readers import feature_columns, operations
+from kimport.dialects.readers.refused import REFUSED
 from kimport.layers import HashedCrossing, Hashing, StringLookup
 from kimport.layers.constructors import releases
 from kimport.layers.records import record_classes

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kimport.dialects import custom, keras0
+from kimport.dialects import keras0
 from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.custom import user_code
 from kimport.dialects.dtypes import dtype_name
-from kimport.dialects.entries import era_fields, read_entry
+from kimport.dialects.entries import read_entry
 from kimport.dialects.era import detect_era, recorded_backend
-from kimport.dialects.run_order import in_run_order
-from kimport.dialects.stale_masks import note_stale_masks
+from kimport.dialects.era_fields import era_fields
+from kimport.dialects.models.run_order import in_run_order
+from kimport.dialects.models.stale_masks import note_stale_masks
 from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.model_file import ModelFile
@@ -36,7 +38,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
         )
     try:
         era = detect_era(file, options.keras_backend, options.assume.get("keras_version"))
-        context = Context(file, era, options, read_entry, era_fields, custom.read_activation)
+        context = Context(file, era, options, read_entry, era_fields, user_code.read_activation)
         with reported():
             network = context.read(
                 file.config if "class_name" in file.config else keras0.upgrade(file.config), ()
@@ -48,7 +50,7 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
             network = _with_input_shapes(network, options.input_shapes)
         _note_doubts(context)
         note_stale_masks(context, network)
-        network = custom.with_stored_weights(context, in_run_order(network))
+        network = user_code.with_stored_weights(context, in_run_order(network))
         return Architecture(with_stored_fields(context, network), _float_dtype(context), context)
     except MALFORMED as error:
         raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error

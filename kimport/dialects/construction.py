@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from kimport.dialects.context import Context, ReadOptions
-from kimport.dialects.entries import era_fields, read_entry
+from kimport.dialects.entries import read_entry
 from kimport.dialects.era import Era, parse_version
+from kimport.dialects.era_fields import era_fields
 from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import ModelFile, Writer
 from kimport.layers.base import DataFormat, Layer, Path, transform, walk
@@ -50,7 +51,8 @@ def layer_entry(
     found = constructor_in(era, name)
     if found is None:
         raise InputError(f"the Keras that wrote the file has no layer {name!r}")
-    return {"class_name": found.class_name, "config": found.config(arguments, keywords, data_format)}
+    entry = {"class_name": found.class_name, "config": found.config(arguments, keywords, data_format)}
+    return entry | {"module": "keras.layers"} if era.lineage == "keras3" else entry
 
 
 def make_layer(name: str, /, *arguments: Any, **keywords: Any) -> Layer:

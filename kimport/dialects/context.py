@@ -101,7 +101,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Source:
+class SavedLayer:
     """One layer as the file describes it."""
 
     class_name: str
@@ -125,7 +125,7 @@ class Context:
     era_fields: Callable[[Context, type[Layer], dict[str, Any]], dict[str, Any]]
     # (context, what the file gives, path) -> an activation that is not Keras's own.
     custom_activation: Callable[[Context, Any, Path], ActivationField | None]
-    sources: dict[Path, Source] = field(default_factory=dict)
+    sources: dict[Path, SavedLayer] = field(default_factory=dict)
     assumptions: list[Assumption] = field(default_factory=list)
 
     def read(self, entry: Any, path: Path) -> Layer:
@@ -186,7 +186,7 @@ class Context:
         return bool(next(filter(None, shapes), [None])[0])
 
     def record(
-        self, kind: type[Layer], source: Source, config: Mapping[str, Any] | None = None, /, **fields: Any
+        self, kind: type[Layer], source: SavedLayer, config: Mapping[str, Any] | None = None, /, **fields: Any
     ) -> Layer:
         """A `kind` from `config`, by default the source's. `fields` outrank it; unknown keys are refused."""
         values = dict(kind.keras_classes.get(source.class_name, {}))
@@ -240,6 +240,9 @@ class Context:
         return self.era.before("keras3", 3, 16)
 
 
+Reader = Callable[[Context, SavedLayer], Layer]
+
+
 def is_keras_own(entry: Mapping[str, Any]) -> bool:
     """Newer files name each object's module, which tells Keras's `Attention` from a user's."""
     if "module" not in entry:
@@ -249,7 +252,7 @@ def is_keras_own(entry: Mapping[str, Any]) -> bool:
     return str(entry["module"]).partition(".")[0] in ("keras", "tf_keras", "keras_core", "tensorflow")
 
 
-def common_fields(source: Source) -> dict[str, Any]:
+def common_fields(source: SavedLayer) -> dict[str, Any]:
     """The fields that every layer has."""
     config = source.config
     regularizers = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.errors import UnsupportedError
 from kimport.graph import DTYPES, FLOATS
 from kimport.layers.activations import Activation, ReLU
@@ -41,7 +41,7 @@ def dtype_name(given: Any) -> str:
     return {"float": "float32", "int": "int32", "str": "string"}.get(str(given), str(given or "float32"))
 
 
-def with_integer_dtype(context: Context, source: Source, layer: Layer) -> Layer:
+def with_integer_dtype(context: Context, source: SavedLayer, layer: Layer) -> Layer:
     """Keras 3 casts floats to any layer's dtype. Earlier, only the layers for images cast to integers."""
     era, dtype = context.era, dtype_name(source.config.get("dtype"))
     if dtype not in DTYPES or dtype in (*FLOATS, "string") or isinstance(layer, _NEVER_CAST):

@@ -3,30 +3,36 @@
 from dataclasses import replace
 from typing import Any
 
-from kimport.dialects import custom, extended, feature_columns, keras1, networks, recurrent
-from kimport.dialects.built_ins import sign_of_custom_class
-from kimport.dialects.context import Context, Source, common_fields
+from kimport.dialects import keras1
+from kimport.dialects.context import Context, Reader, SavedLayer, common_fields
+from kimport.dialects.custom import user_code
+from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.dtypes import with_integer_dtype
-from kimport.dialects.era_fields import ERA_RULES
+from kimport.dialects.models import networks
+from kimport.dialects.readers import (
+    attention,
+    feature_columns,
+    preprocessing,
+    quantization,
+    recurrent,
+    refused,
+)
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
 from kimport.layers.base import Layer, Path, Unsupported
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer
 from kimport.layers.records import record_classes
 
-READERS: dict[str, recurrent.Reader] = {
+READERS: dict[str, Reader] = {
     "InputLayer": networks.read_input,
     "Merge": keras1.read_merge,
     **recurrent.READERS,
-    **extended.READERS,
+    **attention.READERS,
+    **preprocessing.READERS,
+    **quantization.READERS,
+    **refused.READERS,
     **feature_columns.READERS,
 }
-_ERA_RULES = {**ERA_RULES, **extended.ERA_RULES}
-
-
-def era_fields(context: Context, kind: type[Layer], fields: dict[str, Any]) -> dict[str, Any]:
-    rule = _ERA_RULES.get(kind)
-    return rule(context, fields) if rule else {}
 
 
 def read_entry(context: Context, entry: Any, path: Path) -> Layer:
@@ -35,7 +41,7 @@ def read_entry(context: Context, entry: Any, path: Path) -> Layer:
         raise InvalidFileError(f"expected a layer with a class_name, but found {str(entry)[:80]}")
     config = entry.get("config")
     config = {"layers": config} if isinstance(config, list) else config or {}
-    source = context.sources[path] = Source(entry["class_name"], config, path, entry)
+    source = context.sources[path] = SavedLayer(entry["class_name"], config, path, entry)
     try:
         context.options.limits.check("layers", len(context.sources), "layers")
         context.options.limits.check("nesting", len(path), "layers inside each other")
@@ -48,7 +54,7 @@ def read_entry(context: Context, entry: Any, path: Path) -> Layer:
         raise LayerFailures([in_layer(describe_scope(scope), error)]) from error
 
 
-def _read_operation(context: Context, source: Source) -> Layer | None:
+def _read_operation(context: Context, source: SavedLayer) -> Layer | None:
     name = source.class_name
     # Keras 3 has operations that are named as layers are, but only a layer says whether it is trainable.
     is_layer = (
@@ -56,18 +62,18 @@ def _read_operation(context: Context, source: Source) -> Layer | None:
     )
     if is_layer or name == "InputLayer" or networks.is_model(source.entry):
         return None
-    from kimport.dialects import operations  # its table of functions is slow to import
+    from kimport.dialects.readers import operations  # its table of functions is slow to import
 
     return operations.read_operation(context, source)
 
 
-def _read(context: Context, source: Source) -> Layer:
-    if layer := custom.read_given(context, source):
+def _read(context: Context, source: SavedLayer) -> Layer:
+    if layer := user_code.read_given(context, source):
         return layer
     return with_integer_dtype(context, source, _read_by_class(context, source))
 
 
-def _read_by_class(context: Context, source: Source) -> Layer:
+def _read_by_class(context: Context, source: SavedLayer) -> Layer:
     if layer := _read_operation(context, source):
         return layer
     name = source.class_name
@@ -87,7 +93,7 @@ def _read_by_class(context: Context, source: Source) -> Layer:
             if name in READERS
             else context.record(record_classes()[name], source)
         )
-    if layer := custom.read_well_known(context, source):
+    if layer := user_code.read_well_known(context, source):
         return layer
     despite = f" (it has a built-in's name, but {sign})" if sign else ""
     raise UnsupportedError(

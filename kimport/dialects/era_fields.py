@@ -11,16 +11,21 @@ from kimport.dialects.gates import gate_fields
 from kimport.errors import UnsupportedError
 from kimport.layers.activations import Softmax, SReLU
 from kimport.layers.base import Layer, walk
+from kimport.layers.categories import CategoryEncoding, Discretization
 from kimport.layers.cells import ConvLSTMCell, DenseCell
+from kimport.layers.contrast import AdaptiveEqualization
 from kimport.layers.convolution import Conv, ConvTranspose, DepthwiseConv, SeparableConv
 from kimport.layers.core import Embedding
 from kimport.layers.functions.doubts import ASSUMED, REFUSED
+from kimport.layers.images import RandomCrop, Resizing
+from kimport.layers.lookups import StringLookup
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
 from kimport.layers.normalization import BatchNormalization, LayerNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.recurrent import Bidirectional
 from kimport.layers.regularization import Identity
 from kimport.layers.resampling import Library
+from kimport.layers.rescaling import GroupNormalization, Normalization, Rescaling, UnitNormalization
 from kimport.layers.reshaping import Permute, Reshape, UpSampling
 from kimport.layers.wrappers import TimeDistributed
 
@@ -245,10 +250,46 @@ def _time_distributed(context: Context, fields: Fields) -> Fields:
     }
 
 
+def _integer_images(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    if not era.since("keras3", 3, 6):
+        return {}
+    return {"keeps_integers": None if era.backend_basis == "guessed" else era.backend != "tensorflow"}
+
+
+def _resizing(context: Context, fields: Fields) -> Fields:
+    method = str(fields.get("interpolation", "bilinear")).lower()
+    return {
+        "library": resizing_library(context, method, bool(fields.get("antialias"))),
+        **_integer_images(context, fields),
+    }
+
+
+def _random_crop(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    if era.since("keras3", 3, 6):
+        return {"inference": "identity" if era.since("keras3", 3, 8) else "corner"}
+    return {"inference": "resize_then_crop" if era.before("tf.keras", 2, 7) else "crop_then_resize"}
+
+
+def _normalization(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    if era.since("tf.keras", 2, 10) and "invert" not in fields:
+        context.assume("Normalization is not inverted; TensorFlow 2.10 to 2.12 did not record `invert`")
+    return {"expands_vectors": era.before("tf.keras", 2, 6), "drops_mask": era.lineage != "keras3"}
+
+
+def _encoding(context: Context, fields: Fields) -> Fields:
+    era = context.era
+    return {"squeezes": not era.before("keras3", 3, 4), "expands_vectors": era.before("tf.keras", 2, 6)}
+
+
 ERA_RULES: dict[type[Layer], EraRule] = {
     **dict.fromkeys([Permute, Reshape], _rearrangement),
+    AdaptiveEqualization: _integer_images,
     BatchNormalization: _batch_normalization,
     Bidirectional: sequence_mask,
+    CategoryEncoding: _encoding,
     Concatenate: _concatenate,
     Conv: _plain_convolution,
     ConvLSTMCell: _conv_lstm,
@@ -256,16 +297,31 @@ ERA_RULES: dict[type[Layer], EraRule] = {
     Cosine: _contraction,
     DenseCell: gate_fields,
     DepthwiseConv: _convolution,
+    Discretization: _encoding,
     Dot: _dot,
     Embedding: _embedding,
     GlobalPooling: _global_pooling,
+    GroupNormalization: lambda context, _: {"uses_mask": context.era.since("tf.keras", 2, 14)},
     Identity: _identity,
     LayerNormalization: _layer_normalization,
     Merge: _merge,
+    Normalization: _normalization,
     Pooling: _pooling,
+    RandomCrop: _random_crop,
+    Rescaling: lambda context, _: {"drops_mask": context.era.lineage != "keras3"},
+    Resizing: _resizing,
     SeparableConv: _separable,
     Softmax: _softmax,
     SReLU: lambda context, _: {"clips_last": context.era.backend == "theano"},
+    StringLookup: lambda context, _: {"knows_oov_token": context.era.before("tf.keras", 2, 5)},
     TimeDistributed: _time_distributed,
+    UnitNormalization: lambda context, _: {
+        "least_norm": 1e-12 if context.era.since("keras3", 3, 6) else 1e-6
+    },
     UpSampling: _upsampling,
 }
+
+
+def era_fields(context: Context, kind: type[Layer], fields: Fields) -> Fields:
+    rule = ERA_RULES.get(kind)
+    return rule(context, fields) if rule else {}

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.era import objects
 from kimport.errors import InvalidFileError
 from kimport.layers.base import Layer
@@ -82,7 +82,7 @@ def _implied_format(context: Context) -> str:
     return chosen
 
 
-def read_merge(context: Context, source: Source) -> Layer:
+def read_merge(context: Context, source: SavedLayer) -> Layer:
     config, mode = source.config, source.config.get("mode", "sum")
     if mode in _MERGE_MODES:
         return context.record(Merge, source, {}, function=_MERGE_MODES[mode], first_new_axis=0)

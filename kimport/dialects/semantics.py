@@ -30,6 +30,7 @@ def semantics_of(context: Context) -> Semantics:
         else "traced",
         on_jax=context.on_jax(),
         marks_shapes=era.is_standalone,
+        flatten_transposes=not (era.is_early or era.before("keras2", 2, 2)),
         doubts=tuple(_doubts(context)),
     )
 

@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from kimport.dialects.nodes import parse_links
+from kimport.dialects.models.nodes import parse_links
 
 
 def plain_setting(value: Any, wanted: Any) -> Any:

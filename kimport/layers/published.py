@@ -1,4 +1,4 @@
-"""Custom classes that published models often hold. `dialects/custom_classes.py` says when each is used."""
+"""Custom classes that published models often hold. `dialects/custom/well_known.py` says when each is used."""
 
 from typing import Annotated
 

@@ -10,6 +10,8 @@ import kimport
 from kimport import layers as L
 from kimport.dialects.construction import constructor_in, layer_entry
 from kimport.dialects.era import Era
+from kimport.layers.functions.context import Context, Semantics
+from kimport.layers.functions.keras_layers import TABLE
 from tests.models import ROOT
 
 CALLS = json.loads((ROOT / "fixtures" / "constructor_calls.json").read_text())
@@ -119,3 +121,10 @@ def test_recurrent_layers_extend_a_model_and_pass_masks_on(tmp_path):
     padded = again.predict(np.pad(x, [(0, 0), (0, 2), (0, 0)]))
     assert padded.shape == (2, 8)
     np.testing.assert_allclose(padded, model.predict(x), atol=1e-6)
+
+
+@pytest.mark.parametrize(("transposes", "expected"), [(True, "channels_first"), (False, "channels_last")])
+def test_flatten_inside_a_function_follows_the_global_format_where_keras_does(transposes, expected):
+    semantics = Semantics("tensorflow1", data_format="channels_first", flatten_transposes=transposes)
+    made = TABLE["layers.Flatten"].call(Context(L.Lowering(), semantics), [], {})
+    assert made.layer.data_format == expected

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kimport
-from kimport.dialects.extended import REFUSED
+from kimport.dialects.readers.refused import REFUSED
 from kimport.graph import Builder
 from kimport.layers.categories import count_not_above
 from tests.models import CASES, arrays, assert_outputs, layer, load, sequential

@@ -2,7 +2,7 @@
 
 import runpy
 
-from kimport.dialects.extended import REFUSED
+from kimport.dialects.readers.refused import REFUSED
 from tests.models import ROOT
 
 GENERATOR = runpy.run_path(str(ROOT / "docs" / "layer_table.py"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import Source
+from kimport.dialects.context import SavedLayer
 from kimport.dialects.weights.layouts import layout_of
 from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout
 from kimport.dialects.weights.optimization_wrappers import Wrapper
@@ -34,7 +34,9 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
         raise InputError("the file holds an architecture only. Give its weights with weights= (--weights).")
     layout, holders = layout_of(context, architecture.network), {}
     for path, layer in walk(architecture.network):
-        source = context.sources.get(path) or context.sources.setdefault(path, Source(layer.kind, {}, path))
+        source = context.sources.get(path) or context.sources.setdefault(
+            path, SavedLayer(layer.kind, {}, path)
+        )
         specs = list(declared.get(path, {}).values())
         if forms := storages(layout, source, layer, specs):
             holders[path] = Holder(path, layer, forms)

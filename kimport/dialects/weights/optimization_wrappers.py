@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from kimport.dialects.context import Source
-from kimport.dialects.optimization import scheme_of
+from kimport.dialects.context import SavedLayer
+from kimport.dialects.readers.optimization import scheme_of
 from kimport.dialects.weights.slots import Bound, Holders, Named, bind_by_role, plain_name, unused
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
@@ -32,7 +32,7 @@ _ENDS = ("min", "max")
 @dataclass(frozen=True)
 class Wrapper:
     path: Path
-    source: Source
+    source: SavedLayer
     inside: Holders  # at or below it
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.era import parse_version
 from kimport.dialects.weights.layouts.weight_layout import WeightLayout
 from kimport.dialects.weights.slots import Arrays, Slot, Storage, plain_storage
@@ -26,7 +26,7 @@ Specs = Sequence[WeightSpec]
 _KERAS1_GATES = {4: (0, 2, 1, 3), 3: (0, 1, 2)}  # Keras 1 stores an LSTM's cell gate before its forget gate
 
 
-def storages(layout: WeightLayout[Any], source: Source, layer: Layer, specs: Specs) -> list[Storage]:
+def storages(layout: WeightLayout[Any], source: SavedLayer, layer: Layer, specs: Specs) -> list[Storage]:
     """The likeliest first. None for a layer that has no arrays."""
     context, plain = layout.context, plain_storage(specs)
     if special := layout.special_forms(source, layer, plain.slots):
@@ -50,7 +50,7 @@ def storages(layout: WeightLayout[Any], source: Source, layer: Layer, specs: Spe
     return forms
 
 
-def _keeps_summary(context: Context, source: Source) -> bool:
+def _keeps_summary(context: Context, source: SavedLayer) -> bool:
     is_adapted = source.config.get("bin_boundaries") is None and not isinstance(
         source.config.get("bins"), list
     )

@@ -36,6 +36,7 @@ class Semantics(Record, frozen=True):
     on_jax: bool = False
     marks_shapes: bool = False  # whether a layer's inputs have `_keras_shape`
     doubts: tuple[Doubt, ...] = ()  # what the file leaves open; see `Context.depend_on`
+    flatten_transposes: bool = False  # under the global channels_first, as from Keras 2.2 on
 
     @property
     def conventions(self) -> Conventions:

@@ -103,10 +103,12 @@ class _Constructor(Callee):
     def in_era(self, context: Context, fields: dict[str, object]) -> dict[str, object]:
         semantics, known = context.semantics, field_types(self.record)
         if "data_format" in known:
-            # Flatten and the layers over time never look at the global setting, except in Keras 3.
+            is_flatten = self.record is Flatten
             fixed = (
-                self.record is Flatten or "1D" in self.keras_class
+                is_flatten or "1D" in self.keras_class
             ) and not context.conventions.flatten_reads_data_format
+            if is_flatten and semantics.flatten_transposes and semantics.data_format == "channels_first":
+                fixed = False
             layout = fields.get("data_format", "channels_last" if fixed else "default")
             fields["data_format"] = data_format(context, to.text(context, layout))
         if fields.get("padding") == "same":

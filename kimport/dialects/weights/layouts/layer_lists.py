@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.weights.layouts.object_tree import identities
 from kimport.dialects.weights.layouts.weight_layout import (
     Layers,
@@ -82,7 +82,7 @@ class LayerListsLayout(WeightLayout[LayerLists]):
             for each in wrappers
         }
 
-    def special_forms(self, source: Source, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
+    def special_forms(self, source: SavedLayer, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
         config = source.config
         if isinstance(layer, CategoryEncoding) and not (config.get("num_tokens") or config.get("max_tokens")):
             return [Storage([Slot("num_elements", (), trainable=False)])]
@@ -112,7 +112,7 @@ def _by_short_names(arrays: Sequence[StoredArray], owner: str) -> Named:
     return found
 
 
-def _with_lora(source: Source, slots: Sequence[Slot]) -> Storage:
+def _with_lora(source: SavedLayer, slots: Sequence[Slot]) -> Storage:
     """The old format stores LoRA's two factors apart from the kernel, which it freezes."""
     kernel, *others = slots
     rank = source.config["lora_rank"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from functools import partial, reduce
 from typing import Any
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.weights.layouts.weight_layout import (
     IDF_NAMES,
     Layers,
@@ -83,7 +83,7 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
             if (node := nodes.get(wrapper.path))
         }
 
-    def special_forms(self, source: Source, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
+    def special_forms(self, source: SavedLayer, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
         if isinstance(layer, Lookup) and layer.output_mode == "tf_idf":
             own = Slot("idf_weights", (None,), trainable=False)
             twice = Storage([own, own._replace(name="_lookup_layer/idf_weights")])

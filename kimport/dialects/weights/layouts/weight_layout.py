@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
 from kimport.dialects.weights.slots import Bound, Holders, Named, Slot, Storage, unused
 from kimport.formats.model_file import StoredArray
@@ -49,7 +49,7 @@ class WeightLayout(ABC, Generic[Stored]):
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
         """The arrays that these wrappers made or took over."""
 
-    def special_forms(self, source: Source, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
+    def special_forms(self, source: SavedLayer, layer: Layer, slots: Sequence[Slot]) -> list[Storage]:
         """Where this layout stores a layer in a way of its own."""
         return []
 

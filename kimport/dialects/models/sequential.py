@@ -4,9 +4,9 @@ import itertools
 from collections import Counter, defaultdict
 from typing import Any
 
-from kimport.dialects import nodes
-from kimport.dialects.context import Context, Source
-from kimport.dialects.feature_columns import implied_inputs
+from kimport.dialects.context import Context, SavedLayer
+from kimport.dialects.models import nodes
+from kimport.dialects.readers.feature_columns import implied_inputs
 from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.model_file import LayerLists, ObjectTree
@@ -43,7 +43,7 @@ def starts_with_input(config: Entry) -> bool:
     return bool(first["class_name"] == "InputLayer" or "batch_input_shape" in (first.get("config") or {}))
 
 
-def as_functional(context: Context, source: Source) -> Entry:
+def as_functional(context: Context, source: SavedLayer) -> Entry:
     model = {**source.entry, "config": source.config}
     chain = _Chain(context, is_nested=bool(source.path))
     end = chain.append(model)

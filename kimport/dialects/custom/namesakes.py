@@ -3,7 +3,7 @@
 import re
 from typing import TypeVar
 
-from kimport.dialects.context import Context, Source, is_keras_own
+from kimport.dialects.context import Context, SavedLayer, is_keras_own
 from kimport.dialects.era import Era, Release
 
 Value = TypeVar("Value")
@@ -86,7 +86,7 @@ _SAVED_KEYS = {
     r"ZeroPadding\dD": "padding",
 }
 # Keys that tf.keras added, each with its first release.
-_LATER_KEYS: dict[str, dict[str, Release]] = {
+_ADDED_KEYS: dict[str, dict[str, Release]] = {
     "Attention": {"dropout": (2, 4), "score_mode": (2, 10)},
     "Flatten": {"data_format": (1, 13)},
     "Global(Average|Max)Pooling1D": {"data_format": (1, 15)},
@@ -94,14 +94,14 @@ _LATER_KEYS: dict[str, dict[str, Release]] = {
 }
 
 
-def sign_of_custom_class(context: Context, source: Source) -> str | None:
+def sign_of_custom_class(context: Context, source: SavedLayer) -> str | None:
     """What shows that a class with a built-in's name is not the built-in."""
     era, name, config = context.era, source.class_name, source.config
     if not is_keras_own(source.entry):
         return "it is not from a module of Keras"
     if source.entry.get("module") or era.backend == "tensor_flow.js":
         return None
-    if _came_later(era, name):
+    if _is_newer_than(era, name):
         return "the Keras that wrote the file had no such class"
     # A config that was written by hand has a name, and none of the other keys that every layer saves.
     is_terse = "name" in config and "trainable" not in config and not _look_up(_SINCE_TENSORFLOW, name)
@@ -109,13 +109,13 @@ def sign_of_custom_class(context: Context, source: Source) -> str | None:
         return None
     wanted = (_look_up(_SAVED_KEYS, name) or "").split()
     if era.release_is_known:
-        later = _look_up(_LATER_KEYS, name) or {}
-        wanted += [key for key in later if era.lineage == "keras3" or era.since("tf.keras", *later[key])]
+        added = _look_up(_ADDED_KEYS, name) or {}
+        wanted += [key for key in added if era.lineage == "keras3" or era.since("tf.keras", *added[key])]
     missing = [keys for keys in wanted if config.keys().isdisjoint(keys.split("|"))]
     return f"Keras's own saves {', '.join(missing).replace('|', ' or ')}" if missing else None
 
 
-def _came_later(era: Era, name: str) -> bool:
+def _is_newer_than(era: Era, name: str) -> bool:
     if release := _look_up(_SINCE_KERAS3, name):
         return not era.since("keras3", *release)
     if release := _look_up(_SINCE_TENSORFLOW, name):

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, Source, is_keras_own
-from kimport.dialects.custom_classes import known_activation, usual_data_format
-from kimport.dialects.nodes import parse_links
+from kimport.dialects.context import Context, SavedLayer, is_keras_own
+from kimport.dialects.custom.well_known import known_activation, usual_data_format
+from kimport.dialects.models.nodes import parse_links
+from kimport.dialects.models.sequential import is_sequential
 from kimport.dialects.semantics import semantics_of
-from kimport.dialects.sequential import is_sequential
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.lambdas.layer import Lambda, StoredFunction
 from kimport.lambdas.python_versions import read_function
@@ -35,7 +35,7 @@ _LIBRARY_FILES = [
 ]
 
 
-def read_lambda(context: Context, source: Source, key: str = "function", mask_key: str = "mask") -> Layer:
+def read_lambda(context: Context, source: SavedLayer, key: str = "function", mask_key: str = "mask") -> Layer:
     config = source.config
     function = _read_function(context, config, key)
     if function is None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kimport.dialects.context import Context
-from kimport.dialects.recurrent import call_keywords
+from kimport.dialects.readers.recurrent import call_keywords
 from kimport.layers.attention import Attention
 from kimport.layers.base import Layer
 from kimport.layers.images import Augmentation, Pipeline, RandomCrop

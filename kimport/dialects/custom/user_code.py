@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, Source, common_fields, is_keras_own
-from kimport.dialects.custom_classes import known_activation, read_known_class, weight_count
-from kimport.dialects.optimization import read_optimized
+from kimport.dialects.context import Context, SavedLayer, common_fields, is_keras_own
+from kimport.dialects.custom.well_known import known_activation, read_known_class, weight_count
+from kimport.dialects.readers.optimization import read_optimized
 from kimport.dialects.weights.layouts import layout_of
 from kimport.errors import InputError
 from kimport.formats.model_file import StoredArray
@@ -49,7 +49,7 @@ def _is_layer_class(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Layer)
 
 
-def read_given(context: Context, source: Source) -> Layer | None:
+def read_given(context: Context, source: SavedLayer) -> Layer | None:
     if not context.options.custom_objects or not source.path or source.class_name == "InputLayer":
         return None
     by_name = _look_up(context, source.config.get("name"), source.name)
@@ -73,12 +73,12 @@ def read_given(context: Context, source: Source) -> Layer | None:
     return _as_layer(context, source, by_class)
 
 
-def read_well_known(context: Context, source: Source) -> Layer | None:
+def read_well_known(context: Context, source: SavedLayer) -> Layer | None:
     """A class that is not Keras's own, but that kimport knows."""
     return read_optimized(context, source) or read_known_class(context, source)
 
 
-def _as_layer(context: Context, source: Source, value: Any) -> Layer:
+def _as_layer(context: Context, source: SavedLayer, value: Any) -> Layer:
     if isinstance(value, Layer):
         return replace(value, name=source.name, keras_class=source.class_name)
     if _is_layer_class(value):
@@ -118,7 +118,7 @@ def read_activation(context: Context, given: Any, path: Path) -> ActivationField
         )
     if isinstance(value, str):
         return _activation_name(value)
-    return _as_layer(context, Source(name, {}, path), value)
+    return _as_layer(context, SavedLayer(name, {}, path), value)
 
 
 def _stored_code(given: Any) -> Any:

@@ -2,19 +2,23 @@
 
 import itertools
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
-from kimport.dialects.context import Context, Source, is_keras_own
+from kimport.dialects.context import Context, Reader, SavedLayer, is_keras_own
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.era_fields import Fields
 from kimport.errors import UnsupportedError
+from kimport.layers.base import Layer
+from kimport.layers.core import Dense, Embedding
+from kimport.layers.projections import EinsumDense, QuantizedDense, ReversibleEmbedding, TernaryDense
 
 _MODES = ("int8", "int4", "float8", "ternary")
 _PROJECTIONS = ("/query", "/key", "/value", "/attention_output")
 _PLAIN_QUANTIZER = {"value_range": [-127, 127], "epsilon": 1e-7, "output_dtype": "int8"}
 
 
-def quantization_fields(context: Context, source: Source) -> Fields:
+def quantization_fields(context: Context, source: SavedLayer) -> Fields:
     """The fields of `Quantizable`; none for a layer of floats."""
     policy = own_policy(context, source)
     described, is_quantized, _ = dtype_name(policy).partition("_from_")
@@ -23,7 +27,7 @@ def quantization_fields(context: Context, source: Source) -> Fields:
     return _fields(context, described, policy, (source.config.get("quantization_config") or {}).get("config"))
 
 
-def own_policy(context: Context, source: Source) -> Any:
+def own_policy(context: Context, source: SavedLayer) -> Any:
     """A layer's dtype policy: in a DTypePolicyMap, the entry for its path, or those of its projections."""
     policy = source.config.get("dtype")
     if not isinstance(policy, dict) or policy.get("class_name") != "DTypePolicyMap":
@@ -39,7 +43,7 @@ def own_policy(context: Context, source: Source) -> Any:
     return default if dtype_name(own).startswith("None_") else own
 
 
-def _possible_paths(context: Context, source: Source, part: str) -> list[str]:
+def _possible_paths(context: Context, source: SavedLayer, part: str) -> list[str]:
     """A path starts at the model in which the layer was built, which is not saved. Longest first."""
     around = (context.sources.get(source.path[:length]) for length in range(len(source.path) + 1))
     names = [str(outer.config.get("name")) for outer in around if outer]
@@ -93,3 +97,19 @@ def _is_plain_quantizer(given: dict[str, Any] | None) -> bool:
             f"it quantizes its inputs with its own {given['class_name']}; kimport runs only Keras's default"
         )
     return True
+
+
+def _read_quantizable(
+    plain: type[Layer], quantized: type[Layer], context: Context, source: SavedLayer
+) -> Layer:
+    fields = quantization_fields(context, source)
+    return context.record(quantized if fields else plain, source, **fields)
+
+
+READERS: dict[str, Reader] = {
+    "Dense": partial(_read_quantizable, Dense, QuantizedDense),
+    "EinsumDense": partial(_read_quantizable, EinsumDense, EinsumDense),
+    "Embedding": partial(_read_quantizable, Embedding, ReversibleEmbedding),
+    "ReversibleEmbedding": partial(_read_quantizable, ReversibleEmbedding, ReversibleEmbedding),
+    "TernaryDense": partial(_read_quantizable, TernaryDense, TernaryDense),
+}

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from kimport.dialects.calls import as_meant
-from kimport.dialects.context import Context, Source, common_fields, is_keras_own
+from kimport.dialects.context import Context, SavedLayer, common_fields, is_keras_own
 from kimport.dialects.dtypes import dtype_name
-from kimport.dialects.nodes import Link, parse_links, parse_node, stored_constant
-from kimport.dialects.sequential import as_functional, entry_name, is_sequential, starts_with_input
-from kimport.dialects.unsaved import with_output_paddings
+from kimport.dialects.models.calls import as_meant
+from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant
+from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
+from kimport.dialects.models.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import FLOATS
 from kimport.layers.base import Layer
@@ -21,7 +21,7 @@ MODEL_CLASSES = ("Sequential", "Model", "Functional", "Container", "Network")
 CallKey = tuple[str, int]  # a layer, and which of its calls
 
 
-def read_input(context: Context, source: Source) -> Layer:
+def read_input(context: Context, source: SavedLayer) -> Layer:
     config = source.config
     shape = config.get("batch_input_shape") or config.get("batch_shape")
     if shape is None:
@@ -34,7 +34,7 @@ def read_input(context: Context, source: Source) -> Layer:
     return build(Input, {**common_fields(source), **fields})
 
 
-def read_network(context: Context, source: Source) -> Layer:
+def read_network(context: Context, source: SavedLayer) -> Layer:
     config = as_functional(context, source) if is_sequential(source.entry) else source.config
     if "input_layers" not in config:
         raise UnsupportedError(
@@ -114,19 +114,19 @@ def _refuse_retyped_inputs(layers: dict[str, Layer], calls: Collection[Call]) ->
             )
 
 
-def _entering(context: Context, source: Source, first: Layer) -> dict[str, Any]:
+def _entering(context: Context, source: SavedLayer, first: Layer) -> dict[str, Any]:
     """What a nested model does to the tensors that it is called with."""
     if not source.path:
         return {}
-    is_later = context.era.lineage == "keras3" or context.era.since("tf.keras", 2, 2)
+    adapts = context.era.lineage == "keras3" or context.era.since("tf.keras", 2, 2)
     if not is_sequential(source.entry):
-        return {"fits_ranks": is_later, "input_cast": "declared" if is_later else "none"}
+        return {"fits_ranks": adapts, "input_cast": "declared" if adapts else "none"}
     has_shape = not (isinstance(first, Input) and first.shape == (None,))
-    casts = is_later and starts_with_input(source.config)
-    return {"fits_ranks": is_later and has_shape, "input_cast": "declared" if casts else "none"}
+    casts = adapts and starts_with_input(source.config)
+    return {"fits_ranks": adapts and has_shape, "input_cast": "declared" if casts else "none"}
 
 
-def _note_subclass(context: Context, source: Source) -> None:
+def _note_subclass(context: Context, source: SavedLayer) -> None:
     if source.class_name not in MODEL_CLASSES or not is_keras_own(source.entry):
         context.assume(
             f"the model {source.name!r} is of the custom class {source.class_name}, and runs as the layers "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kimport.dialects.era import objects
-from kimport.dialects.sequential import Entry
+from kimport.dialects.models.sequential import Entry
 
 Shape = list[Any]
 _TRANSPOSED = ("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, Source, is_keras_own
-from kimport.dialects.custom_classes import usual_data_format
-from kimport.dialects.nodes import parse_links
+from kimport.dialects.context import Context, SavedLayer, is_keras_own
+from kimport.dialects.custom.well_known import usual_data_format
+from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
@@ -27,7 +27,7 @@ _KERAS3_NAMES = {
 }
 
 
-def read_operation(context: Context, source: Source) -> Layer | None:
+def read_operation(context: Context, source: SavedLayer) -> Layer | None:
     """None if the entry is no Lambda, operation node or Merge with a function."""
     name, module = source.class_name, str(source.entry.get("module"))
     if not is_keras_own(source.entry) and name not in READERS:
@@ -41,36 +41,36 @@ def read_operation(context: Context, source: Source) -> Layer | None:
     return READERS[name](context, source) if name in READERS else None
 
 
-def read_lambda(context: Context, source: Source, *keys: str) -> Layer:
-    from kimport.dialects import lambda_layers  # most files hold no code, and its reader is slow to import
+def read_lambda(context: Context, source: SavedLayer, *keys: str) -> Layer:
+    from kimport.dialects.readers import lambda_layers  # slow to import, and most files hold no code
 
     return lambda_layers.read_lambda(context, source, *keys)
 
 
-def _operation(context: Context, source: Source, function: str, **fields: Any) -> Layer:
+def _operation(context: Context, source: SavedLayer, function: str, **fields: Any) -> Layer:
     semantics = semantics_of(context)
     if "data_format" in source.config:
         semantics = replace(semantics, data_format=usual_data_format(context))
     return context.record(Operation, source, {}, function=function, semantics=semantics, **fields)
 
 
-def _read_tensorflow_function(context: Context, source: Source) -> Layer:
+def _read_tensorflow_function(context: Context, source: SavedLayer) -> Layer:
     # Keras stores the canonical name, which says which version's function it is.
     name = str(source.config["function"])
     prefix = "tf" if name.startswith(("compat.", "keras.")) else "tf.compat.v2"
     return _operation(context, source, f"{prefix}.{name}")
 
 
-def _read_class_method(context: Context, source: Source) -> Layer:
+def _read_class_method(context: Context, source: SavedLayer) -> Layer:
     return _operation(context, source, f"tf.{source.config['cls_symbol']}.{source.config['method_name']}")
 
 
-def _read_member(context: Context, source: Source) -> Layer:
+def _read_member(context: Context, source: SavedLayer) -> Layer:
     called = source.class_name == "InstanceMethod"
     return context.record(Member, source, {}, attribute=source.config["attr_name"], called=called)
 
 
-def _read_raw_operation(context: Context, source: Source) -> Layer:
+def _read_raw_operation(context: Context, source: SavedLayer) -> Layer:
     node = source.config["node_def"]
     if not isinstance(node, dict):
         raise UnsupportedError("its operation is stored as a protocol buffer, as only TensorFlow 1.13 did")
@@ -118,7 +118,7 @@ def _keras3_function(space: str, class_name: str) -> str | None:
     return _keras3_functions().get(f"{space}.{_KERAS3_NAMES.get(class_name.lower(), class_name.lower())}")
 
 
-def _read_keras3_node(context: Context, source: Source, module: str) -> Layer:
+def _read_keras3_node(context: Context, source: SavedLayer, module: str) -> Layer:
     space = _KERAS3_SPACES.get(module.rpartition(".")[2], "ops")
     function = _keras3_function(space, source.class_name) or f"{space}.{source.class_name}"
     keywords = {
@@ -129,7 +129,7 @@ def _read_keras3_node(context: Context, source: Source, module: str) -> Layer:
     return _operation(context, source, f"keras.{function}", keywords=keywords)
 
 
-def _read_unmarked_node(context: Context, source: Source) -> Layer | None:
+def _read_unmarked_node(context: Context, source: SavedLayer) -> Layer | None:
     """Keras 3's HDF5 files name no modules. A layer has the key `trainable`, and an operation lacks it."""
     if "trainable" in source.config or "layers" in source.config or source.class_name == "InputLayer":
         return None
@@ -145,7 +145,7 @@ def _read_unmarked_node(context: Context, source: Source) -> Layer | None:
     )
 
 
-READERS: dict[str, Callable[[Context, Source], Layer]] = {
+READERS: dict[str, Callable[[Context, SavedLayer], Layer]] = {
     "Lambda": read_lambda,
     "TFOpLambda": _read_tensorflow_function,
     "SlicingOpLambda": _read_tensorflow_function,

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, Source
-from kimport.dialects.recurrent import Reader
+from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.optimized import Optimized, QuantizedActivation
@@ -36,7 +35,7 @@ class Scheme(NamedTuple):
     narrow_activations: bool = False
 
 
-def scheme_of(source: Source) -> Scheme:
+def scheme_of(source: SavedLayer) -> Scheme:
     if quantizer := source.config.get("quantizer"):
         given = quantizer["config"]
         return Scheme((), 8, given.get("num_bits", 8), bool(given.get("narrow_range")))
@@ -45,7 +44,7 @@ def scheme_of(source: Source) -> Scheme:
     return Scheme(tuple(given.get("weight_attrs", ())), *bits)
 
 
-def _quantize_config(source: Source) -> tuple[str, dict[str, Any]]:
+def _quantize_config(source: SavedLayer) -> tuple[str, dict[str, Any]]:
     """Its class and its settings."""
     given = source.config.get("quantize_config") or {"class_name": "", "config": {}}
     if given["class_name"] == "OutputOnlyConfig":  # for the layer before a quantized one
@@ -54,23 +53,23 @@ def _quantize_config(source: Source) -> tuple[str, dict[str, Any]]:
     return given["class_name"], given["config"]
 
 
-def _wrap(context: Context, source: Source, layer: Layer, **fields: Any) -> Layer:
+def _wrap(context: Context, source: SavedLayer, layer: Layer, **fields: Any) -> Layer:
     known = _SETTINGS.get(source.class_name, ("quantize_config",))
     config = {key: value for key, value in source.config.items() if key not in known}
     return context.record(Optimized, source, config, layer=layer, **fields)
 
 
-def _read_wrapper(context: Context, source: Source) -> Layer:
+def _read_wrapper(context: Context, source: SavedLayer) -> Layer:
     return _wrap(context, source, context.read(source.config["layer"], (*source.path, "")))
 
 
-def read_optimized(context: Context, source: Source) -> Layer | None:
+def read_optimized(context: Context, source: SavedLayer) -> Layer | None:
     """None for any other class, also one of the user's own that only has such a name."""
     reader, telling_key = _READERS.get(source.class_name, (None, ""))
     return reader(context, source) if reader and telling_key in source.config else None
 
 
-def _read_clustered(context: Context, source: Source) -> Layer:
+def _read_clustered(context: Context, source: SavedLayer) -> Layer:
     config = source.config
     layer = context.read(config["layer"], (*source.path, ""))
     is_first = config.get("cluster_per_channel") and getattr(layer, "data_format", "") == "channels_first"
@@ -82,7 +81,7 @@ def _read_clustered(context: Context, source: Source) -> Layer:
     return _wrap(context, source, layer)
 
 
-def _read_quantized(context: Context, source: Source) -> Layer:
+def _read_quantized(context: Context, source: SavedLayer) -> Layer:
     kind, settings = _quantize_config(source)
     if not _KNOWN_CONFIGS.fullmatch(kind):
         raise UnsupportedError(f"its {kind} is custom code, so the file does not say how it quantizes")
@@ -112,7 +111,7 @@ def _plain_activation(given: Any) -> Any:
     return None if isinstance(given, dict) and given.get("class_name") == "NoOpActivation" else given
 
 
-def _read_quantizer(context: Context, source: Source) -> Layer:
+def _read_quantizer(context: Context, source: SavedLayer) -> Layer:
     quantizer = source.config.get("quantizer") or {"class_name": "NoQuantizer", "config": {}}
     kind = quantizer["class_name"]
     if kind not in (*_RANGE_QUANTIZERS, "NoQuantizer"):

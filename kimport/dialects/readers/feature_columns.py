@@ -3,9 +3,8 @@
 from functools import partial
 from typing import Any
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.dialects.era import objects
-from kimport.dialects.recurrent import Reader
 from kimport.errors import UnsupportedError
 from kimport.layers import feature_columns as columns
 from kimport.layers.base import Layer, Path
@@ -32,7 +31,7 @@ _KINDS = {kind.__name__: kind for kind in _COLUMNS}
 _INERT_KEYS = {"dtype", "default_value", "initializer", "ckpt_to_load_from", "tensor_name_in_ckpt"}
 
 
-def _read_features(kind: type[Layer], context: Context, source: Source) -> Layer:
+def _read_features(kind: type[Layer], context: Context, source: SavedLayer) -> Layer:
     found = (_read_column(context, entry, source.path) for entry in source.config["feature_columns"])
     return context.record(kind, source, feature_columns=tuple(sorted(found, key=lambda column: column.name)))
 

@@ -1,22 +1,20 @@
 """Readers of recurrent layers and wrappers, which hold other layers."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.dialects.era_fields import sequence_mask
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell
 from kimport.layers.network import Call, Ref
 from kimport.layers.recurrent import RNN, Bidirectional
+from kimport.layers.rescaling import SpectralNormalization
 from kimport.layers.wrappers import TimeDistributed
-
-Reader = Callable[[Context, Source], Layer]
 
 _LOOP_KEYS = (
     "return_sequences",
@@ -32,7 +30,7 @@ _LEADING_STEPS = "masked steps at the start of a sequence output the initial sta
 _CELL_WRAPPERS = ("DropoutWrapper", "DeviceWrapper", "ResidualWrapper")
 
 
-def _read_with_own_cell(context: Context, source: Source) -> Layer:
+def _read_with_own_cell(context: Context, source: SavedLayer) -> Layer:
     """LSTM and its like: one config holds the keys of the loop and of the cell."""
     config = {key: value for key, value in source.config.items() if key not in _LOOP_KEYS}
     if _penalizes_alike(context, source):
@@ -52,20 +50,20 @@ def _read_with_own_cell(context: Context, source: Source) -> Layer:
     )
 
 
-def _penalizes_alike(context: Context, source: Source) -> bool:
+def _penalizes_alike(context: Context, source: SavedLayer) -> bool:
     """Keras 1.2's gate-by-gate layers weigh their recurrent kernels with the kernel's regularizer."""
     is_gated = source.class_name in ("GRU", "LSTM") and source.config.get("implementation") != "gpu"
     return is_gated and context.era.since("keras1", 1, 2)
 
 
-def _read_rnn(context: Context, source: Source) -> Layer:
+def _read_rnn(context: Context, source: SavedLayer) -> Layer:
     config = dict(source.config)
     if config.pop("num_constants", None):
         raise UnsupportedError("it gives constants to its cell, which only custom cells take")
     return _loop(context, source, config, _read_cell(context, config.pop("cell"), (*source.path, "")))
 
 
-def _loop(context: Context, source: Source, config: dict[str, Any], cell: Layer) -> Layer:
+def _loop(context: Context, source: SavedLayer, config: dict[str, Any], cell: Layer) -> Layer:
     era = context.era
     # Only Keras 3 hands the setting to a convolutional cell's loop.
     zeroes = config.pop("zero_output_for_mask", False) and (
@@ -127,7 +125,7 @@ def _read_cell(context: Context, entry: Any, path: Path) -> Layer:
     return cell
 
 
-def _read_stack(context: Context, source: Source) -> Layer:
+def _read_stack(context: Context, source: SavedLayer) -> Layer:
     entries = enumerate(source.config["cells"])
     cells = tuple(_read_cell(context, entry, (*source.path, f"cell_{i}")) for i, entry in entries)
     # Until 2.2.3 the states came last cell first; the switch that brings that back is not saved.
@@ -135,7 +133,7 @@ def _read_stack(context: Context, source: Source) -> Layer:
     return context.record(StackedCells, source, cells=cells, reverse_state_order=is_reversed)
 
 
-def _read_cell_wrapper(context: Context, source: Source) -> Layer:
+def _read_cell_wrapper(context: Context, source: SavedLayer) -> Layer:
     config = source.config
     is_dropping = any(value != 1 for key, value in config.items() if key.endswith("_keep_prob"))
     if is_dropping or any(config.get(key) for key in ("residual_fn", "dropout_fn")):
@@ -144,7 +142,7 @@ def _read_cell_wrapper(context: Context, source: Source) -> Layer:
     return context.record(WrappedCell, source, {}, cell=cell, residual=source.class_name == "ResidualWrapper")
 
 
-def _read_bidirectional(context: Context, source: Source) -> Layer:
+def _read_bidirectional(context: Context, source: SavedLayer) -> Layer:
     config, era = dict(source.config), context.era
     forward = config.pop("layer")
     mirrored = {
@@ -167,7 +165,7 @@ def _read_bidirectional(context: Context, source: Source) -> Layer:
     return context.record(Bidirectional, source, config, **halves)
 
 
-def _forgets_state(context: Context, source: Source) -> bool:
+def _forgets_state(context: Context, source: SavedLayer) -> bool:
     """In these releases Bidirectional lost its `stateful` flag, so `predict` never updated its state."""
     forgets = context.era.since("keras2", 2, 1, 4) or context.era.before("tf.keras", 2)
     if forgets:
@@ -175,9 +173,16 @@ def _forgets_state(context: Context, source: Source) -> bool:
     return forgets
 
 
-def _read_time_distributed(context: Context, source: Source) -> Layer:
+def _read_time_distributed(context: Context, source: SavedLayer) -> Layer:
     return context.record(
         TimeDistributed, source, layer=context.read(source.config["layer"], (*source.path, ""))
+    )
+
+
+def _read_spectral(context: Context, source: SavedLayer) -> Layer:
+    inner = context.read(source.config["layer"], (*source.path, "layer"))
+    return context.record(
+        SpectralNormalization, source, layer=inner, keeps_dtype=context.era.lineage == "keras3"
     )
 
 
@@ -188,5 +193,6 @@ READERS: dict[str, Reader] = {
     "ConvRNN2D": _read_rnn,
     "StackedRNNCells": _read_stack,
     "Bidirectional": _read_bidirectional,
+    "SpectralNormalization": _read_spectral,
     "TimeDistributed": _read_time_distributed,
 }

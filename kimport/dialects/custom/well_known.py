@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kimport.dialects.context import Context, Source
+from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.era import objects
 from kimport.layers.activations import Activation
 from kimport.layers.base import DataFormat, Layer
@@ -137,7 +137,7 @@ def usual_data_format(context: Context) -> DataFormat:
     return "channels_first" if given in ("channels_first", "th") else "channels_last"
 
 
-def read_known_class(context: Context, source: Source) -> Layer | None:
+def read_known_class(context: Context, source: SavedLayer) -> Layer | None:
     name = source.class_name.rpartition(">")[2]
     keys = {key for key in source.config if key not in _COMMON_KEYS and not key.endswith(_TRAINING_SUFFIXES)}
     for known in (known for known in _KNOWN_CLASSES if known.name == name):

@@ -1,0 +1,1 @@
+"""Classes and functions that are not Keras's own."""
