@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -16,17 +16,22 @@ from kimport.errors import InputError, printable
 if TYPE_CHECKING:
     from kimport.data.dataset import Array
     from kimport.model import Model
-    from kimport.pictures import Picture
     from kimport.verification import Report
     from kimport.verification.cases import Evidence
 
 _EXAMPLES = """\b
 Examples:
   kimport view model.h5 -o model.html
-  kimport view model.h5 cat.jpg --preprocess caffe -o cat.html
+  kimport view model.h5 cat.jpg --preprocess caffe --labels classes.txt -o cat.html
   kimport view model.h5 input.npy -o maps.png
   kimport view my_case -o errors.html    a case folder: also the error by layer
 """
+
+
+class _Example(NamedTuple):
+    model: Model
+    inputs: Sequence[Array]
+    row: int
 
 
 @click.command(cls=Command, epilog=_EXAMPLES)
@@ -39,17 +44,21 @@ Examples:
 @click.option(
     "--row", type=click.IntRange(min=0), default=0, metavar="N", help="The example to draw.  [default: 0]"
 )
+@click.option("--labels", "labels_file", type=options.PATH, help="Class names, for the prediction.")
 @click.option("--expected", type=options.PATH, multiple=True, help="What Keras predicted for INPUT.")
 @click.option("--activations", type=options.PATH, help="Each layer's output, as the recorder writes it.")
 @options.reading
 @options.loading
-def view(path: Path, output: Path, row: int, loading: dict[str, Any], **given: Any) -> None:
+def view(
+    path: Path, output: Path, row: int, labels_file: Path | None, loading: dict[str, Any], **given: Any
+) -> None:
     """Draw a model, and what it computes for an input.
 
     The page stands alone. It shows the layer graph, Lambdas' source and assumptions; with an INPUT,
-    feature maps and heat maps; with a reference, the error by layer.
+    the prediction, feature maps and heat maps; with a reference, the error by layer.
     """
     from kimport import pictures
+    from kimport.data.labels import read_labels
     from kimport.inspection.info import inspect
     from kimport.verification.cases import Case, Evidence, is_case
 
@@ -62,13 +71,18 @@ def view(path: Path, output: Path, row: int, loading: dict[str, Any], **given: A
             evidence = case.completed(evidence)
     if suffix not in (".html", ".htm", ".png"):
         raise InputError(f"cannot tell what to write to {output}. End its name with .html or .png.")
+    if labels_file and suffix == ".png":
+        raise InputError("a .png holds the feature maps alone. For the prediction, write a .html page.")
+    labels = read_labels(labels_file, evidence.reading) if labels_file else None
     info = inspect(path, **loading)
     with destination.writing(output, None) as draft:
-        drawn, report = _computed(path, loading, evidence, row, is_required=suffix == ".png")
+        example, report = _example(path, loading, evidence, row, is_required=suffix == ".png" or bool(labels))
+        drawn = pictures.draw_layers(*example) if example else []
         if suffix == ".png":
             pictures.sheet(drawn).save(draft, "PNG")
         else:
-            draft.write_text(pictures.page(title, info, drawn, report), encoding="utf-8")
+            predictions = pictures.predictions_for(*example, labels) if example else []
+            draft.write_text(pictures.page(title, info, drawn, report, predictions), encoding="utf-8")
     if wants_json():
         contents = {"layers": len(info.layers), "pictures": [picture.layer for picture in drawn]}
         verdict = None if report is None else report.to_dict()
@@ -77,10 +91,9 @@ def view(path: Path, output: Path, row: int, loading: dict[str, Any], **given: A
         click.echo(printable(f"wrote {output}"))
 
 
-def _computed(
+def _example(
     path: Path, loading: dict[str, Any], evidence: Evidence, row: int, is_required: bool
-) -> tuple[list[Picture], Report | None]:
-    from kimport import pictures
+) -> tuple[_Example | None, Report | None]:
     from kimport.formats.open_model import contents_of
 
     has_stored = not evidence.inputs and contents_of(path) == "stored"
@@ -88,16 +101,17 @@ def _computed(
     if model is None or (has_stored and model.reference is None):
         if is_required or evidence.expected or evidence.activations:
             raise InputError(
-                "feature maps and errors need an INPUT. Without one, write a .html page of the layers."
+                "predictions, feature maps and errors need an INPUT. Without one, write a .html page of the "
+                "layers."
             )
-        return [], None
+        return None, None
     options.use_compile_cache()
     if evidence.expected or has_stored:
         inputs, report = _verified(model, evidence)
-        return pictures.draw_layers(model, inputs, row), report
+        return _Example(model, inputs, row), report
     if evidence.activations:
         raise InputError("--activations needs the --expected outputs of the same run")
-    return pictures.draw_layers(model, *_around_row(model, evidence, row)), None
+    return _Example(model, *_around_row(model, evidence, row)), None
 
 
 def _verified(model: Model, evidence: Evidence) -> tuple[Sequence[Array], Report]:

@@ -1,8 +1,12 @@
 """A model's layers as rows of plain data, and as a text table."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
 
 from kimport.errors import format_shape, printable
 from kimport.graph import Shape, Tensor
@@ -12,6 +16,15 @@ from kimport.layers.model_graph import count_values
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
 from kimport.layers.weights import WeightSpec
+
+# The fields that tell most about a layer, in the order in which they are shown.
+_TELLING = """
+    units filters num_heads key_dim input_dim output_dim kernel_size pool_size size strides dilation_rate
+    depth_multiplier groups padding cropping height width interpolation data_format activation negative_slope
+    max_value use_bias rate scale offset mask_zero return_sequences go_backwards stateful merge_mode
+    output_mode
+""".split()  # noqa: SIM905
+_WRAPPED = ("layer", "forward_layer", "cell")  # the fields that hold a layer with no row of its own
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,44 @@ class LayerInfo:
     parameters: int  # with those of the layers inside it
     inputs: list[str]  # the layers that feed it
     source: str | None  # a Lambda's code
+    settings: dict[str, Any] = field(default_factory=dict)  # the telling ones, by Keras's names
+    frozen: bool = False  # it has weights, and it or a model around it is not trainable
+
+    @property
+    def settings_text(self) -> str:
+        """As in `filters=8, kernel_size=3x3, activation=relu, frozen`."""
+        parts = [f"{name}={_setting_text(value)}" for name, value in self.settings.items()]
+        return ", ".join([*parts, "frozen"] if self.frozen else parts)
+
+
+def _setting_text(value: object) -> str:
+    if isinstance(value, tuple) and all(isinstance(size, int) for size in value):
+        return "x".join(map(str, value))
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= 32 else f"{text[:28]} ..."
+
+
+@functools.cache
+def _defaults(kind: type[Layer]) -> dict[str, Any]:
+    return {each.name: each.default for each in msgspec.structs.fields(kind)}
+
+
+def _settings(layer: Layer) -> dict[str, Any]:
+    """The activation, and those that are not the default. A wrapper has those of the layer in it."""
+    settings: dict[str, Any] = {}
+    for name, inner in layer.sublayers():
+        if name in _WRAPPED and not inner.is_model:
+            settings |= {} if name == "cell" and layer.kind != "RNN" else {"layer": inner.kind}
+            settings |= _settings(inner)
+    defaults = _defaults(type(layer))
+    for name in _TELLING:
+        if name not in defaults:
+            continue
+        value = getattr(layer, name)
+        is_default = value == defaults[name] or (isinstance(value, tuple) and set(value) == {defaults[name]})
+        if name in ("activation", "pool_size", "size") or not is_default:
+            settings[name] = value.kind if isinstance(value, Layer) else value
+    return settings
 
 
 def layer_rows(
@@ -37,10 +88,11 @@ def layer_rows(
         counts.update({path[:length]: count_values(specs) for length in range(1, len(path) + 1)})
     rows: list[LayerInfo] = []
 
-    def add(holder: Layer, path: Path, depth: int) -> None:
+    def add(holder: Layer, path: Path, depth: int, trainable: bool) -> None:
+        trainable = trainable and holder.trainable
         if not isinstance(holder, Network):
             for _, inner in holder.sublayers():
-                add(inner, (*path, inner.name), depth)
+                add(inner, (*path, inner.name), depth, trainable)
             return
         feeders: dict[str, list[str]] = defaultdict(list)
         for call in holder.calls:
@@ -53,12 +105,21 @@ def layer_rows(
             inputs = list(dict.fromkeys(feeders[layer.name]))
             wrapped = (inner.source_text() for _, inner in layer.sublayers() if not layer.is_model)
             source = layer.source_text() or next(filter(None, wrapped), None)
-            rows.append(
-                LayerInfo(join_path(own), layer.kind, depth, shapes.get(own, []), counts[own], inputs, source)
+            row = LayerInfo(
+                join_path(own),
+                layer.kind,
+                depth,
+                shapes.get(own, []),
+                counts[own],
+                inputs,
+                source,
+                _settings(layer),
+                frozen=counts[own] > 0 and not (trainable and layer.trainable),
             )
-            add(layer, own, depth + 1)
+            rows.append(row)
+            add(layer, own, depth + 1, trainable)
 
-    add(network, (), 0)
+    add(network, (), 0, True)
     return rows
 
 
@@ -71,10 +132,11 @@ def layer_table(name: str, rows: Sequence[LayerInfo]) -> str:
         )
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     head, *body = ("  ".join([*map(str.ljust, line[:3], widths), line[3].rjust(widths[3])]) for line in cells)
+    head += "  Settings"
     lines = [f"Model {name!r}", head, "-" * len(head)]
     for row, line in zip(rows, body, strict=True):
         lines += [
-            line,
+            f"{line}  {printable(row.settings_text)}".rstrip(),
             *("  " * (row.depth + 2) + printable(code) for code in (row.source or "").splitlines()),
         ]
     total = sum(row.parameters for row in rows if row.depth == 0)

@@ -2,5 +2,6 @@
 
 from kimport.pictures.maps import Picture, draw_layers, sheet
 from kimport.pictures.page import page
+from kimport.pictures.predictions import Prediction, predictions_for
 
-__all__ = ["Picture", "draw_layers", "page", "sheet"]
+__all__ = ["Picture", "Prediction", "draw_layers", "page", "predictions_for", "sheet"]

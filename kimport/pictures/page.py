@@ -14,6 +14,7 @@ from kimport.inspection.info import Info
 from kimport.layers.summary import LayerInfo
 from kimport.pictures.lanes import Track, tracks
 from kimport.pictures.maps import Picture
+from kimport.pictures.predictions import Prediction
 from kimport.verification import Report
 from kimport.verification.comparison import Comparison
 
@@ -35,7 +36,13 @@ def _tag(name: str, /, *content: Element | str | None, **attributes: object) -> 
     return element
 
 
-def page(title: str, info: Info, pictures: Sequence[Picture] = (), report: Report | None = None) -> str:
+def page(
+    title: str,
+    info: Info,
+    pictures: Sequence[Picture] = (),
+    report: Report | None = None,
+    predictions: Sequence[Prediction] = (),
+) -> str:
     head = _tag(
         "head",
         _tag("meta", charset="utf-8"),
@@ -47,6 +54,7 @@ def page(title: str, info: Info, pictures: Sequence[Picture] = (), report: Repor
     anchors = {picture.layer: f"picture-{index}" for index, picture in enumerate(pictures)}
     sections = {
         "Cannot load": [_tag("pre", text, kind="bad") for text in info.problems],
+        "Prediction": [_prediction(each) for each in predictions],
         "Verification": []
         if report is None
         else [_tag("pre", str(report), kind="good" if report.ok else "bad")],
@@ -85,6 +93,20 @@ def _facts(info: Info) -> Iterator[Element]:
     return (_tag("div", _tag("dt", label), _tag("dd", text)) for label, text in facts.items() if text)
 
 
+def _prediction(prediction: Prediction) -> Element:
+    rows = (
+        _tag(
+            "div",
+            _tag("span", label),
+            _tag("span", value, kind="number"),
+            None if share is None else _tag("i", style=f"width:{1 + 300 * share:.0f}px"),
+        )
+        for label, value, share in prediction.lines
+    )
+    caption = _tag("figcaption", _tag("b", prediction.output), _tag("span", prediction.caption))
+    return _tag("figure", caption, *rows, kind="prediction")
+
+
 def _layers(layers: Sequence[LayerInfo], anchors: Mapping[str, str], report: Report | None) -> list[Element]:
     drawn = tracks(layers)
     lanes = 1 + max(track.lane for track in drawn)
@@ -99,6 +121,7 @@ def _layers(layers: Sequence[LayerInfo], anchors: Mapping[str, str], report: Rep
         _tag("th", style=f"min-width:{lanes * spacing:.0f}px;width:{lanes * spacing:.0f}px"),
         *(_tag("th", text) for text in ("Layer", "Class", "Output shape")),
         _tag("th", "Parameters", kind="number"),
+        _tag("th", "Settings"),
         _tag("th", "Largest error") if errors else None,
     )
     rows = [
@@ -109,8 +132,9 @@ def _layers(layers: Sequence[LayerInfo], anchors: Mapping[str, str], report: Rep
                 layer, anchors.get(layer.name), [name for name in layer.inputs if places.get(name, -1) >= row]
             ),
             _tag("td", layer.kind),
-            _tag("td", ", ".join(map(format_shape, layer.output_shapes))),
+            _tag("td", *(_tag("div", format_shape(shape)) for shape in layer.output_shapes), kind="shape"),
             _tag("td", f"{layer.parameters:,}" if layer.parameters else "", kind="number"),
+            _tag("td", layer.settings_text, kind="settings"),
             _error_cell(errors.get(layer.name)) if errors else None,
         )
         for row, (layer, track) in enumerate(zip(layers, drawn, strict=True))

@@ -37,7 +37,7 @@ class Cases:
     """In a test module, `test_models = Cases(folder)` makes a test of each case below the folder.
 
     via: the routes to test, of "predict", "stored", "onnx" and "torch".
-    options: keywords for `kimport.verify`, such as `custom_objects`.
+    options: any keywords of `kimport.load` and `kimport.verify`. They outrank those in a case.json.
     """
 
     folder: str | os.PathLike[str]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
+import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +27,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=list(ROUTES),
         help="a route to run them by; default: predict",
     )
+    group.addoption(
+        "--kimport-option",
+        action="append",
+        default=[],
+        type=_keyword,
+        metavar="NAME=VALUE",
+        help="any keyword of kimport.load or kimport.verify, such as script=train.py; VALUE is JSON or text",
+    )
+
+
+def _keyword(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"it takes NAME=VALUE, not {text!r}")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> CaseTree | None:
@@ -38,7 +59,9 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     config = session.config
     for folder in dict.fromkeys(config.getoption("kimport_cases")):
         path = config.invocation_params.dir / folder
-        cases = Cases(path, config.getoption("kimport_via") or ["predict"])
+        cases = Cases(
+            path, config.getoption("kimport_via") or ["predict"], dict(config.getoption("kimport_option"))
+        )
         name = Path(folder).as_posix()
         items += session.genitems(
             CaseTree.from_parent(session, name=name, nodeid=name, path=path, cases=cases)
@@ -80,7 +103,9 @@ class CaseTest(pytest.Item):
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, AssertionError | KimportError) and str(excinfo.value):
-            return f"{excinfo.value}\n\nTo run it again: kimport verify {self.folder} --via {self.via}"
+            command = shlex.join(["kimport", "verify", str(self.folder), "--via", self.via])
+            flags = f", with the flags for {', '.join(self.options)}" if self.options else ""
+            return f"{excinfo.value}\n\nTo run it again{flags}: {command}"
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:

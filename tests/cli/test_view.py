@@ -80,6 +80,21 @@ def test_an_architecture_alone_is_drawn_with_its_lambdas(cli):
     assert "holds an architecture only" in Path("page.html").read_text()
 
 
+def test_the_page_has_the_prediction_and_the_settings(cli):
+    Path("labels.txt").write_text("".join(f"<digit {number}>\n" for number in range(10)))
+    line = "view digits/model.h5 digits/input.npy --row 7 --engine onnxruntime -o page.html"
+    cli(f"{line} --labels labels.txt")
+    page, keras = Path("page.html").read_text(), np.load("digits/predictions.npy")[7]
+    shown = re.findall(r'&lt;digit (\d)&gt;</span><span class="number">([^<]+)', page)
+    assert [int(number) for number, _ in shown] == np.argsort(-keras)[:5].tolist()
+    np.testing.assert_allclose([float(score) for _, score in shown], np.sort(keras)[:-6:-1], rtol=2e-3)
+    assert "units=10, activation=softmax" in page
+    assert "need an INPUT" in cli("view digits/model.h5 --labels labels.txt -o page.html", 2).stderr
+    kimport.load("digits/model.h5").cut(outputs="pool").save("features.safetensors")
+    cli(line.replace("digits/model.h5", "features.safetensors"))
+    assert "the first 10 of 48 values" in Path("page.html").read_text()
+
+
 def test_the_sheet_needs_an_input(cli):
     assert "need an INPUT" in cli("view digits/model.h5 -o maps.png", 2).stderr
     assert "no row 100" in cli("view digits/model.h5 digits/input.npy --row 100 -o maps.png", 2).stderr

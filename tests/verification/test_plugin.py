@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,21 @@ def test_each_case_folder_becomes_a_test_for_each_route(tmp_path):
     assert "cases::deep/bad[predict] FAILED" in done.stdout
     assert "outside the tolerance   1,000 of 1,000 values" in done.stdout
     assert "2 failed, 2 passed, 2 deselected" in done.stdout
+
+
+def test_the_flag_gives_keywords_of_load_and_verify(tmp_path):
+    case = shutil.copytree(DIGITS, tmp_path / "first")
+    np.save(case / "input.npy", X.transpose(0, 3, 1, 2))
+    np.save(case / "predictions.npy", Y + 0.001)
+    keywords = ["layout=channels_first", "engine=onnxruntime", "atol=2e-3", "input_shapes=[[null, 8, 8, 1]]"]
+    done = run_pytest(tmp_path, "--kimport-cases", "first", *(f"--kimport-option={it}" for it in keywords))
+    assert "1 passed" in done.stdout, done.stdout
+
+
+def test_no_keyword_of_load_is_hidden_by_one_of_verify():
+    assert not signature(kimport.load).parameters.keys() & signature(kimport.verify).parameters.keys() - {
+        "load_options"
+    }
 
 
 def test_a_folder_without_cases_is_an_error(tmp_path):
