@@ -77,8 +77,15 @@ def test_names_bind_a_nested_model_whatever_its_flags_say(tmp_path, is_frozen_in
         "config": {"name": "inner", "layers": [first, layer("Dense", "second", units=1)]},
     }
     stored = {"second/kernel:0": [[3]], "second/bias:0": [0], "first/kernel:0": [[1]], "first/bias:0": [1]}
-    model = kimport.load(write_model(tmp_path, sequential([None, 1], inner), {"inner": stored}))
-    assert model.predict([[1.0]]).item() == 6
+    config = sequential([None, 1], inner)
+    whole = write_model(tmp_path, config, {"inner": stored})
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    assert kimport.load(tmp_path / "model.json", whole).predict([[1.0]]).item() == 6
+    if is_frozen_in_config:
+        assert kimport.load(whole).predict([[1.0]]).item() == 6
+    else:  # Keras saves flags and order together, so it is the names that have changed
+        with pytest.warns(kimport.KimportWarning, match="by position"):
+            assert kimport.load(whole).predict([[1.0]]).item() == 4
 
 
 def test_separate_weights_in_another_order_go_by_position_with_a_warning(tmp_path):

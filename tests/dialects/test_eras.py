@@ -100,12 +100,15 @@ def test_when_a_softmax_on_a_matrix_ignores_its_axis(tmp_path, version, expected
     assert kimport.load(path).predict(np.zeros((4, 2)))[0, 0] == expected
 
 
-@pytest.mark.parametrize(("backend", "expected"), [("theano", 30), ("tensorflow", np.nan)])
-def test_a_negative_token_counts_from_the_end_only_where_it_did_in_keras(tmp_path, backend, expected):
+def test_a_negative_token_counts_from_the_end_only_where_it_did_in_keras(tmp_path):
     pad = layer("ZeroPadding1D", "pad", padding=[0, 1])
     config = sequential([None, 1, 1], pad, layer("Embedding", "words", input_dim=3, output_dim=1))
-    path = write_model(tmp_path, config, {"words": {"embeddings": [[10], [20], [30]]}}, backend=backend)
-    np.testing.assert_array_equal(kimport.load(path).predict([[[-1]]]).ravel(), [expected, 10])
+    weights = {"words": {"embeddings": [[10], [20], [30]]}}
+    on_theano = kimport.load(write_model(tmp_path, config, weights, backend="theano"))
+    np.testing.assert_array_equal(on_theano.predict([[[-1]]]).ravel(), [30, 10])
+    on_tensorflow = kimport.load(write_model(tmp_path, config, weights, backend="tensorflow"))
+    with pytest.raises(kimport.InputError, match="outside its range 0 to 2"):
+        on_tensorflow.predict([[[-1]]])
 
 
 def functional(name, shape, *entries):

@@ -160,6 +160,12 @@ def _bind_lists(context: Context, network: Network, holders: Holders, stored: Gr
             return _bind_layers(context, layers[0], (layers[0].name,), holders, groups)
     if not context.file.weights_are_separate:
         renamed = {layer.name for layer in layers if _has_stale_names(layer, holders, dict(groups))}
+        for name in sorted(renamed):
+            context.assume(
+                f"the arrays of {name!r} have its layers' names in another order. They are bound by "
+                "position, as Keras's load_model does; that is wrong if a trainable flag was edited",
+                changes_numbers=True,
+            )
         groups = [(name, _nameless(arrays) if name in renamed else arrays) for name, arrays in groups]
     return _bind_layers(context, network, (), holders, groups)
 
@@ -178,7 +184,8 @@ def _has_stale_names(layer: Layer, holders: Holders, groups: dict[str, list[Stor
     alike = defaultdict(list)
     for path, unit in weighted:
         if own := owned[unit.name]:
-            alike[path[:-1], unit.kind, unit.trainable, *(array.shape for array in own)].append(place[own[0]])
+            flags = tuple(inner.trainable for _, inner in walk(unit))  # what is frozen is stored last
+            alike[path[:-1], unit.kind, flags, *(array.shape for array in own)].append(place[own[0]])
     return any(places != sorted(places) for places in alike.values())
 
 
