@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from kimport.dialects.models.nodes import input_entry
 from kimport.errors import UnsupportedError
 
 Entry = dict[str, Any]
@@ -59,13 +60,7 @@ def _graph(config: Entry, used: Counter[str], name: str) -> Entry:
     for given in config["input_config"]:
         shape = given.get("batch_input_shape") or [None, *given["input_shape"]]
         dtype = "int32" if given.get("dtype") == "int" else "float32"
-        add(
-            {
-                "class_name": "InputLayer",
-                "config": {"name": given["name"], "batch_input_shape": shape, "dtype": dtype},
-            },
-            [],
-        )
+        add(input_entry(given["name"], shape, dtype), [])
     ends = {}
     for link in config["node_config"]:
         source = source_of(link, f"{link['name']}_merge")

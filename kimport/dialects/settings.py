@@ -7,7 +7,7 @@ import numpy as np
 from kimport.dialects.models.nodes import parse_links
 
 
-def plain_setting(value: Any, wanted: Any) -> Any:
+def plain_setting(value: Any, wanted: Any = None) -> Any:
     """`wanted` is the type of the field. A switch goes by truth, so even the text "False" turns it on."""
     if wanted is bool:
         return bool(value)

@@ -1,5 +1,6 @@
 """What every reader returns: a raw config, named arrays, and who wrote them."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,6 +61,12 @@ class Checkpoint:
     name: str | None = None  # the layer's name, where a SavedModel records it
     # Whoever searches below a node reports the steps, since many layers may lead to the same objects.
     spend: Callable[[int], None] = lambda steps: None
+
+    def numbered(self, stem: str) -> list["Checkpoint"]:
+        """The children `stem-0`, `stem-1` and so on."""
+        names = (f"{stem}-{index}" for index in itertools.count())
+        self.spend(len(self.children))
+        return [self.children[name] for name in itertools.takewhile(self.children.__contains__, names)]
 
 
 @dataclass(frozen=True)

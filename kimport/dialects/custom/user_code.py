@@ -12,10 +12,10 @@ from kimport.dialects.weights.layouts import layout_of
 from kimport.errors import InputError
 from kimport.formats.model_file import StoredArray
 from kimport.layers.activations import COMPOSED, NATIVE, Activation, ActivationField
-from kimport.layers.base import Layer, Path, Unsupported, transform, walk
+from kimport.layers.base import Layer, Path, Unsupported, walk
 from kimport.layers.custom import UserLayer, takes_config
 from kimport.layers.failures import blamed_on_author
-from kimport.layers.network import Network
+from kimport.layers.network import Network, transform_network
 
 __all__ = ["read_activation", "read_given", "read_well_known", "with_stored_weights"]
 
@@ -159,11 +159,9 @@ def with_stored_weights(context: Context, network: Network) -> Network:
     if not wanted or context.file.weights is None:
         return network
     arrays = layout_of(context, network).own_arrays(wanted)
-    changed = transform(
+    return transform_network(
         network, lambda path, layer: _fitted(layer, arrays[path]) if path in arrays else layer
     )
-    assert isinstance(changed, Network)
-    return changed
 
 
 def _fitted(layer: Layer, arrays: Mapping[str, StoredArray]) -> Layer:

@@ -8,6 +8,7 @@ from kimport.dialects.context import Context, SavedLayer, common_fields, is_kera
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.models.calls import as_meant
 from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant
+from kimport.dialects.models.run_order import parents_first
 from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
 from kimport.dialects.models.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
@@ -194,21 +195,16 @@ class _Wiring:
         return [self._key(link) for link in leaves(nest, Link)]
 
     def _visit(self, roots: list[CallKey]) -> Iterator[CallKey]:
-        """Each call after those that it needs. No recursion: a chain may be 100,000 layers long."""
-        done, open_calls = set(self.positions), set[CallKey]()
-        pending = [(key, False) for key in reversed(roots)]
-        while pending:
-            key, is_ready = pending.pop()
-            if is_ready:
-                done.add(key)
-                yield key
-            elif key not in done:
-                if key in open_calls:
-                    raise InvalidFileError(f"its graph has a cycle through layer {key[0]!r}")
-                if key not in self.calls:
-                    raise InvalidFileError(
-                        f"it uses call {key[1]} of layer {key[0]!r}, which the file does not hold"
-                    )
-                open_calls.add(key)
-                needs = self._keys([self.calls[key].args, self.calls[key].kwargs])
-                pending += [(key, True), *((need, False) for need in reversed(needs))]
+        seen = set[CallKey]()
+
+        def needs(key: CallKey) -> list[CallKey]:
+            if key in seen:
+                raise InvalidFileError(f"its graph has a cycle through layer {key[0]!r}")
+            if key not in self.calls:
+                raise InvalidFileError(
+                    f"it uses call {key[1]} of layer {key[0]!r}, which the file does not hold"
+                )
+            seen.add(key)
+            return self._keys([self.calls[key].args, self.calls[key].kwargs])
+
+        return parents_first(roots, needs, self.positions)

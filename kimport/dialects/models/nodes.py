@@ -31,6 +31,11 @@ class Link(NamedTuple):
     output: int
 
 
+def input_entry(name: str, shape: list[Any], dtype: Any) -> dict[str, Any]:
+    """An InputLayer, for a config that only implies one."""
+    return {"class_name": "InputLayer", "config": {"name": name, "batch_input_shape": shape, "dtype": dtype}}
+
+
 def parse_links(data: Any, names: Collection[str]) -> Any:
     """Replace each `[layer, node, tensor]` and each tagged constant in a nest by what it stands for."""
     if isinstance(data, list):

@@ -1,6 +1,7 @@
 """The order in which Keras 3 runs a model's calls. It counts where a layer erases its inputs' masks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -8,6 +9,8 @@ from kimport.layers.attention import MultiHeadAttention
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Network, Ref, transform_network
+
+Key = TypeVar("Key")
 
 
 def in_run_order(network: Network) -> Network:
@@ -41,7 +44,7 @@ def _depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
     parents = [[ref.call for ref in leaves([call.args, call.kwargs], Ref)] for call in calls]
     depths: dict[int, int] = {}
     of_layers: dict[str, int] = {}  # a shared layer's call is never nearer than its later ones
-    for index in reversed(_parents_first(parents, outputs)):
+    for index in reversed(list(parents_first(outputs, parents.__getitem__))):
         name = calls[index].layer
         depth = depths[index] = of_layers[name] = max(depths.get(index, 0), of_layers.get(name, 0))
         for parent in parents[index]:
@@ -49,13 +52,16 @@ def _depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
     return depths
 
 
-def _parents_first(parents: list[list[int]], outputs: list[int]) -> list[int]:
-    finished: dict[int, None] = {}
-    pending = [(index, False) for index in reversed(outputs)]
+def parents_first(
+    roots: Sequence[Key], parents_of: Callable[[Key], Sequence[Key]], done: Iterable[Key] = ()
+) -> Iterator[Key]:
+    """Each call after those that it needs. No recursion: a chain may be 100,000 layers long."""
+    finished = set(done)
+    pending = [(key, False) for key in reversed(roots)]
     while pending:
-        index, is_ready = pending.pop()
+        key, is_ready = pending.pop()
         if is_ready:
-            finished[index] = None
-        elif index not in finished:
-            pending += [(index, True), *((parent, False) for parent in reversed(parents[index]))]
-    return list(finished)
+            finished.add(key)
+            yield key
+        elif key not in finished:
+            pending += [(key, True), *((parent, False) for parent in reversed(parents_of(key)))]

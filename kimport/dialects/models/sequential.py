@@ -148,11 +148,7 @@ class _Chain:
         if shape is None:
             is_replaced = self.is_nested or self.context.options.input_shapes
             shape = [None] if is_replaced else _shape_by_weights(self.context, _layers(model))
-        name = f"{entry_name(first) or 'model'}_input"
-        return {
-            "class_name": "InputLayer",
-            "config": {"name": name, "batch_input_shape": shape, "dtype": dtype},
-        }
+        return nodes.input_entry(f"{entry_name(first) or 'model'}_input", shape, dtype)
 
 
 def _feature_inputs(model: Entry) -> dict[str, Entry]:

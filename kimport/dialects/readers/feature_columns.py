@@ -5,6 +5,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.dialects.era import objects
+from kimport.dialects.models.nodes import input_entry
 from kimport.errors import UnsupportedError
 from kimport.layers import feature_columns as columns
 from kimport.layers.base import Layer, Path
@@ -92,8 +93,7 @@ def implied_inputs(entry: Entry, shapes: Any) -> dict[str, Entry]:
     for key, (shape, dtype) in sorted(declared.items()):
         recorded = shapes.get(key) if isinstance(shapes, dict) else None
         shape = recorded[1:] if recorded and len(recorded) > 1 else shape
-        config = {"name": key, "batch_input_shape": [None, *shape], "dtype": dtype}
-        inputs[key] = {"class_name": "InputLayer", "config": config}
+        inputs[key] = input_entry(key, [None, *shape], dtype)
     return inputs
 
 

@@ -1,15 +1,13 @@
 """Readers of the preprocessing layers: categories, text and images."""
 
 from functools import partial
-from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.era import objects
-from kimport.dialects.models.nodes import parse_links
+from kimport.dialects.settings import plain_setting
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
@@ -24,14 +22,8 @@ _TENSORFLOW_ONLY = ("HashedCrossing", "StringLookup", "TextVectorization")
 _NO_SALT = [0xDECAFCAFFE] * 2  # what Hashing recorded when it was given none, and did not use
 
 
-def _plain(value: Any) -> Any:
-    """Keras 3 tags the arrays in a config."""
-    parsed = parse_links(value, ()) if isinstance(value, dict) else value
-    return parsed.tolist() if isinstance(parsed, np.ndarray) else parsed
-
-
 def _read_encoder(kind: type[Layer], context: Context, source: SavedLayer) -> Layer:
-    config = {key: _plain(value) for key, value in source.config.items()}
+    config = {key: plain_setting(value) for key, value in source.config.items()}
     if config.get("output_mode") in _OUTPUT_MODES:
         config["output_mode"] = _OUTPUT_MODES[config["output_mode"]]
     if isinstance(config.get("vocabulary"), str):

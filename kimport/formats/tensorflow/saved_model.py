@@ -1,6 +1,5 @@
 """A SavedModel that tf.keras wrote: the Keras config in its metadata, and its checkpoint."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from kimport.errors import UnsupportedError
@@ -87,13 +86,6 @@ def _is_graph_of_layers(record: Record) -> bool:
     )
 
 
-def _layer_nodes(model: Checkpoint) -> Iterator[Checkpoint]:
-    count = 0
-    while f"layer-{count}" in model.children:
-        yield model.children[f"layer-{count}"]
-        count += 1
-
-
 class _Assembly:
     """Completes a model's config with what only its layers' own records and its tables hold."""
 
@@ -121,7 +113,7 @@ class _Assembly:
         if entry["class_name"] == "Sequential":
             self._complete_sequential(node, config)
         if isinstance(config.get("layers"), list):
-            nodes = {layer.name: layer for layer in _layer_nodes(node)}
+            nodes = {layer.name: layer for layer in node.numbered("layer")}
             config["layers"] = [
                 self._child(nodes.get(_name(layer)), layer, depth) for layer in config["layers"]
             ]
@@ -142,7 +134,7 @@ class _Assembly:
 
     def _complete_sequential(self, node: Checkpoint, config: Record) -> None:
         if "layers" not in config:
-            config["layers"] = [{"config": {}, "name": layer.name} for layer in _layer_nodes(node)]
+            config["layers"] = [{"config": {}, "name": layer.name} for layer in node.numbered("layer")]
         if shape := self._records[node].get("build_input_shape"):
             config.setdefault("build_input_shape", shape)
 

@@ -52,7 +52,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         claimed = set(nodes.values())
         for path, layer in walk(self.network):
             if isinstance(layer, Network) and path in nodes:
-                strays = [node for node in _numbered(nodes[path], "layer") if node not in claimed]
+                strays = [node for node in nodes[path].numbered("layer") if node not in claimed]
                 present += [array for node in strays for array in variables(node).values()]
         check_all_used(present, bound, taken)
         return bound
@@ -175,16 +175,10 @@ def _model_in(root: Checkpoint) -> Checkpoint:
     return models[0] if _FIRST_LAYER not in root.children and len(models) == 1 else root
 
 
-def _numbered(model: Checkpoint, stem: str) -> list[Checkpoint]:
-    names = (f"{stem}-{index}" for index in itertools.count())
-    model.spend(len(model.children))
-    return [model.children[name] for name in itertools.takewhile(model.children.__contains__, names)]
-
-
 def _pair_layers(
     network: Network, model: Checkpoint, with_weights: list[Layer]
 ) -> Iterator[tuple[Layer, Checkpoint]]:
-    nodes = _numbered(model, "layer")
+    nodes = model.numbered("layer")
     if nodes and all(node.name for node in nodes):
         by_name = {node.name: node for node in nodes}
         return ((layer, by_name[layer.name]) for layer in network.layers if layer.name in by_name)
@@ -198,7 +192,7 @@ def _pair_layers(
         if len(layers) == len(nodes) and all(map(fits, layers, nodes)):
             return zip(layers, nodes, strict=True)
     # Keras lets layers without weights come and go between saving and loading.
-    return zip(with_weights, filter(variables, _numbered(model, "layer_with_weights")), strict=False)
+    return zip(with_weights, filter(variables, model.numbered("layer_with_weights")), strict=False)
 
 
 def _pair_attributes(layer: Layer, node: Checkpoint) -> Iterator[tuple[Layer, Checkpoint]]:
