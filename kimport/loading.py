@@ -18,6 +18,7 @@ from kimport.layers.model_graph import lower_model
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model, from_stored
 from kimport.provenance import File, Settings
+from kimport.surgery.preprocessing import Processing, Steps
 from kimport.writing.overwriting import identities
 
 
@@ -25,6 +26,10 @@ def load(
     path: File,
     weights: File | None = None,
     *,
+    preprocess: Steps | None = None,
+    postprocess: Steps | None = None,
+    padding: str | None = None,
+    truncating: str | None = None,
     keras_backend: str | None = None,
     layout: str | None = None,
     dtype: Any = None,
@@ -38,6 +43,10 @@ def load(
     """Open a Keras model of any era, or one that kimport stored. The format is recognised by content.
 
     weights: the weights, where they were saved apart from the architecture.
+    preprocess: a pickled scaler or Tokenizer, or an image mode such as "0-1"; a list of them; or a dict by
+        input. They become layers, so the model takes raw values.
+    postprocess: likewise the scaler of the targets, whose inverse follows the output.
+    padding, truncating: "pre" or "post", as `pad_sequences` had them in training.
     keras_backend: the back end that wrote the file, where the file does not record it.
     layout: "channels_first" makes the model take and return NCW, NCHW or NCDHW arrays.
     dtype: compute in float16, bfloat16, float32 or float64; by default as Keras did, but at least float32.
@@ -59,7 +68,7 @@ def load(
         for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
         if value is not None
     }
-    options = ReadOptions.of(keywords)
+    options, processing = ReadOptions.of(keywords), Processing.of(keywords)
     settings = Settings(engine=engine, seed=seed, limits=options.limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     with open_model(path, weights, options.limits) as file:
@@ -73,12 +82,22 @@ def load(
         else:
             settings = replace(settings, loaded_from=identities(file.paths))
             model = from_stored(stored.read(file.stored, options.limits), settings, chosen)
+    model = _processed(model, processing)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
         model.origin = (path, keywords)
     doubts = (*model.source.assumptions, *model.lowered.assumptions)
     for text in dict.fromkeys(doubt.text for doubt in doubts if doubt.changes_numbers):
         warnings.warn(printable(text), KimportWarning, stacklevel=2)
     return model
+
+
+def _processed(model: Model, processing: Processing) -> Model:
+    network = processing.applied(model.network, model.lowered.graph)
+    if network is model.network:
+        return model
+    settings = replace(model.settings, loaded_from=model.settings.loaded_from | identities(processing.paths))
+    is_same = len(network.calls) == len(model.network.calls)
+    return Model(network, model.params, settings, model.source, model.reference if is_same else None)
 
 
 def _dtype_name(dtype: Any) -> str | None:

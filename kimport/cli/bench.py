@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,6 +57,7 @@ def bench(
     """
     options.use_compile_cache()
     started = time.perf_counter()
+    loading.setdefault("preprocess", "none")  # the scale of an image does not change the time
     model = options.open_model(path, loading)
     load_seconds = time.perf_counter() - started
     fixed = model.input_shapes[0][0]
@@ -92,7 +92,6 @@ def _batch(model: Model, inputs: Sequence[Path], rows: int, reading: ReadOptions
 
     if not inputs:
         return seeded_inputs(model, rows)
-    reading = replace(reading, preprocess=reading.preprocess or "none")  # the scale does not change the time
     datasets = open_inputs(model, inputs, reading)
     blocks = [next(dataset.blocks(1 if dataset.ragged else rows)) for dataset in datasets]
     return [np.resize(block, (rows, *block.shape[1:])) for block in blocks]

@@ -102,6 +102,7 @@ def _as_dict(found: Found, target: Target, outcome: Outcome) -> dict[str, Any]:
         "output": found.destination if outcome.ok else None,
         "target": target.name,
         **({} if outcome.rewritten is None else {"rewritten": outcome.rewritten}),
+        **({"takes": outcome.takes} if outcome.takes else {}),
         "checked": report is not None,
         "not_checked_because" if report is None else "checked_against": outcome.basis,
         "report": None if report is None else report.to_dict(),
@@ -120,6 +121,8 @@ def _convert_one(found: Found, target: Target, work: Callable[[Found], Outcome])
         terminal.print_json(_as_dict(found, target, outcome))
     elif outcome.report is None or outcome.ok:
         click.echo(printable(f"wrote {found.destination}"))
+        for text in outcome.takes:
+            click.echo(printable(f"it takes {text}"))
         for layer, reason in (outcome.rewritten or {}).items():
             click.echo(printable(f"rewrote {layer}: {reason}"))
         click.echo(printable(_check_text(outcome)))
@@ -152,5 +155,10 @@ def _row(each: Attempt[Found, Outcome]) -> tuple[object, ...]:
     if each.result is None:
         return "FAILED", each.item, "", each.summary
     if each.result.ok:
-        return "ok", each.item, each.item.destination, _check_text(each.result)
+        return (
+            "ok",
+            each.item,
+            each.item.destination,
+            "; ".join([_check_text(each.result), *(f"takes {text}" for text in each.result.takes)]),
+        )
     return "MISMATCH", each.item, "", _check_text(each.result)

@@ -40,7 +40,7 @@ def writing(output: Path, model: Model | None, kind: str | None = None) -> Abstr
 
 def _named_files(context: click.Context) -> Iterator[Path]:
     from kimport.data.image_files import find_images
-    from kimport.data.inputs import split_key
+    from kimport.formats.companions import split_key
 
     for name, value in context.params.items():
         for path in value if isinstance(value, tuple) else [value]:

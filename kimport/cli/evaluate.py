@@ -81,7 +81,7 @@ def evaluate(
     datasets = options.open_inputs([*files, *inputs], model, reading)
     x = as_argument([dataset.read() for dataset in datasets])
     truths = zip(_targets(model, targets, reading, datasets[0].rows), model.output_shapes, strict=True)
-    y = as_argument([_truth(truth, shape, reading) for truth, shape in truths])
+    y = as_argument([_truth(truth, shape, model) for truth, shape in truths])
     options.use_compile_cache()
     scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size)
     if output:
@@ -117,11 +117,12 @@ def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: in
     return open_files(paths, sparse, reading.for_outputs())
 
 
-def _truth(targets: Dataset, shape: Shape, reading: ReadOptions) -> Array:
+def _truth(targets: Dataset, shape: Shape, model: Model) -> Array:
     """Image files go in unscaled, which suits masks of class numbers."""
     terminal.note(*targets.notes)
     values = targets.read()
-    if targets.is_pictures and reading.preprocess not in (None, "none") and values.max() > (shape[-1] or 1):
+    scales_inputs = any(layer.raw_values for layer in model.network.input_layers)
+    if targets.is_pictures and scales_inputs and values.max() > (shape[-1] or 1):
         raise InputError(
             f"the targets in {targets.origin} reach {values.max():g}, and may or may not have been scaled as "
             "the inputs are. Give them as an array, scaled as in training."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from kimport.cli import terminal
-from kimport.data.options import Decimal, Preprocess, Quotes, ReadOptions, Resize
+from kimport.data.options import Decimal, Quotes, ReadOptions, Resize
 from kimport.errors import InputError, nearest
 from kimport.limits import Limits
 
@@ -50,6 +51,15 @@ def _pairs(flag: str, given: Sequence[str]) -> dict[str, str]:
     if wrong := [text for text in given if "=" not in text]:
         raise InputError(f"{flag} takes NAME=VALUE, not {wrong[0]!r}")
     return dict(text.split("=", 1) for text in given)
+
+
+def _steps(given: Sequence[str]) -> dict[str, list[str]]:
+    """By the name before each, which may be left out."""
+    steps: dict[str, list[str]] = {}
+    for text in given:
+        name, _, step = text.partition("=") if "=" in text and not os.path.exists(text) else ("", "", text)
+        steps.setdefault(name, []).append(step)
+    return steps
 
 
 def _limits(given: Sequence[str]) -> Limits:
@@ -92,6 +102,8 @@ def _load_keywords(**given: Any) -> dict[str, Any]:
         "custom": ("custom_objects", _custom_objects),
         "input_shapes": ("input_shapes", lambda shapes: list(map(_shape, shapes))),
         "limit": ("limits", _limits),
+        "preprocess": ("preprocess", _steps),
+        "postprocess": ("postprocess", _steps),
     }
     for flag, (keyword, translate) in translations.items():
         if flag in given:
@@ -114,6 +126,18 @@ _FILE_FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "SHAPE",
         "help": "Replace an input's shape, as in None,64,64,3. Once for each input.",
     },
+    "--preprocess": {
+        "multiple": True,
+        "metavar": "[INPUT=]WHAT",
+        "help": "A pickled scaler or Tokenizer; for images 0-1, tf, caffe or torch; or none.",
+    },
+    "--postprocess": {
+        "multiple": True,
+        "metavar": "[OUTPUT=]FILE",
+        "help": "The pickled scaler of the targets.",
+    },
+    "--padding": {"type": click.Choice(["pre", "post"]), "help": "Where texts were padded in training."},
+    "--truncating": {"type": click.Choice(["pre", "post"]), "help": "Where long texts were cut."},
     "--assume": {"multiple": True, "metavar": "NAME=VALUE", "help": "Settle what the file leaves open."},
     "--limit": {"multiple": True, "metavar": "NAME=N", "help": "Raise a limit, for a file that you trust."},
 }
@@ -137,11 +161,6 @@ _RUNNING_FLAGS: dict[str, dict[str, Any]] = {
     "--no-cache": {"is_flag": True, "help": "Neither use nor keep compiled programs on disk."},
 }
 _READING_FLAGS: dict[str, dict[str, Any]] = {
-    "--preprocess": {
-        "type": click.Choice(get_args(Preprocess)),
-        "metavar": "MODE",
-        "help": "How images were scaled in training: 0-1, tf, caffe, torch or none.",
-    },
     "--resize": {
         "type": click.Choice(get_args(Resize)),
         "metavar": "FILTER",

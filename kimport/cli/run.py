@@ -24,6 +24,7 @@ _EXAMPLES = """\b
 Examples:
   kimport run model.h5 input.npy -o output.npy
   kimport run model.h5 data.h5:/x -o output.csv
+  kimport run model.h5 table.csv --preprocess scaler.pkl --postprocess target.pkl
   kimport run resnet.h5 photos/ --preprocess caffe --labels classes.txt --top 5
   kimport run resnet.h5 photos/ --outputs avg_pool -o features.npy
   kimport run model.h5 huge.npy -o output.npy --scheduler tcp://127.0.0.1:8786
@@ -35,7 +36,9 @@ Examples:
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, help="A .npy, .npz, .csv, .tsv or .json file.")
 @destination.force
-@click.option("--labels", "labels_file", type=options.PATH, help="Class names, one a line, or as JSON.")
+@click.option(
+    "--labels", "labels_file", type=options.PATH, help="Class names, one a line, as JSON or pickled."
+)
 @click.option("--top", type=options.POSITIVE, metavar="N", help="Print the N best classes of each example.")
 @options.outputs
 @options.batch_size
@@ -62,6 +65,7 @@ def run(
     """
     from kimport.cli import results
     from kimport.data import labels
+    from kimport.data.companions import check_none_forgotten
     from kimport.data.dataset import notes_of
     from kimport.data.outputs import check_writable, spool
 
@@ -71,6 +75,8 @@ def run(
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(model, classes)
+    if "preprocess" not in loading:
+        check_none_forgotten(path, model, inputs)
     datasets = options.open_inputs(inputs, model, reading)
     options.use_compile_cache()
     with ExitStack() as stack:

@@ -15,8 +15,9 @@ from kimport.data import arrays, images, nested_lists, tables
 from kimport.data.dataset import Dataset, chained, reading
 from kimport.data.image_files import is_image
 from kimport.data.options import DEFAULT_READING, ReadOptions, Slot, shown
-from kimport.data.preprocessing import preprocessed
+from kimport.data.preprocessing import with_known_scale
 from kimport.errors import InputError, format_shape, nearest
+from kimport.formats.companions import split_key
 
 FilePath = str | os.PathLike[str]
 Members = Mapping[str, Callable[[], Dataset]]
@@ -31,7 +32,7 @@ def open_files(
 ) -> list[Dataset]:
     """A dataset for each slot: from a file each, from one file for all, or from many files for one."""
     names = [os.fspath(path) for path in paths]
-    return preprocessed(_open_all(names, slots, options), slots, options.preprocess)
+    return with_known_scale(_open_all(names, slots, options), slots)
 
 
 def _open_all(names: Sequence[str], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
@@ -152,19 +153,18 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
             f"{path} is in no format that kimport reads: it starts with {head[:24]!r}. {_KINDS} "
             "Text that is not UTF-8 needs a flag such as --encoding utf-16."
         )
-    is_text = len(slots) == 1 and slots[0].dtype == "string"
+    is_text = len(slots) == 1 and slots[0].dtype == "string" and not slots[0].columns
     if is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
         return [tables.read_lines(path, options)]
     return list(map(_unflattened, tables.read_table(path, slots, options), slots))
 
 
-def split_key(name: str) -> tuple[Path, str | None]:
-    """`data.h5:/x` is a file and a key, unless a file has that whole name."""
-    if not os.path.exists(name):
-        for colon in re.finditer(":", name):
-            if os.path.isfile(name[: colon.start()]):
-                return Path(name[: colon.start()]), name[colon.end() :].lstrip("/")
-    return Path(name), None
+def is_table_or_text(name: FilePath) -> bool:
+    path = Path(name)
+    if not path.is_file() or is_image(path) or path.suffix.lower() in (*_BINARY_SUFFIXES, ".json"):
+        return False
+    with reading(path), path.open("rb") as file:
+        return not file.read(8).startswith((b"PK\x03", b"\x89HDF", b"\x93NUMPY"))
 
 
 def _pick(members: Members, path: Path, key: str | None, slots: Sequence[Slot]) -> list[Dataset]:
@@ -236,7 +236,7 @@ def _is_path(item: object, may_be_text: bool) -> bool:
 
 def _open_items(items: Sequence[object], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
     datasets = [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
-    return preprocessed(datasets, slots, options.preprocess)
+    return with_known_scale(datasets, slots)
 
 
 def _open_item(item: object, slot: Slot, options: ReadOptions) -> Dataset:

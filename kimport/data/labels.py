@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from kimport.data.options import DEFAULT_READING, ReadOptions, shown
 from kimport.data.outputs import rows_of
 from kimport.data.tables import read_lines
 from kimport.errors import InputError
+from kimport.formats.companions import read_pickled_labels
 from kimport.graph import ops
 from kimport.model import Model
 
@@ -26,18 +27,29 @@ class Guess(NamedTuple):
 
 
 def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]:
-    """A name a line; or JSON: a list, Keras's `class_indices`, or its ImageNet class index."""
-    if path.suffix.lower() != ".json":
+    """A name a line; or in JSON or a pickle a list, a dict such as `class_indices`, or an encoder."""
+    labels: Any = read_pickled_labels(str(path))
+    if labels is None and path.suffix.lower() != ".json":
         return [line.strip() for line in read_lines(path, options).read().tolist() if line.strip()]
-    with reading(path, ValueError, RecursionError):
-        labels = json.loads(path.read_text(options.encoding))
+    if labels is None:
+        with reading(path, ValueError, RecursionError):
+            labels = json.loads(path.read_text(options.encoding))
     if isinstance(labels, dict):
         if all(isinstance(number, int) for number in labels.values()):
-            labels = {str(number): label for label, number in labels.items()}
+            labels = _by_number(labels, path)
+        labels = {str(number): label for number, label in labels.items()}
         labels = [labels.get(str(number)) for number in range(len(labels))]
     if not isinstance(labels, list) or None in labels:
         raise InputError(f"{path} must hold a list of names, or an object that pairs names with 0, 1, 2 ...")
-    return [str(label[-1] if isinstance(label, list) and label else label) for label in labels]
+    return [str(label[-1] if isinstance(label, list | tuple) and label else label) for label in labels]
+
+
+def _by_number(pairs: dict[Any, int], path: Path) -> dict[Any, Any]:
+    """Where both sides are numbers, the classes' own are those that count from 0."""
+    turned, counting = {number: label for label, number in pairs.items()}, set(range(len(pairs)))
+    if pairs.keys() == turned.keys() == counting and pairs != turned:
+        raise InputError(f"{path} pairs numbers with numbers, so either side may be the names. Give a list.")
+    return pairs if pairs.keys() == counting else turned
 
 
 def check_classifier(model: Model, labels: Sequence[str] | None) -> None:

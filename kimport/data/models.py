@@ -15,6 +15,7 @@ from kimport.execution.inputs import TokenRanges
 from kimport.graph import TensorType, ops, passes
 from kimport.graph.passes.channels import channels_last_ends
 from kimport.layers.nests import leaves
+from kimport.layers.pixel_scalings import SCALINGS
 from kimport.model import Model
 
 _OPEN_SIZES = (32, 64, 128, 224, 256, 512)  # tried in turn for a size that the model leaves open
@@ -30,14 +31,19 @@ def input_slots(model: Model) -> list[Slot]:
             x.dtype,
             channels_first=x not in last,
             scales_pixels=scales_pixels(model.graph, model.params, x),
+            preprocess=layer.preprocess,
+            columns=layer.columns,
         )
-        for name, x in zip(model.input_names, model.graph.inputs, strict=True)
+        for name, x, layer in zip(
+            model.input_names, model.graph.inputs, model.network.input_layers, strict=True
+        )
     ]
 
 
 def output_slots(model: Model) -> list[Slot]:
     return [
-        Slot(name, y.shape, y.dtype) for name, y in zip(model.output_names, model.graph.outputs, strict=True)
+        Slot(name, y.shape, y.dtype, preprocess="none")
+        for name, y in zip(model.output_names, model.graph.outputs, strict=True)
     ]
 
 
@@ -108,5 +114,7 @@ def _draw(model: Model, shapes: list[tuple[int, ...]], varied: bool) -> list[Arr
             if varied:
                 values[1::3] = generator.normal(size=values[1::3].shape)
                 values[2::3] *= generator.uniform(size=values[2::3].shape) < 0.2
+            if model.network.input_layers[position].preprocess in SCALINGS.keys() - {"none"}:
+                values *= 255
             arrays.append(values.astype(dtype))
     return arrays

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from kimport.errors import InputError, format_shape
 
-Preprocess = Literal["none", "0-1", "caffe", "tf", "torch"]
+if TYPE_CHECKING:
+    from kimport.layers.network import Column
+
 Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "dataset"]
 Decimal = Literal["point", "comma"]
 Quotes = Literal["csv", "text"]
@@ -16,7 +18,6 @@ Quotes = Literal["csv", "text"]
 class ReadOptions:
     """How to read images, tables and text. Each field is also a flag of the command line."""
 
-    preprocess: Preprocess | None = None  # needed for images, unless the model scales them itself
     resize: Resize = "nearest"  # as Keras's load_img; "dataset" is as image_dataset_from_directory
     upright: bool = True  # whether to turn photos as their EXIF tag says
     columns: tuple[str, ...] = ()  # names in the header, or numbers from 1 and ranges such as "2-5"
@@ -27,7 +28,6 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         choices = {
-            "preprocess": (None, *get_args(Preprocess)),
             "resize": get_args(Resize),
             "decimal": (None, *get_args(Decimal)),
             "quotes": (None, *get_args(Quotes)),
@@ -42,7 +42,7 @@ class ReadOptions:
 
     def for_outputs(self) -> "ReadOptions":
         """What also holds for the file of expected outputs."""
-        return replace(self, preprocess="none", resize="nearest", columns=(), skip_rows=None)
+        return replace(self, resize="nearest", columns=(), skip_rows=None)
 
 
 DEFAULT_READING = ReadOptions()
@@ -57,6 +57,8 @@ class Slot(NamedTuple):
     channels_first: bool = False  # only asked where the shape leaves it open
     exact: bool = False  # no axis is added to make an array fit
     scales_pixels: bool = False  # the model shows that it takes values from 0 to 255
+    preprocess: str = ""  # as in `layers.Input`, like the next
+    columns: tuple["Column", ...] = ()
 
     def fits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a batch of this shape fits, whatever its number of rows."""

@@ -1,76 +1,39 @@
-"""Keras's modes of scaling pixels: which inputs get one, and whether a model has its own."""
+"""Whether the scale of an input's pixels is known: from an image mode, or from the model's own layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from kimport.data.dataset import Array, Dataset
-from kimport.data.images import geometry
-from kimport.data.options import Preprocess, Slot, shown
-from kimport.errors import InputError, format_shape
+from kimport.data.options import Slot
+from kimport.errors import InputError
 from kimport.graph import Graph, Node, Params, Tensor, ops
 from kimport.graph.ops.base import fold
 from kimport.layers.pixel_scalings import SCALINGS
 
 _PIXEL_SIZED = 32  # a mean or a divisor this large suits values up to 255, and none up to 1
 _DEEPEST_CONSTANT = 8
-_LEAST_SIDE = 16  # of an image that has no channel axis to tell it from features
 _LEARNED = (ops.Conv, ops.ConvTranspose, ops.Linear, ops.MatMul, ops.Recurrent, ops.Scan, ops.Embedding)
 
 
-def preprocessed(
-    datasets: Sequence[Dataset], slots: Sequence[Slot], mode: Preprocess | None
-) -> list[Dataset]:
-    """The datasets, with the mode applied to those that hold images. Image files need one."""
+def with_known_scale(datasets: Sequence[Dataset], slots: Sequence[Slot]) -> list[Dataset]:
+    """The datasets, with a note on who scales them. Image files are refused unless that is known."""
     results = []
     for dataset, slot in zip(datasets, slots, strict=True):
-        if mode is None and dataset.is_pictures and not slot.scales_pixels:
-            choices = (
-                f"\n  --preprocess {name:<6} {it.text} ({it.used_by})" for name, it in SCALINGS.items()
-            )
-            raise InputError(
-                f"the model does not scale its input {slot.name!r}, and its file does not record how images "
-                f"were scaled in training. Say how:{''.join(choices)}"
-            )
-        if mode not in (None, "none") and _holds_images(dataset, slot, is_alone=len(slots) == 1):
-            dataset = _scaled(dataset, slot, mode or "none")
-        elif mode is None and dataset.is_pictures:
+        if slot.preprocess in SCALINGS and slot.preprocess != "none":
+            note = f"preprocessing: {slot.preprocess} for {slot.name!r} ({SCALINGS[slot.preprocess].text})"
+            dataset = replace(dataset, notes=(*dataset.notes, note))
+        elif dataset.is_pictures and not slot.preprocess:
+            if not slot.scales_pixels:
+                choices = (
+                    f"\n  --preprocess {name:<6} {it.text} ({it.used_by})" for name, it in SCALINGS.items()
+                )
+                raise InputError(
+                    f"the model does not scale its input {slot.name!r}, and its file does not record how "
+                    f"images were scaled in training. Say how:{''.join(choices)}"
+                )
             dataset = replace(dataset, notes=(*dataset.notes, f"the model scales {slot.name!r} itself"))
         results.append(dataset)
-    if mode not in (None, "none") and results == list(datasets):
-        raise InputError(
-            f"--preprocess {mode} is for images, but the model takes {shown(slots)}. Leave it out."
-        )
     return results
-
-
-def _holds_images(dataset: Dataset, slot: Slot, is_alone: bool) -> bool:
-    """Image files do, and arrays that have the axes of images or of a video."""
-    picture = geometry(slot)
-    if dataset.is_pictures or dataset.dtype.kind not in "iuf":
-        return dataset.is_pictures
-    if len(slot.shape) > 3:
-        return picture is not None or slot.shape[-1] == 3
-    return is_alone and picture is not None and _LEAST_SIDE <= (picture.height or 0) == picture.width
-
-
-def _scaled(dataset: Dataset, slot: Slot, mode: Preprocess) -> Dataset:
-    scaling, picture = SCALINGS[mode], geometry(slot)
-    if len(scaling.mean) == 3 and ((picture and picture.channels != 3) or not slot.fits(dataset.shape)):
-        raise InputError(
-            f"--preprocess {mode} is for three colour channels, but {dataset.origin} is {dataset.shape} and "
-            f"{slot.name!r} takes {format_shape(slot.shape)}"
-        )
-    axis, shape = (1, (-1, 1, 1)) if picture and picture.channels_first else (-1, (-1,))
-    mean, divisor = (np.array(values, "float32").reshape(shape) for values in (scaling.mean, scaling.divisor))
-
-    def blocks(size: int) -> Iterator[Array]:
-        for block in dataset.blocks(size):
-            yield ((np.flip(block, axis) if scaling.to_bgr else block).astype("float32") - mean) / divisor
-
-    note = f"preprocessing: {mode} for {slot.name!r} ({scaling.text})"
-    return replace(dataset, blocks=blocks, notes=(*dataset.notes, note))
 
 
 def scales_pixels(graph: Graph, params: Params, x: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.data import numerals, table_layout
+from kimport.data import features, numerals, table_layout
 from kimport.data.dataset import Array, Dataset, batched, listed, reading, refilled
 from kimport.data.options import Decimal, ReadOptions, Slot
 from kimport.data.table_layout import Layout, Row, is_comment
@@ -43,14 +43,22 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     layout, chosen = _find_columns(path, slots, options)
     sample = [row.cells for row in layout.sample()]
     width = max(len(layout.header), mode([len(cells) for cells in sample if not is_comment(cells)] or [1]))
-    has_numbers = any(slot.dtype != "string" for slot in slots)
+    has_numbers = any(slot.dtype != "string" for slot in slots) and len(slots[0].columns) != width
     columns, names_column = (chosen, None) if chosen else _data_columns(layout, sample, width, has_numbers)
     groups = [columns] if len(slots) == 1 else [[column] for column in columns]
     if len(groups) != len(slots):
         raise InputError(f"--columns chooses {len(columns)} columns, but the model has {len(slots)} inputs")
     numeric = [i for slot, group in zip(slots, groups, strict=True) if slot.dtype != "string" for i in group]
+    fitted = features.paired(slots[0], columns) if len(slots) == 1 else []
+    if fitted:
+        numeric = [i for column, i in fitted if i is not None and not column.is_text]
+    optional = {i for column, i in fitted if column.may_be_missing}
     table = _Table(
-        layout, (len(layout.header) or width) if chosen else columns[-1] + 1, max(columns) + 1, numeric
+        layout,
+        (len(layout.header) or width) if chosen else columns[-1] + 1,
+        max(columns) + 1,
+        numeric,
+        optional,
     )
     rows = sum(1 for _ in table.rows())
     if not rows:
@@ -67,12 +75,13 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     note = "; ".join(remark for remark, holds in remarks.items() if holds)
 
     def dataset(slot: Slot, group: Sequence[int]) -> Dataset:
+        places = [i for _, i in fitted] or group
         dtype = np.dtype(_DTYPES.get(slot.dtype, "int64" if "int" in slot.dtype else "float64"))
         return Dataset(
             str(path),
-            (rows, len(group)),
+            (rows, len(places)),
             dtype,
-            lambda size: table.blocks(group, dtype, convention, size),
+            lambda size: table.blocks(places, dtype, convention, size),
             row_names=names,
             headings=headings if len(headings) == len(group) else (),
             notes=(f"{path}: {note}",) if note else (),
@@ -83,8 +92,14 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
 
 def _find_columns(path: Path, slots: Sequence[Slot], options: ReadOptions) -> tuple[Layout, list[int]]:
     """The layout, and the columns that --columns or the slots' names choose, if they do."""
+    if len(slots) == 1 and slots[0].columns:
+        fitted = features.headings(slots[0], options)
+        if fitted and (layout := table_layout.under_names(path, options, fitted)):
+            return layout, [_position(layout, name) for name in fitted]
+        if not options.columns:
+            return features.layout_without_headings(path, slots[0], options), []
     ranges = [match for column in options.columns if (match := _RANGE.fullmatch(column))]
-    is_text = all(slot.dtype == "string" for slot in slots)
+    is_text = all(slot.dtype == "string" and all(it.is_text for it in slot.columns) for slot in slots)
     is_one_value = len(slots) == 1 and set(slots[0].shape[1:]) <= {1}
     needs_names = len(ranges) < len(options.columns) or (len(slots) > 1 and not options.columns)
     if needs_names or ((is_text or is_one_value) and not ranges and options.skip_rows != 0):
@@ -126,6 +141,7 @@ class _Table:
     width: int  # cells beyond it must be empty
     least: int  # the cells that a row must have
     numeric: Sequence[int]  # the columns that are read as numbers
+    optional: Container[int | None] = ()  # those in which an imputer expects empty cells
 
     def rows(self) -> Iterator[Row]:
         blank_lines: list[Row] = []  # in a table of one column, those between rows are empty cells
@@ -167,12 +183,20 @@ class _Table:
         return "comma" if "," in doubts else "point"
 
     def blocks(
-        self, columns: Sequence[int], dtype: np.dtype[Any], convention: Decimal, size: int
+        self, columns: Sequence[int | None], dtype: np.dtype[Any], convention: Decimal, size: int
     ) -> Iterator[Array]:
+        """A column that is None holds zeros."""
+        numeric = set(self.numeric)
+
+        def as_text(row: Row, column: int | None) -> str:
+            if column is None or column in numeric:
+                return repr(self._number(row, column, np.dtype(float), convention))
+            return row.cells[column].strip()
+
         def values(rows: list[Row]) -> Array:
-            cells = [row.cells[column] for row in rows for column in columns]
             if dtype.kind == "U":
-                return np.array([cell.strip() for cell in cells]).reshape(len(rows), -1)
+                return np.array([[as_text(row, column) for column in columns] for row in rows])
+            cells = ["0" if column is None else row.cells[column] for row in rows for column in columns]
             text = "".join(cells)
             if convention == "point" and text.isascii() and "_" not in text:
                 with suppress(ValueError, OverflowError):  # the quick way, for numbers as programs write them
@@ -184,7 +208,9 @@ class _Table:
         at_once = min(size, math.ceil(_CELLS_AT_ONCE / len(columns)))
         return refilled(map(values, batched(self.rows(), at_once)), size)
 
-    def _number(self, row: Row, column: int, dtype: np.dtype[Any], convention: Decimal) -> int | float:
+    def _number(self, row: Row, column: int | None, dtype: np.dtype[Any], convention: Decimal) -> int | float:
+        if column is None:
+            return 0
         cell = row.cells[column].strip()
         value = numerals.parse(cell, convention)
         if value is not None:
@@ -198,6 +224,8 @@ class _Table:
                 f"is {cell!r}, but the table is read with a decimal {convention}. Use one mark throughout."
             )
         elif numerals.is_missing(cell):
+            if column in self.optional:
+                return math.nan
             cause = f"has no value{f' ({cell!r})' if cell else ''}. Fill it in, write nan, or remove the row."
         else:
             cause = f"is {cell[:40]!r}, not a number. Correct it, or give --columns or --skip-rows."

@@ -26,6 +26,7 @@ ASSUMABLE: dict[str, tuple[str, ...] | None] = {
     "gates": ("sigmoid", "hard_sigmoid"),
     "rms_scaling": ("false", "true"),
     "deconvolution_size": ("least", "greatest"),
+    "text_matrix": ("binary", "count", "freq", "tfidf"),
     "keras_version": None,
 }
 # Keys that any layer may have, and that cannot change a prediction.
@@ -66,7 +67,17 @@ _TENSORFLOW_ACTIVATIONS = (
 _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
 
 
-_NOT_FOR_READING = ("weights", "layout", "dtype", "engine", "seed")
+_NOT_FOR_READING = (
+    "weights",
+    "layout",
+    "dtype",
+    "engine",
+    "seed",
+    "preprocess",
+    "postprocess",
+    "padding",
+    "truncating",
+)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Turn what a caller passes into the arrays that a graph takes, or say why it does not fit."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from kimport.errors import InputError, format_shape, nearest, plain_cause
 from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, ops
 from kimport.layers.nests import leaves
-from kimport.layers.network import Network, Ref
+from kimport.layers.network import Input, Network, Ref
 
 
 def input_names(network: Network) -> list[str]:
@@ -21,7 +22,46 @@ def input_names(network: Network) -> list[str]:
 def arrange(network: Network, given: Any) -> list[Any]:
     """One value for each input, in the model's order, from an array, a list or a dict."""
     if isinstance(network.inputs, Ref) and isinstance(given, np.ndarray):
-        return [given]  # the usual call, which the names would slow down
+        name = network.calls[network.inputs.call].layer  # the usual call, which all the names would slow down
+        return [_as_raw(given, next(layer for layer in network.layers if layer.name == name))]
+    return list(map(_as_raw, _in_order(network, given), network.input_layers))
+
+
+def _as_raw(value: Any, layer: Any) -> Any:
+    """A table for a scaler: a data frame goes by its headings, and an array may be shaped as for Keras."""
+    if not layer.columns:
+        return value
+    if hasattr(value, "columns") and all(column.name for column in layer.columns):
+        value = _by_heading(value, layer)
+    if layer.dtype == "string":
+        value = np.asarray(np.frompyfunc(_cell, 1, 1)(np.asarray(value, object)))
+    shape, wanted = list(getattr(value, "shape", ())), list(layer.shape[1:])
+    is_flat = len(shape) > 1 and (len(shape) == 2 or len(wanted) == 1)
+    if is_flat and set(wanted[:-1]) <= {1} and math.prod(shape[1:]) == wanted[-1] and shape[1:] != wanted:
+        value = (value if hasattr(value, "reshape") else np.asarray(value)).reshape(shape[0], *wanted)
+    return value
+
+
+def _by_heading(frame: Any, layer: Input) -> Array:
+    headings = list(frame.columns)
+    if not any(isinstance(heading, str) for heading in headings):
+        return np.asarray(frame)
+    if missing := [column.name for column in layer.columns if column.is_used and column.name not in headings]:
+        raise InputError(
+            f"input {layer.name!r} lacks the column {missing[0]!r}. {nearest(missing[0], map(str, headings))}"
+        )
+    table = np.zeros((len(frame), len(layer.columns)), object)
+    for index, column in enumerate(layer.columns):
+        if column.is_used:
+            table[:, index] = np.asarray(frame[column.name], object)
+    return table
+
+
+def _cell(value: Any) -> Any:
+    return value if isinstance(value, bytes) else str(value)
+
+
+def _in_order(network: Network, given: Any) -> list[Any]:
     names = input_names(network)
     if len(names) > 1 and (flat := _along(network.inputs, given)) is not None:
         return flat

@@ -26,7 +26,14 @@ from kimport.formats.folder_search import (
 from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.legacy_hdf5 import read_legacy
 from kimport.formats.model_file import ModelFile, Writer
-from kimport.formats.signatures import check_arrived, check_not_foreign, is_stored, kind_of, unrecognised
+from kimport.formats.signatures import (
+    check_arrived,
+    check_not_foreign,
+    is_stored,
+    kind_of,
+    names_keras,
+    unrecognised,
+)
 from kimport.formats.tfjs.layers_model import is_tfjs, read_tfjs
 
 _MAX_WRAPPINGS = 4
@@ -61,9 +68,21 @@ class ModelReader:
         inner = replace(self, wrappings=self.wrappings + 1)
         if kind in archives.DECOMPRESSORS:
             return inner.read_file(archives.decompress(blob, self.reading), beside)
+        if kind == "pickle":
+            return inner._read_pickle(blob, beside)
         archive = (archives.open_zip if kind == "zip" else archives.open_tar)(blob, self.reading)
         check_not_foreign(archive)
         return replace(inner.search(archive), digest=digest_of(blob))
+
+    def _read_pickle(self, blob: Blob, beside: Folder) -> ModelFile:
+        from kimport.formats.pickles.keras_models import read_model
+        from kimport.formats.pickles.values import Pickle
+
+        found = read_model(Pickle(blob, self.reading), digest_of(blob))
+        if isinstance(found, ModelFile):
+            return found
+        file = self.read_file(found, beside)
+        return replace(file, format=f"pickled {file.format}", digest=digest_of(blob))
 
     def _read_hdf5(self, blob: Blob) -> ModelFile:
         file = Hdf5File(blob, self.reading)
@@ -186,7 +205,10 @@ class ModelReader:
         kind = kind_of(blob.head)
         if name.endswith(MODEL_SUFFIXES) or len(folder.files) == 1:
             check_arrived(blob)
-        # Notes and logs can look like YAML.
-        elif kind is None or (kind == "yaml" and not name.endswith((".yaml", ".yml"))):
+        elif (
+            (kind == "pickle" and not names_keras(blob))
+            or kind is None
+            or (kind == "yaml" and not name.endswith((".yaml", ".yml")))
+        ):  # it may hold gigabytes of data
             raise NotAModelError(f"{blob.name} is not a model")
         return self.read_file(blob, folder)

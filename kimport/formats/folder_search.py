@@ -52,6 +52,7 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
     """A whole model; else an architecture with its weights; else either. The least deep counts."""
     found: dict[Contents, dict[str, ModelFile]] = defaultdict(dict)
     whole, architectures, weights = found["model"], found["architecture"], found["weights"]
+    pickled: dict[str, ModelFile] = {}  # beside a Keras file, such a one is a second copy
     failures: list[KimportError] = []
     for level in levels:
         for name, read in level:
@@ -60,7 +61,8 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
             except KimportError as error:
                 failures.append(error)
                 continue
-            found[file.contents][name] = file
+            is_copy = file.contents == "model" and file.format.startswith("pickle")
+            (pickled if is_copy else found[file.contents])[name] = file
             _check_single(whole, "model", where)
         if whole or (weights and (architectures or weights_only)):
             break
@@ -73,6 +75,9 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
     _check_single(weights, "set of weights", where)
     if architectures and weights:
         return with_weights(architectures.popitem()[1], weights.popitem()[1])
+    if pickled:
+        _check_single(pickled, "model", where)
+        return pickled.popitem()[1]
     # With a part missing, a file that could not be read is probably that part.
     serious = [error for error in failures if not isinstance(error, NotAModelError)]
     if serious and not (weights_only and weights):

@@ -15,6 +15,7 @@ from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, disk_blob, strea
 from kimport.formats.containers.folders import ArchiveFolder, DiskFolder, Folder
 from kimport.formats.folder_search import with_weights
 from kimport.formats.model_file import Contents, ModelFile
+from kimport.formats.signatures import kind_of, names_keras
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.provenance import File
 
@@ -42,8 +43,11 @@ def open_model(
 def contents_of(path: Path) -> Contents | None:
     """None if it cannot be read, or is a pipe, which looking would empty."""
     if path.is_file():
-        with suppress(KimportError), open_model(path) as file:
-            return file.contents
+        with suppress(KimportError):
+            blob = disk_blob(path)
+            if kind_of(blob.head) != "pickle" or names_keras(blob):
+                with open_model(path) as file:
+                    return file.contents
     return None
 
 

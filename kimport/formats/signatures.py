@@ -9,7 +9,7 @@ from kimport.formats.accounting import NotAModelError, truncated
 from kimport.formats.containers.blobs import Blob
 from kimport.formats.containers.folders import Folder
 
-Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "tar", "json", "yaml"]
+Kind = Literal["hdf5", "zip", "gzip", "bzip2", "xz", "zlib", "tar", "pickle", "json", "yaml"]
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _STORED_KEY = re.compile(rb'"kimport": ?"{ ?\\"format_version')
@@ -21,16 +21,24 @@ _SIGNATURES: list[tuple[Kind, int, bytes]] = [
     ("gzip", 0, b"\x1f\x8b\x08"),
     ("bzip2", 4, b"1AY&SY"),
     ("xz", 0, b"\xfd7zXZ\x00"),
+    ("xz", 0, b"\x5d\x00\x00"),  # its forerunner LZMA
+    *(("zlib", 0, b"\x78" + level) for level in (b"\x01", b"\x5e", b"\x9c", b"\xda")),
     ("tar", 257, b"ustar"),
     # HDF5 may start after a block that belongs to the user.
     ("hdf5", 512, _HDF5),
     ("hdf5", 1024, _HDF5),
     ("hdf5", 2048, _HDF5),
 ]
+# From protocol 2 on a pickle says so. Before, it memoizes its first container, class or text.
+_PICKLE = re.compile(
+    rb"\x80[\x02-\x05](?!\x8a\x0al\xfc)"  # but not PyTorch's
+    rb"|\(*([}\]]q[\0\1]|\([dl]p\d+\n|[ci][\w.]+\n\w+\n(p\d+\n|q[\0\1]))"
+    rb"|\(+([VS].*\np[01]\n|[XU](?s:.){1,260}q[\0\1])"
+)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _YAML = re.compile(r"""(#.*\n\s*)*(---|%YAML|!!|- |'|[\w-]+:\s)""")
 
-_FORMATS = "kimport reads Keras models: HDF5, .keras, JSON or YAML, SavedModel and TensorFlow.js."
+_FORMATS = "kimport reads Keras models: HDF5, .keras, JSON or YAML, SavedModel, TensorFlow.js and pickles."
 _PYTORCH = f"is a PyTorch file, not a Keras model. Open it with PyTorch. {_FORMATS}"
 _NUMPY = f"holds NumPy arrays, not a model. {_FORMATS}"
 
@@ -48,16 +56,16 @@ _FAILED_DOWNLOADS = [
     ),
     (rb"\s*<\?xml", "is an XML document, such as a server's error page, not a model. Download it again."),
 ]
+_OTHER_COMPRESSIONS = [
+    (rb"\x04\x22\x4d\x18", "is compressed with LZ4. Unpack it first, with `lz4 -d`."),
+    (rb"ZF0x", "is from joblib 0.9 or older. Load it with joblib, and dump it again."),
+]
 _OTHER_FORMATS = [
+    *_OTHER_COMPRESSIONS,
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
     (rb"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", _PYTORCH),
-    (
-        rb"\x80[\x02-\x05]|[}\]]q[\0\1]|\([dl]p\d+\n|c[\w.]+\n\w+\n[pq(]",
-        "is a Python pickle, which kimport never opens because that runs code. If you trust it, "
-        "load it where it was made and call model.save('model.h5').",
-    ),
     (rb"\x08\x01\x12.{2,5}\x0a", "is a SavedModel's saved_model.pb. Give the whole folder, with variables/."),
     (
         rb"\x08[\x01-\x14][\x12\x1a\x22\x28\x32\x3a\x42]",
@@ -83,6 +91,8 @@ def kind_of(head: bytes) -> Kind | None:
     for kind, offset, signature in _SIGNATURES:
         if head.startswith(signature, offset):
             return kind
+    if _PICKLE.match(head):
+        return "pickle"
     text = head.decode(json.detect_encoding(head), "replace").lstrip()
     if _CONTROL.search(text):
         return None
@@ -99,6 +109,11 @@ def is_stored(blob: Blob) -> bool:
     return _STORED_KEY.search(blob.start(8 + length)) is not None
 
 
+def names_keras(pickled: Blob) -> bool:
+    """Whether a pickle starts as that of a model does."""
+    return b"keras" in pickled.head
+
+
 def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:
     return next((text for pattern, text in table if re.match(pattern, head, re.DOTALL)), None)
 
@@ -106,6 +121,11 @@ def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:
 def check_arrived(blob: Blob) -> None:
     """Refuse an empty file, a pointer or a web page in the place of a part of a model."""
     if reason := _first_match(_FAILED_DOWNLOADS, blob.head):
+        raise InvalidFileError(f"{blob.name} {reason}")
+
+
+def check_unpackable(blob: Blob) -> None:
+    if reason := _first_match(_OTHER_COMPRESSIONS, blob.head):
         raise InvalidFileError(f"{blob.name} {reason}")
 
 

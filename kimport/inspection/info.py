@@ -17,6 +17,7 @@ from kimport.layers.network import Network
 from kimport.layers.summary import LayerInfo, layer_rows, layer_table
 from kimport.limits import Limits
 from kimport.provenance import File, Source
+from kimport.surgery.preprocessing import Processing, raw_inputs
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Info:
     name: str = ""
     has_weights: bool = True
     input_shapes: list[Shape] = field(default_factory=list)  # as declared, so a fixed batch size shows
+    takes: list[str] = field(default_factory=list)  # in words, for the inputs that take raw values
     output_shapes: list[Shape] = field(default_factory=list)
     parameters: int | None = None  # None where some layers cannot be worked out
     layers: list[LayerInfo] = field(default_factory=list)
@@ -58,6 +60,7 @@ class Info:
             "Written by": f"Keras {self.keras_version or '(version not recorded)'}"
             + f" on {self.keras_backend}" * bool(self.keras_backend),
             "Inputs": ", ".join(map(format_shape, self.input_shapes)),
+            "Takes": "; ".join(self.takes),
             "Outputs": ", ".join(map(format_shape, self.output_shapes)),
             **{
                 key.capitalize(): ", ".join(map(str, value)) if isinstance(value, list) else str(value)
@@ -83,24 +86,24 @@ def inspect(path: File, weights: File | None = None, **load_options: Any) -> Inf
     >>> kimport.inspect("model.h5").loadable
     True
     """
-    options = ReadOptions.of(load_options)
+    options, processing = ReadOptions.of(load_options), Processing.of(load_options)
     try:
         with open_model(path, weights, options.limits) as file:
             if file.stored:
-                return _inspect_stored(stored.read(file.stored, options.limits), options.limits)
-            return _inspect_keras(file, options)
+                return _inspect_stored(stored.read(file.stored, options.limits), processing)
+            return _inspect_keras(file, options, processing)
     except UnsupportedError as error:
         return Info("not a Keras layer graph", problems=[str(error)])
 
 
-def _inspect_stored(found: stored.StoredModel, limits: Limits) -> Info:
+def _inspect_stored(found: stored.StoredModel, processing: Processing) -> Info:
     info = Info(f"kimport (from {found.source.format})")
-    _add_layers(info, found.network, limits)
+    _add_layers(info, found.network, processing)
     _add_source(info, found.source)
     return info
 
 
-def _inspect_keras(file: ModelFile, options: ReadOptions) -> Info:
+def _inspect_keras(file: ModelFile, options: ReadOptions, processing: Processing) -> Info:
     info = Info(
         file.format, file.writer.version or file.weights_writer.version, has_weights=file.weights is not None
     )
@@ -111,7 +114,7 @@ def _inspect_keras(file: ModelFile, options: ReadOptions) -> Info:
     except KimportError as error:
         info.problems.append(str(error))
         return info
-    if lowered := _add_layers(info, architecture.network, options.limits):
+    if lowered := _add_layers(info, architecture.network, processing):
         try:
             bind(architecture, lowered.weights)
         except KimportError as error:
@@ -120,7 +123,18 @@ def _inspect_keras(file: ModelFile, options: ReadOptions) -> Info:
     return info
 
 
-def _add_layers(info: Info, network: Network, limits: Limits) -> Lowered | None:
+def _add_layers(info: Info, network: Network, processing: Processing) -> Lowered | None:
+    lowered = _describe(info, network, processing.limits)
+    try:
+        if lowered and (processed := processing.applied(network, lowered.graph)) is not network:
+            _describe(info, processed, processing.limits)
+    except KimportError as error:
+        info.problems.append(str(error))
+    return lowered
+
+
+def _describe(info: Info, network: Network, limits: Limits) -> Lowered | None:
+    info.takes = raw_inputs(network)
     info.name, info.input_shapes = network.name, [layer.shape for layer in network.input_layers]
     builder, lowered = Lowering(limits=limits), None
     try:

@@ -91,6 +91,12 @@ class Lowering(Builder):
     def bias(self, keras_shape: Sequence[Dim], wanted: bool, name: str = "bias") -> Tensor | None:
         return self.weight(name, keras_shape) if wanted else None
 
+    def input_dtype(self, declared: str) -> str:
+        """Float inputs are never narrowed: they may be token numbers, or be compared with a mask value."""
+        if declared not in FLOATS:
+            return declared
+        return "float64" if "float64" in (declared, self.float_dtype) else "float32"
+
     def to_float(self, x: Tensor) -> Tensor:
         return x if x.dtype == "string" else self.cast(x, self.float_dtype).with_mask(x.mask)
 

@@ -66,10 +66,8 @@ def _count_calls(layer: Layer, limits: Limits, depth: int = 0) -> int:
 
 
 def add_input(builder: Lowering, layer: Input, shape: Shape) -> Tensor:
-    # Float inputs are never narrowed: they may be token numbers, or be compared with a mask value.
-    dtype = "float64" if "float64" in (layer.dtype, builder.float_dtype) else "float32"
     with reported(), builder.enter(layer):
-        x = builder.input(layer.name, shape, dtype if layer.dtype in FLOATS else layer.dtype)
+        x = builder.input(layer.name, shape, builder.input_dtype(layer.dtype))
         builder.calls.append(LoweredCall(builder.scope, layer, [], x))
     return x
 

@@ -10,6 +10,7 @@ from kimport.layers.base import Count, Layer, Path, Record, transform, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves
+from kimport.layers.pixel_scalings import SCALINGS
 from kimport.limits import LimitError
 
 
@@ -28,6 +29,15 @@ class Call(Record, frozen=True):
     kwargs: dict[str, Any] = {}
 
 
+class Column(Record, frozen=True):
+    """One of the columns that a scaler was fitted on."""
+
+    name: str = ""
+    is_text: bool = False
+    may_be_missing: bool = False
+    is_used: bool = True
+
+
 class Input(Layer, frozen=True):
     """Called with no arguments. `shape` is as the file declares it, the batch included."""
 
@@ -35,10 +45,23 @@ class Input(Layer, frozen=True):
     dtype: str = "float32"
     ragged: bool = False  # Keras took rows of different lengths
     reverses_padding: bool = False  # ragged rows came out of a backward loop with their padding first
+    preprocess: str = ""  # what `load` put after it: an image mode, "none", or a class such as "Tokenizer"
+    columns: tuple[Column, ...] = ()  # of the last axis
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise UnsupportedError(f"inputs of dtype {self.dtype} are not supported")
+
+    @property
+    def raw_values(self) -> str:
+        """For people: what it takes, if that is not what the Keras model took."""
+        if self.preprocess in ("", "none"):
+            return ""
+        if self.preprocess in SCALINGS:
+            return f"pixels from 0 to 255; the model scales them ({self.preprocess})"
+        what = "texts" if self.preprocess == "Tokenizer" else "raw values"
+        names = ", ".join(column.name for column in self.columns if column.name)
+        return f"{what}{f' of {names}' if names else ''}; the model holds the {self.preprocess}"
 
 
 class Network(Layer, frozen=True):

@@ -2,6 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from kimport.graph import Tensor
+from kimport.layers.base import Layer
+from kimport.layers.lowering import Lowering
+
 
 class Scaling(NamedTuple):
     text: str
@@ -25,3 +31,25 @@ KERAS_SCALINGS = {
     "none": Scaling("values stay as they are", "models trained on 0 to 255"),
 }
 SCALINGS = {"0-1": Scaling("values divided by 255", "rescale=1/255", divisor=(255.0,)), **KERAS_SCALINGS}
+
+
+class ScalePixels(Layer, frozen=True):
+    mode: str  # one of SCALINGS
+    axis: int = -1  # of the colours
+
+    masks = "keep"
+    casts_inputs = False
+
+    def lower(self, graph: Lowering, x: Tensor) -> Tensor:
+        scaling, x = SCALINGS[self.mode], graph.widen(x)
+
+        def by_colour(values: tuple[float, ...]) -> Tensor | float:
+            if len(values) == 1:
+                return values[0]
+            return graph.along(graph.constant(np.array(values), x.dtype), self.axis, x.rank)
+
+        if scaling.to_bgr:
+            x = graph.flip(x, self.axis)
+        if any(scaling.mean):
+            x = x - by_colour(scaling.mean)
+        return x if scaling.divisor == (1,) else x / by_colour(scaling.divisor)

@@ -21,8 +21,9 @@ FAMILIES = tuple(
     f"kimport.layers.{family}"
     for family in """
         activations adaptive attention audio base categories cells contrast convolution core custom
-        feature_columns images local lookups merging network normalization optimized parts pooling projections
-        published quantization recurrent regularization rescaling reshaping vectorization wrappers
+        feature_columns images local lookups merging network normalization optimized parts pixel_scalings
+        pooling projections published quantization recurrent regularization rescaling reshaping tabular
+        tokenizing vectorization wrappers
     """.split()  # noqa: SIM905
 )
 # These bring the table of functions, which is slow to import, so they wait until a model holds code.

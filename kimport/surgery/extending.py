@@ -58,7 +58,10 @@ def _appended(network: Network, layer: Layer) -> Network:
         raise InputError(
             f"it has {len(outputs)} outputs. Choose one with cut(outputs=), or merge them first."
         )
-    layer = _checked(replace(layer, name=_name(layer, [other.name for other in network.layers])))
+    taken = [other.name for other in network.layers]
+    if layer.name in taken:
+        raise InputError(f"it has a layer named {layer.name!r} already")
+    layer = _checked(replace(layer, name=free_name(layer, taken)))
     call = Call(layer.name, (outputs if merges else outputs[0],))
     return replace(
         network,
@@ -68,9 +71,7 @@ def _appended(network: Network, layer: Layer) -> Network:
     )
 
 
-def _name(layer: Layer, taken: Collection[str]) -> str:
-    if layer.name in taken:
-        raise InputError(f"it has a layer named {layer.name!r} already")
+def free_name(layer: Layer, taken: Collection[str]) -> str:
     name = stem = layer.name or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", layer.kind).lower()
     number = 0
     while name in taken:

@@ -75,7 +75,7 @@ class Tokenizer(Struct, kw_only=True):
         """
         if isinstance(texts, str):
             raise InputError("expected a list of texts, but got one string. Pass [text].")
-        unknown = self._unknown_index()
+        unknown = self.unknown_index()
         found = ([self.word_index.get(word) for word in self._words(text)] for text in texts)
         replaced = ([index if self._is_used(index) else unknown for index in row] for row in found)
         return [[index for index in row if index is not None] for row in replaced]
@@ -86,7 +86,7 @@ class Tokenizer(Struct, kw_only=True):
         >>> tokenizer.sequences_to_texts([[2, 3]])
         ['the cat']
         """
-        unknown, words = self._unknown_index(), self.index_word
+        unknown, words = self.unknown_index(), self.index_word
         replaced = ([i if i in words and self._is_used(i) else unknown for i in row] for row in sequences)
         return [" ".join(str(words[index]) for index in row if index is not None) for row in replaced]
 
@@ -130,7 +130,8 @@ class Tokenizer(Struct, kw_only=True):
     def _is_used(self, index: int | None) -> bool:
         return index is not None and (not self.num_words or index < self.num_words)
 
-    def _unknown_index(self) -> int | None:
+    def unknown_index(self) -> int | None:
+        """The index of `oov_token`, if there is one."""
         token = self.oov_token
         if token is None:
             return None

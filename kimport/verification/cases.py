@@ -10,8 +10,10 @@ import msgspec
 
 from kimport.data.options import DEFAULT_READING, ReadOptions
 from kimport.errors import InputError, InvalidFileError
+from kimport.layers.pixel_scalings import SCALINGS
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
+_Steps = str | list[str] | dict[str, str | list[str]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class CaseSettings(msgspec.Struct, frozen=True):
     atol: float | None = None
     rtol: float | None = None
     backend: str | None = None
+    preprocess: _Steps | None = None
+    postprocess: _Steps | None = None
+    padding: str | None = None
+    truncating: str | None = None
     tags: tuple[str, ...] = ()
     expect: Literal["match", "refusal"] = "match"
     names: tuple[str, ...] = ()  # that a refusal must mention
@@ -66,7 +72,15 @@ class Case:
 
     @property
     def load_options(self) -> dict[str, Any]:
-        options = {"weights": self.weights, "keras_backend": self.settings.backend}
+        settings = self.settings
+        options = {
+            "weights": self.weights,
+            "keras_backend": settings.backend,
+            "preprocess": self._located(settings.preprocess),
+            "postprocess": self._located(settings.postprocess),
+            "padding": settings.padding,
+            "truncating": settings.truncating,
+        }
         return {name: value for name, value in options.items() if value is not None}
 
     def completed(self, given: Evidence) -> Evidence:
@@ -79,6 +93,13 @@ class Case:
             rtol=self.settings.rtol if given.rtol is None else given.rtol,
             activations=given.activations or self.find("activations"),
         )
+
+    def _located(self, steps: _Steps | None) -> Any:
+        if isinstance(steps, dict):
+            return {name: self._located(step) for name, step in steps.items()}
+        if isinstance(steps, list):
+            return list(map(self._located, steps))
+        return steps if steps is None or steps in SCALINGS else self.folder / steps
 
     def find(self, stem: str) -> Path | None:
         paths = (self.folder / f"{stem}{suffix}" for suffix in _ARRAY_SUFFIXES)

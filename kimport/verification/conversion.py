@@ -12,6 +12,7 @@ from kimport.data.dataset import Array
 from kimport.data.models import as_argument, open_inputs, seeded_inputs
 from kimport.errors import InputError
 from kimport.model import Model
+from kimport.surgery.preprocessing import raw_inputs
 from kimport.verification import routes
 from kimport.verification.cases import Evidence
 from kimport.verification.comparison import DEFAULT_TOLERANCE, Tolerance
@@ -28,6 +29,7 @@ class Outcome:
     basis: str  # what it was checked against, or why it was not checked
     report: Report | None = None
     rewritten: Rewritten | None = None
+    takes: Sequence[str] = ()  # in words, for the inputs that take raw values
 
     @property
     def ok(self) -> bool:
@@ -65,7 +67,7 @@ def convert(
         outcome = _checked(model, draft, target, evidence, keras) if check else Outcome("as asked")
         if not outcome.ok:
             raise _Rejected
-    return replace(outcome, rewritten=rewritten)
+    return replace(outcome, rewritten=rewritten, takes=raw_inputs(model.network))
 
 
 def _checked(model: Model, draft: Path, target: Target, evidence: Evidence, keras: Trial | None) -> Outcome:

@@ -6,7 +6,7 @@ from PIL import Image
 
 import kimport
 from kimport import layers
-from kimport.data.inputs import open_files, open_given
+from kimport.data.inputs import open_files
 from kimport.data.models import input_slots
 from kimport.data.options import ReadOptions, Slot
 from kimport.errors import InputError
@@ -18,9 +18,11 @@ COLOUR = Slot("image", (None, 5, 6, 3), scales_pixels=True)
 
 @pytest.fixture
 def read(tmp_path):
-    def read(image, slot=COLOUR, saving=None, name="picture.png", preprocess="none", **options):
+    def read(image, slot=COLOUR, saving=None, name="picture.png", **options):
         image.save(tmp_path / name, **saving or {})
-        return open_files([tmp_path / name], [slot], ReadOptions(preprocess, **options))[0].read()[0]
+        return open_files([tmp_path / name], [slot._replace(preprocess="none")], ReadOptions(**options))[
+            0
+        ].read()[0]
 
     return read
 
@@ -77,21 +79,6 @@ def test_images_take_the_size_and_layout_of_the_model(read):
         read(doubled, Slot("x", (None, 7)))
 
 
-@pytest.mark.parametrize(
-    ("mode", "expected"),
-    [
-        ("0-1", RGB / 255),
-        ("tf", RGB / 127.5 - 1),
-        ("caffe", RGB[..., ::-1] - [103.939, 116.779, 123.68]),
-        ("torch", (RGB / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]),
-    ],
-)
-def test_preprocessing_is_that_of_keras_in_either_layout(read, mode, expected):
-    last = read(Image.fromarray(RGB), preprocess=mode)
-    first = read(Image.fromarray(RGB), Slot("x", (None, 3, 5, 6)), preprocess=mode)
-    np.testing.assert_allclose([last, first.transpose(1, 2, 0)], [expected] * 2, atol=2e-5)
-
-
 def test_a_folder_gives_its_images_in_order_and_says_what_was_done(tmp_path):
     (tmp_path / "sub").mkdir()
     Image.fromarray(RGB).save(tmp_path / "sub" / "b.PNG")
@@ -132,15 +119,10 @@ def test_no_page_and_no_photo_vanishes(tmp_path):
         open_files([tmp_path], [COLOUR])
 
 
-def test_images_need_a_scaling_and_only_they_get_it(read):
+def test_images_need_a_scaling(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
     with pytest.raises(InputError, match=r"(?s)--preprocess 0-1.*--preprocess none"):
-        read(Image.fromarray(RGB), COLOUR._replace(scales_pixels=False), preprocess=None)
-    features, scaling = np.full((1, 25), 51), ReadOptions("0-1")
-    image, ages = open_given([RGB[None], features], [COLOUR, Slot("ages", (None, 25))], scaling)
-    np.testing.assert_allclose(image.read()[0], RGB / 255, atol=1e-6)
-    np.testing.assert_array_equal(ages.read(), features)
-    with pytest.raises(InputError, match="is for images"):
-        open_given(features, [Slot("ages", (None, 25))], scaling)
+        open_files([tmp_path], [COLOUR._replace(scales_pixels=False)])
 
 
 @pytest.mark.parametrize(

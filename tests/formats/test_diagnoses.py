@@ -47,7 +47,7 @@ BROUGHT = [
     ("PyTorch", pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2)),
     ("ONNX", onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], [])).SerializeToString()),
     ("TFLite", b"\x1c\0\0\0TFL3\x14\0"),
-    *(("pickle", pickle.dumps({"weights": [1.0]}, protocol)) for protocol in range(6)),
+    *(("holds a dict", pickle.dumps({"weights": [1.0]}, protocol)) for protocol in range(6)),
     ("safetensors", safetensors.numpy.save({"kernel": np.ones(2)})),
     ("NumPy", written(lambda buffer: np.save(buffer, [1]))),
     ("NumPy", written(lambda buffer: np.savez(buffer, [1]))),

@@ -18,10 +18,32 @@ from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, stream_blob, tem
 from kimport.formats.containers.folders import ArchiveFolder, Folder, path_parts
 from kimport.formats.signatures import Kind, is_stored, kind_of
 
+
+class _ZlibFile(io.BufferedIOBase):
+    """joblib's usual compression, for which Python has no file class."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._decoder, self._position = packed, zlib.decompressobj(), 0
+
+    def read(self, size: int | None = CHUNK_BYTES) -> bytes:
+        chunk = b""
+        while not chunk and not self._decoder.eof:
+            data = self._decoder.unconsumed_tail or self._packed.read(CHUNK_BYTES)
+            chunk = self._decoder.decompress(data, size or CHUNK_BYTES)
+            if not (data or chunk):
+                raise EOFError
+        self._position += len(chunk)
+        return chunk
+
+    def tell(self) -> int:
+        return self._position
+
+
 DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], object]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
     "xz": lzma.open,
+    "zlib": _ZlibFile,
 }
 _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 _ZIP_ENCRYPTED = 1

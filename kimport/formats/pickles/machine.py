@@ -1,0 +1,203 @@
+"""Follow a pickle's instructions, and make an inert record wherever Python would import or call something."""
+
+import io
+import pickletools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kimport.limits import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A class or a function, by where Python would import it from."""
+
+    module: str
+    name: str
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Instance:
+    """What `maker(*args)` would return, and all that the pickle then does to it.
+
+    Dicts and sets are instances too, since hashing a crafted key can take for ever.
+    """
+
+    maker: Any
+    args: tuple[Any, ...] = ()
+    state: Any = None
+    items: list[Any] = field(default_factory=list)  # appended or added
+    entries: list[Any] = field(default_factory=list)  # keys and values in turn
+
+
+class _Instruction(NamedTuple):
+    name: str
+    argument: Any
+
+
+DICT = Name("builtins", "dict")
+_SET = Name("builtins", "set")
+
+_LITERALS = frozenset(
+    {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"}
+    | {"UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"}
+    | {"BINBYTES", "SHORT_BINBYTES", "BINBYTES8"}
+)
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+
+
+class Machine:
+    """Data that is no valid pickle raises one of Python's own errors."""
+
+    def __init__(
+        self, where: str, limits: Limits, after_build: Callable[[Instance, io.BytesIO], None]
+    ) -> None:
+        self._where, self._limits = where, limits
+        self._after_build = after_build  # joblib writes an array's bytes between two instructions
+        self._steps = 0  # of all the pickles in one file
+
+    def run(self, stream: io.BytesIO) -> Any:
+        """The object that the pickle at the stream's position stands for."""
+        stack: list[Any] = []
+        outer: list[list[Any]] = []  # what lies under each mark
+        memo: dict[int, Any] = {}
+        # A value takes one instruction, and often a second that memoizes it.
+        allowed = 2 * self._limits.config_values + 1
+        for name, argument in _instructions(stream):
+            self._steps += 1
+            if self._steps > allowed:
+                self._limits.check(
+                    "config_values", self._steps // 2, f"the number of values in {self._where}"
+                )
+            if name in _LITERALS:
+                stack.append(argument)
+            elif name == "MEMOIZE":
+                memo[len(memo)] = stack[-1]
+            elif name in ("BINGET", "LONG_BINGET", "GET"):
+                stack.append(memo[argument])
+            elif name in ("BINPUT", "LONG_BINPUT", "PUT"):
+                if not 0 <= argument < 1 << 32:  # larger numbers can be chosen to collide
+                    raise ValueError("it memoizes a value under an impossible number")
+                memo[argument] = stack[-1]
+            elif name == "MARK":
+                outer.append(stack)
+                stack = []
+            elif name in _ON_MARKED or (name == "POP" and not stack):
+                marked, stack = stack, outer.pop()
+                _use_marked(_Instruction(name, argument), marked, stack)
+            elif name == "BUILD":
+                state, instance = stack.pop(), _instance(stack[-1])
+                instance.state = state
+                self._after_build(instance, stream)
+            elif name not in ("PROTO", "FRAME", "STOP"):
+                _use_top(_Instruction(name, argument), stack)
+        return stack.pop()
+
+
+def _instructions(stream: io.BytesIO) -> Iterator[tuple[str, Any]]:
+    while True:
+        try:
+            for opcode, argument, _ in pickletools.genops(stream):
+                yield opcode.name, argument
+            return
+        except UnicodeDecodeError as error:
+            # Before Python 3.13, genops takes the byte strings of protocol 0 for ASCII. It has read this one.
+            if error.encoding != "ascii":
+                raise
+            yield "STRING", error.object.decode("latin-1")
+
+
+def _name(module: Any, name: Any) -> Name:
+    if not isinstance(module, str) or not isinstance(name, str):
+        raise TypeError
+    return Name(_PYTHON_2_MODULES.get(module, module), name)
+
+
+def _instance(value: Any) -> Instance:
+    if not isinstance(value, Instance):
+        raise TypeError
+    return value
+
+
+def _items(container: Any) -> list[Any]:
+    return container if isinstance(container, list) else _instance(container).items
+
+
+_ON_MARKED = frozenset(
+    {"TUPLE", "LIST", "DICT", "FROZENSET", "APPENDS", "ADDITEMS", "SETITEMS", "INST", "OBJ", "POP_MARK"}
+)
+
+
+def _use_marked(instruction: _Instruction, marked: list[Any], stack: list[Any]) -> None:
+    match instruction.name:
+        case "TUPLE":
+            stack.append(tuple(marked))
+        case "LIST":
+            stack.append(marked)
+        case "DICT":
+            stack.append(Instance(DICT, entries=marked))
+        case "FROZENSET":
+            stack.append(Instance(_SET, items=marked))
+        case "APPENDS" | "ADDITEMS":
+            _items(stack[-1]).extend(marked)
+        case "SETITEMS":
+            _instance(stack[-1]).entries.extend(marked)
+        case "INST":
+            stack.append(Instance(_name(*instruction.argument.split(" ", 1)), tuple(marked)))
+        case "OBJ":
+            stack.append(Instance(marked[0], tuple(marked[1:])))
+
+
+def _use_top(instruction: _Instruction, stack: list[Any]) -> None:
+    name, argument = instruction
+    match name:
+        case _ if name in _CONSTANTS:
+            stack.append(_CONSTANTS[name])
+        case "STRING" | "BINSTRING" | "SHORT_BINSTRING":  # Python 2's, for text and for bytes
+            stack.append(argument if argument.isascii() else argument.encode("latin-1"))
+        case "BYTEARRAY8":
+            stack.append(bytes(argument))
+        case "EMPTY_LIST":
+            stack.append([])
+        case "EMPTY_DICT" | "EMPTY_SET":
+            stack.append(Instance(DICT if name == "EMPTY_DICT" else _SET))
+        case "TUPLE1" | "TUPLE2" | "TUPLE3":
+            stack.append(_take(stack, int(name[-1])))
+        case "APPEND":
+            item = stack.pop()
+            _items(stack[-1]).append(item)
+        case "SETITEM":
+            entry = _take(stack, 2)
+            _instance(stack[-1]).entries.extend(entry)
+        case "GLOBAL":
+            stack.append(_name(*argument.split(" ", 1)))
+        case "STACK_GLOBAL":
+            stack.append(_name(*_take(stack, 2)))
+        case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+            stack.append(_call(*_take(stack, 3 if name == "NEWOBJ_EX" else 2)[:2]))
+        case "DUP":
+            stack.append(stack[-1])
+        case "POP":
+            stack.pop()
+        case "READONLY_BUFFER":
+            pass
+        case _:  # persistent ids, the registry of extensions, and buffers that were sent apart
+            raise ValueError(f"it refers to data outside the file ({name})")
+
+
+def _take(stack: list[Any], count: int) -> tuple[Any, ...]:
+    return tuple(reversed([stack.pop() for _ in range(count)]))
+
+
+def _call(maker: Any, args: Any) -> Instance | Name:
+    """The same record, in whichever way a protocol spells an object or a method."""
+    if not isinstance(args, tuple):
+        raise TypeError
+    match maker, args:
+        case Name("copyreg", "_reconstructor" | "__newobj__"), (kind, *_):
+            return Instance(kind)
+        case Name("builtins", "getattr"), (Name(module, owner), str(attribute)):
+            return Name(module, f"{owner[:200]}.{attribute[:200]}")
+    return Instance(maker, args)

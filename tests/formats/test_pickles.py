@@ -1,0 +1,161 @@
+import gzip
+import io
+import pickle
+import random
+import sys
+import zlib
+
+import numpy as np
+import pytest
+
+import kimport
+from kimport.data.labels import read_labels
+from kimport.formats.companions import read_companion
+from tests.pickled import FOLDER, expected, fitted, identity, instance, scaler
+
+
+@pytest.mark.parametrize("writer", ["k22tf", "tf28", "tf213", "k3"])
+def test_a_model_as_each_keras_pickles_it(writer):
+    model, wanted = kimport.load(FOLDER / writer / "model.pkl.gz", engine="onnxruntime"), expected(writer)
+    np.testing.assert_allclose(model.predict(wanted["input"]), wanted["output"], atol=1e-6)
+    assert model.source.format.startswith("pickle")
+
+
+def test_a_folder_opens_as_its_pickled_model_unless_it_has_a_keras_file(tmp_path):
+    (tmp_path / "model.pkl").write_bytes(gzip.decompress((FOLDER / "tf213" / "model.pkl.gz").read_bytes()))
+    (tmp_path / "scaler.pkl").write_bytes(scaler([1], [2]))
+    assert kimport.load(tmp_path).output_shapes == [(None, 2)]
+    identity(tmp_path, 7)
+    assert kimport.load(tmp_path).output_shapes == [(None, 7)]
+
+
+@pytest.mark.parametrize("writer", ["sk020", "sk19"])
+def test_every_protocol_and_joblib_give_the_same_layers(writer):
+    wanted = read_companion(fitted("whitened", writer))
+    paths = sorted((FOLDER / writer).glob("whitened.*"))
+    assert len(paths) >= 4
+    assert [read_companion(str(path)) for path in paths] == [wanted] * len(paths)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (
+            instance("sklearn.linear_model._base.LinearRegression"),
+            "a scikit-learn LinearRegression, not a Keras",
+        ),
+        (instance("__main__.Agent"), "an Agent from its author's own script"),
+        (pickle.dumps({"loss": [0.5]}), "holds a dict, not a Keras model"),
+        (pickle.dumps(np.ones(3)), "holds a NumPy array"),
+        (instance("keras.models.Sequential", layers=[]), "Keras Sequential as live Python objects"),
+        (pickle.dumps(list(range(99)))[:-9], "is truncated"),
+        (b"\x80\x02X\x01\0\0\0aQ.", "refers to data outside the file"),
+        (zlib.compress(pickle.dumps(list(range(999))))[:-9], "is truncated"),
+        (b"\x04\x22\x4d\x18" + bytes(9), "LZ4"),
+    ],
+)
+def test_anything_else_is_refused_by_what_it_holds(data, words):
+    with pytest.raises(kimport.KimportError, match=words):
+        kimport.load(io.BytesIO(data))
+
+
+def test_no_name_is_imported_or_called(tmp_path):
+    made = tmp_path / "made"
+    for data in (f"cos\nmkdir\np0\n(V{made}\ntR.".encode(), instance("wave.Error")):
+        sys.modules.pop("wave", None)
+        with pytest.raises(kimport.InvalidFileError, match="not a Keras model"):
+            kimport.load(io.BytesIO(data))
+    assert not made.exists()
+    assert "wave" not in sys.modules
+
+
+def doubled(times):
+    value = [1.0]
+    for _ in range(times):
+        value = [value, value]
+    return value
+
+
+def cyclic():
+    value = []
+    value.append(value)
+    return value
+
+
+@pytest.mark.parametrize(
+    ("attributes", "limit"),
+    [
+        ({"scale_": doubled(60)}, "config_values"),
+        ({"scale_": cyclic()}, "config_depth"),
+        ({"copy": [0] * 9999}, "config_values"),
+    ],
+)
+def test_size_and_depth_are_bounded(tmp_path, attributes, limit):
+    (tmp_path / "bomb").write_bytes(instance("sklearn.preprocessing.MaxAbsScaler", **attributes))
+    with pytest.raises(kimport.InvalidFileError, match=limit):
+        read_companion(str(tmp_path / "bomb"), kimport.Limits(config_values=2000))
+
+
+def test_a_key_is_never_hashed_by_its_contents():
+    deep_tuple = b"N" + b"2\x86" * 200
+    with pytest.raises(kimport.InvalidFileError, match="holds a dict"):
+        kimport.load(io.BytesIO(b"\x80\x02}" + deep_tuple + b"Ns."))
+
+
+def test_state_that_is_not_used_is_refused_by_name(tmp_path):
+    for data, words in [
+        (scaler([1], [2], shrinkage_=3), "StandardScaler with shrinkage_"),
+        (instance("sklearn.preprocessing.MaxAbsScaler"), "before it was fitted"),
+        (instance("sklearn.impute.KNNImputer"), "scikit-learn KNNImputer, which kimport cannot"),
+        (instance("keras.preprocessing.text.Tokenizer", analyzer=len), "with an analyzer"),
+    ]:
+        (tmp_path / "step").write_bytes(data)
+        with pytest.raises(kimport.UnsupportedError, match=words):
+            read_companion(str(tmp_path / "step"))
+
+
+def test_labels(tmp_path):
+    names = ["cat", "dog", "pig"]
+    for writer in ("sk020", "sk19"):
+        for encoder in ("label_encoder", "label_binarizer", "label_one_hot"):
+            assert read_labels(tmp_path / fitted(encoder, writer)) == names
+    by_name = {"pig": np.int64(2), "cat": np.int64(0), "dog": np.int64(1)}
+    for value in (names, tuple(names), np.array(names), by_name, dict(enumerate(names))):
+        for protocol in (0, 1, 5):
+            (tmp_path / "labels").write_bytes(pickle.dumps(value, protocol))
+            assert read_labels(tmp_path / "labels") == names
+    (tmp_path / "labels").write_text("cat\ndog\npig\n")  # nearly how protocol 0 names a class
+    assert read_labels(tmp_path / "labels") == names
+    (tmp_path / "labels").write_bytes(pickle.dumps({0: 3, 1: 7}))
+    assert read_labels(tmp_path / "labels") == ["3", "7"]
+    with pytest.raises(kimport.InputError, match="StandardScaler, not a list"):
+        read_labels(tmp_path / fitted("standard"))
+
+
+@pytest.mark.parametrize(
+    ("sample", "key"),
+    [
+        ("sk020/whitened.protocol0", ""),
+        ("sk19/whitened.protocol5", ""),
+        ("sk19/whitened.joblib", ""),
+        ("k3/tokenizers.pkl.gz", ":unknown"),
+        ("k22tf/model.pkl.gz", None),
+    ],
+)
+def test_a_mutated_pickle_is_read_or_refused(tmp_path, sample, key):
+    data, draws, refused = (FOLDER / sample).read_bytes(), random.Random(0), 0
+    data = gzip.decompress(data) if sample.endswith(".gz") else data
+
+    def read(contents):
+        (tmp_path / "file").write_bytes(contents)
+        return kimport.load(tmp_path / "file") if key is None else read_companion(f"{tmp_path / 'file'}{key}")
+
+    read(data)
+    for _ in range(100):
+        mutated = bytearray(data)
+        mutated[draws.randrange(len(data))] = draws.randrange(256)
+        try:
+            read(mutated)
+        except kimport.KimportError:
+            refused += 1
+    assert refused
