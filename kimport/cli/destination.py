@@ -40,12 +40,13 @@ def writing(output: Path, model: Model | None, kind: str | None = None) -> Abstr
 
 def _named_files(context: click.Context) -> Iterator[Path]:
     from kimport.data.image_files import find_images
-    from kimport.formats.companions import split_key
+    from kimport.formats.companions import split_key, split_name
 
     for name, value in context.params.items():
         for path in value if isinstance(value, tuple) else [value]:
             if name == "output" or not isinstance(path, Path):
                 continue
+            path = Path(split_name(str(path))[1])
             if not path.is_dir():
                 yield split_key(str(path))[0]
             elif name not in _MODEL_PARAMETERS:

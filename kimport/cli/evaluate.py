@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,16 @@ from kimport.writing.atomic import scratch_folder
 
 if TYPE_CHECKING:
     from kimport.data.dataset import Array, Dataset
+    from kimport.data.outputs import RowLabels
     from kimport.graph import Shape
     from kimport.model import Model
+    from kimport.training.evaluation import Evaluation
 
 _EXAMPLES = """\b
 Examples:
   kimport evaluate model.h5 x.npy y.npy
+  kimport evaluate model.h5 test.csv --target-column species --labels encoder.pkl
+  kimport evaluate model.h5 test/ --preprocess 0-1    a folder for each class
   kimport evaluate model.h5 --input data.h5:/x --expected data.h5:/y --loss mse
   kimport evaluate model.h5 x.npy y.npy -o each_example.csv
 """
@@ -30,7 +34,7 @@ Examples:
 
 @click.command(cls=Command, epilog=_EXAMPLES)
 @options.model_argument
-@click.argument("files", metavar="[INPUT... TARGET]", nargs=-1, type=options.PATH)
+@click.argument("files", metavar="[INPUT...] [TARGET]", nargs=-1, type=options.PATH)
 @click.option(
     "--input", "inputs", type=options.PATH, multiple=True, help="In place of INPUT. One for each input."
 )
@@ -43,6 +47,14 @@ Examples:
     help="In place of TARGET. One for each output.",
 )
 @click.option(
+    "--target-column",
+    "target_columns",
+    multiple=True,
+    metavar="[OUTPUT=]LIST",
+    help="In place of TARGET: these columns of the input's table.",
+)
+@click.option("--labels", "labels_file", type=options.PATH, help="Class names, for targets that are names.")
+@click.option(
     "--loss", metavar="NAME", help="A Keras loss.  [default: the one that the model was trained with]"
 )
 @click.option(
@@ -50,13 +62,15 @@ Examples:
 )
 @destination.force
 @options.batch_size
-@options.reading
+@options.reading_rows
 @options.loading
 def evaluate(
     path: Path,
     files: Sequence[Path],
     inputs: Sequence[Path],
     targets: Sequence[Path],
+    target_columns: Sequence[str],
+    labels_file: Path | None,
     loss: str | None,
     output: Path | None,
     batch_size: int | None,
@@ -65,32 +79,46 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data, as Keras's evaluate does.
 
-    TARGET holds the true classes or values. The loss includes regularization, and leaves out masked steps.
+    TARGET holds the true classes or values. A folder of class folders needs none.
+    The loss includes regularization, and leaves out masked steps.
     """
     import kimport
+    from kimport.data.companions import check_none_forgotten
+    from kimport.data.dataset import aligned, notes_of
+    from kimport.data.labels import read_labels
     from kimport.data.models import as_argument
-    from kimport.data.outputs import check_writable
+    from kimport.data.outputs import RowLabels, check_writable
 
-    if not targets:
+    if targets and target_columns:
+        raise click.UsageError("give the targets either as files or with --target-column")
+    if not (targets or target_columns) and files and len(files) + len(inputs) > 1:
         files, targets = files[:-1], files[-1:]
-    if not (inputs or files) or not targets:
+    if not (paths := [*files, *inputs]):
         raise click.UsageError("give the inputs and the targets: MODEL INPUT TARGET")
     if output:
         check_writable(output, 2)
     model = options.open_model(path, loading)
-    datasets = options.open_inputs([*files, *inputs], model, reading)
+    labels = read_labels(labels_file, reading) if labels_file else None
+    if "preprocess" not in loading:
+        check_none_forgotten(path, model, paths)
+    datasets, truths = _examples(model, paths, targets, options.column_list(target_columns), labels, reading)
+    terminal.note(*(note for note in notes_of(truths) if note not in notes_of(datasets)))
+    both = aligned([*datasets, *truths])
+    datasets, truths = both[: len(datasets)], both[len(datasets) :]
+    rows = RowLabels.of(datasets, reading.keep)
     x = as_argument([dataset.read() for dataset in datasets])
-    truths = zip(_targets(model, targets, reading, datasets[0].rows), model.output_shapes, strict=True)
-    y = as_argument([_truth(truth, shape, model) for truth, shape in truths])
+    y = as_argument([_truth(*pair, model) for pair in zip(truths, model.output_shapes, strict=True)])
     options.use_compile_cache()
     scores = kimport.evaluate(model, x, y, loss=loss, batch_size=batch_size)
     if output:
-        columns = {"loss": scores.per_example_loss, "accuracy": scores.per_example_accuracy}
-        found = {name: each for name, each in columns.items() if each is not None}
-        _write(output, model, found, datasets[0].row_names)
+        _write(output, model, scores, rows)
     if wants_json():
-        terminal.print_json(scores.to_dict())
-        return
+        terminal.print_json({**scores.to_dict(), "notes": notes_of(both)})
+    else:
+        _print(scores)
+
+
+def _print(scores: Evaluation) -> None:
     parts = [*(scores.outputs.items() if len(scores.outputs) > 1 else ()), ("total", scores)]
     terminal.print_table(
         ("output", "loss", "accuracy"),
@@ -103,23 +131,35 @@ def evaluate(
         click.echo(f"\nThe total includes {scores.penalty:.6g} of regularization.")
 
 
-def _targets(model: Model, paths: Sequence[Path], reading: ReadOptions, rows: int) -> list[Dataset]:
-    """Shaped as the outputs are, or else as class numbers."""
-    from kimport.data.inputs import open_files
+def _examples(
+    model: Model,
+    paths: Sequence[Path],
+    target_files: Sequence[Path],
+    columns: tuple[str, ...],
+    labels: Sequence[str] | None,
+    reading: ReadOptions,
+) -> tuple[list[Dataset], list[Dataset]]:
+    """The inputs and the targets."""
+    from kimport.data import targets
+    from kimport.data.columns import shared_out
     from kimport.data.models import output_slots
 
-    dense = output_slots(model)
-    with suppress(InputError):
-        datasets = open_files(paths, dense, reading.for_outputs())
-        if all(dataset.rows == rows for dataset in datasets):
-            return datasets
-    sparse = [slot._replace(shape=(*slot.shape[:-1], 1)) for slot in dense]
-    return open_files(paths, sparse, reading.for_outputs())
+    slots = output_slots(model)
+    if not columns:
+        inputs = options.open_inputs(paths, model, reading)
+        if target_files:
+            return inputs, targets.from_files(
+                target_files, slots, reading.for_outputs(), inputs[0].given_rows
+            )
+        return inputs, [targets.from_folders(paths, inputs, slots, labels)]
+    as_targets = replace(reading, columns=columns, keep=())
+    chosen = [column for slot in shared_out(slots, as_targets)[0] for column in slot.chosen] or columns
+    inputs = options.open_inputs(paths, model, replace(reading, keep=(*chosen, *reading.keep)))
+    return inputs, targets.from_columns(paths, inputs, slots, as_targets, labels)
 
 
 def _truth(targets: Dataset, shape: Shape, model: Model) -> Array:
     """Image files go in unscaled, which suits masks of class numbers."""
-    terminal.note(*targets.notes)
     values = targets.read()
     scales_inputs = any(layer.raw_values for layer in model.network.input_layers)
     if targets.is_pictures and scales_inputs and values.max() > (shape[-1] or 1):
@@ -130,9 +170,12 @@ def _truth(targets: Dataset, shape: Shape, model: Model) -> Array:
     return values
 
 
-def _write(path: Path, model: Model, columns: dict[str, Array], names: Sequence[str] | None) -> None:
+def _write(path: Path, model: Model, scores: Evaluation, rows: RowLabels) -> None:
     from kimport.data.outputs import WRITERS, spool
 
+    columns = {"loss": scores.per_example_loss}
+    if scores.per_example_accuracy is not None:
+        columns["accuracy"] = scores.per_example_accuracy
     with destination.writing(path, model) as draft, scratch_folder(draft.parent) as scratch:
         spooled = spool([list(columns.values())], scratch)
-        WRITERS[path.suffix.lower()](draft, dict(zip(columns, spooled, strict=True)), names)
+        WRITERS[path.suffix.lower()](draft, dict(zip(columns, spooled, strict=True)), rows)

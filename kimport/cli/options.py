@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -55,9 +54,10 @@ def _pairs(flag: str, given: Sequence[str]) -> dict[str, str]:
 
 def _steps(given: Sequence[str]) -> dict[str, list[str]]:
     """By the name before each, which may be left out."""
+    from kimport.formats.companions import split_name
+
     steps: dict[str, list[str]] = {}
-    for text in given:
-        name, _, step = text.partition("=") if "=" in text and not os.path.exists(text) else ("", "", text)
+    for name, step in map(split_name, given):
         steps.setdefault(name, []).append(step)
     return steps
 
@@ -168,22 +168,43 @@ _READING_FLAGS: dict[str, dict[str, Any]] = {
         "As image_dataset_from_directory: dataset.",
     },
     "--no-upright": {"is_flag": True, "help": "Ignore how a photo says it was held, as Keras does."},
-    "--columns": {"metavar": "LIST", "help": "A table's columns: a,b,c by name, or 2-5,7 by number."},
+    "--columns": {
+        "multiple": True,
+        "metavar": "[INPUT=]LIST",
+        "help": "A table's columns: a,b,c by name, or 2-5,7 by number.",
+    },
     "--skip-rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "Lines above a table's data."},
     "--decimal": {"type": click.Choice(get_args(Decimal)), "help": "A table's decimal mark."},
     "--quotes": {"type": click.Choice(get_args(Quotes)), "help": "text: quotes in a table mean nothing."},
     "--encoding": {"metavar": "NAME", "help": "Of text files, if not UTF-8."},
 }
+_ROW_FLAGS: dict[str, dict[str, Any]] = {
+    "--keep": {
+        "multiple": True,
+        "metavar": "LIST",
+        "help": "Columns, such as an id, to copy into the results. `file` is the name of each row's file.",
+    },
+    "--skip-corrupt": {
+        "is_flag": True,
+        "help": "List the images that cannot be read, and go on without them.",
+    },
+}
 
 
-def _read_options(columns: str = "", no_upright: bool = False, **given: Any) -> ReadOptions:
-    names = tuple(name.strip() for name in columns.split(",") if name.strip())
-    return ReadOptions(columns=names, upright=not no_upright, **given)
+def column_list(given: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for text in given for name in text.split(",") if name.strip())
+
+
+def _read_options(
+    columns: Sequence[str] = (), keep: Sequence[str] = (), no_upright: bool = False, **given: Any
+) -> ReadOptions:
+    return ReadOptions(columns=column_list(columns), keep=column_list(keep), upright=not no_upright, **given)
 
 
 describing = _grouped("loading", _load_keywords, _FILE_FLAGS)
 loading = _grouped("loading", _load_keywords, _FILE_FLAGS | _RUNNING_FLAGS)
 reading = _grouped("reading", _read_options, _READING_FLAGS)
+reading_rows = _grouped("reading", _read_options, _ROW_FLAGS | _READING_FLAGS)
 model_argument = click.argument("path", metavar="MODEL", type=PATH)
 batch_size = click.option("--batch-size", type=POSITIVE, metavar="N", help="Rows to run at a time.")
 outputs = click.option(

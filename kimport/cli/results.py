@@ -25,7 +25,7 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 @dataclass(frozen=True)
 class Results:
     arrays: Mapping[str, Dataset]  # by output name
-    names: Sequence[str] | None  # of the rows
+    rows: outputs.RowLabels
     notes: Sequence[str]
     labels: Sequence[str] | None
     top: int  # 0 for the arrays themselves
@@ -36,11 +36,11 @@ class Results:
         elif self.top:
             self._print_guesses()
         elif wants_json():
-            outputs.write_json(sys.stdout, self.arrays, self.names, notes=list(self.notes))
+            outputs.write_json(sys.stdout, self.arrays, self.rows, notes=list(self.notes))
         elif sys.stdout.isatty():
             self._print_preview()
         else:
-            outputs.write_table(sys.stdout, self.arrays, self.names)
+            outputs.write_table(sys.stdout, self.arrays, self.rows)
 
     def write(self, path: Path) -> None:
         """A table or JSON holds the best classes, if those were asked for; an array file holds all scores."""
@@ -48,15 +48,13 @@ class Results:
         if not self.top or suffix in (".npy", ".npz"):
             if self.top:
                 self._print_guesses(sys.stderr if wants_json() else None)
-            outputs.WRITERS[suffix](path, self.arrays, self.names)
+            outputs.WRITERS[suffix](path, self.arrays, self.rows)
             return
         with path.open("w", encoding="utf-8", newline="") as file:
             if suffix == ".json":
                 self._write_guesses_json(file)
             else:
-                guesses = itertools.chain.from_iterable(self._guesses())
-                rows = itertools.chain([("name", "rank", "class", "label", "score")], guesses)
-                outputs.write_rows(file, rows, _DELIMITERS[suffix])
+                outputs.write_rows(file, self._guess_table(), _DELIMITERS[suffix])
 
     def announce(self, path: str) -> None:
         if wants_json():
@@ -68,33 +66,46 @@ class Results:
             shapes_text = ", ".join(f"{name!r} {y.shape}" for name, y in self.arrays.items())
             terminal.say(printable(f"wrote {path}: {shapes_text}"))
 
-    def _guesses(self) -> Iterator[list[Guess]]:
+    def _guesses(self) -> Iterator[tuple[dict[str, str], list[Guess]]]:
+        """Each example's kept cells, and its best classes."""
         (scores,) = self.arrays.values()
-        return best_classes(scores, self.names, self.labels, self.top)
+        for row, guesses in enumerate(best_classes(scores, self.rows.names, self.labels, self.top)):
+            yield {name: cells[row] for name, cells in self.rows.kept.items()}, guesses
+
+    def _guess_table(self) -> Iterator[Sequence[object]]:
+        yield "name", *self.rows.kept, "rank", "class", "label", "score"
+        for kept, guesses in self._guesses():
+            yield from ((name, *kept.values(), *guess) for name, *guess in guesses)
+
+    def _captions(self, count: int) -> list[str]:
+        """For the first rows, all of one width."""
+        columns = [cells for _, cells in self.rows.columns]
+        captions = [
+            printable("  ".join(it[row] for it in columns if row < len(it)) or str(row))
+            for row in range(count)
+        ]
+        width = max(map(len, captions), default=0)
+        return [caption.ljust(width + 2) for caption in captions]
 
     def _print_guesses(self, file: IO[str] | None = None) -> None:
         (scores,) = self.arrays.values()
-        width = max(map(len, self.names or [str(scores.rows - 1)]))
-        for guesses in self._guesses():
+        for caption, (_, guesses) in zip(self._captions(scores.rows), self._guesses(), strict=True):
             classes = ", ".join(f"{guess.label} ({guess.score:.4g})" for guess in guesses)
-            click.echo(printable(f"{guesses[0].name:<{width}}  {classes}"), file)
+            click.echo(caption + printable(classes), file)
 
     def _write_guesses_json(self, file: IO[str]) -> None:
         file.write(f'{{"notes": {terminal.to_json(list(self.notes))}, "predictions": [')
-        for index, guesses in enumerate(self._guesses()):
+        for index, (kept, guesses) in enumerate(self._guesses()):
             best = [{"class": guess.number, "label": guess.label, "score": guess.score} for guess in guesses]
-            file.write(f"{',' * bool(index)}\n{terminal.to_json({'name': guesses[0].name, 'top': best})}")
+            example = {"name": guesses[0].name, **({"kept": kept} if kept else {}), "top": best}
+            file.write(f"{',' * bool(index)}\n{terminal.to_json(example)}")
         file.write("\n]}\n")
 
     def _print_preview(self) -> None:
         for name, y in self.arrays.items():
             click.secho(printable(f"{name} {y.shape} {y.dtype}"), bold=True)
             rows = list(itertools.islice(outputs.rows_of(y), _SHOWN_ROWS))
-            names = [
-                printable(name) for name in (self.names or [str(n) for n in range(len(rows))])[: len(rows)]
-            ]
-            for label, row in zip(names, rows, strict=False):
-                prefix = label.ljust(max(map(len, names)) + 2)
+            for prefix, row in zip(self._captions(len(rows)), rows, strict=True):
                 text = np.array2string(
                     np.asarray(row), 120, prefix=prefix, threshold=50, formatter=_FORMATTER
                 )

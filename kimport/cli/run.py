@@ -25,6 +25,8 @@ Examples:
   kimport run model.h5 input.npy -o output.npy
   kimport run model.h5 data.h5:/x -o output.csv
   kimport run model.h5 table.csv --preprocess scaler.pkl --postprocess target.pkl
+  kimport run model.h5 patients.csv --keep id --columns vitals=age,bmi --columns home=town
+  kimport run model.h5 image=scans/ vitals=patients.csv --preprocess image=0-1 --skip-corrupt
   kimport run resnet.h5 photos/ --preprocess caffe --labels classes.txt --top 5
   kimport run resnet.h5 photos/ --outputs avg_pool -o features.npy
   kimport run model.h5 huge.npy -o output.npy --scheduler tcp://127.0.0.1:8786
@@ -44,7 +46,7 @@ Examples:
 @options.batch_size
 @click.option("--shard", is_flag=True, help="Spread each batch over all local devices.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
-@options.reading
+@options.reading_rows
 @options.loading
 def run(
     path: Path,
@@ -60,24 +62,25 @@ def run(
     """Predict for arrays, tables, text or images of any size.
 
     INPUT is .npy, .npz, an HDF5 dataset (data.h5:/x), CSV or TSV, lines of text, or images and folders.
-    A model with several inputs takes a file for each, by its name or else in order, or
-    one .npz or table with their names.
+    A model with several inputs takes a file for each, as NAME=FILE or in order, or
+    one .npz or table for all.
     """
     from kimport.cli import results
     from kimport.data import labels
     from kimport.data.companions import check_none_forgotten
     from kimport.data.dataset import notes_of
-    from kimport.data.outputs import check_writable, spool
+    from kimport.data.outputs import RowLabels, check_writable, spool
 
     model = options.open_model(path, loading, outputs)
     if output:
-        check_writable(output, len(model.output_names))
+        check_writable(output, len(model.output_names), bool(reading.keep))
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(model, classes)
     if "preprocess" not in loading:
         check_none_forgotten(path, model, inputs)
     datasets = options.open_inputs(inputs, model, reading)
+    rows = RowLabels.of(datasets, reading.keep)
     options.use_compile_cache()
     with ExitStack() as stack:
         draft = stack.enter_context(destination.writing(output, model)) if output else None
@@ -85,7 +88,7 @@ def run(
         scratch = stack.enter_context(scratch_folder(draft and draft.parent))
         blocks = stack.enter_context(closing(_predicted(model, datasets, **running)))
         arrays = dict(zip(model.output_names, spool(blocks, scratch), strict=True))
-        found = results.Results(arrays, datasets[0].row_names, notes_of(datasets), classes, top or 0)
+        found = results.Results(arrays, rows, notes_of(datasets), classes, top or 0)
         if draft is None:
             found.print()
             return

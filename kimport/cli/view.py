@@ -94,6 +94,7 @@ def view(
 def _example(
     path: Path, loading: dict[str, Any], evidence: Evidence, row: int, is_required: bool
 ) -> tuple[_Example | None, Report | None]:
+    from kimport.data.companions import check_none_forgotten
     from kimport.formats.open_model import contents_of
 
     has_stored = not evidence.inputs and contents_of(path) == "stored"
@@ -111,6 +112,8 @@ def _example(
         return _Example(model, inputs, row), report
     if evidence.activations:
         raise InputError("--activations needs the --expected outputs of the same run")
+    if "preprocess" not in loading:
+        check_none_forgotten(path, model, evidence.inputs)
     return _Example(model, *_around_row(model, evidence, row)), None
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from kimport.data.dataset import Array, Dataset
+from kimport.data.dataset import Array, Dataset, check_same_rows
 from kimport.data.models import as_argument, as_list
 from kimport.errors import InputError
 from kimport.execution.inputs import fitted_shape
@@ -17,9 +17,7 @@ _MOST_ROWS = 1 << 16
 def block_rows(model: Model, datasets: Sequence[Dataset], batch_size: int | None) -> int:
     """As many rows as suit the memory where rows are independent; else exactly the batches asked for."""
     first = datasets[0]
-    if len({dataset.rows for dataset in datasets}) > 1:
-        counts = ", ".join(f"{dataset.rows} in {dataset.origin}" for dataset in datasets)
-        raise InputError(f"the inputs differ in their number of rows: {counts}")
+    check_same_rows(datasets)
     if any(dataset.ragged for dataset in datasets):
         return 1
     if not rows_are_independent(model, datasets):

@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +26,8 @@ class Dataset:
     blocks: Callable[[int], Iterator[Array]]  # yields blocks of at most that many rows
     ragged: bool = False  # rows differ in shape, so blocks must be of one row
     row_names: Sequence[str] | None = None
+    kept: Mapping[str, Sequence[str]] = field(default_factory=dict)  # columns that go into the results
+    skipped: frozenset[int] = frozenset()  # where rows that could not be read would have stood
     headings: tuple[str, ...] = ()  # of a table whose columns nobody chose
     is_pictures: bool = False  # read from image files
     notes: tuple[str, ...] = ()  # what was done to the values, for the user to check
@@ -57,8 +60,44 @@ class Dataset:
     def as_one_row(self) -> "Dataset":
         """The whole array as a single example."""
         return replace(
-            self, shape=(1, *self.shape), blocks=lambda _: iter([self.read()[None]]), row_names=None
+            self, shape=(1, *self.shape), blocks=lambda _: iter([self.read()[None]]), row_names=None, kept={}
         )
+
+    @property
+    def given_rows(self) -> int:
+        return self.rows + len(self.skipped)
+
+    def without(self, skipped: frozenset[int]) -> "Dataset":
+        """`skipped` includes the dataset's own."""
+        stays = np.array([row not in skipped for row in range(self.given_rows) if row not in self.skipped])
+
+        def blocks(size: int) -> Iterator[Array]:
+            parts = map(operator.getitem, self.blocks(size), slices(stays, size))
+            return refilled(filter(len, parts), size)
+
+        return replace(
+            self,
+            shape=(int(stays.sum()), *self.shape[1:]),
+            blocks=blocks,
+            row_names=self.row_names and list(itertools.compress(self.row_names, stays)),
+            kept={name: list(itertools.compress(cells, stays)) for name, cells in self.kept.items()},
+            skipped=skipped,
+        )
+
+
+def check_same_rows(datasets: Sequence[Dataset]) -> None:
+    if len({dataset.given_rows for dataset in datasets}) > 1:
+        counts = ", ".join(f"{dataset.given_rows} in {dataset.origin}" for dataset in datasets)
+        raise InputError(f"the inputs differ in their number of rows: {counts}")
+
+
+def aligned(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """A row that one of them skipped leaves all, so that the rest stay side by side."""
+    skipped = frozenset().union(*(dataset.skipped for dataset in datasets))
+    if not skipped:
+        return list(datasets)
+    check_same_rows(datasets)
+    return [dataset if dataset.skipped == skipped else dataset.without(skipped) for dataset in datasets]
 
 
 def slices(array: Any, size: int) -> Iterator[Array]:
@@ -90,6 +129,8 @@ def chained(parts: Sequence[Dataset]) -> Dataset:
     for part in parts:
         if (part.dtype.kind in "SU") != (first.dtype.kind in "SU"):
             raise InputError(f"of {first.origin} and {part.origin}, one holds text and the other numbers")
+        if part.kept.keys() != first.kept.keys():
+            raise InputError(f"{first.origin} and {part.origin} do not have the same columns to keep")
     headed = next((part for part in parts if len(part.headings) > 1), first)
     parts = [_in_order_of(headed, part) for part in parts]
     return Dataset(
@@ -99,6 +140,7 @@ def chained(parts: Sequence[Dataset]) -> Dataset:
         lambda size: refilled((block for part in parts for block in part.blocks(size)), size),
         ragged=any(part.ragged or part.shape[1:] != first.shape[1:] for part in parts),
         row_names=_chained_names(parts),
+        kept={name: [cell for part in parts for cell in part.kept[name]] for name in first.kept},
         is_pictures=all(part.is_pictures for part in parts),
         notes=notes_of(parts),
     )

@@ -28,12 +28,17 @@ def find_images(paths: Sequence[Path]) -> tuple[list[Path], list[str]]:
         if len(others) == len(files):
             raise InputError(f"the folder {path} holds no images ({', '.join(_READABLE.split())})")
         images += filter(is_image, files)
+    return images, notes
+
+
+def check_formats(images: Sequence[Path]) -> None:
+    """By suffix, since Pillow would take a raw photo for the TIFF of its thumbnail."""
     if unread := [str(path) for path in images if path.suffix[1:].lower() in _UNREADABLE.split()]:
+        share = f" ({len(unread)} of {len(images)} images)" if len(images) > 1 else ""
         raise InputError(
-            f"kimport does not read the format of {listed(unread)} ({len(unread)} of {len(images)} images). "
+            f"kimport does not read the format of {listed(unread)}{share}. "
             "Convert such files to PNG or JPEG, or leave them out."
         )
-    return images, notes
 
 
 def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from kimport.data.dataset import Array, Dataset, batched, listed, reading
-from kimport.data.image_files import find_images
+from kimport.data.image_files import check_formats, find_images
 from kimport.data.options import ReadOptions, Slot
 from kimport.errors import InputError, format_shape, import_extra
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")  # none starts another program
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _DEEP_GREYS = ("I;16", "I")  # which load_img leaves as they are for a grey model
+_SKIP_HINT = ". With --skip-corrupt, run and evaluate list such files and go on."
 _ORIENTATION = 0x0112
 _PNG_LUMA = (9797, 19234, 3737)  # libpng's weights for TensorFlow's grey, in 15 bits
 
@@ -66,7 +67,12 @@ def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Data
     if wanted is None:
         raise InputError(f"{files[0]} is an image, but {slot.name!r} takes {format_shape(slot.shape)}")
     import_extra("PIL", "images")
-    pages = [page for path in files for page in _pages(path, options.upright)]
+    failures: dict[int, str] = {}
+    if options.skip_corrupt:
+        pages, failures = _sound_pages(files, wanted, options)
+    else:
+        check_formats(files)
+        pages = [page for path in files for page in _pages(path, options.upright)]
 
     def example(page: _Page) -> Array:
         pixels = _pixels(page, wanted, options)
@@ -81,9 +87,37 @@ def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Data
         lambda rows: (np.stack(batch) for batch in batched(map(example, pages), rows)),
         ragged=None in wanted and len({page.size for page in pages}) > 1,
         row_names=[page.name for page in pages],
+        skipped=frozenset(failures),
         is_pictures=True,
-        notes=(*passed_over, *_notes(pages, wanted, options)),
+        notes=(*passed_over, *_notes(pages, wanted, options), *_skip_notes(failures, len(files))),
     )
+
+
+def _sound_pages(
+    files: Sequence[Path], wanted: Geometry, options: ReadOptions
+) -> tuple[list[_Page], dict[int, str]]:
+    """The pages of the files that decode to their end, and the others' faults by row."""
+    pages: list[_Page] = []
+    failures: dict[int, str] = {}
+    for path in files:
+        try:
+            check_formats([path])
+            found = _pages(path, options.upright)
+            for page in found:
+                _pixels(page, wanted, options)
+        except InputError as error:
+            failures[len(pages) + len(failures)] = str(error).removesuffix(_SKIP_HINT)
+        else:
+            pages += found
+    if not pages:
+        raise InputError(f"none of the {len(files)} images can be read. The first: {failures[0]}")
+    return pages, failures
+
+
+def _skip_notes(failures: dict[int, str], files: int) -> Iterator[str]:
+    yield from (f"skipped: {cause}" for cause in failures.values())
+    if failures:
+        yield f"{len(failures)} of {files} image files are skipped"
 
 
 def _notes(pages: Sequence[_Page], wanted: Geometry, options: ReadOptions) -> Iterator[str]:
@@ -108,12 +142,15 @@ def _opened(path: Path) -> Iterator[Image]:
     import PIL.Image
 
     damage = (ValueError, SyntaxError, EOFError, TypeError, PIL.Image.DecompressionBombError)
-    with reading(f"the image {path}", *damage), warnings.catch_warnings():
-        # Pillow's advice on palettes and EXIF oddities is nothing that a user can act on.
-        warnings.simplefilter("ignore", UserWarning)
-        PIL.Image.init()
-        with PIL.Image.open(path, formats=[name for name in _FORMATS if name in PIL.Image.OPEN]) as image:
-            yield image
+    try:
+        with reading(f"the image {path}", *damage), warnings.catch_warnings():
+            # Pillow's advice on palettes and EXIF oddities is nothing that a user can act on.
+            warnings.simplefilter("ignore", UserWarning)
+            PIL.Image.init()
+            with PIL.Image.open(path, formats=[name for name in _FORMATS if name in PIL.Image.OPEN]) as image:
+                yield image
+    except InputError as error:
+        raise InputError(f"{error}{_SKIP_HINT}") from error
 
 
 def _pages(path: Path, upright: bool) -> list[_Page]:

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from kimport.data import arrays, images, nested_lists, tables
-from kimport.data.dataset import Dataset, chained, reading
+from kimport.data.columns import shared_out
+from kimport.data.dataset import Dataset, aligned, chained, reading
 from kimport.data.image_files import is_image
-from kimport.data.options import DEFAULT_READING, ReadOptions, Slot, shown
+from kimport.data.options import DEFAULT_READING, FILE_COLUMN, ReadOptions, Slot, shown
 from kimport.data.preprocessing import with_known_scale
 from kimport.errors import InputError, format_shape, nearest
-from kimport.formats.companions import split_key
+from kimport.formats.companions import split_key, split_name
 
 FilePath = str | os.PathLike[str]
 Members = Mapping[str, Callable[[], Dataset]]
@@ -30,14 +31,33 @@ _KINDS = "Give .npy, .npz, HDF5 (data.h5:/x), JSON, CSV or TSV, lines of text, o
 def open_files(
     paths: Sequence[FilePath], slots: Sequence[Slot], options: ReadOptions = DEFAULT_READING
 ) -> list[Dataset]:
-    """A dataset for each slot: from a file each, from one file for all, or from many files for one."""
-    names = [os.fspath(path) for path in paths]
-    return with_known_scale(_open_all(names, slots, options), slots)
+    """A dataset for each slot: from a file each, from one file for all, or from many files for one.
+
+    `NAME=FILE` is for the slot of that name.
+    """
+    slots, options = shared_out(slots, options)
+    files: dict[str, list[str]] = {}
+    for name, file in (split_name(os.fspath(path)) for path in paths):
+        if name and name not in (known := [slot.name for slot in slots]):
+            raise InputError(
+                f"there is no file {name}={file}, and the model has no {name!r}. {nearest(name, known)}"
+            )
+        files.setdefault(name, []).append(file)
+    unnamed, others = files.pop("", []), [slot for slot in slots if slot.name not in files]
+    if others and not unnamed:
+        raise InputError(f"no file is given for {shown(others)}")
+    if unnamed and not others:
+        raise InputError(f"say what {unnamed[0]} is for, as in {slots[0].name}={unnamed[0]}")
+    rest = iter(_open_all(unnamed, others, options) if others else ())
+    datasets = [
+        _open_all(files[it.name], [it], options)[0] if it.name in files else next(rest) for it in slots
+    ]
+    return with_known_scale(aligned(datasets), slots)
 
 
 def _open_all(names: Sequence[str], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
     if len(slots) == 1 and all(map(_is_picture, names)):
-        return [images.read_images(list(map(Path, names)), slots[0], options)]
+        return [_with_file(images.read_images(list(map(Path, names)), slots[0], options), options)]
     if len(slots) == 1:
         parts = [_open(name, slots, options)[0] for name in names]
         if any(part.is_pictures for part in parts):
@@ -96,8 +116,8 @@ def _open_one_of_several(
 
 def _count_error(found: str, slots: Sequence[Slot]) -> InputError:
     return InputError(
-        f"{found}, but the model has {len(slots)}: {shown(slots)}. Give a file for each, in that order, "
-        "or one .npz with those keys or with arr_0, arr_1 ..."
+        f"{found}, but the model has {len(slots)}: {shown(slots)}. Give a file for each, in that order or as "
+        "NAME=FILE, or one .npz with those keys or with arr_0, arr_1 ..."
     )
 
 
@@ -112,7 +132,14 @@ def _open(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
     )
     if len(found) != len(slots):
         raise _count_error(f"{name} holds one array", slots)
-    return list(map(_with_axes, found, slots))
+    return [_with_file(dataset, options) for dataset in map(_with_axes, found, slots)]
+
+
+def _with_file(dataset: Dataset, options: ReadOptions) -> Dataset:
+    if FILE_COLUMN not in options.keep or FILE_COLUMN in dataset.kept:
+        return dataset
+    files = (dataset.is_pictures and dataset.row_names) or [dataset.origin] * dataset.rows
+    return replace(dataset, kept={FILE_COLUMN: files, **dataset.kept})
 
 
 def _with_axes(dataset: Dataset, slot: Slot) -> Dataset:
@@ -154,13 +181,14 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
             "Text that is not UTF-8 needs a flag such as --encoding utf-16."
         )
     is_text = len(slots) == 1 and slots[0].dtype == "string" and not slots[0].columns
-    if is_text and path.suffix.lower() not in (".csv", ".tsv") and not options.columns:
+    has_columns = options.columns or slots[0].chosen or set(options.keep) - {FILE_COLUMN}
+    if is_text and path.suffix.lower() not in (".csv", ".tsv") and not has_columns:
         return [tables.read_lines(path, options)]
     return list(map(_unflattened, tables.read_table(path, slots, options), slots))
 
 
 def is_table_or_text(name: FilePath) -> bool:
-    path = Path(name)
+    path = Path(split_name(os.fspath(name))[1])
     if not path.is_file() or is_image(path) or path.suffix.lower() in (*_BINARY_SUFFIXES, ".json"):
         return False
     with reading(path), path.open("rb") as file:
@@ -198,7 +226,7 @@ def _unflattened(table: Dataset, slot: Slot) -> Dataset:
         return table
     if columns == 1 and slot.fits((1, rows)):
         return table.reshaped(())
-    advice = " or, if 1,5 is one number, --decimal comma" if (columns, known) == (2, 1) else ""
+    advice = " or, if 1,5 is one number, --decimal comma" if (columns, known) == (2, 1) else ", or --keep"
     raise InputError(
         f"{table.origin}: the table has {columns} columns of values, but {slot.name!r} is "
         f"{format_shape(slot.shape)}, which is {known} a row. Try --columns{advice}."
@@ -235,8 +263,9 @@ def _is_path(item: object, may_be_text: bool) -> bool:
 
 
 def _open_items(items: Sequence[object], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
+    slots, options = shared_out(slots, options)
     datasets = [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
-    return with_known_scale(datasets, slots)
+    return with_known_scale(aligned(datasets), slots)
 
 
 def _open_item(item: object, slot: Slot, options: ReadOptions) -> Dataset:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 Resize = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "dataset"]
 Decimal = Literal["point", "comma"]
 Quotes = Literal["csv", "text"]
+FILE_COLUMN = "file"  # to keep: the file that a row came from, unless a table has such a column
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class ReadOptions:
     resize: Resize = "nearest"  # as Keras's load_img; "dataset" is as image_dataset_from_directory
     upright: bool = True  # whether to turn photos as their EXIF tag says
     columns: tuple[str, ...] = ()  # names in the header, or numbers from 1 and ranges such as "2-5"
+    keep: tuple[str, ...] = ()  # columns that go into the results, and not into the model
+    skip_corrupt: bool = False  # whether to go on without the images that cannot be read
     skip_rows: int | None = None  # lines above a table's data; found out when None
     decimal: Decimal | None = None
     quotes: Quotes | None = None  # "text": they mean nothing; "csv": they may span lines in a TSV too
@@ -42,7 +45,7 @@ class ReadOptions:
 
     def for_outputs(self) -> "ReadOptions":
         """What also holds for the file of expected outputs."""
-        return replace(self, resize="nearest", columns=(), skip_rows=None)
+        return replace(self, resize="nearest", columns=(), keep=(), skip_rows=None)
 
 
 DEFAULT_READING = ReadOptions()
@@ -59,6 +62,7 @@ class Slot(NamedTuple):
     scales_pixels: bool = False  # the model shows that it takes values from 0 to 255
     preprocess: str = ""  # as in `layers.Input`, like the next
     columns: tuple["Column", ...] = ()
+    chosen: tuple[str, ...] = ()  # its own part of ReadOptions.columns
 
     def fits(self, shape: tuple[int | None, ...]) -> bool:
         """Whether a batch of this shape fits, whatever its number of rows."""

@@ -4,9 +4,11 @@ import csv
 import itertools
 import json
 import math
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -16,12 +18,41 @@ from numpy.lib import format as npy
 
 from kimport.data.arrays import read_npy
 from kimport.data.dataset import Array, Dataset
+from kimport.data.options import FILE_COLUMN
 from kimport.errors import InputError, printable
 
 _BLOCK_VALUES = 1 << 18
 _FORMULA_STARTS = ("=", "+", "-", "@")
 Results = Mapping[str, Dataset]  # by output name
-Names = Sequence[str] | None  # of the rows
+
+
+@dataclass(frozen=True)
+class RowLabels:
+    """What tells the rows of the results apart."""
+
+    names: Sequence[str] | None = None
+    kept: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, inputs: Sequence[Dataset], keep: Sequence[str]) -> "RowLabels":
+        """Tables that feed several inputs must agree in the columns that are kept."""
+        kept: dict[str, Sequence[str]] = {}
+        for dataset in inputs:
+            for name, cells in dataset.kept.items():
+                if kept.setdefault(name, cells) != cells and name != FILE_COLUMN:
+                    raise InputError(
+                        f"the tables differ in their column {name!r}, so their rows do not pair up"
+                    )
+        if (columns := [name for name in keep if name != FILE_COLUMN]) and kept.keys() <= {FILE_COLUMN}:
+            raise InputError(
+                f"the column {columns[0]!r} needs an input that is a table, with an example a row"
+            )
+        return cls(next((dataset.row_names for dataset in inputs if dataset.row_names), None), kept)
+
+    @property
+    def columns(self) -> list[tuple[str, Sequence[str]]]:
+        names = [] if self.names is None or self.names in self.kept.values() else [("name", self.names)]
+        return [*names, *self.kept.items()]
 
 
 def spool(blocks: Iterable[Sequence[Array]], folder: Path) -> list[Dataset]:
@@ -107,10 +138,10 @@ def _defused(text: str) -> str:
     return ";".join(map(inert, text.split(";")))
 
 
-def write_table(file: IO[str], results: Results, names: Names, delimiter: str = ",") -> None:
+def write_table(file: IO[str], results: Results, labels: RowLabels, delimiter: str = ",") -> None:
     """A header, then a row for each example with all its outputs flattened."""
-    if len({dataset.rows for dataset in results.values()}) > 1:
-        raise InputError("the outputs differ in their number of rows, so they make no table. Use .npz.")
+    if len({*(dataset.rows for dataset in results.values()), *(len(it) for _, it in labels.columns)}) > 1:
+        raise InputError("the results differ in their number of rows, so they make no table. Use .npz.")
     header = [
         name + "".join(f"_{index}" for index in position)
         for name, dataset in results.items()
@@ -120,16 +151,17 @@ def write_table(file: IO[str], results: Results, names: Names, delimiter: str = 
     rows: Iterable[list[object]] = (
         [value for part in parts for value in np.ravel(part)] for parts in examples
     )
-    if names is not None:
-        header.insert(0, "name")
-        rows = ([name, *row] for name, row in zip(names, rows, strict=True))
+    if leading := labels.columns:
+        header[:0] = [name for name, _ in leading]
+        rows = ([*cells, *row] for *cells, row in zip(*(cells for _, cells in leading), rows, strict=True))
     write_rows(file, itertools.chain([header], rows), delimiter)
 
 
-def write_json(file: IO[str], results: Results, names: Names, **extra: object) -> None:
+def write_json(file: IO[str], results: Results, labels: RowLabels, **extra: object) -> None:
     """`{"outputs": {name: [a row, ...]}}`, with null for NaN and infinity, which JSON lacks."""
     file.write("{")
-    for key, value in {**extra, **({} if names is None else {"names": list(names)})}.items():
+    labelling = {key: value for key, value in (("names", labels.names), ("kept", labels.kept)) if value}
+    for key, value in (extra | labelling).items():
         file.write(f"{json.dumps(key)}: {json.dumps(value)}, ")
     file.write('"outputs": {')
     for number, (name, dataset) in enumerate(results.items()):
@@ -141,26 +173,29 @@ def write_json(file: IO[str], results: Results, names: Names, **extra: object) -
     file.write("}}\n")
 
 
-def _write_npy(path: Path, results: Results, names: Names) -> None:
+def _write_npy(path: Path, results: Results, labels: RowLabels) -> None:
     (spooled,) = results.values()
     Path(spooled.origin).replace(path)
 
 
-def _write_npz(path: Path, results: Results, names: Names) -> None:
+def _write_npz(path: Path, results: Results, labels: RowLabels) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for index, spooled in enumerate(results.values()):
             archive.write(spooled.origin, f"arr_{index}.npy")
+        for name, cells in labels.kept.items():
+            with archive.open(re.sub(r"[^\w -]", "_", name) + ".npy", "w", force_zip64=True) as member:
+                np.save(member, np.array(cells, str))
 
 
 def _write_text(
-    write: Callable[[IO[str], Results, Names], None], path: Path, results: Results, names: Names
+    write: Callable[[IO[str], Results, RowLabels], None], path: Path, results: Results, labels: RowLabels
 ) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        write(file, results, names)
+        write(file, results, labels)
 
 
 # Each takes results that `spool` made.
-WRITERS: dict[str, Callable[[Path, Results, Names], None]] = {
+WRITERS: dict[str, Callable[[Path, Results, RowLabels], None]] = {
     ".npy": _write_npy,
     ".npz": _write_npz,
     ".csv": partial(_write_text, write_table),
@@ -169,9 +204,11 @@ WRITERS: dict[str, Callable[[Path, Results, Names], None]] = {
 }
 
 
-def check_writable(path: Path, outputs: int) -> None:
+def check_writable(path: Path, outputs: int, keeps_columns: bool = False) -> None:
     """Refuse an output's name before any work is done."""
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"cannot tell what to write to {path}. End its name with {', '.join(WRITERS)}.")
     if path.suffix.lower() == ".npy" and outputs > 1:
         raise InputError(f"the model has {outputs} outputs, but a .npy file holds one array. Use .npz.")
+    if path.suffix.lower() == ".npy" and keeps_columns:
+        raise InputError("a .npy file has no room for the columns of --keep. Use .npz, .csv or .json.")

@@ -1,8 +1,8 @@
 """Read tables and lines of text. Each row gives values, or an error with its number."""
 
+import itertools
 import math
-import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from kimport.data import features, numerals, table_layout
+from kimport.data import numerals
+from kimport.data.columns import choose, paired
 from kimport.data.dataset import Array, Dataset, batched, listed, reading, refilled
 from kimport.data.options import Decimal, ReadOptions, Slot
 from kimport.data.table_layout import Layout, Row, is_comment
 from kimport.errors import InputError
 
-_RANGE = re.compile(r"([1-9]\d{0,5})(?:-([1-9]\d{0,5}))?")
 _DTYPES = {"string": "U256", "uint64": "uint64"}  # the width of text only sizes blocks
 _CELLS_AT_ONCE = 1 << 12  # held as Python strings
 
@@ -39,33 +39,25 @@ def read_lines(path: Path, options: ReadOptions) -> Dataset:
 
 
 def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
-    """The values for each slot, as (rows, columns). One slot takes many columns, and several one each."""
-    layout, chosen = _find_columns(path, slots, options)
+    """The values for each slot, as (rows, columns)."""
+    layout, groups, kept = choose(path, slots, options)
     sample = [row.cells for row in layout.sample()]
     width = max(len(layout.header), mode([len(cells) for cells in sample if not is_comment(cells)] or [1]))
-    has_numbers = any(slot.dtype != "string" for slot in slots) and len(slots[0].columns) != width
-    columns, names_column = (chosen, None) if chosen else _data_columns(layout, sample, width, has_numbers)
-    groups = [columns] if len(slots) == 1 else [[column] for column in columns]
-    if len(groups) != len(slots):
-        raise InputError(f"--columns chooses {len(columns)} columns, but the model has {len(slots)} inputs")
-    numeric = [i for slot, group in zip(slots, groups, strict=True) if slot.dtype != "string" for i in group]
-    fitted = features.paired(slots[0], columns) if len(slots) == 1 else []
-    if fitted:
-        numeric = [i for column, i in fitted if i is not None and not column.is_text]
-    optional = {i for column, i in fitted if column.may_be_missing}
+    is_chosen, names_column = bool(groups[0]), None
+    if not is_chosen:
+        has_numbers = slots[0].dtype != "string" and len(slots[0].columns) != width - len(kept)
+        groups[0], names_column = _data_columns(layout, sample, width, has_numbers, kept.values())
+    least = 1 + max(itertools.chain(*groups, kept.values()))
     table = _Table(
-        layout,
-        (len(layout.header) or width) if chosen else columns[-1] + 1,
-        max(columns) + 1,
-        numeric,
-        optional,
+        layout, (len(layout.header) or width) if is_chosen else least, least, *_numeric(slots, groups)
     )
     rows = sum(1 for _ in table.rows())
     if not rows:
         raise InputError(f"{path} has no rows of data")
-    names = None if names_column is None else [row.cells[names_column].strip() for row in table.rows()]
+    names = None if names_column is None else table.texts(names_column)
+    kept_cells = {name: table.texts(column) for name, column in kept.items()}
     convention = options.decimal or table.convention()
-    headings = tuple(layout.header[i] for i in columns if i < len(layout.header) and not chosen)
+    headings = () if is_chosen else tuple(layout.header[i] for i in groups[0] if i < len(layout.header))
     remarks = {
         f"the data starts at row {layout.first_line}": layout.first_line > 1,
         f"its columns are {listed(headings)}": len(headings) > 1,
@@ -75,7 +67,7 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     note = "; ".join(remark for remark, holds in remarks.items() if holds)
 
     def dataset(slot: Slot, group: Sequence[int]) -> Dataset:
-        places = [i for _, i in fitted] or group
+        places = [i for _, i in paired(slot, group)] or group
         dtype = np.dtype(_DTYPES.get(slot.dtype, "int64" if "int" in slot.dtype else "float64"))
         return Dataset(
             str(path),
@@ -83,6 +75,7 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
             dtype,
             lambda size: table.blocks(places, dtype, convention, size),
             row_names=names,
+            kept=kept_cells,
             headings=headings if len(headings) == len(group) else (),
             notes=(f"{path}: {note}",) if note else (),
         )
@@ -90,44 +83,27 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
     return list(map(dataset, slots, groups))
 
 
-def _find_columns(path: Path, slots: Sequence[Slot], options: ReadOptions) -> tuple[Layout, list[int]]:
-    """The layout, and the columns that --columns or the slots' names choose, if they do."""
-    if len(slots) == 1 and slots[0].columns:
-        fitted = features.headings(slots[0], options)
-        if fitted and (layout := table_layout.under_names(path, options, fitted)):
-            return layout, [_position(layout, name) for name in fitted]
-        if not options.columns:
-            return features.layout_without_headings(path, slots[0], options), []
-    ranges = [match for column in options.columns if (match := _RANGE.fullmatch(column))]
-    is_text = all(slot.dtype == "string" and all(it.is_text for it in slot.columns) for slot in slots)
-    is_one_value = len(slots) == 1 and set(slots[0].shape[1:]) <= {1}
-    needs_names = len(ranges) < len(options.columns) or (len(slots) > 1 and not options.columns)
-    if needs_names or ((is_text or is_one_value) and not ranges and options.skip_rows != 0):
-        names = options.columns or [slot.name for slot in slots]
-        if layout := table_layout.under_names(path, options, names):
-            return layout, [_position(layout, name) for name in names]
-        if needs_names:
-            raise InputError(f"{path} has no header with the columns {', '.join(names)}")
-    chosen = [index for ends in ranges for index in range(int(ends[1]) - 1, int(ends[2] or ends[1]))]
-    if is_text:
-        return table_layout.of_text(path, options), chosen
-    return table_layout.of_numbers(path, options, is_one_value and not chosen), chosen
-
-
-def _position(layout: Layout, name: str) -> int:
-    fold = str if name in layout.header else str.casefold
-    first, *others = (index for index, heading in enumerate(layout.header) if fold(heading) == fold(name))
-    if others:
-        raise InputError(f"{layout.path} has several columns named {name!r}. Give --columns their numbers.")
-    return first
+def _numeric(slots: Sequence[Slot], groups: Sequence[Sequence[int]]) -> tuple[list[int], set[int | None]]:
+    """The columns that are read as numbers, and those in which an imputer expects empty cells."""
+    numeric: list[int] = []
+    optional: set[int | None] = set()
+    for slot, group in zip(slots, groups, strict=True):
+        if fitted := paired(slot, group):
+            numeric += [i for column, i in fitted if i is not None and not column.is_text]
+            optional |= {i for column, i in fitted if column.may_be_missing}
+        elif slot.dtype != "string":
+            numeric += group
+    return numeric, optional
 
 
 def _data_columns(
-    layout: Layout, sample: list[list[str]], width: int, has_numbers: bool
+    layout: Layout, sample: list[list[str]], width: int, has_numbers: bool, kept: Collection[int]
 ) -> tuple[list[int], int | None]:
     """The columns that hold something, and the one before them that names the rows, if any."""
     filled = {i for cells in (layout.header, *sample) for i, cell in enumerate(cells[:width]) if cell}
-    first, *others = sorted(filled) or [0]
+    if kept and filled <= set(kept):
+        raise InputError(f"{layout.path} has no column that is not kept. Name the model's with --columns.")
+    first, *others = sorted(filled - set(kept)) or [0]
     is_index = len(layout.header) > first and layout.header[first] in ("", "Unnamed: 0")
     firsts = [cell for cells in sample for cell in cells[first : first + 1]]
     if others and has_numbers and (is_index or not any(map(numerals.conventions, firsts))):
@@ -160,6 +136,9 @@ class _Table:
                 yield from blank_lines
                 blank_lines.clear()
                 yield row
+
+    def texts(self, column: int) -> list[str]:
+        return [row.cells[column].strip() for row in self.rows()]
 
     def convention(self) -> Decimal:
         """The first cell that is a number under one decimal mark alone decides."""

@@ -30,6 +30,12 @@ def split_key(name: str) -> tuple[Path, str | None]:
     return Path(name), None
 
 
+def split_name(text: str) -> tuple[str, str]:
+    """`image=cat.jpg` is a name and a file, unless a file has that whole name. Else the name is empty."""
+    name, equals, rest = text.partition("=")
+    return (name, rest) if equals and not os.path.exists(split_key(text)[0]) else ("", text)
+
+
 @contextmanager
 def _unpacked(path: Path, limits: Limits) -> Iterator[tuple[Blob, Reading]]:
     if not path.is_file():

@@ -18,7 +18,9 @@ def write(path, arrays, names=None):
     scratch = path.parent / "scratch"
     scratch.mkdir()
     blocks = ([array[start : start + 5] for array in arrays] for start in range(0, len(arrays[0]), 5))
-    outputs.WRITERS[path.suffix](path, dict(zip("yz", outputs.spool(blocks, scratch), strict=False)), names)
+    outputs.WRITERS[path.suffix](
+        path, dict(zip("yz", outputs.spool(blocks, scratch), strict=False)), outputs.RowLabels(names)
+    )
     return path
 
 
@@ -50,7 +52,7 @@ def test_json_is_strict(tmp_path):
 def test_text_never_becomes_a_formula(text):
     file = io.StringIO()
     results = {text: Dataset.of(np.array([text])), "number": Dataset.of(np.array([-1.5]))}
-    outputs.write_table(file, results, [text])
+    outputs.write_table(file, results, outputs.RowLabels([text], {text: [text]}))
     for delimiter in ",;":
         cells = [
             cell for row in csv.reader(io.StringIO(file.getvalue()), delimiter=delimiter) for cell in row
