@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from kimport.dialects import ReadOptions, read_architecture, read_weights
+from kimport.dialects import ReadOptions, read_weights
 from kimport.dialects.architecture import describe_source
+from kimport.dialects.weights.binding import read_for_outputs
 from kimport.errors import InputError, KimportWarning, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
 from kimport.formats.open_model import open_model
 from kimport.layers.model_graph import lower_model
+from kimport.layers.output_names import Names
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model, from_stored
 from kimport.provenance import File, Settings
@@ -30,6 +32,7 @@ def load(
     postprocess: Steps | None = None,
     padding: str | None = None,
     truncating: str | None = None,
+    outputs: Names | None = None,
     keras_backend: str | None = None,
     layout: str | None = None,
     dtype: Any = None,
@@ -47,6 +50,7 @@ def load(
         input. They become layers, so the model takes raw values.
     postprocess: likewise the scaler of the targets, whose inverse follows the output.
     padding, truncating: "pre" or "post", as `pad_sequences` had them in training.
+    outputs: end the model at these layers. What lies past them is ignored, and need not be supported.
     keras_backend: the back end that wrote the file, where the file does not record it.
     layout: "channels_first" makes the model take and return NCW, NCHW or NCDHW arrays.
     dtype: compute in float16, bfloat16, float32 or float64; by default as Keras did, but at least float32.
@@ -68,12 +72,12 @@ def load(
         for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
         if value is not None
     }
-    options, processing = ReadOptions.of(keywords), Processing.of(keywords)
+    options, processing = ReadOptions.of(keywords | {"outputs": None}), Processing.of(keywords)
     settings = Settings(engine=engine, seed=seed, limits=options.limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     with open_model(path, weights, options.limits) as file:
         if file.stored is None:
-            model = _load_keras(file, options, settings, chosen)
+            model = _load_keras(file, options, outputs, settings, chosen)
         elif weights or keras_backend or assume or input_shapes:
             raise InputError(
                 "a file that kimport stored takes no weights, keras_backend, assume or input_shapes: "
@@ -82,7 +86,7 @@ def load(
         else:
             settings = replace(settings, loaded_from=identities(file.paths))
             model = from_stored(stored.read(file.stored, options.limits), settings, chosen)
-    model = _processed(model, processing)
+    model = _processed(model if outputs is None else model.cut(outputs=outputs), processing)
     if isinstance(path, str | os.PathLike) and isinstance(weights, str | os.PathLike | None):
         model.origin = (path, keywords)
     doubts = (*model.source.assumptions, *model.lowered.assumptions)
@@ -107,8 +111,10 @@ def _dtype_name(dtype: Any) -> str | None:
         return str(dtype)
 
 
-def _load_keras(file: ModelFile, options: ReadOptions, settings: Settings, chosen: dict[str, Any]) -> Model:
-    architecture = read_architecture(file, options)
+def _load_keras(
+    file: ModelFile, options: ReadOptions, outputs: Names | None, settings: Settings, chosen: dict[str, Any]
+) -> Model:
+    architecture = read_for_outputs(file, options, outputs)
     settings = replace(settings, **{"dtype": architecture.float_dtype, **chosen})
     lowered = lower_model(architecture.network, settings.dtype, settings.limits)
     params = read_weights(architecture, lowered.weights)

@@ -239,8 +239,7 @@ def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ())
     """Load a model, and cut it after `layers` if there are any."""
     from kimport.loading import load
 
-    model = load(path, **keywords)
-    return model.cut(outputs=layers[0] if len(layers) == 1 else list(layers)) if layers else model
+    return load(path, **({**keywords, "outputs": layers} if layers else keywords))
 
 
 def open_inputs(paths: Sequence[Path], model: Model, options: ReadOptions) -> list[Dataset]:

@@ -14,12 +14,14 @@ from kimport.dialects.era import detect_era, recorded_backend
 from kimport.dialects.era_fields import era_fields
 from kimport.dialects.models.run_order import in_run_order
 from kimport.dialects.models.stale_masks import note_stale_masks
+from kimport.dialects.models.trimming import trimmed
 from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Positive
 from kimport.layers.failures import MALFORMED, reported
 from kimport.layers.network import Network
+from kimport.layers.output_names import Names
 from kimport.provenance import Source
 
 
@@ -30,7 +32,8 @@ class Architecture:
     context: Context
 
 
-def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
+def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | None = None) -> Architecture:
+    """With `outputs`, the network makes only the calls that those layers need."""
     if file.config is None:
         raise InputError(
             "the file holds weights only, and needs its architecture. Load the JSON or YAML from "
@@ -48,9 +51,12 @@ def read_architecture(file: ModelFile, options: ReadOptions) -> Architecture:
             raise UnsupportedError(f"the model {network.name!r} ({network.kind}) cannot run: {reason}")
         if options.input_shapes is not None:
             network = _with_input_shapes(network, options.input_shapes)
+        network = in_run_order(network)
+        if outputs is not None:
+            network = trimmed(network, outputs)
         _note_doubts(context)
         note_stale_masks(context, network)
-        network = user_code.with_stored_weights(context, in_run_order(network))
+        network = user_code.with_stored_weights(context, network)
         return Architecture(with_stored_fields(context, network), _float_dtype(context), context)
     except MALFORMED as error:
         raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from kimport.dialects import ReadOptions, read_architecture
+from kimport.dialects import ReadOptions
 from kimport.dialects.architecture import describe_source
-from kimport.dialects.weights.binding import bind
+from kimport.dialects.weights.binding import bind, read_for_outputs
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
@@ -14,9 +14,11 @@ from kimport.graph import Shape
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
 from kimport.layers.network import Network
+from kimport.layers.output_names import Names
 from kimport.layers.summary import LayerInfo, layer_rows, layer_table
 from kimport.limits import Limits
-from kimport.provenance import File, Source
+from kimport.provenance import File, Settings, Source
+from kimport.surgery.cutting import cut
 from kimport.surgery.preprocessing import Processing, raw_inputs
 
 
@@ -78,7 +80,9 @@ class Info:
         return self.summary()
 
 
-def inspect(path: File, weights: File | None = None, **load_options: Any) -> Info:
+def inspect(
+    path: File, weights: File | None = None, *, outputs: Names | None = None, **load_options: Any
+) -> Info:
     """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error.
 
     It takes the keywords of `load`. Those on how to run the model, such as `layout`, change nothing here.
@@ -90,31 +94,33 @@ def inspect(path: File, weights: File | None = None, **load_options: Any) -> Inf
     try:
         with open_model(path, weights, options.limits) as file:
             if file.stored:
-                return _inspect_stored(stored.read(file.stored, options.limits), processing)
-            return _inspect_keras(file, options, processing)
+                return _inspect_stored(stored.read(file.stored, options.limits), outputs, processing)
+            return _inspect_keras(file, options, outputs, processing)
     except UnsupportedError as error:
         return Info("not a Keras layer graph", problems=[str(error)])
 
 
-def _inspect_stored(found: stored.StoredModel, processing: Processing) -> Info:
+def _inspect_stored(found: stored.StoredModel, outputs: Names | None, processing: Processing) -> Info:
     info = Info(f"kimport (from {found.source.format})")
-    _add_layers(info, found.network, processing)
+    _add_layers(info, found.network, outputs, processing)
     _add_source(info, found.source)
     return info
 
 
-def _inspect_keras(file: ModelFile, options: ReadOptions, processing: Processing) -> Info:
+def _inspect_keras(
+    file: ModelFile, options: ReadOptions, outputs: Names | None, processing: Processing
+) -> Info:
     info = Info(
         file.format, file.writer.version or file.weights_writer.version, has_weights=file.weights is not None
     )
     try:
-        architecture = read_architecture(file, options)
+        architecture = read_for_outputs(file, options, outputs)
     except InvalidFileError:
         raise
     except KimportError as error:
         info.problems.append(str(error))
         return info
-    if lowered := _add_layers(info, architecture.network, processing):
+    if lowered := _add_layers(info, architecture.network, outputs, processing):
         try:
             bind(architecture, lowered.weights)
         except KimportError as error:
@@ -123,10 +129,16 @@ def _inspect_keras(file: ModelFile, options: ReadOptions, processing: Processing
     return info
 
 
-def _add_layers(info: Info, network: Network, processing: Processing) -> Lowered | None:
-    lowered = _describe(info, network, processing.limits)
+def _add_layers(
+    info: Info, network: Network, outputs: Names | None, processing: Processing
+) -> Lowered | None:
+    """Describes what `load` would return, and gives back the lowering of `network` itself."""
+    part = lowered = _describe(info, network, processing.limits)
     try:
-        if lowered and (processed := processing.applied(network, lowered.graph)) is not network:
+        if lowered and outputs is not None:
+            network = cut(network, Settings(limits=processing.limits), None, outputs)
+            part = _describe(info, network, processing.limits)
+        if part and (processed := processing.applied(network, part.graph)) is not network:
             _describe(info, processed, processing.limits)
     except KimportError as error:
         info.problems.append(str(error))

@@ -32,17 +32,18 @@ def listed(names: Names) -> list[str]:
 
 
 def path_of(name: str, paths: Container[str]) -> str:
-    return _parse(name, paths)[0]
+    return parse_name(name, paths)[0]
 
 
-def _parse(name: str, paths: Container[str]) -> tuple[str, str | None, str | None]:
+def parse_name(name: str, paths: Container[str]) -> tuple[str, str | None, str | None]:
+    """The path, the call's number and the output's."""
     match = None if name in paths else _POINT.fullmatch(name)
     return (match[1], match[2], match[3]) if match else (name, None, None)
 
 
 def points(calls: Calls[Value], name: str) -> list[Point[Value]]:
     """Every output that a name stands for."""
-    path, call, output = _parse(name, calls)
+    path, call, output = parse_name(name, calls)
     if path not in calls:
         raise unknown_layer(path, calls)
     every = [Point(path, i, j, value) for i, made in enumerate(calls[path]) for j, value in enumerate(made)]

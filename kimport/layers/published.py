@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from kimport.errors import UnsupportedError
 from kimport.graph import Tensor, resolve_axis
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.lowering import Lowering, require_rank
@@ -81,3 +82,21 @@ class ReflectionPadding(Layer, frozen=True):
         require_rank(x, 4)
         axes = spatial_axes(x.rank, self.data_format)
         return graph.pad(x, [[self.amount * (axis in axes)] * 2 for axis in range(x.rank)], "reflect")
+
+
+class LatentSample(Layer, frozen=True):
+    """A variational autoencoder's draw from a normal distribution, given its mean and log variance."""
+
+    def lower(self, graph: Lowering, inputs: list[Tensor]) -> Tensor:
+        if not isinstance(inputs, list | tuple) or len(inputs) != 2:
+            raise UnsupportedError(
+                "it is a custom class, and not called with a mean and a log variance like the usual one"
+            )
+        mean, log_variance = inputs
+        graph.assume(
+            "it is taken to draw mean + exp(log_variance / 2) * noise, so predictions are random. "
+            "Pass seed= to repeat them; the draws are not Keras's. outputs= (--outputs) stops before it",
+            changes_numbers=True,
+        )
+        noise = graph.random("normal", graph.sizes(mean), mean.dtype)
+        return mean + graph.math("exp", 0.5 * log_variance) * noise

@@ -34,6 +34,7 @@ class CaseSettings(msgspec.Struct, frozen=True):
     atol: float | None = None
     rtol: float | None = None
     backend: str | None = None
+    outputs: str | tuple[str, ...] | None = None
     preprocess: _Steps | None = None
     postprocess: _Steps | None = None
     padding: str | None = None
@@ -76,6 +77,7 @@ class Case:
         options = {
             "weights": self.weights,
             "keras_backend": settings.backend,
+            "outputs": settings.outputs,
             "preprocess": self._located(settings.preprocess),
             "postprocess": self._located(settings.postprocess),
             "padding": settings.padding,

@@ -11,6 +11,7 @@ from kimport.layers.base import DataFormat, Layer
 from kimport.layers.published import (
     ChannelScale,
     InstanceNormalization,
+    LatentSample,
     LocalResponseNormalization,
     ReflectionPadding,
     ScaledResidual,
@@ -25,6 +26,7 @@ _COMMON_KEYS = {
     "name",
     "trainable",
     "dtype",
+    "autocast",
     "batch_input_shape",
     "input_dtype",
     "custom_name",
@@ -95,6 +97,7 @@ _KNOWN_CLASSES = [
         InstanceNormalization, _picked(*_NORMALIZATION),
     ),
     KnownClass("ReflectionPadding2D", "CycleGAN's", "padding", ReflectionPadding, _reflection),
+    KnownClass("Sampling", "a variational autoencoder's", "seed?", LatentSample, _picked()),
     _activation_class("swish"),
     _activation_class("mish"),
 ]  # fmt: skip

@@ -1,23 +1,27 @@
 """Read a model's `params` from its file. Every stored array is used once, with its shape checked."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import SavedLayer
+from kimport.dialects.architecture import Architecture, read_architecture
+from kimport.dialects.context import ReadOptions, SavedLayer
 from kimport.dialects.weights.layouts import layout_of
-from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout
+from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout, uncalled
 from kimport.dialects.weights.optimization_wrappers import Wrapper
 from kimport.dialects.weights.slots import Bound, Holder, Holders
 from kimport.dialects.weights.storage_forms import storages
-from kimport.errors import InputError, InvalidFileError
+from kimport.errors import InputError, InvalidFileError, KimportError
 from kimport.formats.alignment import aligned
+from kimport.formats.model_file import ModelFile
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
 from kimport.layers.failures import MALFORMED, in_layer
+from kimport.layers.model_graph import lower_model
 from kimport.layers.optimized import Optimized
+from kimport.layers.output_names import Names
 from kimport.layers.weights import WeightSpec
 
 Declared = Mapping[Path, Mapping[str, WeightSpec]]
@@ -45,8 +49,19 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
     return _bind_holders(layout, holders)
 
 
+def read_for_outputs(file: ModelFile, options: ReadOptions, outputs: Names | None) -> Architecture:
+    """The whole model if it loads, since every array is then checked. Otherwise what the outputs need."""
+    if outputs is not None:
+        with suppress(KimportError):
+            whole = read_architecture(file, options)
+            bind(whole, lower_model(whole.network, whole.float_dtype, options.limits).weights)
+            return whole
+    return read_architecture(file, options, outputs)
+
+
 def _bind_holders(layout: WeightLayout[Any], holders: Holders) -> dict[Path, Bound]:
     """The wrappers of pruning and quantization claim their arrays first."""
+    idle = uncalled(layout.network)
     wrappers = [
         Wrapper(
             path,
@@ -54,7 +69,7 @@ def _bind_holders(layout: WeightLayout[Any], holders: Holders) -> dict[Path, Bou
             {key: holders[key] for key in holders if key[: len(path)] == path},
         )
         for path, layer in walk(layout.network)
-        if isinstance(layer, Optimized) and layer.kind != "QuantizeAnnotate"
+        if isinstance(layer, Optimized) and layer.kind != "QuantizeAnnotate" and path not in idle
     ]
     roles = layout.wrapper_roles(holders, wrappers) if wrappers else {}
     settled: dict[Path, Bound] = {}

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,10 +12,12 @@ from kimport.dialects.weights.layouts.weight_layout import (
     Layers,
     Taken,
     WeightLayout,
+    around_uncalled,
     direction,
     own_name,
     uncalled,
     units,
+    without_idle,
 )
 from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
 from kimport.dialects.weights.slots import (
@@ -142,10 +144,10 @@ def _repeats(context: Context, network: Network, holders: Holders) -> dict[Path,
 
 def _bind_lists(context: Context, network: Network, holders: Holders, stored: Groups) -> dict[Path, Bound]:
     if context.era.lineage == "keras0":
+        parts = _layer_by_layer(network, (), holders)
         arrays = [array for _, group in stored for array in group]
-        return _bind_in_order(_layer_by_layer(network, (), holders), arrays, network.name)
-    idle = uncalled(network)
-    groups = [(name, arrays) for name, arrays in stored if arrays and (name,) not in idle]
+        return _bind_in_order(parts, arrays, network.name, may_go_on=_idle_come_last(network, holders))
+    groups = _needed_groups(context, network, holders, stored)
     layers = _with_weights(network, (), holders)
     # `multi_gpu_model` nests a model in another, so architecture and weights may be a level apart.
     if context.file.weights_are_separate and len(layers) > len(groups) == 1:
@@ -170,12 +172,37 @@ def _bind_lists(context: Context, network: Network, holders: Holders, stored: Gr
     return _bind_layers(context, network, (), holders, groups)
 
 
+def _idle_come_last(network: Network, holders: Holders) -> bool:
+    idle = uncalled(network)
+    is_idle = [path in idle for path, _ in walk(network) if path in idle or path in holders]
+    return any(is_idle) and is_idle == sorted(is_idle)
+
+
+def _needed_groups(context: Context, network: Network, holders: Holders, stored: Groups) -> Groups:
+    """Those with arrays, less the groups of the layers that no output needs."""
+    owners = {path[0] for path in holders}
+    idle = {path[0] for path in around_uncalled(network)} - owners
+    groups = [(name, arrays) for name, arrays in stored if arrays]
+    names = [layer.name for layer in network.layers]
+    needed = [name for name, _ in groups if name in owners]
+    has_our_names = needed == [name for name in names if name in owners] and dict(groups).keys() <= set(names)
+    if not idle or not context.file.weights_are_separate or has_our_names:
+        return [(name, arrays) for name, arrays in groups if name not in idle]
+    # Another build of the model. Keras lists every layer, but not always a Sequential model's input.
+    for every in (names, names[1:]):
+        pairs = list(zip(every, stored, strict=False))
+        fits = all(name in idle or bool(arrays) == (name in owners) for name, (_, arrays) in pairs)
+        if len(every) == len(stored) and fits:
+            return [group for name, group in pairs if name in owners]
+    return without_idle(groups, [name in idle for name in names if name in idle or name in owners])
+
+
 def _has_stale_names(layer: Layer, holders: Holders, groups: dict[str, list[StoredArray]]) -> bool:
     """Arrays keep the names that their layers were built with.
 
     Like layers of one model are stored in their order, so names in another order were swapped since.
     """
-    weighted = _units(layer, (layer.name,), holders)
+    weighted = _units(layer, (layer.name,), {*holders, *uncalled(layer, (layer.name,))})
     names = {unit.name for _, unit in weighted}
     if len(weighted) < 2 or len(names) < len(weighted):
         return False
@@ -240,11 +267,15 @@ def _bind_group(
 ) -> dict[Path, Bound]:
     """In a nested model equal shapes hide a wrong order: names count first, `trainable` flags second."""
     weighted = _units(layer, path, holders)
-    if idle := {inner[-1] for inner in uncalled(layer, path)} - {unit.name for _, unit in weighted}:
-        arrays = [array for array in arrays if idle.isdisjoint(_owner_candidates(array.name))]
+    names = {unit.name for _, unit in weighted}
+    if idle := {inner[-1] for inner in uncalled(layer, path)} - names:
+        owned = _by_owner(idle | names, arrays)
+        if None not in owned or not weighted:  # otherwise the names are another build's, and tell nothing
+            left_out = {array for name in idle for array in owned[name]}
+            arrays = [array for array in arrays if array not in left_out]
     with suppress(InvalidFileError):
         if len(weighted) > 1:
-            owned = _by_owner({unit.name for _, unit in weighted}, arrays)
+            owned = _by_owner(names, arrays)
             return _bind_shares([(unit.name, key, unit) for key, unit in weighted], holders, owned)
         if weighted and isinstance(weighted[0][1], Bidirectional):
             return _bind_halves(*weighted[0], holders, arrays)
@@ -260,7 +291,7 @@ def _bind_group(
         raise
 
 
-def _units(layer: Layer, path: Path, holders: Holders) -> list[tuple[Path, Layer]]:
+def _units(layer: Layer, path: Path, holders: Container[Path]) -> list[tuple[Path, Layer]]:
     """Those with weights."""
     return [
         (key, unit)
@@ -325,7 +356,9 @@ def _layer_by_layer(layer: Layer, path: Path, holders: Holders) -> list[Part]:
     ]
 
 
-def _bind_in_order(parts: Sequence[Part], arrays: Sequence[StoredArray], owner: str) -> dict[Path, Bound]:
+def _bind_in_order(
+    parts: Sequence[Part], arrays: Sequence[StoredArray], owner: str, *, may_go_on: bool = False
+) -> dict[Path, Bound]:
     bound: dict[Path, Bound] = {}
     position = 0
     for holder, trainable in parts:
@@ -338,7 +371,7 @@ def _bind_in_order(parts: Sequence[Part], arrays: Sequence[StoredArray], owner: 
         found = bound.setdefault(holder.path, Bound(storage, {})).arrays
         found.update((slot.name, array) for slot, array in zip(slots, taken, strict=True))
         position += len(slots)
-    if position < len(arrays):
+    if position < len(arrays) and not may_go_on:
         raise unused(arrays[position:], f"layer {owner!r}")
     return bound
 

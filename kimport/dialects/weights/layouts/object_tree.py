@@ -12,8 +12,11 @@ from kimport.dialects.weights.layouts.weight_layout import (
     Layers,
     Taken,
     WeightLayout,
+    around_uncalled,
+    cannot_tell_idle,
     check_all_used,
     uncalled,
+    without_idle,
 )
 from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
 from kimport.dialects.weights.slots import (
@@ -152,7 +155,8 @@ def _locate(
         for length in range(len(path) + 1):
             inside[path[:length]].append(path)
 
-    layers = dict(walk(network))
+    layers, idle = dict(walk(network)), around_uncalled(network) - inside.keys()
+    has_shared = bool(idle) and _is_any_shared(context, layers, wanted, idle)
     marks_repeats = context.era.lineage == "keras3" and any(
         "shared_object_id" in source.entry for source in context.sources.values()
     )
@@ -178,10 +182,10 @@ def _locate(
         lists = defaultdict(list)
         for field, child in layer.sublayers():
             inner, group = (*path, child.name), _child(node, field)
-            if inner not in inside:
-                continue
-            if isinstance(getattr(layer, field), tuple):
+            if isinstance(getattr(layer, field), tuple) and (inner in inside or inner in idle):
                 lists[field].append(child)
+            elif inner not in inside:
+                continue
             elif not any(map(has_content, _subtrees(group))) and (earlier := first_visits(inner)):
                 found.update(earlier)
             else:
@@ -190,6 +194,14 @@ def _locate(
             visit_list(children, path, _numbered(node, field, has_content))
 
     def visit_list(children: list[Layer], path: Path, groups: dict[str, list[ObjectTree]]) -> None:
+        is_idle = defaultdict(list)
+        for child in children:
+            is_idle[class_stem(child.kind)].append((*path, child.name) in idle)
+        for stem, flags in is_idle.items():
+            if has_shared and any(flags) and not all(flags):  # a shared layer may have no group either
+                raise cannot_tell_idle()
+            groups[stem] = without_idle(groups[stem][::-1], flags)[::-1]
+        children = [child for child in children if (*path, child.name) not in idle]
         counts = Counter(class_stem(child.kind) for child in children)
         lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
         for child in children:
@@ -202,6 +214,13 @@ def _locate(
 
     visit(network, (), root)
     return found
+
+
+def _is_any_shared(
+    context: Context, layers: Layers, wanted: Collection[Path], idle: Collection[Path]
+) -> bool:
+    uses = Counter(key for path in (*wanted, *idle) for key, _ in identities(context, layers, path))
+    return any(uses[key] > 1 for path in wanted for key, _ in identities(context, layers, path))
 
 
 def identities(context: Context, layers: Mapping[Path, Layer], path: Path) -> Iterator[tuple[Hashable, Any]]:

@@ -9,11 +9,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
 from kimport.dialects.weights.slots import Bound, Holders, Named, Slot, Storage, unused
+from kimport.errors import UnsupportedError
 from kimport.formats.model_file import StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.network import Network
 
 Stored = TypeVar("Stored")
+Group = TypeVar("Group")
 Layers = Mapping[Path, Layer]
 
 IDF_NAMES = ("idf_weights", "idf")
@@ -93,6 +95,30 @@ def uncalled(layer: Layer, path: Path = ()) -> set[Path]:
             for child in (child for child in model.layers if child.name not in called):
                 found.update(inner for inner, _ in walk(child, (*where, child.name)))
     return found
+
+
+def around_uncalled(network: Network) -> set[Path]:
+    """Those layers, and the ones that hold them. They may have arrays that no weight was declared for."""
+    return {path[:length] for path in uncalled(network) for length in range(1, len(path) + 1)}
+
+
+def without_idle(groups: Sequence[Group], is_idle: Sequence[bool]) -> list[Group]:
+    """Groups of arrays follow the order of the layers. An idle layer may have one or not; others have one."""
+    needed = is_idle.count(False)
+    if len(groups) <= needed or needed == len(is_idle):
+        return list(groups)
+    if len(groups) == len(is_idle):
+        return [group for group, idle in zip(groups, is_idle, strict=True) if not idle]
+    if any(is_idle[:needed]):
+        raise cannot_tell_idle()
+    return list(groups[:needed])
+
+
+def cannot_tell_idle() -> UnsupportedError:
+    return UnsupportedError(
+        "cannot tell which arrays of the file belong to the layers that no output needs, so the whole model "
+        "must load. Without outputs= (--outputs), the error says what it lacks"
+    )
 
 
 def units(layer: Layer, path: Path) -> Iterator[tuple[Path, Layer]]:
