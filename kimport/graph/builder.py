@@ -16,6 +16,7 @@ from kimport.graph import ops
 from kimport.graph.ops.base import fold
 from kimport.graph.ops.elementwise import COMPARISONS, FLOAT_FUNCTIONS, FUNCTIONS, LOGICAL
 from kimport.graph.ops.reduction import Reduction
+from kimport.graph.ops.shaping import PadMode
 from kimport.graph.values import (
     DTYPES,
     FLOATS,
@@ -294,14 +295,16 @@ class Builder:
         return self.apply(ops.Flip(resolve_axis(axis, x.rank)), x)
 
     def pad(
-        self,
-        x: Tensor,
-        pads: Iterable[Sequence[int]],
-        mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant",
-        value: float = 0,
+        self, x: Tensor, pads: Iterable[Sequence[int]], mode: PadMode = "constant", value: float = 0
     ) -> Tensor:
         op = ops.Pad(tuple((int(before), int(after)) for before, after in pads), mode, value)
         return x if op.pads == ((0, 0),) * x.rank else self.apply(op, x)
+
+    def pad_axis(
+        self, x: Tensor, axis: int, pair: Sequence[int], mode: PadMode = "constant", value: float = 0
+    ) -> Tensor:
+        axis = resolve_axis(axis, x.rank)
+        return self.pad(x, [pair if other == axis else (0, 0) for other in range(x.rank)], mode, value)
 
     def gather(self, x: Tensor, indices: Operand, axis: int) -> Tensor:
         return self.apply(ops.Gather(resolve_axis(axis, x.rank)), x, self.cast(self.tensor(indices), "int64"))

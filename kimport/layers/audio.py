@@ -46,8 +46,7 @@ class MelSpectrogram(Layer, frozen=True):
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         x = graph.cast(x, "float64" if graph.float_dtype == "float64" else "float32")
-        margin = self.fft_length // 2
-        x = graph.pad(x, [*[(0, 0)] * (x.rank - 1), (margin, margin)], "reflect")
+        x = graph.pad_axis(x, -1, (self.fft_length // 2,) * 2, "reflect")
         parts = _frames(graph, x, self._fourier_kernel(graph, x.dtype), self.sequence_stride, ((0, 0),))
         real, imaginary = graph.split(parts, 2, -2)
         power = real * real + imaginary * imaginary
@@ -134,6 +133,6 @@ class STFTSpectrogram(Layer, frozen=True):
             return graph.where(real < 0, graph.where(imaginary < 0, -math.pi - angle, math.pi - angle), angle)
         power = real * real + imaginary * imaginary
         if self.mode == "psd":  # the bins between the first and the last stand for two frequencies each
-            return power + graph.pad(graph.slice(power, 2, 1, -1), [(0, 0), (0, 0), (1, 1), (0, 0)])
+            return power + graph.pad_axis(graph.slice(power, 2, 1, -1), 2, (1, 1))
         magnitude = graph.math("sqrt", graph.math("maximum", power, _EPSILON))
         return magnitude if self.mode == "magnitude" else graph.math("log", magnitude)

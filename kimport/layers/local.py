@@ -1,10 +1,10 @@
 """Locally connected layers: a convolution whose kernel differs at every position."""
 
-import itertools
 import math
 from typing import Literal
 
 from kimport.graph import ShapeError, Tensor, ops
+from kimport.graph.ops.spatial import window_taps
 from kimport.layers.activations import activate
 from kimport.layers.base import Positive
 from kimport.layers.convolution import Convolution
@@ -47,12 +47,7 @@ class LocallyConnected(Convolution, frozen=True):
         shape = (math.prod(counts), math.prod(window) * self.channels(x), self.filters)
         kernel = graph.weight("kernel", shape, "glorot")
         x = graph.move_axis(x, channel_axis(x.rank, self.data_format), -1)
-        shifted = []
-        for offsets in itertools.product(*map(range, window)):
-            part = x
-            for axis, (offset, stride, count) in enumerate(zip(offsets, strides, counts, strict=True), 1):
-                part = graph.slice(part, axis, offset, offset + (count - 1) * stride + 1, stride)
-            shifted.append(part)
+        shifted = window_taps(graph, x, 1, window, strides)
         patches = graph.stack(shifted, -2 if self.data_format == "channels_last" else -1)
         y = graph.einsum("bpi,pif->bpf", graph.reshape(patches, [batch, *shape[:2]]), kernel)
         y = graph.reshape(y, [batch, *counts, self.filters])

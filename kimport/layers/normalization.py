@@ -126,6 +126,6 @@ class LayerNormalization(Layer, frozen=True):
 def neighbouring_squares(graph: Builder, x: Tensor, axis: int, width: int) -> Tensor:
     """The sum of `width` squares around each position of an axis; an even window starts one earlier."""
     length = graph.size(x, axis)
-    squares = graph.pad(x * x, [[width // 2 * (a == axis % x.rank)] * 2 for a in range(x.rank)])
+    squares = graph.pad_axis(x * x, axis, (width // 2,) * 2)
     windows = [graph.slice(squares, axis, start, start + length) for start in range(width)]
     return sum(windows[1:], windows[0])

@@ -38,9 +38,6 @@ class Watch(ops.Op, frozen=True):
     test: Function
     error: str = ""  # what the caller is told; without one, the plain form of the graph runs instead
 
-    def infer(self, x: Tensor) -> TensorType:
-        return x.type
-
 
 def is_native(node: Node) -> bool:
     if isinstance(node.op, ops.Activation):

@@ -1,8 +1,7 @@
 """Compose what ONNX lacks, or what ONNX Runtime lacks in float64, at the precision of the operands."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
-from kimport.graph.ops.spatial import window_spans
+from kimport.graph.ops.spatial import window_spans, window_taps
 from kimport.graph.passes.padding import pad_with_slices
 
 
@@ -113,17 +112,6 @@ def _pad(
     return padded
 
 
-def _taps(
-    builder: Builder, x: Tensor, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Iterator[Tensor]:
-    """For each cell of the window, the values that it meets in an input that is padded already."""
-    for cell in itertools.product(*map(range, window)):
-        tap = x
-        for axis, (at, size, stride, gap) in enumerate(zip(cell, window, strides, dilations, strict=True), 2):
-            tap = builder.slice(tap, axis, at * gap, (at + 1 - size) * gap or None, stride)
-        yield tap
-
-
 def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
     window = [size or 0 for size in kernel.shape[2:]]
     pads, spans = op.pads(x, kernel), window_spans(window, op.dilations)
@@ -132,7 +120,7 @@ def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tenso
     x = _pad(builder, x, pads, spans, op.strides, 0)
     if x.dtype != "float64":
         return builder.apply(replace(op, padding=((0, 0),) * len(window)), x, kernel, bias)
-    patches = builder.stack(list(_taps(builder, x, window, op.strides, op.dilations)), 2)
+    patches = builder.stack(window_taps(builder, x, 2, window, op.strides, op.dilations), 2)
     batch, _, _, *space = builder.sizes(patches)
     filters, depth, *_ = builder.sizes(kernel)
     inner = depth * math.prod(window)
@@ -150,12 +138,10 @@ def _conv_transpose(
     """Convolve the input, spread out with zeros, with the mirrored kernel."""
     spans = window_spans(kernel.shape[2:], op.dilations)
     for axis, (stride, span, (before, after)) in enumerate(zip(op.strides, spans, op.crops, strict=True), 2):
-        sizes, none = builder.sizes(x), [(0, 0)] * x.rank
-        x = builder.pad(
-            builder.expand_dims(x, axis + 1), [*none[: axis + 1], (0, stride - 1), *none[axis + 1 :]]
-        )
+        sizes = builder.sizes(x)
+        x = builder.pad_axis(builder.expand_dims(x, axis + 1), axis + 1, (0, stride - 1))
         x = builder.reshape(x, [*sizes[:axis], sizes[axis] * stride, *sizes[axis + 1 :]])
-        x = builder.pad(x, [*none[:axis], (span - 1, span), *none[axis + 1 :]])
+        x = builder.pad_axis(x, axis, (span - 1, span))
         x = builder.slice(x, axis, before, -stride - after)
         kernel = builder.flip(kernel, axis)
     conv = ops.Conv((1,) * len(spans), op.dilations, ((0, 0),) * len(spans), channels_last=False)
@@ -170,7 +156,7 @@ def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor | None:
     def pool(values: Tensor, fill: float) -> Tensor:
         values = _pad(builder, values, pads, op.window, op.strides, fill)
         if by_taps:
-            return reduce(Tensor.__add__, _taps(builder, values, op.window, op.strides, [1] * len(op.window)))
+            return reduce(Tensor.__add__, window_taps(builder, values, 2, op.window, op.strides))
         return builder.apply(replace(op, padding=((0, 0),) * len(op.window)), values)
 
     if op.reduction == "max":

@@ -1,19 +1,19 @@
 """Run 1D convolutions as 2D ones of height 1, for which alone ONNX Runtime has its fastest kernels."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from kimport.graph import Graph, Node, Tensor, ops
-from kimport.graph.passes import Rewriter
+from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 
 _Window = TypeVar("_Window", ops.Conv, ops.Pool)
 
 
 def lift_convolutions(graph: Graph) -> Graph:
     """For a channels-first graph. What lies between two convolutions keeps the extra axis, where it can."""
-    return _Lifter().run(graph) if any(map(_is_line_convolution, graph.walk())) else graph
+    has_lines = any(map(_is_line_convolution, graph.walk()))
+    return passes.rewrite(graph, partial(_lift, {})) if has_lines else graph
 
 
 def _is_line_convolution(node: Node) -> bool:
@@ -28,29 +28,22 @@ def _with_height(op: _Window) -> _Window:
     return replace(op, window=(1, *op.window))
 
 
-class _Lifter(Rewriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lifted: dict[Tensor, Tensor] = {}
+def _lift(lifted: dict[Tensor, Tensor], builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """`lifted` has the form with the extra axis of each result so far that has one."""
+    op = node.op
+    if not _is_line_convolution(node) and not any(x in lifted for x in inputs):
+        return None
+    if isinstance(op, ops.Reduce) and op.axes == (2,) and not op.keepdims:
+        return builder.reduce(op.reduction, lifted[inputs[0]], (2, 3))
+    if isinstance(op, ops.Pool) or (isinstance(op, ops.Conv) and _is_line_convolution(node)):
+        op = _with_height(op)
+    elif not isinstance(op, ops.Pointwise | ops.BatchNorm) and op != ops.Concat(1):
+        return None
 
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
-        op = node.op
-        if isinstance(op, ops.Conv) and _is_line_convolution(node):
-            return self._apply(_with_height(op), inputs)
-        if any(x in self.lifted for x in inputs):
-            if isinstance(op, ops.Pool):
-                return self._apply(_with_height(op), inputs)
-            if isinstance(op, ops.Pointwise | ops.BatchNorm) or op == ops.Concat(1):
-                return self._apply(op, inputs)
-            if isinstance(op, ops.Reduce) and op.axes == (2,) and not op.keepdims:
-                return self.builder.reduce(op.reduction, self.lifted[inputs[0]], (2, 3))
-        return super().rewrite(node, inputs)
+    def lift(x: Tensor) -> Tensor:
+        return lifted[x] if x in lifted else builder.expand_dims(x, 2)
 
-    def _apply(self, op: ops.Op, inputs: Sequence[Tensor | None]) -> Tensor:
-        y = self.builder.apply(op, *(x if x is None or x.rank != 3 else self._lift(x) for x in inputs))
-        line = self.builder.squeeze(y, 2)
-        self.lifted[line] = y
-        return line
-
-    def _lift(self, x: Tensor) -> Tensor:
-        return self.lifted[x] if x in self.lifted else self.builder.expand_dims(x, 2)
+    y = builder.apply(op, *(x if x is None or x.rank != 3 else lift(x) for x in inputs))
+    line = builder.squeeze(y, 2)
+    lifted[line] = y
+    return line

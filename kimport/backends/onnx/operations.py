@@ -94,29 +94,23 @@ def _clip(out: Emitter, op: ops.Clip, x: Tensor) -> Value:
     return out.add("Clip", x, out.constant(op.low, x.dtype, "low"), out.constant(op.high, x.dtype, "high"))
 
 
-def _or_filled(
-    out: Emitter, weight: Tensor | None, shape: Sequence[Any], fill: int, dtype: str
-) -> Tensor | Value:
-    return out.constant(np.full(shape, fill), dtype) if weight is None else weight
+def _affine(out: Emitter, shape: Sequence[Any], dtype: str, *weights: Tensor | None) -> list[Tensor | Value]:
+    """A scale and perhaps a shift. One that is left out gets the value that does nothing."""
+    pairs = zip(weights, (1, 0), strict=False)
+    return [out.constant(np.full(shape, fill), dtype) if w is None else w for w, fill in pairs]
 
 
 def _batch_norm(
-    out: Emitter,
-    op: ops.BatchNorm,
-    x: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    gamma: Tensor | None,
-    beta: Tensor | None,
+    out: Emitter, op: ops.BatchNorm, x: Tensor, mean: Tensor, variance: Tensor, *weights: Tensor | None
 ) -> Value:
-    scale, shift = (_or_filled(out, w, mean.shape, fill, x.dtype) for w, fill in ((gamma, 1), (beta, 0)))
+    scale, shift = _affine(out, mean.shape, x.dtype, *weights)
     return out.add("BatchNormalization", x, scale, shift, mean, variance, epsilon=float(op.epsilon))
 
 
 def _layer_norm(
     out: Emitter, op: ops.LayerNorm, x: Tensor, gamma: Tensor | None, beta: Tensor | None
 ) -> Value:
-    scale = _or_filled(out, gamma, x.shape[op.first_axis :], 1, x.dtype)
+    (scale,) = _affine(out, x.shape[op.first_axis :], x.dtype, gamma)
     return out.add("LayerNormalization", x, scale, beta, axis=op.first_axis, epsilon=float(op.epsilon))
 
 
@@ -124,9 +118,7 @@ def _group_norm(
     out: Emitter, op: ops.GroupNorm, x: Tensor, gamma: Tensor | None, beta: Tensor | None
 ) -> Value:
     def normalize(values: Tensor | Value, *weights: Tensor | None) -> Value:
-        filled = [
-            _or_filled(out, w, [op.groups], fill, x.dtype) for w, fill in zip(weights, (1, 0), strict=True)
-        ]
+        filled = _affine(out, [op.groups], x.dtype, *weights)
         return out.add("InstanceNormalization", values, *filled, epsilon=float(op.epsilon))
 
     if op.groups == x.shape[1] and x.rank > 2:

@@ -25,13 +25,19 @@ def _unless(values: Sequence[int], default: int) -> str | None:
     return None if set(values) == {default} else per_axis(values)
 
 
+def _applied(
+    out: Writer, role: str, stored: dict[str, Stored], x: Tensor, *made_by: Any, **options: Any
+) -> str:
+    """x through a module of its own dtype. `made_by` is the class, then its arguments."""
+    constructor = call(*made_by, **options, dtype=dtype_argument(x.dtype))
+    return call(out.module(role, constructor, stored), out.tensor(x))
+
+
 def _linear(out: Writer, op: ops.Linear, x: Tensor, kernel: Tensor, bias: Tensor | None) -> str:
     weight = out.stored(kernel, "transposed")
     stored = {"weight": weight._replace(array=weight.array.T), **_present(out, bias=bias)}
-    constructor = call(
-        "nn.Linear", *kernel.shape, bias=False if bias is None else None, dtype=dtype_argument(x.dtype)
-    )
-    return call(out.module(_role(kernel, "linear"), constructor, stored), out.tensor(x))
+    role = _role(kernel, "linear")
+    return _applied(out, role, stored, x, "nn.Linear", *kernel.shape, bias=False if bias is None else None)
 
 
 def _embedding(out: Writer, op: ops.Embedding, tokens: Tensor, table: Tensor) -> str:
@@ -200,27 +206,15 @@ def _batch_norm(
 
 def _layer_norm(out: Writer, op: ops.LayerNorm, x: Tensor, *weights: Tensor | None) -> str:
     affine, shape = _affine(out, *weights), x.shape[op.first_axis :]
-    constructor = call(
-        "nn.LayerNorm",
-        as_tuple(shape) if len(shape) > 1 else shape[0],
-        eps=literal(op.epsilon),
-        elementwise_affine=None if affine else False,
-        dtype=dtype_argument(x.dtype),
-    )
-    return call(out.module("norm", constructor, affine), out.tensor(x))
+    sizes = as_tuple(shape) if len(shape) > 1 else shape[0]
+    options = {"eps": literal(op.epsilon), "elementwise_affine": None if affine else False}
+    return _applied(out, "norm", affine, x, "nn.LayerNorm", sizes, **options)
 
 
 def _group_norm(out: Writer, op: ops.GroupNorm, x: Tensor, *weights: Tensor | None) -> str:
     affine = _affine(out, *weights)
-    constructor = call(
-        "nn.GroupNorm",
-        op.groups,
-        x.shape[1],
-        eps=literal(op.epsilon),
-        affine=None if affine else False,
-        dtype=dtype_argument(x.dtype),
-    )
-    return call(out.module("norm", constructor, affine), out.tensor(x))
+    options = {"eps": literal(op.epsilon), "affine": None if affine else False}
+    return _applied(out, "norm", affine, x, "nn.GroupNorm", op.groups, x.shape[1], **options)
 
 
 def _prelu(out: Writer, op: ops.PRelu, x: Tensor, slope: Tensor) -> str:
@@ -228,26 +222,22 @@ def _prelu(out: Writer, op: ops.PRelu, x: Tensor, slope: Tensor) -> str:
     if not (is_per_channel and is_weight(slope)):
         return f"torch.where({out.tensor(x)} >= 0, {out.tensor(x)}, {out.tensor(slope)} * {out.tensor(x)})"
     stored = out.stored(slope, "flat")
-    constructor = call("nn.PReLU", stored.array.size, dtype=dtype_argument(x.dtype))
-    return call(
-        out.module("prelu", constructor, {"weight": stored._replace(array=stored.array.ravel())}),
-        out.tensor(x),
-    )
+    flat = stored._replace(array=stored.array.ravel())
+    return _applied(out, "prelu", {"weight": flat}, x, "nn.PReLU", flat.array.size)
 
 
 def _dropout(out: Writer, op: ops.Dropout, x: Tensor) -> str:
-    source, rate = out.tensor(x), literal(op.rate, "float32")
-    if op.kind == "alpha" or not op.shared_axes:
-        return call(
-            out.module("dropout", call("nn.AlphaDropout" if op.kind == "alpha" else "nn.Dropout", rate)),
-            source,
-        )
-    if op.shared_axes == tuple(range(2, x.rank)) and x.rank <= 5:
-        return call(out.module("dropout", call(f"nn.Dropout{x.rank - 2}d", rate)), source)
-    corner = ", ".join(":1" if axis in op.shared_axes else ":" for axis in range(op.shared_axes[-1] + 1))
-    return (
-        f"{source} * {out.module('dropout', call('nn.Dropout', rate))}(torch.ones_like({source}[{corner}]))"
-    )
+    source, shared = out.tensor(x), op.shared_axes
+
+    def dropped(kind: str, values: str) -> str:
+        return call(out.module("dropout", call(kind, literal(op.rate, "float32"))), values)
+
+    if op.kind == "alpha" or not shared:
+        return dropped("nn.AlphaDropout" if op.kind == "alpha" else "nn.Dropout", source)
+    if shared == tuple(range(2, x.rank)) and x.rank <= 5:
+        return dropped(f"nn.Dropout{x.rank - 2}d", source)
+    corner = ", ".join(":1" if axis in shared else ":" for axis in range(shared[-1] + 1))
+    return f"{source} * " + dropped("nn.Dropout", f"torch.ones_like({source}[{corner}])")
 
 
 RULES: dict[type[ops.Op], Callable[..., str]] = {

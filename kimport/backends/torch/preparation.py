@@ -26,7 +26,7 @@ def prepare(graph: Graph) -> Graph:
             return all(callables) and can_rearrange(*node.inputs[1:4])
         return can_rearrange(*node.inputs[1:]) if isinstance(op, ops.Linear) else _is_native(node)
 
-    graph = passes.expand(join_directions(_Projections(mixed).run(graph), is_native), is_native)
+    graph = passes.expand(join_directions(_with_linear_projections(graph, mixed), is_native), is_native)
     return absorb_flatten_order(passes.rewrite(passes.with_layout(graph, channels_last=False), _restate))
 
 
@@ -103,14 +103,10 @@ def _as_transpose(builder: Builder, op: ops.ExpandDims, x: Tensor) -> Tensor | N
     return builder.transpose(source, order)
 
 
-class _Projections(passes.Rewriter):
-    """Turns the einsum of an attention projection or an EinsumDense, and its bias, into a Linear."""
+def _with_linear_projections(graph: Graph, mixed: set[ops.Weight]) -> Graph:
+    """Turn the einsum of an attention projection or an EinsumDense, and its bias, into a Linear."""
 
-    def __init__(self, mixed: set[ops.Weight]) -> None:
-        super().__init__()
-        self.mixed = mixed
-
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
         product, bias = node, None
         if node.op == ops.Elementwise("add") and isinstance(node.operands[1].node.op, ops.ExpandDims):
             product, bias = node.operands[0].node, node.operands[1].node.operands[0]
@@ -118,8 +114,11 @@ class _Projections(passes.Rewriter):
         if count and product.scope == node.scope:
             x, kernel = product.operands
             weights = [kernel] if bias is None else [kernel, bias]
-            is_plain = all(isinstance(w.node.op, ops.Weight) and w.node.op not in self.mixed for w in weights)
+            is_plain = all(isinstance(w.node.op, ops.Weight) and w.node.op not in mixed for w in weights)
             fits = bias is None or node.operands[1].shape[-bias.rank :] == bias.shape == kernel.shape[count:]
-            if is_plain and fits and x in self.copies:
-                return as_dense(self.builder, count, *(self.copies[y] for y in (x, *weights)))
-        return super().rewrite(node, inputs)
+            if is_plain and fits and x in copier.copies:
+                return as_dense(builder, count, *(copier.copies[y] for y in (x, *weights)))
+        return None
+
+    copier = passes.Rewriter(rule)
+    return copier.run(graph)

@@ -44,8 +44,8 @@ def cast(source: str, dtype: str) -> str:
     return f"{source}.{_CASTS[dtype]}()" if dtype in _CASTS else f"{source}.to(torch.{dtype})"
 
 
-def dtype_argument(dtype: str, default: str = "float32") -> str | None:
-    return None if dtype == default else f"torch.{dtype}"
+def dtype_argument(dtype: str) -> str | None:
+    return None if dtype == "float32" else f"torch.{dtype}"
 
 
 def is_weight(*operands: Tensor | None) -> bool:

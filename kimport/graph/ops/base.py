@@ -29,8 +29,9 @@ class Op(Struct, frozen=True):
     """An operation's attributes. Its methods take its operands in order. Axes are never negative."""
 
     def infer(self, *inputs: Any, **_: Any) -> TensorType | list[TensorType]:
-        """The types of the results. Raises ShapeError where the operands do not fit."""
-        raise NotImplementedError
+        """The results' types; by default the first operand's. Raises ShapeError where operands do not fit."""
+        x: Tensor = inputs[0]
+        return x.type
 
     def fold(self, *arrays: Any, **_: Any) -> Array | None:
         """The result in NumPy, for constants and weights. None if there is no such rule."""

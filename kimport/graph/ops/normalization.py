@@ -47,9 +47,6 @@ class LayerNorm(Op, frozen=True):
     first_axis: int
     epsilon: float
 
-    def infer(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> TensorType:
-        return x.type
-
     def expand(self, graph: Builder, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         return scale_and_shift(
             graph.standardize(x, range(self.first_axis, x.rank), self.epsilon), gamma, beta
@@ -64,9 +61,6 @@ class GroupNorm(Spatial, frozen=True):
 
     groups: int
     epsilon: float
-
-    def infer(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> TensorType:
-        return x.type
 
     def expand(self, graph: Builder, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         axis, sizes = self.channel_axis(x), graph.sizes(x)

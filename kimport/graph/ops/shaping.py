@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from kimport.graph.builder import Builder
 
 Pads = tuple[tuple[int, int], ...]
+PadMode = Literal["constant", "reflect", "symmetric", "edge"]
 FAR_OUTSIDE = 9_999_999_999  # an index that no axis has
 
 
@@ -151,10 +152,6 @@ class AlongAxis(Op, frozen=True):
 
     axis: int
 
-    def infer(self, *inputs: Any, **_: Any) -> TensorType:
-        x: Tensor = inputs[0]
-        return x.type
-
     def labels(self, *inputs: Tensor | None) -> Labels:
         return aligned_labels(inputs, [self.axis])
 
@@ -201,7 +198,7 @@ class Flip(AlongAxis, frozen=True):
 
 class Pad(Op, frozen=True):
     pads: Pads  # for every axis; none negative
-    mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant"
+    mode: PadMode = "constant"
     value: float = 0
 
     def infer(self, x: Tensor) -> TensorType:

@@ -70,6 +70,22 @@ def window_spans(window: Sequence[int | None], dilations: Sequence[int]) -> list
     return [((size or 0) - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=True)]
 
 
+def window_taps(
+    graph: Builder,
+    x: Tensor,
+    first_axis: int,
+    window: Sequence[int],
+    strides: Sequence[int],
+    gaps: Sequence[int] = (1, 1, 1),
+) -> list[Tensor]:
+    """For each cell of the window, the values that it meets in an input that is padded already."""
+    taps = [x]
+    for axis, (size, stride, gap) in enumerate(zip(window, strides, gaps, strict=False), first_axis):
+        ends = [(cell * gap, (cell + 1 - size) * gap or None) for cell in range(size)]
+        taps = [graph.slice(tap, axis, start, stop, stride) for tap in taps for start, stop in ends]
+    return taps
+
+
 class Conv(Spatial, frozen=True):
     """(x, kernel (out, in / groups, *window), bias or None): a correlation, with no flip."""
 

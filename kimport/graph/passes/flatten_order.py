@@ -27,7 +27,19 @@ def absorb_flatten_order(graph: Graph) -> Graph:
         for node, chain in found.items()
         if all(order_for(user) == order_for(node) for user in consumers[node.operands[1]])
     }
-    return _Absorber(agreed).run(graph) if agreed else graph
+
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+        if node not in agreed:
+            return None
+        transposed, steps = agreed[node]
+        x = copier.copies[transposed.node.operands[0]]
+        for step in steps:
+            with builder.within(step.scope):
+                x = builder.apply(step.op, x, *(copier.copies[size] for size in step.operands[1:]))
+        return builder.apply(node.op, x, _reordered(builder, inputs[1], transposed), *inputs[2:])
+
+    copier = Rewriter(rule)
+    return copier.run(graph) if agreed else graph
 
 
 def _trace(
@@ -51,22 +63,6 @@ def _trace(
             keeps_batch = isinstance(x.node.op, ops.Transpose) and x.node.op.order[0] == 0
             return _Flattened(x, steps) if is_whole and keeps_batch else None
     return None
-
-
-class _Absorber(Rewriter):
-    def __init__(self, chains: Mapping[Node, _Flattened]) -> None:
-        super().__init__()
-        self.chains = chains
-
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
-        if node in self.chains:
-            transposed, steps = self.chains[node]
-            x = self.copies[transposed.node.operands[0]]
-            for step in steps:
-                with self.builder.within(step.scope):
-                    x = self.builder.apply(step.op, x, *(self.copies[size] for size in step.operands[1:]))
-            inputs[:2] = x, _reordered(self.builder, inputs[1], transposed)
-        return super().rewrite(node, inputs)
 
 
 def _reordered(builder: Builder, kernel: Tensor, transposed: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Put every spatial operation in one layout, with as few transposes as that allows."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
 
 from kimport.graph import ops
-from kimport.graph.passes.rewrite import Rewriter
+from kimport.graph.builder import Builder
+from kimport.graph.passes.rewrite import Rewriter, rewrite
 from kimport.graph.values import Graph, Node, Tensor
 
 Order = tuple[int, ...]
@@ -14,7 +16,7 @@ Order = tuple[int, ...]
 
 def with_layout(graph: Graph, *, channels_last: bool) -> Graph:
     """The same function of the same inputs, with `channels_last` as given on all spatial operations."""
-    return _TransposeCleaner().run(_LayoutRewriter(channels_last).run(graph))
+    return _clean_transposes(_LayoutRewriter(channels_last).run(graph))
 
 
 def _inverse(order: Order) -> Order:
@@ -123,26 +125,21 @@ class _LayoutRewriter(Rewriter):
         return self.builder.transpose(source, [earlier[axis] for axis in order])
 
 
-class _TransposeCleaner(Rewriter):
-    """Shares equal transposes, and replaces one that only moves axes of size 1, as that needs no copy."""
+def _clean_transposes(graph: Graph) -> Graph:
+    """Share equal transposes, and replace one that only moves axes of size 1, as that needs no copy."""
+    shared = cache(_cheapest_transpose)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.made: dict[tuple[Tensor, Order], Tensor] = {}
+    def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+        return shared(builder, inputs[0], node.op.order) if isinstance(node.op, ops.Transpose) else None
 
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
-        if not isinstance(node.op, ops.Transpose):
-            return super().rewrite(node, inputs)
-        key = (inputs[0], node.op.order)
-        if key not in self.made:
-            self.made[key] = self._transpose(*key)
-        return self.made[key]
+    return rewrite(graph, rule)
 
-    def _transpose(self, x: Tensor, order: Order) -> Tensor:
-        wide = [axis for axis in order if x.shape[axis] != 1]
-        if wide != sorted(wide):
-            return self.builder.transpose(x, order)
-        source, units = x, [axis for axis in range(x.rank) if axis not in wide]
-        if isinstance(x.node.op, ops.ExpandDims) and list(x.node.op.axes) == units:
-            source, units = x.node.operands[0], []
-        return self.builder.along(self.builder.squeeze(source, units), map(order.index, wide), x.rank)
+
+def _cheapest_transpose(builder: Builder, x: Tensor, order: Order) -> Tensor:
+    wide = [axis for axis in order if x.shape[axis] != 1]
+    if wide != sorted(wide):
+        return builder.transpose(x, order)
+    source, units = x, [axis for axis in range(x.rank) if axis not in wide]
+    if isinstance(x.node.op, ops.ExpandDims) and list(x.node.op.axes) == units:
+        source, units = x.node.operands[0], []
+    return builder.along(builder.squeeze(source, units), map(order.index, wide), x.rank)

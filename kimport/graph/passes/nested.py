@@ -6,7 +6,7 @@ from kimport.graph import ops
 from kimport.graph.builder import Builder
 from kimport.graph.passes.host import needs_host
 from kimport.graph.passes.rewrite import Rewriter
-from kimport.graph.values import Carried, Graph, Scope, Tensor
+from kimport.graph.values import Graph, Scope, Tensor
 
 
 class Returned(ops.Pointwise, frozen=True):
@@ -30,7 +30,6 @@ def with_nested_outputs(graph: Graph, calls: Mapping[Scope, Sequence[Tensor]]) -
     copier, kept = Rewriter(), []
     copier.replay([x.node for x in graph.arguments], [])
     inputs = [copier.copies[x] for x in graph.inputs]
-    states = [copier.copies[state.before] for state in graph.states]
     for node in whole.nodes:
         copier.replay([node], [])
         for scope in (node.scope[:depth] for depth in range(len(node.scope), 0, -1)):
@@ -39,6 +38,5 @@ def with_nested_outputs(graph: Graph, calls: Mapping[Scope, Sequence[Tensor]]) -
                     marked = [copier.builder.apply(Returned(), copier.copies[y]) for y in calls[scope]]
                 copier.copies.update(zip(calls[scope], marked, strict=True))
                 kept += marked
-    copier.builder.states += map(Carried, states, (copier.copies[state.after] for state in graph.states))
     outputs = [copier.copies[y] for y in graph.outputs]
-    return copier.builder.finish(inputs, [*outputs, *kept], graph.output_names)
+    return copier.finish(graph, inputs, [*outputs, *kept], graph.output_names)

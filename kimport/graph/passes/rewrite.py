@@ -15,9 +15,10 @@ Rule = Callable[[Builder, Node, list[Any]], Result]
 
 
 class Rewriter:
-    """Replays a graph, loop bodies too. Subclasses override `rewrite`; shapes and constants follow."""
+    """Replays a graph, loop bodies too. A `rule` or a subclass changes nodes; shapes and constants follow."""
 
-    def __init__(self) -> None:
+    def __init__(self, rule: Rule = lambda builder, node, inputs: None) -> None:
+        self.rule = rule
         self.builder = Builder()
         self.copies: dict[Tensor, Tensor] = {}
 
@@ -54,6 +55,8 @@ class Rewriter:
 
     def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
         """What stands for the node's outputs, given what stands for its inputs. By default, a copy."""
+        if (made := self.rule(self.builder, node, inputs)) is not None:
+            return made
         op = node.op
         if not isinstance(op, ops.Scan):
             return self.builder.emit(op, *inputs)
@@ -65,19 +68,9 @@ class Rewriter:
         return self.builder.scan(body, inputs[: op.carries], inputs[op.carries : looped], reverse=op.reverse)
 
 
-class _RuleRewriter(Rewriter):
-    def __init__(self, rule: Rule) -> None:
-        super().__init__()
-        self.rule = rule
-
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
-        made = self.rule(self.builder, node, inputs)
-        return super().rewrite(node, inputs) if made is None else made
-
-
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Apply `rule(builder, old node, new inputs)` to each node; where it returns None, the node stays."""
-    return _RuleRewriter(rule).run(graph)
+    return Rewriter(rule).run(graph)
 
 
 def specialize(graph: Graph, types: Sequence[TensorType]) -> Graph:

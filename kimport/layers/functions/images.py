@@ -220,10 +220,7 @@ def turn(context: Context, x: Tensor, quarters: int = 1, axes: list[int] | None 
 
 @offer("tf.image.image_gradients", "image")
 def gradients(context: Context, x: Tensor) -> tuple[Tensor, ...]:
-    graph = context.graph
-    return tuple(
-        graph.pad(difference(context, x, 1, axis), [(0, a == axis) for a in range(x.rank)]) for axis in (1, 2)
-    )
+    return tuple(context.graph.pad_axis(difference(context, x, 1, axis), axis, (0, 1)) for axis in (1, 2))
 
 
 @offer("tf.image.sobel_edges", "image")

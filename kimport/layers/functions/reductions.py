@@ -188,8 +188,7 @@ for word, is_largest in [("max", True), ("min", False)]:
 
 
 def shifted(graph: Builder, x: Tensor, axis: int, by: int, fill: float) -> Tensor:
-    padded = graph.pad(x, [(by * (a == axis), 0) for a in range(x.rank)], value=fill)
-    return graph.slice(padded, axis, None, -by)
+    return graph.slice(graph.pad_axis(x, axis, (by, 0), value=fill), axis, None, -by)
 
 
 def accumulate(

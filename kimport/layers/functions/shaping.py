@@ -1,8 +1,9 @@
 """Reading shapes, and moving values without computing."""
 
-from typing import Literal
+from typing import get_args
 
 from kimport.graph import Extent, Operand, Tensor, ops, resolve_axis
+from kimport.graph.ops.shaping import PadMode
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, OpenSize, StaticShape, Untranslatable
 from kimport.layers.functions.conversion import Pairs, Sizes
@@ -12,9 +13,7 @@ from kimport.layers.functions.table import Table, choose
 TABLE = Table()
 offer = TABLE.offer
 
-_PAD_MODES: dict[str, Literal["constant", "reflect", "symmetric", "edge"]] = {
-    "constant": "constant", "reflect": "reflect", "symmetric": "symmetric", "edge": "edge",
-}  # fmt: skip
+_PAD_MODES: dict[str, PadMode] = {mode: mode for mode in get_args(PadMode)}
 
 
 @offer("{K,tf,T}.shape raw.Shape", "x|input, ~out_type")

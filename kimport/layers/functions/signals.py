@@ -130,7 +130,7 @@ def short_time_transform_parts(
         low = choose(taper, WINDOW_MEANS, "the window")
         weights = low - (1 - low) * np.cos(2 * math.pi * np.arange(_count(context, length)) / length)
         weights = np.pad(weights, ((size - length) // 2, (size - length + 1) // 2))
-    x = graph.pad(x, [*[(0, 0)] * (x.rank - 1), (size // 2 * centred,) * 2], "reflect")
+    x = graph.pad_axis(x, -1, (size // 2 * centred,) * 2, "reflect")
     return real_transform_parts(context, frame(context, x, size, step) * weights)
 
 

@@ -30,9 +30,8 @@ class Bits:
         """From the low `width` bits of each value on the last axis. Higher bits of the word are zero."""
         bits = graph.expand_dims(pieces, -1) // (1 << np.arange(width)) % 2
         count = (pieces.shape[-1] or 0) * width
-        return cls(
-            graph, _pad_last(graph, graph.reshape(bits, [*graph.sizes(pieces)[:-1], count]), 0, 64 - count)
-        )
+        flat = graph.reshape(bits, [*graph.sizes(pieces)[:-1], count])
+        return cls(graph, graph.pad_axis(flat, -1, (0, 64 - count)))
 
     @classmethod
     def of_integers(cls, graph: Builder, x: Tensor) -> Bits:
@@ -47,10 +46,12 @@ class Bits:
         return Bits(self.graph, self.graph.math("abs", self.bits - self._bits_of(other)))
 
     def __rshift__(self, places: int) -> Bits:
-        return Bits(self.graph, _pad_last(self.graph, self.graph.slice(self.bits, -1, places), 0, places))
+        return Bits(self.graph, self.graph.pad_axis(self.graph.slice(self.bits, -1, places), -1, (0, places)))
 
     def __lshift__(self, places: int) -> Bits:
-        return Bits(self.graph, _pad_last(self.graph, self.graph.slice(self.bits, -1, 0, -places), places, 0))
+        return Bits(
+            self.graph, self.graph.pad_axis(self.graph.slice(self.bits, -1, 0, -places), -1, (places, 0))
+        )
 
     def __add__(self, other: Bits | int) -> Bits:
         return self._carried(self._pieces(self.bits + self._bits_of(other), 32), 32)
@@ -58,7 +59,7 @@ class Bits:
     def __mul__(self, other: Bits | int) -> Bits:
         graph, offsets = self.graph, np.arange(4)[:, None] - np.arange(4)
         # Piece k of a product is the sum of a[i] * b[k - i]; the fifth piece of b is a zero.
-        padded = _pad_last(graph, self._pieces(self._bits_of(other), 16), 0, 1)
+        padded = graph.pad_axis(self._pieces(self._bits_of(other), 16), -1, (0, 1))
         shifted = graph.gather(padded, np.where(offsets < 0, 4, offsets), -1)
         products = graph.expand_dims(self._pieces(self.bits, 16), -2) * shifted
         return self._carried(graph.reduce("sum", products, -1), 16)
@@ -77,12 +78,8 @@ class Bits:
     def _carried(self, pieces: Tensor, width: int) -> Bits:
         graph, carried = self.graph, pieces
         for _ in range(64 // width - 1):  # each pass settles one more piece
-            carried = pieces + _pad_last(graph, graph.slice(carried, -1, 0, -1) // (1 << width), 1, 0)
+            carried = pieces + graph.pad_axis(graph.slice(carried, -1, 0, -1) // (1 << width), -1, (1, 0))
         return Bits.of_pieces(graph, carried, width)
-
-
-def _pad_last(graph: Builder, x: Tensor, before: int, after: int) -> Tensor:
-    return graph.pad(x, [*[(0, 0)] * (x.rank - 1), (before, after)])
 
 
 class _DecimalTexts:

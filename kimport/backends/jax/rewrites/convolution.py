@@ -12,6 +12,7 @@ from kimport.backends.jax.rewrites.common import (
     convolution_rule,
     shifted_views,
 )
+from kimport.backends.jax.rewrites.subsampling import thin
 from kimport.backends.jax.windows import add_bias, convolve
 from kimport.graph import Builder, Tensor, ops
 
@@ -26,9 +27,7 @@ def pointwise(builder: Builder, conv: Convolution) -> Tensor | None:
     if conv.window.cells != 1 or conv.op.groups != 1:
         return None
     x = builder.pad(conv.x, [(0, 0), *conv.window.pads, (0, 0)])
-    for axis, stride in enumerate(conv.window.strides, 1):
-        x = builder.slice(x, axis, step=stride)
-    return builder.linear(x, _taps(builder, conv), conv.bias)
+    return builder.linear(thin(builder, x, (1, *conv.window.strides)), _taps(builder, conv), conv.bias)
 
 
 @convolution_rule

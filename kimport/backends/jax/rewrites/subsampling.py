@@ -1,19 +1,18 @@
 """Do not compute the positions that a strided 1x1 convolution skips, as between the stages of a ResNet."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.graph import Graph, Node, Tensor, ops
-from kimport.graph.passes import Rewriter
+from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 
 Steps = tuple[int, ...]  # one for each axis of a tensor: 2 says that every second position is read
 
 
 def subsample_early(graph: Graph) -> Graph:
     steps = _steps_read(graph)
-    return _Subsampler(steps).run(graph) if steps else graph
+    return passes.rewrite(graph, partial(_subsample, steps)) if steps else graph
 
 
 def _steps_read(graph: Graph) -> dict[Tensor, Steps]:
@@ -59,26 +58,20 @@ def _thinned_strides(node: Node, op: ops.Conv, own: Steps | None) -> tuple[int, 
     return tuple(stride * (own[axis] if own else 1) for stride, axis in zip(op.strides, axes, strict=True))
 
 
-class _Subsampler(Rewriter):
-    def __init__(self, steps: dict[Tensor, Steps]) -> None:
-        super().__init__()
-        self.steps = steps
+def _subsample(steps: dict[Tensor, Steps], builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    op, own = node.op, steps.get(node.outputs[0])
+    if isinstance(op, ops.Pointwise) and own:
+        pairs = zip(node.operands, inputs, strict=True)
+        return builder.apply(op, *(x if old in steps else thin(builder, x, own) for old, x in pairs))
+    if isinstance(op, ops.Conv):
+        x, kernel = node.operands[:2]
+        strides = (1,) * len(op.strides) if x in steps else _thinned_strides(node, op, own)
+        if strides != op.strides:
+            return builder.apply(replace(op, strides=strides, padding=op.pads(x, kernel)), *inputs)
+    return None
 
-    def rewrite(self, node: Node, inputs: list[Any]) -> Tensor | Sequence[Tensor]:
-        op, own = node.op, self.steps.get(node.outputs[0])
-        if isinstance(op, ops.Pointwise) and own:
-            pairs = zip(node.operands, inputs, strict=True)
-            return self.builder.apply(
-                op, *(x if old in self.steps else self._thin(x, own) for old, x in pairs)
-            )
-        if isinstance(op, ops.Conv):
-            x, kernel = node.operands[:2]
-            strides = (1,) * len(op.strides) if x in self.steps else _thinned_strides(node, op, own)
-            if strides != op.strides:
-                return self.builder.apply(replace(op, strides=strides, padding=op.pads(x, kernel)), *inputs)
-        return super().rewrite(node, inputs)
 
-    def _thin(self, x: Tensor, steps: Steps) -> Tensor:
-        for axis, step in enumerate(steps[: x.rank]):
-            x = self.builder.slice(x, axis, step=step)
-        return x
+def thin(builder: Builder, x: Tensor, steps: Steps) -> Tensor:
+    for axis, step in enumerate(steps[: x.rank]):
+        x = builder.slice(x, axis, step=step)
+    return x

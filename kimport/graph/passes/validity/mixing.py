@@ -17,9 +17,9 @@ def pointwise(graph: ValidityBuilder, op: ops.Op, *inputs: Any) -> Tensor:
     return graph.apply(op, *inputs).with_valid(both(x.valid for x in inputs if x is not None))
 
 
-def in_range(graph: ValidityBuilder, op: ops.InRange, indices: Tensor, size: Tensor) -> Tensor:
-    """What has become of the padding need be no valid index."""
-    return graph.apply(op, graph.filled(indices), size).with_valid(indices.valid)
+def on_zeros(graph: ValidityBuilder, op: ops.InRange | ops.CumSum, x: Tensor, *others: Tensor) -> Tensor:
+    """What has become of the padding need be no valid index, and must add nothing to a sum."""
+    return graph.apply(op, graph.filled(x), *others).with_valid(x.valid)
 
 
 def by_labels(graph: ValidityBuilder, op: ops.Op, *inputs: Any) -> list[Tensor]:
@@ -124,10 +124,6 @@ def top_k(graph: ValidityBuilder, op: ops.TopK, x: Tensor, count: Tensor) -> lis
     values, places = graph.emit(op, losing(graph, x, True), count)
     validity = graph.positions(values, x.rank - 1) < graph.reduce("sum", x.valid, -1, keepdims=True)
     return [graph.filled(values.with_valid(validity)).with_valid(validity), places.with_valid(validity)]
-
-
-def cumulative_sum(graph: ValidityBuilder, op: ops.CumSum, x: Tensor) -> Tensor:
-    return graph.apply(op, graph.filled(x)).with_valid(x.valid)
 
 
 def softmax(graph: ValidityBuilder, op: ops.Softmax, x: Tensor) -> Tensor:

@@ -26,11 +26,11 @@ _RULES: dict[type[ops.Op], Rule] = {
     ops.Reduce: mixing.reduce,
     ops.ArgExtreme: mixing.arg_extreme,
     ops.TopK: mixing.top_k,
-    ops.CumSum: mixing.cumulative_sum,
+    ops.CumSum: mixing.on_zeros,
     ops.Softmax: mixing.softmax,
     ops.Recurrent: mixing.recurrent,
     ops.BatchNorm: mixing.pointwise,
-    ops.InRange: mixing.in_range,
+    ops.InRange: mixing.on_zeros,
     ops.Foreign: mixing.opaque,
     ops.Host: mixing.opaque,
 }

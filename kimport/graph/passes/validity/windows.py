@@ -60,8 +60,7 @@ def _padded_for(
     """x with as many cells before it as `same` padding puts before `size` cells, and enough after it."""
     amounts = sorted({max(span - rest, 0) // 2 for rest in range(1, stride + 1)})
     length = (graph.size(x, axis) - 1) // stride * stride + span
-    pads = [(amounts[-1], span) if other == axis else (0, 0) for other in range(x.rank)]
-    padded = graph.pad(x, pads, value=neutral)
+    padded = graph.pad_axis(x, axis, (amounts[-1], span), value=neutral)
     shifts = [graph.slice(padded, axis, amounts[-1] - n, amounts[-1] - n + length) for n in amounts]
     wanted = graph.tensor((span - 1 - (size - 1) % stride) // 2)
     y = shifts[0]
