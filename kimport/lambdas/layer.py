@@ -9,6 +9,7 @@ from kimport.interpreter.frames import Cell, Closure, World, is_known
 from kimport.interpreter.program import Program
 from kimport.lambdas.python_versions import read_function
 from kimport.lambdas.rendering import render
+from kimport.layers.arguments import masks_of
 from kimport.layers.base import Layer, Record
 from kimport.layers.custom import as_callee
 from kimport.layers.functions import conversion as to
@@ -114,7 +115,7 @@ class Lambda(Layer, frozen=True):
 
     def _translate(self, context: Context, inputs: Any) -> Any:
         world = self._world()
-        offered = {"mask": _masks(inputs)} | (
+        offered = {"mask": masks_of(inputs)} | (
             {"training": context.graph.training} if self.gets_training else {}
         )
         keywords = fresh(self.arguments) | {k: v for k, v in offered.items() if self.function.takes(k)}
@@ -124,7 +125,7 @@ class Lambda(Layer, frozen=True):
         )
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:
-        if self.mask is None and not self.identity_keeps_mask and _masks(inputs) is not None:
+        if self.mask is None and not self.identity_keeps_mask and masks_of(inputs) is not None:
             context.graph.assume(
                 "it ends the mask that reaches it; Keras up to 2.3 did not save a mask= function"
             )
@@ -135,9 +136,9 @@ class Lambda(Layer, frozen=True):
                 else map_leaves(outputs, Tensor, lambda y: y.with_mask(None))
             )
         arguments = (
-            [_masks(inputs)]
+            [masks_of(inputs)]
             if self.kind == "Merge"
-            else [with_spectra(context.graph, inputs), _masks(inputs)]
+            else [with_spectra(context.graph, inputs), masks_of(inputs)]
         )
         given = invoke(context, self.mask.callee(self._world()), arguments, {})
         tensors = leaves(outputs, Tensor)
@@ -196,9 +197,3 @@ class Lambda(Layer, frozen=True):
                 f"Supply {'it' if len(names) == 1 else 'the globals'} with custom_objects={{{entries}}}."
             )
         return "\n".join([*lines, supply_whole(self)])
-
-
-def _masks(inputs: Any) -> Any:
-    """As Keras passes them: None unless some input has one."""
-    masked = any(x.mask is not None for x in leaves(inputs, Tensor))
-    return map_leaves(inputs, Tensor, lambda x: x.mask) if masked else None

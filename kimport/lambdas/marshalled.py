@@ -1,6 +1,7 @@
 """A bounded reader of Python's marshal format, for the types that a function's code can hold."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -132,7 +133,7 @@ class _Reader:
             case ":":
                 return slice(self.value(), self.value(), self.value())
             case "R":
-                return _item(self.interned, self.integer())
+                return pick(self.interned, self.integer())
             case "r":
                 return self.reference()
             case "c":
@@ -159,7 +160,7 @@ class _Reader:
         return data if tag == "s" else data.decode("utf-8", "replace")
 
     def reference(self) -> object:
-        target = _item(self.remembered, self.integer())
+        target = pick(self.remembered, self.integer())
         if target is None:
             raise Misread("an object holds itself")
         self.account(target.objects, self.depth + target.depth)
@@ -207,7 +208,7 @@ def _as_text(value: object) -> str:
     return value
 
 
-def _item(items: list[T], index: int) -> T:
+def pick(items: Sequence[T], index: int) -> T:
     if not 0 <= index < len(items):
         raise Misread("a reference leads nowhere")
     return items[index]

@@ -18,20 +18,14 @@ class Text:
     """An expression. `kind` and `parts` keep the structure of those that later steps take apart."""
 
     source: str
-    precedence: int = ATOM
-    kind: str = ""
-    parts: tuple["Text", ...] = ()
+    precedence: int = field(default=ATOM, compare=False)
+    kind: str = field(default="", compare=False)
+    parts: tuple["Text", ...] = field(default=(), compare=False)
     value: object = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.source) > MAX_LENGTH:
             object.__setattr__(self, "source", self.source[:MAX_LENGTH] + "...")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Text) and self.source == other.source
-
-    def __hash__(self) -> int:
-        return hash(self.source)
 
     def within(self, precedence: int) -> str:
         return self.source if self.precedence >= precedence else f"({self.source})"

@@ -1,13 +1,12 @@
 """What each Python's instructions mean in the neutral language. Jump targets are still byte offsets."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from kimport.interpreter import program as p
-from kimport.lambdas.marshalled import Code, Misread, Version
+from kimport.lambdas.marshalled import Code, Misread, Version, pick
 from kimport.lambdas.opcodes import Opcode
 
-T = TypeVar("T")
 Steps = Sequence[p.Instruction]
 
 MAX_OPERANDS = 1_000  # of an instruction that expands into one step for each
@@ -43,12 +42,6 @@ def _few(count: int) -> int:
     if count > MAX_OPERANDS:
         raise Misread("an instruction has too many operands")
     return count
-
-
-def pick(items: Sequence[T], index: int) -> T:
-    if index >= len(items):
-        raise Misread("an instruction refers to something that is not there")
-    return items[index]
 
 
 def joined(kind: Literal["list", "set", "dict"], count: int) -> Steps:
@@ -109,6 +102,10 @@ _FIXED: dict[str, Steps] = {
 }
 
 _BY_ARGUMENT: dict[str, Callable[[int], Steps]] = {
+    **dict.fromkeys(["LIST_APPEND", "SET_ADD"], lambda n: [p.Add("item", n)]),
+    **dict.fromkeys(
+        ["LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"], lambda n: [p.Add("items", n)]
+    ),
     "BINARY_OP": lambda n: [p.Operator(pick(_BINARY_OP, n))],
     "BUILD_LIST": lambda n: [p.Build("list", n)],
     "BUILD_LIST_UNPACK": lambda n: joined("list", n),
@@ -124,20 +121,14 @@ _BY_ARGUMENT: dict[str, Callable[[int], Steps]] = {
     "CALL_METHOD": lambda n: [p.Call(n + 1)],
     "CONTAINS_OP": lambda n: [p.Operator(pick(["in", "not in"], n))],
     "COPY": lambda n: [p.Copy(n)],
-    "DICT_MERGE": lambda n: [p.Add("items", n)],
-    "DICT_UPDATE": lambda n: [p.Add("items", n)],
     "DUP_TOPX": lambda n: [p.Copy(n)] * _few(n),
     "FORMAT_VALUE": lambda n: [p.Operator("format") if n & 4 else p.Build("text", 1)],
     "IS_OP": lambda n: [p.Operator(pick(["is", "is not"], n))],
-    "LIST_APPEND": lambda n: [p.Add("item", n)],
-    "LIST_EXTEND": lambda n: [p.Add("items", n)],
     "LOAD_SMALL_INT": lambda n: [p.Constant(n)],
     "LOAD_SPECIAL": lambda n: [p.Attribute(pick(["__enter__", "__exit__"], n)), p.Null()],
     "RAISE_VARARGS": lambda n: [p.Raise(n)],
     "ROT_N": rotate,
-    "SET_ADD": lambda n: [p.Add("item", n)],
     "SET_FUNCTION_ATTRIBUTE": lambda n: [step for flag, step in _ATTACHMENTS.items() if n == flag],
-    "SET_UPDATE": lambda n: [p.Add("items", n)],
     "SWAP": lambda n: [p.Swap(n)],
     "UNPACK_EX": lambda n: [p.Unpack((n & 0xFF) + (n >> 8) + 1, star=n & 0xFF)],
     "UNPACK_SEQUENCE": lambda n: [p.Unpack(n)],

@@ -96,13 +96,15 @@ def operands(nest: Any) -> list[Tensor]:
     return found
 
 
+def masks_of(inputs: Any) -> Any:
+    """As Keras passes them: None unless some input has one."""
+    has_mask = any(x.mask is not None for x in leaves(inputs, Tensor))
+    return map_leaves(inputs, Tensor, lambda x: x.mask) if has_mask else None
+
+
 def asked_for(parameters: Collection[str], inputs: Any, training: bool) -> dict[str, Any]:
     """`mask` and `training`, for the user's code that has a parameter of that name."""
-    has_mask = any(x.mask is not None for x in leaves(inputs, Tensor))
-    offered = {
-        "mask": map_leaves(inputs, Tensor, lambda x: x.mask) if has_mask else None,
-        "training": training,
-    }
+    offered = {"mask": masks_of(inputs), "training": training}
     return {name: value for name, value in offered.items() if name in parameters}
 
 

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 from kimport.graph import Dim, ShapeError, Tensor, ops
+from kimport.graph.ops.spatial import window_spans
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Count, DataFormat, Layer, Positive
 from kimport.layers.lowering import Lowering
@@ -37,8 +38,7 @@ class Convolution(Layer, frozen=True, kw_only=True):
         return per_axis(self.kernel_size, x.rank - 2)
 
     def spans(self, x: Tensor) -> list[int]:
-        dilations = per_axis(self.dilation_rate, x.rank - 2)
-        return [(size - 1) * dilation + 1 for size, dilation in zip(self.window(x), dilations, strict=True)]
+        return window_spans(self.window(x), per_axis(self.dilation_rate, x.rank - 2))
 
     def channels(self, x: Tensor) -> int:
         channels = x.shape[channel_axis(x.rank, self.data_format)]

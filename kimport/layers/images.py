@@ -108,10 +108,11 @@ class _Sized(ImageLayer, frozen=True, kw_only=True):
         pairs = (height, width * self.height // self.width), (width, height * self.width // self.height)
         return [graph.math("maximum", graph.math(choice, *pair), 1) for pair in pairs]
 
-    def centre(self, graph: Builder, x: Tensor, box: Sequence[Extent]) -> Tensor:
-        for axis, size, kept in zip(self.axes, self.sizes(graph, x), box, strict=True):
-            start = (size - kept) // 2
-            x = graph.slice(x, axis, start, start + kept)
+    def centre(self, graph: Builder, x: Tensor, box: Sequence[Extent], kept: Sequence[Extent] = ()) -> Tensor:
+        """The box in the middle of the image, or the sizes `kept` from that box's start."""
+        for axis, size, boxed, length in zip(self.axes, self.sizes(graph, x), box, kept or box, strict=True):
+            start = (size - boxed) // 2
+            x = graph.slice(x, axis, start, start + length)
         return x
 
     def bilinear(self, graph: Builder, x: Tensor, sizes: Sequence[Extent] | None = None) -> Tensor:
@@ -194,9 +195,4 @@ class RandomCrop(_Sized, frozen=True):
             cover = [graph.math("maximum", *pair) for pair in zip(scaled, target, strict=True)]
             return self.bilinear(graph, self.centre(graph, self.bilinear(graph, x, cover), target))
         box = self.in_aspect(graph, x, "minimum")
-        if self.inference == "crop_then_resize":
-            return self.bilinear(graph, self.centre(graph, x, box))
-        for axis, size, kept, wanted in zip(self.axes, self.sizes(graph, x), box, target, strict=True):
-            start = (size - kept) // 2
-            x = graph.slice(x, axis, start, start + wanted)
-        return self.bilinear(graph, x)
+        return self.bilinear(graph, self.centre(graph, x, box, target if self.inference == "corner" else box))

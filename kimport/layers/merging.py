@@ -6,6 +6,7 @@ import string
 from collections.abc import Sequence
 from typing import Literal
 
+from kimport.errors import UnsupportedError
 from kimport.graph import Builder, ShapeError, Tensor, resolve_axis
 from kimport.layers.arguments import operands
 from kimport.layers.base import Layer
@@ -92,17 +93,24 @@ class Concatenate(Layer, frozen=True):
         return graph.extend(x.mask, x.rank)
 
 
-def batch_dot(graph: Builder, x: Tensor, y: Tensor, axes: int | Sequence[int]) -> Tensor:
+def contract(graph: Builder, a: Tensor, b: Tensor, summed: list[tuple[int, int]], batch: int = 0) -> Tensor:
+    """Sum over pairs of axes. The result has the `batch` leading axes, then the rest of a, then of b."""
+    if a.rank + b.rank > len(string.ascii_letters):
+        raise UnsupportedError("the operands have too many axes")
+    left, right = list(string.ascii_letters[: a.rank]), list(string.ascii_letters[a.rank : a.rank + b.rank])
+    pairs = [(resolve_axis(i, a.rank), resolve_axis(j, b.rank)) for i, j in summed]
+    for i, j in [*((axis, axis) for axis in range(batch)), *pairs]:
+        right[j] = left[i]
+    kept = left[:batch] + [c for c in left if c not in right] + [c for c in right if c not in left]
+    return graph.einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+def batch_dot(graph: Builder, x: Tensor, y: Tensor, axes: Sequence[int]) -> Tensor:
     """Contract one axis of x with one of y, row by row; all other axes stay. Two matrices give a column."""
-    first, second = (axes, axes) if isinstance(axes, int) else axes
-    first, second = resolve_axis(first, x.rank), resolve_axis(second, y.rank)
+    first, second = resolve_axis(axes[0], x.rank), resolve_axis(axes[1], y.rank)
     if 0 in (first, second):
         raise ShapeError("cannot take a dot product over the batch axis")
-    left, right = list(string.ascii_lowercase[: x.rank]), list(string.ascii_uppercase[: y.rank])
-    right[0], right[second] = left[0], left[first]
-    result = [letter for letter in [*left, *right[1:]] if letter != left[first]]
-    product = graph.einsum(f"{''.join(left)},{''.join(right)}->{''.join(result)}", x, y)
-    return graph.extend(product, 2)
+    return graph.extend(contract(graph, x, y, [(first, second)], batch=1), 2)
 
 
 def batch_matmul(graph: Builder, x: Tensor, y: Tensor, axes: Sequence[int]) -> Tensor:

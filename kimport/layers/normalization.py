@@ -1,5 +1,6 @@
 """Batch and layer normalization."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from kimport.errors import UnsupportedError
@@ -80,7 +81,8 @@ class BatchNormalization(Layer, frozen=True):
 
     def _by_own_statistics(self, graph: Lowering, x: Tensor, axes: tuple[int, ...]) -> Tensor:
         if self.uses_mask and x.mask is not None:
-            return _standardize_valid(graph, x, x.mask, axes, self.epsilon)
+            valid = graph.broadcast_to(graph.cast(graph.expand_dims(x.mask, -1), x.dtype), graph.sizes(x))
+            return standardize_valid(graph, x, valid, axes, self.epsilon)
         if self.mode != 1 and not self.divides_by_deviation:
             return graph.standardize(x, axes, self.epsilon)
         centred = x - graph.reduce("mean", x, axes, keepdims=True)
@@ -88,10 +90,10 @@ class BatchNormalization(Layer, frozen=True):
         return centred / (graph.math("sqrt", variance + self.epsilon) + self.epsilon)
 
 
-def _standardize_valid(
-    graph: Builder, x: Tensor, mask: Tensor, axes: tuple[int, ...], epsilon: float
+def standardize_valid(
+    graph: Builder, x: Tensor, valid: Tensor, axes: Sequence[int], epsilon: float
 ) -> Tensor:
-    valid = graph.broadcast_to(graph.cast(graph.expand_dims(mask, -1), x.dtype), graph.sizes(x))
+    """By the statistics of the values at which `valid`, of the shape of x, is 1 and not 0."""
     share = graph.math("maximum", graph.reduce("mean", valid, axes, keepdims=True), 1e-7)
     centred = x - graph.reduce("mean", x * valid, axes, keepdims=True) / share
     variance = graph.reduce("mean", centred * centred * valid, axes, keepdims=True) / share

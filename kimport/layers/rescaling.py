@@ -10,6 +10,8 @@ from kimport.graph import ShapeError, Tensor, ops, resolve_axes, resolve_axis
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering
+from kimport.layers.merging import l2_normalize
+from kimport.layers.normalization import standardize_valid
 
 Numbers = float | tuple[Any, ...]  # one number, or nested lists of them
 
@@ -106,10 +108,9 @@ class GroupNormalization(Layer, frozen=True):
         # Keras lines the mask up with the last axes here, not with the first.
         valid = graph.reshape(graph.broadcast_to(graph.cast(mask, values.dtype), sizes), split)
         within = [a for a in range(1, values.rank) if a != axis]
-        count = graph.math("maximum", graph.reduce("sum", valid, within, keepdims=True), 1)
-        centred = values - graph.reduce("sum", values * valid, within, keepdims=True) / count
-        variance = graph.reduce("sum", centred * centred * valid, within, keepdims=True) / count
-        return graph.to_float(graph.reshape(centred / graph.math("sqrt", variance + self.epsilon), sizes))
+        return graph.to_float(
+            graph.reshape(standardize_valid(graph, values, valid, within, self.epsilon), sizes)
+        )
 
 
 class UnitNormalization(Layer, frozen=True):
@@ -120,9 +121,7 @@ class UnitNormalization(Layer, frozen=True):
     masks = "keep"
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
-        wide = graph.widen(x)
-        squares = graph.reduce("sum", wide * wide, self.axis, keepdims=True)
-        return graph.to_float(wide / graph.math("sqrt", graph.math("maximum", squares, self.least_norm**2)))
+        return graph.to_float(l2_normalize(graph, graph.widen(x), self.axis, self.least_norm**2))
 
 
 class RMSNormalization(Layer, frozen=True):

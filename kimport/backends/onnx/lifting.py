@@ -1,13 +1,11 @@
 """Run 1D convolutions as 2D ones of height 1, for which alone ONNX Runtime has its fastest kernels."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
-
-_Window = TypeVar("_Window", ops.Conv, ops.Pool)
 
 
 def lift_convolutions(graph: Graph) -> Graph:
@@ -20,7 +18,7 @@ def _is_line_convolution(node: Node) -> bool:
     return isinstance(node.op, ops.Conv) and len(node.op.strides) == 1 and node.types[0].dtype == "float32"
 
 
-def _with_height(op: _Window) -> _Window:
+def _with_height(op: ops.Conv | ops.Pool) -> ops.Conv | ops.Pool:
     padding = op.padding if op.padding == "same" else ((0, 0), *op.padding)
     op = replace(op, strides=(1, *op.strides), padding=padding)
     if isinstance(op, ops.Conv):

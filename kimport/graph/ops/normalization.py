@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kimport.graph.ops.base import Labels, Op, aligned_labels, merge_dims
 from kimport.graph.ops.spatial import Spatial
-from kimport.graph.values import Tensor, TensorType
+from kimport.graph.values import Operand, Tensor, TensorType
 
 if TYPE_CHECKING:
     from kimport.graph.builder import Builder
@@ -72,6 +72,6 @@ class GroupNorm(Spatial, frozen=True):
         return scale_and_shift(y, *(w if w is None else graph.along(w, axis, x.rank) for w in (gamma, beta)))
 
 
-def scale_and_shift(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+def scale_and_shift(x: Tensor, gamma: Operand | None, beta: Operand | None) -> Tensor:
     x = x if gamma is None else x * gamma
     return x if beta is None else x + beta

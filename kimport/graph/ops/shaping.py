@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kimport.errors import format_shape
 from kimport.graph.ops.base import Labels, Op, aligned_labels, broadcast_shapes, merge_dims, replace_dim
 from kimport.graph.ops.elementwise import Pointwise
-from kimport.graph.values import FLOATS, Array, Dim, ShapeError, Tensor, TensorType
+from kimport.graph.values import FLOATS, Array, Dim, Extent, ShapeError, Tensor, TensorType
 
 if TYPE_CHECKING:
     from kimport.graph.builder import Builder
@@ -38,6 +38,12 @@ class Size(Op, frozen=True):
         return type(self)(position[self.axis])
 
 
+def is_size_of(size: Tensor, x: Tensor, axis: int) -> bool:
+    if size.static is not None:
+        return size.static == x.shape[axis]
+    return size.node.op == Size(axis) and size.node.inputs == (x,)
+
+
 class Range(Op, frozen=True):
     """(size): 0, 1 ... size - 1, as int64."""
 
@@ -55,12 +61,9 @@ class Reshape(Op, frozen=True):
         wanted = [size.static for size in sizes]
         given, kept = list(x.shape), [n for n in wanted if n != -1]
         for size in sizes:  # an unknown size that is copied from x cancels out
-            if (
-                isinstance(size.node.op, Size)
-                and size.node.inputs[0] == x
-                and given[size.node.op.axis] is None
-            ):
-                given[size.node.op.axis] = 1
+            op = size.node.op
+            if isinstance(op, Size) and is_size_of(size, x, op.axis) and given[op.axis] is None:
+                given[op.axis] = 1
                 kept.remove(None)
         have, need = _product(given), _product(kept)
         failure = f"cannot turn {format_shape(x.shape)} into {format_shape(wanted)}"
@@ -234,13 +237,7 @@ class Repeat(Op, frozen=True):
 
     def expand(self, graph: Builder, x: Tensor) -> Tensor:
         for axis, count in enumerate(self.counts):
-            if count > 1:
-                sizes = graph.sizes(x)
-                before, after = sizes[:axis], sizes[axis + 1 :]
-                copies = graph.broadcast_to(
-                    graph.expand_dims(x, axis + 1), [*before, sizes[axis], count, *after]
-                )
-                x = graph.reshape(copies, [*before, sizes[axis] * count, *after])
+            x = copies_along(graph, x, axis, count, inner=True)
         return x
 
     def labels(self, x: Tensor) -> Labels:
@@ -248,6 +245,19 @@ class Repeat(Op, frozen=True):
 
     def permuted(self, position: Sequence[int]) -> Self:
         return type(self)(tuple(self.counts[axis] for axis in np.argsort(position)))
+
+
+def copies_along(graph: Builder, x: Tensor, axis: int, count: Extent, *, inner: bool) -> Tensor:
+    """Repeat each value (`inner`), or the whole run of them, along one axis."""
+    if isinstance(count, int) and count == 1:
+        return x
+    sizes = graph.sizes(x)
+    before, length, after = sizes[:axis], sizes[axis], sizes[axis + 1 :]
+    if x.shape[axis] == 1:
+        return graph.broadcast_to(x, [*before, count, *after])
+    middle = [length, count] if inner else [count, length]
+    spread = graph.broadcast_to(graph.expand_dims(x, axis + inner), [*before, *middle, *after])
+    return graph.reshape(spread, [*before, length * count, *after])
 
 
 class Gather(Op, frozen=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kimport.graph import ops
 from kimport.graph.builder import Builder
+from kimport.graph.ops.shaping import is_size_of
 from kimport.graph.passes.rewrite import Rewriter, rewrite
 from kimport.graph.values import Graph, Node, Tensor
 
@@ -28,12 +29,6 @@ def _unwrap(x: Tensor) -> tuple[Tensor, Order]:
     if isinstance(x.node.op, ops.Transpose):
         return x.node.operands[0], x.node.op.order
     return x, tuple(range(x.rank))
-
-
-def _is_size_of(size: Tensor, x: Tensor, axis: int) -> bool:
-    if size.static is not None:
-        return size.static == x.shape[axis]
-    return size.node.op == ops.Size(axis) and size.node.inputs == (x,)
 
 
 class _LayoutRewriter(Rewriter):
@@ -95,7 +90,7 @@ class _LayoutRewriter(Rewriter):
         if fixed == x.rank or lead < 0:
             return None
         kept = dict(zip(order[fixed:], sizes[lead:], strict=True))
-        if not all(_is_size_of(size, source, axis) for axis, size in kept.items()):
+        if not all(is_size_of(size, source, axis) for axis, size in kept.items()):
             return None
         y = self.builder.reshape(source, [*sizes[:lead], *(kept[axis] for axis in sorted(kept))])
         return self.builder.transpose(y, [*range(lead), *(axis - fixed + lead for axis in kept)])

@@ -1,6 +1,7 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
 from kimport.graph import INTEGERS, Operand, Tensor, resolve_axes
+from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers import activations
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
@@ -18,7 +19,7 @@ _PLAIN = {
     "relu": "{tf,ops}.relu raw.Relu",
     "relu6": "{tf,ops,activations}.relu6 raw.Relu6 applications.mobilenet.relu6",
     "sigmoid": "{K,tf,ops,T,activations}.sigmoid raw.Sigmoid",
-    "tanh": "{K,tf,ops,T,activations}.tanh raw.Tanh",
+    "tanh": "{K,tf,ops,T,math,activations}.tanh raw.Tanh",
     "softplus": "{K,tf,ops,T,activations}.softplus raw.Softplus",
     "softsign": "{K,tf,ops,T,activations}.softsign raw.Softsign",
     "selu": "{tf,ops,activations}.selu raw.Selu",
@@ -28,6 +29,7 @@ _PLAIN = {
     "mish": "activations.mish",
     "exponential": "activations.exponential",
     "log_sigmoid": "{tf,ops,activations}.log_sigmoid",
+    "hard_sigmoid": "activations.hard_sigmoid",
     "hard_sigmoid_fifth": "{K,T}.hard_sigmoid",
     "hard_sigmoid_sixth": "ops.hard_sigmoid",
     **{
@@ -49,8 +51,6 @@ def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
 
 for activation, names in _PLAIN.items():
     TABLE.define(names, activate, _INPUT, name=activation)
-TABLE.define("math.tanh", activate, "x", name="tanh")
-TABLE.define("activations.hard_sigmoid", activate, "x", name="hard_sigmoid")
 TABLE.define("tf.crelu", activations.crelu, "features, axis")
 for shared in (activations.glu, activations.soft_shrink, activations.hard_shrink, activations.squareplus):
     TABLE.define(f"{{ops,activations}}.{shared.__name__}", shared)
@@ -126,8 +126,7 @@ def batch_normalization(
     scale: Operand | None, epsilon: float = 1e-3,
 ) -> Tensor:  # fmt: skip
     y = (x - mean) / context.graph.math("sqrt", context.graph.math("add", variance, epsilon))
-    y = y if scale is None else y * scale
-    return y if offset is None else y + offset
+    return scale_and_shift(y, scale, offset)
 
 
 @offer("ops.batch_normalization")

@@ -6,7 +6,7 @@ from kimport.graph import FLOATS, Tensor, ops
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.indexing import product
-from kimport.layers.functions.joining import repeat, unstack
+from kimport.layers.functions.joining import unstack
 from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.selection import dtype_range, saturate_cast
 from kimport.layers.functions.spatial import data_format
@@ -65,11 +65,6 @@ def _require_floats(x: Tensor) -> None:
 def mix_channels(context: Context, x: Tensor, *, matrix: list[list[float]]) -> Tensor:
     floats = x if x.dtype in FLOATS else convert_dtype(context, x, DType("float32"))
     return convert_dtype(context, context.graph.matmul(floats, np.array(matrix)), DType(x.dtype))
-
-
-@offer("tf.image.grayscale_to_rgb", "images")
-def grayscale_to_rgb(context: Context, x: Tensor) -> Tensor:
-    return repeat(context, x, [3], -1)
 
 
 @offer("tf.image.convert_image_dtype", "image, dtype, saturate")

@@ -34,11 +34,6 @@ def backend(context: Context) -> str:
     return name
 
 
-@offer("K.image_data_format")
-def image_data_format(context: Context) -> str:
-    return data_format(context, None)
-
-
 @offer("K.image_dim_ordering")
 def image_dim_ordering(context: Context) -> str:
     return "tf" if data_format(context, None) == "channels_last" else "th"

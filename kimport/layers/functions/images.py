@@ -5,19 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kimport.graph import Extent, Tensor, ops
+from kimport.graph import Extent, Tensor
 from kimport.graph.ops.spatial import Grid
 from kimport.layers import resampling
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.convolutions import convolve
-from kimport.layers.functions.joining import repeat
 from kimport.layers.functions.regions import place
 from kimport.layers.functions.shaping import difference, swap_axes
 from kimport.layers.functions.spatial import at_least_zero, data_format
 from kimport.layers.functions.table import Table, choose
 from kimport.layers.images import Resizing
-from kimport.layers.windows import spatial_axes
+from kimport.layers.reshaping import UpSampling
 
 TABLE = Table()
 offer = TABLE.offer
@@ -25,6 +24,7 @@ offer = TABLE.offer
 _FIRST_METHODS = ["bilinear", "nearest", "bicubic", "area"]  # numbered so in TensorFlow 1
 _METHODS: dict[object, str] = {name: name for name in resampling.METHODS}
 _METHODS.update(enumerate(_FIRST_METHODS))
+_ON_A_GRID = "images, size, align_corners, half_pixel:half_pixel_centers"
 
 
 def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -34,19 +34,27 @@ def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -
     return change(x) if x.rank == 4 else context.graph.squeeze(change(context.graph.expand_dims(x, 0)), 0)
 
 
-def _resize(
+@offer(
+    "tf.image.resize",
+    "images, size, method, preserve_aspect_ratio, antialias",
+    grid="half_pixel",
+    library="tensorflow",
+)
+def resize(
     context: Context,
     x: Tensor,
     size: list[Extent],
-    method: object,
-    grid: Grid,
+    method: object = "bilinear",
+    keep_ratio: bool = False,
     antialias: bool = False,
+    *,
+    grid: Grid,
     library: resampling.Library = "tensorflow",
 ) -> Tensor:
     graph, name = context.graph, choose(method, _METHODS, "the method")
     if (name, grid) == ("nearest", "align_corners") and not context.semantics.aligns_nearest:
         raise Untranslatable("the TensorFlow releases of Keras 1 differ in `nearest` with align_corners")
-    height, width = size
+    height, width = _fitted(context, x, size) if keep_ratio else size
     y = _on_batch(
         context,
         x,
@@ -72,41 +80,17 @@ def _fitted(context: Context, x: Tensor, size: list[Extent]) -> list[Extent]:
     return [_scaled(context, have, context.graph.math("minimum", *factors), "round") for have in old]
 
 
-@offer("tf.image.resize", "images, size, method, preserve_aspect_ratio, antialias")
-def resize(
-    context: Context,
-    x: Tensor,
-    size: list[Extent],
-    method: object = "bilinear",
-    keep_ratio: bool = False,
-    antialias: bool = False,
-) -> Tensor:
-    return _resize(
-        context, x, _fitted(context, x, size) if keep_ratio else size, method, "half_pixel", antialias
-    )
-
-
 @offer("tf1.image.resize{,_images}", "images, size, method, align_corners, preserve_aspect_ratio")
+@offer("tf1.image.resize_bilinear raw.ResizeBilinear", _ON_A_GRID, method="bilinear")
+@offer("tf1.image.resize_nearest_neighbor raw.ResizeNearestNeighbor", _ON_A_GRID, method="nearest")
+@offer("tf1.image.resize_bicubic raw.ResizeBicubic", _ON_A_GRID, method="bicubic")
+@offer("tf1.image.resize_area raw.ResizeArea", _ON_A_GRID, method="area")
 def resize_from_corner(
     context: Context, x: Tensor, size: list[Extent], method: object = "bilinear", align_corners: bool = False,
     keep_ratio: bool = False, half_pixel: bool = False,
 ) -> Tensor:  # fmt: skip
     grid: Grid = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
-    return _resize(context, x, _fitted(context, x, size) if keep_ratio else size, method, grid)
-
-
-for method_name, function, operation in [
-    ("bilinear", "bilinear", "Bilinear"),
-    ("nearest", "nearest_neighbor", "NearestNeighbor"),
-    ("bicubic", "bicubic", "Bicubic"),
-    ("area", "area", "Area"),
-]:
-    TABLE.define(
-        f"tf1.image.resize_{function} raw.Resize{operation}",
-        resize_from_corner,
-        "images, size, align_corners, half_pixel:half_pixel_centers",
-        method=method_name,
-    )
+    return resize(context, x, size, method, keep_ratio, grid=grid)
 
 
 @offer(
@@ -140,7 +124,7 @@ def resize_in_keras3(
         )  # fmt: skip
         resized = _on_batch(context, to.floats(context, last), functools.partial(layer.transform, graph))
     else:
-        resized = _resize(context, last, size, method, "half_pixel", antialias, library)
+        resized = resize(context, last, size, method, antialias=antialias, grid="half_pixel", library=library)
     return graph.move_axis(resized, -1, axis)
 
 
@@ -148,25 +132,19 @@ def resize_in_keras3(
 def enlarge(
     context: Context, x: Tensor, rows: int, columns: int, layout: str, method: str = "nearest"
 ) -> Tensor:
-    graph, form = context.graph, data_format(context, layout)
-    factors = dict(zip(spatial_axes(x.rank, form), [rows, columns], strict=True))
+    form = data_format(context, layout)
     if method == "nearest":
-        return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
+        return UpSampling((rows, columns), form).lower(context.graph, x)
     if context.backend_conventions().own_bilinear:
         raise Untranslatable("Theano's bilinear upsampling is not supported in code")
     context.depend_on("upsampling_grid")
-    sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
     name, grid = choose(method, _METHODS, "the method"), context.semantics.upsampling_grid
-    return resampling.resize(graph, x, sizes, name, grid, channels_last=form == "channels_last")
+    return UpSampling((rows, columns), form, name, grid).lower(context.graph, x)
 
 
 @offer("K.resize_volumes", "x|X, depth_factor, height_factor, width_factor, data_format|dim_ordering")
 def enlarge_volumes(context: Context, x: Tensor, depth: int, rows: int, columns: int, layout: str) -> Tensor:
-    for axis, factor in zip(
-        spatial_axes(x.rank, data_format(context, layout)), [depth, rows, columns], strict=True
-    ):
-        x = repeat(context, x, [factor], axis)
-    return x
+    return UpSampling((depth, rows, columns), data_format(context, layout)).lower(context.graph, x)
 
 
 @offer("tf.image.resize_with_pad", "image, target_height, target_width, method, antialias", grid="half_pixel")
@@ -193,20 +171,8 @@ def resize_with_pad(
         at_least_zero(context, graph.cast(graph.math("floor", size), "int64"))
         for size in [*inner, (new[0] - inner[0]) / 2, (new[1] - inner[1]) / 2]
     )
-    return place(
-        context, _resize(context, x, [rows, columns], method, grid, antialias), top, left, height, width
-    )
-
-
-@offer("tf.image.flip_left_right", "image", axis=-2)
-@offer("tf.image.flip_up_down", "image", axis=-3)
-@offer("ops.fliplr", "x|m", axis=1)
-@offer("ops.flipud", "x|m", axis=0)
-def mirror(context: Context, x: Tensor, *, axis: int) -> Tensor:
-    return context.graph.flip(x, axis)
-
-
-TABLE.define("tf.image.transpose{,_image}", swap_axes, "image", first=-3, second=-2)
+    resized = resize(context, x, [rows, columns], method, antialias=antialias, grid=grid)
+    return place(context, resized, top, left, height, width)
 
 
 @offer("tf.image.rot90", "image, k, axes=(-3,-2)")

@@ -171,6 +171,7 @@ def gather_nd(context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0)
 @offer("K.gather", "reference, indices")
 @offer("tf1.gather", "params, indices, ~validate_indices, ~name, axis, batch_dims")
 @offer("tf.embedding_lookup", "params, ids, !max_norm=None, ~partition_strategy, ~validate_indices")
+@offer("tf1.batch_gather", "params, indices", batch_dims=-1)
 def gather(
     context: Context, x: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0
 ) -> Tensor:
@@ -185,11 +186,6 @@ def gather(
     between = indices.rank + axis - batch_dims
     order = [*range(batch_dims), *range(indices.rank, between), *range(batch_dims, indices.rank)]
     return graph.transpose(result, [*order, *range(between, result.rank)])
-
-
-@offer("tf1.batch_gather", "params, indices")
-def batch_gather(context: Context, x: Tensor, indices: Tensor) -> Tensor:
-    return gather(context, x, indices, batch_dims=indices.rank - 1)
 
 
 @offer("{ops,T,Tensor}.take", "x|a, indices, axis")
@@ -232,6 +228,11 @@ def block(context: Context, x: Tensor, begin: list[Extent], size: list[Extent]) 
     )
 
 
+@offer(
+    "tf.strided_slice raw.StridedSlice",
+    "input_|input, begin, end, strides, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask,"
+    " !var=None",
+)
 def strided_slice(
     context: Context, x: Tensor, begin: list[Extent], end: list[Extent], strides: list[int] | None = None,
     begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0,
@@ -246,11 +247,3 @@ def strided_slice(
 
     rows = zip(begin, end, strides or [1] * len(begin), strict=True)
     return _index(context, x, tuple(part(1 << place, *row) for place, row in enumerate(rows)))
-
-
-TABLE.define(
-    "tf.strided_slice raw.StridedSlice",
-    strided_slice,
-    "input_|input, begin, end, strides, begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask,"
-    " !var=None",
-)

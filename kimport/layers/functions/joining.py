@@ -3,6 +3,7 @@
 import itertools
 
 from kimport.graph import Extent, Tensor, resolve_axis
+from kimport.graph.ops.shaping import copies_along
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Sizes
@@ -143,30 +144,18 @@ def tile(context: Context, x: Tensor, counts: Sizes) -> Tensor:
     graph = context.graph
     x = graph.expand_dims(x, range(len(counts) - x.rank))
     for axis, count in zip(reversed(range(x.rank)), reversed(counts), strict=False):
-        x = _copies(context, x, axis, count, inner=False)
+        x = copies_along(graph, x, axis, count, inner=False)
     return x
-
-
-def _copies(context: Context, x: Tensor, axis: int, count: Extent, *, inner: bool) -> Tensor:
-    """Repeat each value (`inner`), or the whole run of them, along one axis."""
-    if isinstance(count, int) and count == 1:
-        return x
-    graph, lengths = context.graph, context.graph.sizes(x)
-    before, length, after = lengths[:axis], lengths[axis], lengths[axis + 1 :]
-    if x.shape[axis] == 1:
-        return graph.broadcast_to(x, [*before, count, *after])
-    middle = [length, count] if inner else [count, length]
-    spread = graph.broadcast_to(graph.expand_dims(x, axis + inner), [*before, *middle, *after])
-    return graph.reshape(spread, [*before, length * count, *after])
 
 
 @offer("K.repeat_elements", "x, rep, axis")
 @offer("{tf,ops,T,Tensor}.repeat", "x|a|input, repeats, axis")
+@offer("tf.image.grayscale_to_rgb", "images", counts=[3], axis=-1)
 def repeat(context: Context, x: Tensor, counts: list[Extent], axis: int | None = None) -> Tensor:
     x = flatten(context, x) if axis is None else x
     axis = resolve_axis(axis or 0, x.rank)
     if len(counts) == 1:
-        return _copies(context, x, axis, counts[0], inner=True)
+        return copies_along(context.graph, x, axis, counts[0], inner=True)
     known = to.integers(context, counts)
     context.spend(sum(map(abs, known)) // 4)
     return context.graph.gather(
@@ -176,4 +165,4 @@ def repeat(context: Context, x: Tensor, counts: list[Extent], axis: int | None =
 
 @offer("K.repeat")
 def repeat_vector(context: Context, x: Tensor, n: Extent) -> Tensor:
-    return _copies(context, context.graph.expand_dims(x, 1), 1, n, inner=True)
+    return copies_along(context.graph, context.graph.expand_dims(x, 1), 1, n, inner=True)

@@ -1,7 +1,6 @@
 """Products of vectors, matrices and batches of them."""
 
 import math
-import string
 
 from kimport.graph import Extent, Tensor, resolve_axis
 from kimport.layers import merging
@@ -9,43 +8,26 @@ from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.selection import dtype_range
 from kimport.layers.functions.table import Table
+from kimport.layers.merging import contract
 
 TABLE = Table()
 offer = TABLE.offer
 
 
-def _contract(
-    context: Context, a: Tensor, b: Tensor, summed: list[tuple[int, int]], batch: int = 0
-) -> Tensor:
-    """Sum over pairs of axes. The result has the `batch` leading axes, then the rest of a, then of b."""
-    if a.rank + b.rank > len(string.ascii_letters):
-        raise Untranslatable("the operands have too many axes")
-    left, right = list(string.ascii_letters[: a.rank]), list(string.ascii_letters[a.rank : a.rank + b.rank])
-    pairs = [(resolve_axis(i, a.rank), resolve_axis(j, b.rank)) for i, j in summed]
-    for i, j in [*((axis, axis) for axis in range(batch)), *pairs]:
-        right[j] = left[i]
-    kept = left[:batch] + [c for c in left if c not in right] + [c for c in right if c not in left]
-    return context.graph.einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
-
-
 @offer("{tf,ops,T}.tensordot", "a|x1, b|x2, axes")
+@offer("ops.inner", "x1|a, x2|b", axes=(-1, -1))
 def tensordot(context: Context, a: Tensor, b: Tensor, axes: object = 2) -> Tensor:
     if isinstance(axes, int):
-        return _contract(context, a, b, [(a.rank - axes + i, i) for i in context.repeat(axes)])
+        return contract(context.graph, a, b, [(a.rank - axes + i, i) for i in context.repeat(axes)])
     left, right = (to.integers(context, side) for side in to.items(context, axes))
-    return _contract(context, a, b, list(zip(left, right, strict=True)))
+    return contract(context.graph, a, b, list(zip(left, right, strict=True)))
 
 
 @offer("{K,ops,T,Tensor}.dot theano.dot", "x|x1|a, y|x2|b")
 def dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
     if not a.rank or not b.rank:
         return a * b
-    return matmul(context, a, b) if b.rank <= 2 else _contract(context, a, b, [(-1, -2)])
-
-
-@offer("ops.inner", "x1|a, x2|b")
-def inner(context: Context, a: Tensor, b: Tensor) -> Tensor:
-    return _contract(context, a, b, [(-1, -1)])
+    return matmul(context, a, b) if b.rank <= 2 else contract(context.graph, a, b, [(-1, -2)])
 
 
 @offer("{ops,T}.outer", "x1|a, x2|b")
@@ -98,19 +80,14 @@ def batch_dot(context: Context, x: Tensor, y: Tensor, axes: list[int] | None = N
 
 @offer("T.batched_dot", "a|x, b|y")
 def batched_dot(context: Context, a: Tensor, b: Tensor) -> Tensor:
-    return _contract(context, a, b, [(-1, max(b.rank - 2, 1))], batch=1)
+    return contract(context.graph, a, b, [(-1, max(b.rank - 2, 1))], batch=1)
 
 
-@offer("{tf,ops}.einsum", "equation|subscripts, ~optimize")
+@offer("{tf,ops}.einsum raw.Einsum", "equation|subscripts, ~optimize")
 def einsum(context: Context, equation: str, *operands: Tensor) -> Tensor:
     if all(x.value is not None for x in operands):  # computed at once, with a loop over every letter
         context.spend(math.prod(x.value.size for x in operands if x.value is not None) // 100_000)
     return context.graph.einsum(equation, *operands)
-
-
-@offer("raw.Einsum")
-def raw_einsum(context: Context, *operands: Tensor, equation: str) -> Tensor:
-    return einsum(context, equation, *operands)
 
 
 @offer("{tf,ops}.cross raw.Cross", "a|x1, b|x2, !axisa=-1, !axisb=-1, !axisc=-1, !axis=-1")
@@ -126,7 +103,9 @@ def offsets(context: Context, rows: Extent, columns: Extent) -> Tensor:
     return context.graph.range(columns) - context.graph.expand_dims(context.graph.range(rows), 1)
 
 
-def _keep(context: Context, x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
+@offer("{ops,T}.tril", "x|m, k=0", lowest=None)
+@offer("{ops,T}.triu", "x|m, k=0", highest=None)
+def _band(context: Context, x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
     offset = offsets(context, context.graph.size(x, -2), context.graph.size(x, -1))
     zero = context.graph.constant(0, x.dtype)
     x = x if lowest is None else context.graph.where(offset >= lowest, x, zero)
@@ -135,17 +114,7 @@ def _keep(context: Context, x: Tensor, lowest: int | None, highest: int | None) 
 
 @offer("tf.band_part tf1.matrix_band_part raw.MatrixBandPart", "input, num_lower, num_upper")
 def band_part(context: Context, x: Tensor, lower: int, upper: int) -> Tensor:
-    return _keep(context, x, None if lower < 0 else -lower, None if upper < 0 else upper)
-
-
-@offer("{ops,T}.tril", "x|m, k")
-def lower_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
-    return _keep(context, x, None, k)
-
-
-@offer("{ops,T}.triu", "x|m, k")
-def upper_triangle(context: Context, x: Tensor, k: int = 0) -> Tensor:
-    return _keep(context, x, k, None)
+    return _band(context, x, None if lower < 0 else -lower, None if upper < 0 else upper)
 
 
 @offer("np.tril_indices", "n, k, m", comparison="less_equal")
@@ -165,7 +134,7 @@ def triangle_positions(
 @offer("raw.MatrixDiagV{2,3}", "diagonal, !k=0, !num_rows=-1, !num_cols=-1, !padding_value=0, ~align")
 def matrix_diag(context: Context, x: Tensor) -> Tensor:
     graph, sizes = context.graph, context.graph.sizes(x)
-    return _keep(context, graph.broadcast_to(graph.expand_dims(x, -1), [*sizes, sizes[-1]]), 0, 0)
+    return _band(context, graph.broadcast_to(graph.expand_dims(x, -1), [*sizes, sizes[-1]]), 0, 0)
 
 
 @offer("tf.set_diag tf1.matrix_set_diag", "input, diagonal, ~name, !k=0, ~align")

@@ -100,6 +100,7 @@ _REDUCERS: dict[str, Reducer] = {
     "ops.ptp": _range_of,
 }
 _INPUT, _AXIS, _KEEP = "x|a|input|input_tensor", "axis|reduction_indices", "keepdims|keep_dims"
+_SEARCH = "input, axis|dimension, dtype:output_type"
 
 
 def axes_of(x: Tensor, axis: list[int] | None) -> tuple[int, ...]:
@@ -158,9 +159,15 @@ def moments(context: Context, x: Tensor, axes: list[int], keepdims: bool = False
     return reduce(context, x, axes, keepdims, how=_MEAN), reduce(context, x, axes, keepdims, how=_variance)
 
 
+@offer("K.argmax", "x, axis=-1", largest=True)
+@offer("K.argmin", "x, axis=-1", largest=False)
+@offer("{ops,T,Tensor}.argmax", "x|a, axis, keepdims", largest=True)
+@offer("{ops,T,Tensor}.argmin", "x|a, axis, keepdims", largest=False)
+@offer("tf.argmax tf1.arg_max raw.ArgMax", _SEARCH, largest=True, flattens=False)
+@offer("tf.argmin tf1.arg_min raw.ArgMin", _SEARCH, largest=False, flattens=False)
 def arg_extreme(
     context: Context, x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType | None = None,
-    *, largest: bool, flattens: bool,
+    *, largest: bool, flattens: bool = True,
 ) -> Tensor:  # fmt: skip
     """Without an axis, NumPy searches all values and TensorFlow the first axis."""
     graph = context.graph
@@ -172,25 +179,14 @@ def arg_extreme(
     return graph.extend(found, x.rank) if keepdims else graph.squeeze(found, along)
 
 
-for word, is_largest in [("max", True), ("min", False)]:
-    TABLE.define(f"K.arg{word}", arg_extreme, "x, axis=-1", largest=is_largest, flattens=True)
-    TABLE.define(
-        f"{{ops,T,Tensor}}.arg{word}", arg_extreme, "x|a, axis, keepdims", largest=is_largest, flattens=True
-    )
-    signature = "input, axis|dimension, dtype:output_type"
-    TABLE.define(
-        f"tf.arg{word} tf1.arg_{word} raw.Arg{word.title()}",
-        arg_extreme,
-        signature,
-        largest=is_largest,
-        flattens=False,
-    )
-
-
 def shifted(graph: Builder, x: Tensor, axis: int, by: int, fill: float) -> Tensor:
     return graph.slice(graph.pad_axis(x, axis, (by, 0), value=fill), axis, None, -by)
 
 
+@offer("{K,tf}.cumsum raw.Cumsum", "x, axis=0, exclusive, reverse", multiply=False)
+@offer("{K,tf}.cumprod raw.Cumprod", "x, axis=0, exclusive, reverse", multiply=True)
+@offer("{ops,T,Tensor}.cumsum", "x|a, axis, dtype:dtype", multiply=False)
+@offer("{ops,T,Tensor}.cumprod", "x|a, axis, dtype:dtype", multiply=True)
 def accumulate(
     context: Context, x: Tensor, axis: int | None = None, exclusive: bool = False, reverse: bool = False,
     dtype: DType | None = None, *, multiply: bool,
@@ -207,13 +203,6 @@ def accumulate(
     else:
         x = graph.apply(ops.CumSum(axis), x)
     return graph.flip(x, axis) if reverse else x
-
-
-for word, multiplies in [("sum", False), ("prod", True)]:
-    TABLE.define(
-        f"{{K,tf}}.cum{word} raw.Cum{word}", accumulate, "x, axis=0, exclusive, reverse", multiply=multiplies
-    )
-    TABLE.define(f"{{ops,T,Tensor}}.cum{word}", accumulate, "x|a, axis, dtype:dtype", multiply=multiplies)
 
 
 @offer("tf.norm", f"tensor, ord, axis, {_KEEP}", matrices=False)

@@ -51,6 +51,7 @@ def uniform(
     return graph.cast(graph.math("floor", values), dtype) if dtype and whole else values
 
 
+@offer("{K,tf1,tf.random,keras.random}.truncated_normal", "shape, mean, stddev, dtype, ~seed")
 def truncated_normal(
     context: Context, shape: Sizes, mean: Operand = 0.0, deviation: Operand = 1.0, dtype: DType | None = None
 ) -> Tensor:
@@ -61,11 +62,6 @@ def truncated_normal(
         drawn = _draw(context, "normal", shape, dtype)
         values = graph.where(graph.math("abs", drawn) <= 2, drawn, values)
     return values * deviation + mean
-
-
-TABLE.define(
-    "{K,tf1,tf.random,keras.random}.truncated_normal", truncated_normal, "shape, mean, stddev, dtype, ~seed"
-)
 
 
 @offer("K.{random_binomial,random_bernoulli}", "shape, p, dtype, ~seed")

@@ -30,6 +30,7 @@ def dtype_range(dtype: str) -> tuple[float, float]:
 
 
 @offer("tf.clip_by_value raw.ClipByValue", "t, clip_value_min, clip_value_max")
+@offer("K.clip", "x, min_value, max_value")
 def clip(context: Context, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     """TensorFlow's order: where the bounds cross, the lower one holds."""
     graph = context.graph
@@ -41,9 +42,6 @@ def clip(context: Context, x: Tensor, low: Operand | None = None, high: Operand 
         )
     x = x if high is None else graph.math("minimum", x, high)
     return x if low is None else graph.math("maximum", x, low)
-
-
-TABLE.define("K.clip", clip, "x, min_value, max_value")
 
 
 @offer("{ops,T,Tensor}.clip", "x|a, x_min|a_min|min, x_max|a_max|max")

@@ -63,12 +63,10 @@ def reshape_method(context: Context, x: Tensor, *new: object) -> Tensor:
 
 
 @offer("{K,T,Tensor}.flatten {ops,Tensor}.ravel", "x|a, ndim|outdim")
+@offer("K.batch_flatten tf1.{,contrib.}layers.flatten", "x", rank=2)
 def flatten(context: Context, x: Tensor, rank: int = 1) -> Tensor:
     lengths = context.graph.sizes(x)
     return context.graph.reshape(x, [*lengths[: rank - 1], product(lengths[rank - 1 :])])
-
-
-TABLE.define("K.batch_flatten tf1.{,contrib.}layers.flatten", flatten, "x", rank=2)
 
 
 @offer("K.expand_dims", "x, axis|dim=-1")
@@ -110,6 +108,7 @@ def dimshuffle(context: Context, x: Tensor, *pattern: object) -> Tensor:
 
 
 @offer("{ops,T,Tensor}.swapaxes", "x|a, axis1, axis2")
+@offer("tf.image.transpose{,_image}", "image", first=-3, second=-2)
 def swap_axes(context: Context, x: Tensor, first: int, second: int) -> Tensor:
     order = list(range(x.rank))
     order[first], order[second] = order[second], order[first]
@@ -143,6 +142,10 @@ def backend_flip(context: Context, x: Tensor, axes: list[int]) -> Tensor:
 
 
 @offer("tf.reverse tf1.reverse_v2 ops.flip raw.ReverseV2", "x|m|tensor, axis|axes")
+@offer("tf.image.flip_left_right", "image", axes=-2)
+@offer("tf.image.flip_up_down", "image", axes=-3)
+@offer("ops.fliplr", "x|m", axes=1)
+@offer("ops.flipud", "x|m", axes=0)
 def flip(context: Context, x: Tensor, axes: object = None) -> Tensor:
     listed = list(range(x.rank)) if axes is None else to.integers(context, axes)
     if isinstance(axes, list | tuple) and all(isinstance(item, bool) for item in axes):

@@ -25,6 +25,7 @@ _FORMATS: dict[str, DataFormat] = {
 _REDUCTIONS = {"max": "max", "avg": "average"}
 
 
+@offer("K.image_data_format", name=None)
 def data_format(context: Context, name: str | None) -> DataFormat:
     if name is None or name == "default":
         context.graph.assume(
@@ -167,6 +168,10 @@ def _rearranged(
     return graph.reshape(graph.transpose(graph.reshape(x, split), order), joined)
 
 
+@offer("tf.space_to_depth raw.SpaceToDepth", "input, block_size, data_format", to_depth=True)
+@offer("tf.depth_to_space raw.DepthToSpace", "input, block_size, data_format", to_depth=False)
+@offer("ops.space_to_depth", "x, block_size, !data_format='channels_last'", to_depth=True)
+@offer("ops.depth_to_space", "x, block_size, !data_format='channels_last'", to_depth=False)
 def move_blocks(context: Context, x: Tensor, block: int, layout: str = "NHWC", *, to_depth: bool) -> Tensor:
     graph, axis = context.graph, channel_axis(x.rank, data_format(context, layout))
     x = graph.move_axis(x, axis, -1)
@@ -180,12 +185,6 @@ def move_blocks(context: Context, x: Tensor, block: int, layout: str = "NHWC", *
     return graph.move_axis(
         _rearranged(context, x, [batch, *split], [0, 1, 3, 2, 4, 5], [batch, *joined]), -1, axis
     )
-
-
-for name, deeper in [("space_to_depth", True), ("depth_to_space", False)]:
-    raw = name.title().replace("_", "")
-    TABLE.define(f"tf.{name} raw.{raw}", move_blocks, "input, block_size, data_format", to_depth=deeper)
-    TABLE.define(f"ops.{name}", move_blocks, "x, block_size, !data_format='channels_last'", to_depth=deeper)
 
 
 def _block_shape(block: list[int], margins: Pairs) -> list[int]:

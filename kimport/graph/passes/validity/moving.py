@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from kimport.graph import Dim, Shape, Tensor, ops
+from kimport.graph.ops.shaping import is_size_of
 from kimport.graph.passes.validity.builder import ValidityBuilder, both, varying
 from kimport.graph.passes.validity.mixing import by_labels
 
@@ -145,8 +146,8 @@ def reshape(graph: ValidityBuilder, op: ops.Reshape, x: Tensor, *sizes: Tensor) 
         uniform = [axis for axis in range(x.rank) if axis not in varying(x.valid)]
         return y.with_valid(graph.along(graph.squeeze(x.valid, uniform), targets, y.rank))
     # Only the axes before those that stay as they are need full validity.
-    pairs = zip(reversed(range(x.rank)), reversed(sizes), strict=False)
-    same = len(list(itertools.takewhile(lambda pair: _keeps(x, *pair), pairs)))
+    pairs = zip(reversed(sizes), reversed(range(x.rank)), strict=False)
+    same = sum(itertools.takewhile(bool, (is_size_of(size, x, axis) for size, axis in pairs)))
     old, new = x.rank - same, y.rank - same
     graph.is_exact &= {old, new} == {1, 2}  # steps folded into the batch, or back out of it
     validity = graph.stretched(x.valid, x, range(old))
@@ -155,12 +156,6 @@ def reshape(graph: ValidityBuilder, op: ops.Reshape, x: Tensor, *sizes: Tensor) 
 
 def _is_size(size: Tensor, axis: int) -> bool:
     return isinstance(size.node.op, ops.Size) and size.node.op.axis == axis
-
-
-def _keeps(x: Tensor, axis: int, size: Tensor) -> bool:
-    if x.shape[axis] is not None:
-        return size.static == x.shape[axis]
-    return _is_size(size, axis) and size.node.operands[0] == x
 
 
 def _surviving_axes(x: Tensor, y: Tensor, sizes: tuple[Tensor, ...]) -> list[int] | None:
