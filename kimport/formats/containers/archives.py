@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import IO, cast
 
 from kimport.errors import InvalidFileError
@@ -128,22 +129,15 @@ def _check_zip_directory(blob: Blob, stream: IO[bytes], reading: Reading) -> Non
     reading.limits.check("config_bytes", size, f"the size of the directory of {blob.name} in bytes")
 
 
+@dataclass(eq=False)
 class _ZipMember:
-    def __init__(
-        self,
-        name: str,
-        archive: zipfile.ZipFile,
-        member: zipfile.ZipInfo,
-        stream: IO[bytes],
-        reading: Reading,
-    ) -> None:
-        self._name = name
-        self._archive = archive
-        self._member = member
-        self._stream = stream
-        self._reading = reading
-        self._place: tuple[IO[bytes], int] | None = None
-        self._verified = False
+    _name: str
+    _archive: zipfile.ZipFile
+    _member: zipfile.ZipInfo
+    _stream: IO[bytes]
+    _reading: Reading
+    _place: tuple[IO[bytes], int] | None = None
+    _verified: bool = False
 
     @property
     def blob(self) -> Blob:
