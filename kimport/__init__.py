@@ -7,7 +7,8 @@ from kimport.errors import InputError, InvalidFileError, KimportError, KimportWa
 from kimport.version import __version__
 
 if TYPE_CHECKING:
-    from kimport.inspection.info import Info, inspect
+    from kimport.inspection.info import Info
+    from kimport.inspection.pieces import inspect
     from kimport.layers import Layer, Lowering
     from kimport.limits import Limits
     from kimport.loading import load
@@ -26,7 +27,7 @@ _LAZY = {
     "Report": "verification",
     "evaluate": "training",
     "fit": "training",
-    "inspect": "inspection.info",
+    "inspect": "inspection.pieces",
     "load": "loading",
     "verify": "verification",
 }

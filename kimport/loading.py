@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +78,8 @@ def load(
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     with open_model(path, weights, options.limits) as file:
         if file.stored is None:
-            model = _load_keras(file, options, outputs, settings, chosen)
+            with _naming_pieces(path, file, keywords):
+                model = _load_keras(file, options, outputs, settings, chosen)
         elif weights or keras_backend or assume or input_shapes:
             raise InputError(
                 "a file that kimport stored takes no weights, keras_backend, assume or input_shapes: "
@@ -93,6 +95,19 @@ def load(
     for text in dict.fromkeys(doubt.text for doubt in doubts if doubt.changes_numbers):
         warnings.warn(printable(text), KimportWarning, stacklevel=2)
     return model
+
+
+@contextmanager
+def _naming_pieces(path: File, file: ModelFile, keywords: Mapping[str, Any]) -> Iterator[None]:
+    """Add to the refusal of weights alone what lies beside them and fits."""
+    try:
+        yield
+    except InputError as error:
+        if file.contents != "weights" or keywords.get("script"):
+            raise
+        from kimport.inspection.pieces import look_beside
+
+        raise InputError(f"{error}{look_beside(path, keywords)[1]}") from None
 
 
 def _processed(model: Model, processing: Processing) -> Model:

@@ -7,12 +7,15 @@ import click
 
 from kimport.cli import options, terminal
 from kimport.cli.command import Command, wants_json
+from kimport.errors import InvalidFileError
 
 _EXAMPLES = """\b
 Examples:
   kimport inspect model.h5
   kimport inspect model.json --weights weights.h5
   kimport inspect model.keras --json
+  kimport inspect weights.h5       also names the JSON, script or notebook that fits
+  kimport inspect project/         its models, scripts, scalers and labels
 """
 
 
@@ -20,14 +23,32 @@ Examples:
 @options.model_argument
 @options.describing
 def inspect(path: Path, loading: dict[str, Any]) -> None:
-    """Describe a model, also one that cannot be loaded.
+    """Describe a model, also one that cannot be loaded; or find the models in a folder.
 
     Shows the format, the Keras that wrote it, its layers, what kimport assumes, and what blocks loading.
     """
-    from kimport.inspection.info import inspect as inspect_file
+    from kimport.formats.model_collection import is_one_model
+    from kimport.inspection import pieces
 
-    info = inspect_file(path, **loading)
-    if wants_json():
-        terminal.print_json(info.to_dict())
+    if loading.keys() - {"limits"} or is_one_model(path):
+        info = pieces.inspect(path, **loading)
+        if wants_json():
+            terminal.print_json(info.to_dict())
+        else:
+            click.echo(info.summary())
     else:
-        click.echo(info.summary())
+        _inspect_project(path, loading)
+
+
+def _inspect_project(folder: Path, loading: dict[str, Any]) -> None:
+    """If there is just one model, it is described in full."""
+    from kimport.cli.survey import survey
+
+    found = survey(folder, loading)
+    if found.is_complete and not (found.models or found.scripts):
+        raise InvalidFileError(f"{folder} holds no Keras model, weights or script.")
+    only = found.models[0].best.info if len(found.models) == 1 and found.models[0].best.info.format else None
+    if wants_json():
+        terminal.print_json({**(only.to_dict() if only else {}), "folder": found.to_dict()})
+    else:
+        click.echo(f"{only}\n\n{found}" if only else str(found))

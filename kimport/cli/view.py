@@ -59,7 +59,7 @@ def view(
     """
     from kimport import pictures
     from kimport.data.labels import read_labels
-    from kimport.inspection.info import inspect
+    from kimport.inspection.pieces import inspect
     from kimport.verification.cases import Case, Evidence, is_case
 
     title, suffix = path.resolve().name, output.suffix.lower()

@@ -1,4 +1,4 @@
-"""`kimport.inspect`: what a file holds, and what stops it from loading. It needs no JAX."""
+"""What a file holds, and what stops it from loading. It needs no JAX."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
 from kimport.formats.open_model import open_model
 from kimport.graph import Shape
+from kimport.inspection.stored_layers import StoredLayer, stored_layers, stored_table
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
 from kimport.layers.network import Network
@@ -37,6 +38,8 @@ class Info:
     training_config: dict[str, Any] | None = None
     assumptions: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what `load` would refuse the file for
+    stored_layers: list[StoredLayer] = field(default_factory=list)  # of weights without an architecture
+    commands: list[str] = field(default_factory=list)  # that open such weights with a file beside them
 
     @property
     def loadable(self) -> bool:
@@ -72,6 +75,8 @@ class Info:
         parts = ["\n".join(printable(f"{label + ':':<12}{text}") for label, text in facts.items() if text)]
         if self.layers:
             parts.append(layer_table(self.name, self.layers))
+        if self.stored_layers:
+            parts.append(stored_table(self.stored_layers))
         if self.assumptions:
             parts.append("\n".join(["Assumptions:", *(f"- {printable(text)}" for text in self.assumptions)]))
         return "\n\n".join([*parts, *(f"Cannot load: {text}" for text in self.problems)])
@@ -80,16 +85,10 @@ class Info:
         return self.summary()
 
 
-def inspect(
+def describe(
     path: File, weights: File | None = None, *, outputs: Names | None = None, **load_options: Any
 ) -> Info:
-    """Describe a file, also one that `load` refuses. Only a file that is broken or unsafe raises an error.
-
-    It takes the keywords of `load`. Those on how to run the model, such as `layout`, change nothing here.
-
-    >>> kimport.inspect("model.h5").loadable
-    True
-    """
+    """`kimport.inspect`, with no look at the files around."""
     options, processing = ReadOptions.of(load_options), Processing.of(load_options)
     try:
         with open_model(path, weights, options.limits) as file:
@@ -119,6 +118,8 @@ def _inspect_keras(
         raise
     except KimportError as error:
         info.problems.append(str(error))
+        if file.config is None and file.weights is not None:
+            info.stored_layers = stored_layers(file.weights)
         return info
     if lowered := _add_layers(info, architecture.network, outputs, processing):
         try:

@@ -77,7 +77,7 @@ def test_custom_runs_the_named_file_and_passes_its_public_names(cli, monkeypatch
     Path("mine.py").write_text("factor = 3\n_hidden = 4\n")
     seen = {}
     monkeypatch.setattr(
-        "kimport.inspection.info.inspect", lambda _, **given: seen.update(given) or kimport.Info("HDF5")
+        "kimport.inspection.pieces.inspect", lambda _, **given: seen.update(given) or kimport.Info("HDF5")
     )
     cli("inspect digits/model.h5 --custom mine.py --input-shapes None,4,?,1")
     assert seen == {"custom_objects": {"factor": 3}, "input_shapes": [(None, 4, None, 1)]}
