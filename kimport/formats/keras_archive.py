@@ -1,4 +1,4 @@
-"""The format of Keras 2.12 and later: `.keras` archives and folders, `.weights.h5`, sharded weights."""
+"""The format of Keras 2.11 and later: `.keras` archives and folders, `.weights.h5`, sharded weights."""
 
 import re
 from collections import defaultdict
@@ -17,6 +17,7 @@ from kimport.formats.signatures import check_arrived
 _CONFIG = "config.json"
 _METADATA = "metadata.json"
 _WEIGHTS = "model.weights.h5"
+_FIRST_WEIGHTS = "variables.h5"  # Keras 2.11, which used this format for pickles
 _SHARD_INDEX = "model.weights.json"
 _PICKLED_WEIGHTS = "model.weights.npz"
 _SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
@@ -26,7 +27,9 @@ FILES = (_CONFIG, _METADATA, _WEIGHTS, _SHARD_INDEX)
 def is_keras_folder(folder: Folder) -> bool:
     if _CONFIG not in folder.files:
         return False
-    return bool(folder.files & {_WEIGHTS, _SHARD_INDEX, _PICKLED_WEIGHTS}) or folder.files == {
+    return bool(
+        folder.files & {_WEIGHTS, _FIRST_WEIGHTS, _SHARD_INDEX, _PICKLED_WEIGHTS}
+    ) or folder.files == {
         _CONFIG,
         _METADATA,
     }
@@ -55,6 +58,8 @@ def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
     if _SHARD_INDEX in folder.files and _WEIGHTS not in folder.files:
         index = folder.file(_SHARD_INDEX)
         shards = _shards(_read_json(index, reading), index, folder)
+    elif _FIRST_WEIGHTS in folder.files and _WEIGHTS not in folder.files:
+        shards = [folder.file(_FIRST_WEIGHTS)]
     else:
         shards = [folder.file(_WEIGHTS)]
     tree = _read_shards(shards, reading)

@@ -14,7 +14,7 @@ from kimport.formats.companions import read_companion
 from tests.pickled import FOLDER, expected, fitted, identity, instance, scaler
 
 
-@pytest.mark.parametrize("writer", ["k22tf", "tf28", "tf213", "k3"])
+@pytest.mark.parametrize("writer", ["k22tf", "tf28", "tf211", "tf213", "k3"])
 def test_a_model_as_each_keras_pickles_it(writer):
     model, wanted = kimport.load(FOLDER / writer / "model.pkl.gz", engine="onnxruntime"), expected(writer)
     np.testing.assert_allclose(model.predict(wanted["input"]), wanted["output"], atol=1e-6)
@@ -112,6 +112,12 @@ def test_state_that_is_not_used_is_refused_by_name(tmp_path):
         (tmp_path / "step").write_bytes(data)
         with pytest.raises(kimport.UnsupportedError, match=words):
             read_companion(str(tmp_path / "step"))
+
+
+def test_joblib_arrays_of_records_and_dates_are_stepped_over():
+    assert read_companion(str(FOLDER / "sk19" / "bundle.joblib") + ":scaler") == read_companion(
+        fitted("standard")
+    )
 
 
 def test_labels(tmp_path):

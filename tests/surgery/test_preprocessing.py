@@ -123,7 +123,7 @@ def test_what_does_not_fit_is_refused(same, tmp_path):
             load(tmp_path / "m.safetensors", **{argument: fitted("standard")})
 
 
-@pytest.mark.parametrize("writer", ["k20tf", "k22tf", "tf28", "tf213", "k3"])
+@pytest.mark.parametrize("writer", ["k20tf", "k22tf", "tf28", "tf211", "tf213", "k3"])
 def test_each_tokenizer_gives_what_its_keras_did(same, writer):
     wanted, path = expected(writer), FOLDER / writer / "tokenizers.pkl.gz"
     for name, sequences in wanted["sequences"].items():

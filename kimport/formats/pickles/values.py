@@ -23,6 +23,7 @@ _ARRAYS = {
     "joblib.NDArrayWrapper",
 }
 _DTYPE = re.compile(r"[biufOSU]\d{1,6}")
+_HOLDS_OBJECTS = 1  # among the flags of a dtype
 _DEEPEST_CONTAINER = 3  # in which a model or a scaler is looked for
 _LIBRARIES = {
     "sklearn": "scikit-learn",
@@ -93,13 +94,13 @@ class Pickle:
         if class_of(wrapper) != "joblib.NumpyArrayWrapper":
             return
         fields = self.attributes(wrapper)
-        dtype = _dtype(fields["dtype"])
-        if dtype.kind == "O":
+        item_bytes = _item_bytes(fields["dtype"])
+        if item_bytes is None:
             wrapper.items = [self.parse(stream)]
             return
         if fields.get("numpy_array_alignment_bytes") is not None:
             stream.read(stream.read(1)[0])
-        wrapper.items = [stream.read(_count(fields["shape"]) * dtype.itemsize)]
+        wrapper.items = [stream.read(_count(fields["shape"]) * item_bytes)]
 
     def spend(self, values: int) -> None:
         """A short pickle can refer to one large value again and again."""
@@ -264,6 +265,19 @@ def _count(shape: Any) -> int:
     if len(shape) > MAX_RANK or not all(isinstance(size, int) and 0 <= size < 1 << 48 for size in shape):
         raise ValueError("an array has an impossible shape")
     return int(math.prod(shape))
+
+
+def _item_bytes(dtype: Any) -> int | None:
+    """None for Python objects. Records and dates have no meaning here, but must be stepped over."""
+    match dtype:
+        case Instance(args=("M8" | "m8", *_)):
+            return 8
+        case Instance(args=(str(code), *_), state=(_, _, _, _, _, int(size), _, int(flags), *_)) if (
+            code[0] == "V"
+        ):
+            return None if flags & _HOLDS_OBJECTS else _count([size])
+    known = _dtype(dtype)
+    return None if known.kind == "O" else known.itemsize
 
 
 def _dtype(value: Any) -> np.dtype[Any]:
