@@ -18,7 +18,7 @@ from benchmarks.report import report
 @click.option("--seconds", type=click.FloatRange(0.01), default=0.2, show_default=True, help="Of each round.")
 @options.only
 def main(peers, models, rounds, seconds, only):
-    """Time kimport beside ONNX Runtime, Keras 3 on JAX and tf_keras, and print the tables as Markdown."""
+    """Time kimport beside ONNX Runtime, OpenVINO, Keras 3 on JAX and tf_keras, and print Markdown tables."""
     peers = os.path.abspath(peers)  # not resolved: a virtual environment's Python is a link
     workloads = options.chosen_workloads(only)
     prepare_missing(peers, models, {workload.model for workload in workloads})

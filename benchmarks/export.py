@@ -15,7 +15,7 @@ import onnxruntime
 
 import kimport
 from benchmarks import options
-from benchmarks.measure import TOLERANCE, prepare_missing
+from benchmarks.measure import PAUSE, TOLERANCE, prepare_missing
 
 TF2ONNX = """
 import sys, tf2onnx, tf_keras, tensorflow as tf
@@ -24,7 +24,6 @@ function = tf.function(lambda x: model(x, training=False))
 tf2onnx.convert.from_function(function, [tf.TensorSpec(model.input_shape)], opset=17, output_path=sys.argv[2])
 """
 _TURN = 0.05  # seconds of calls in a round, at least
-_PAUSE = 0.05  # seconds for one session's threads to stop spinning before the other's turn
 
 
 def cpu_clock():
@@ -61,7 +60,7 @@ def time_running(folder, batch, scratch, rounds, clock):
     runs = [open_checked(parent / "model.onnx", x, expected, threads) for parent in (scratch, folder)]
 
     def turn(run):
-        time.sleep(_PAUSE)
+        time.sleep(PAUSE)
         times = []
         while sum(times) < _TURN:
             times.append(timed(clock, run))

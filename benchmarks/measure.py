@@ -11,15 +11,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 ROOT = Path(__file__).parent.parent
 TOLERANCE = 1e-3  # of the largest expected value; fifty layers of untrained weights magnify rounding
-_PAUSE = 0.05  # seconds for an engine's threads to stop spinning before the next one's turn
+PAUSE = 0.05  # seconds for an engine's threads to stop spinning before the next one's turn
 
 
 class Figures(NamedTuple):
     call: float  # seconds: the median of the rounds' medians
     start: float  # seconds from process start to first result
-    peak_bytes: int  # resident, by the first result
+    peak_bytes: int  # resident, by the first result, with what its helper processes hold then
     error: float  # against tf_keras run eagerly, as a share of the largest output
 
 
@@ -33,11 +35,13 @@ class Engine:
         self.process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, text=True, **pipes))
         self.first = self._reply()
         self.start = time.perf_counter() - started
+        helpers = psutil.Process(self.process.pid).children(recursive=True)
+        self.first["peak_bytes"] += sum(helper.memory_full_info().uss for helper in helpers)
         if not self.first["error"] <= TOLERANCE:
             raise SystemExit(f"{name} is off by {self.first['error']:.2g} on {folder}, so it is not timed")
 
     def time(self, seconds):
-        time.sleep(_PAUSE)
+        time.sleep(PAUSE)
         print(seconds, file=self.process.stdin, flush=True)
         return statistics.median(self._reply())
 

@@ -64,6 +64,20 @@ def dilated(keras):
     return keras.Model(sequence, layers.Conv1D(4, 1)(x))
 
 
+def large(keras):
+    """478 MB of weights, most of them in a Dense layer that a BatchNormalization follows."""
+    layers = keras.layers
+    x = image = keras.Input((64, 64, 3))
+    for filters in (64, 128, 256, 512, 1024):
+        for _ in range(2):
+            x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(filters, 3, padding="same")(x)))
+        x = layers.MaxPooling2D()(x) if filters < 1024 else layers.Flatten()(x)
+    x = layers.ReLU()(layers.BatchNormalization()(layers.Dense(4096)(x)))
+    for _ in range(2):
+        x = layers.Dense(4096, activation="relu")(x)
+    return keras.Model(image, layers.Dense(10)(x))
+
+
 def application(name):
     return lambda keras: getattr(keras.applications, name)(weights=None, classifier_activation=None)
 
@@ -78,4 +92,5 @@ MODELS = {
     "unet": unet,
     "transformer": transformer,
     "dilated": dilated,
+    "large": large,
 }

@@ -27,23 +27,28 @@ def give_real_weights(model, x, random):
     model(x[:8], training=True)
 
 
-def prepare(name, folder):
-    tf_keras.backend.clear_session()
-    tf_keras.utils.set_random_seed(0)
-    random = np.random.default_rng(0)
-    model = MODELS[name](tf_keras)
-    rows = max(8, *(workload.batch for workload in WORKLOADS if workload.model == name))
-    x = random.normal(size=(rows, *model.input_shape[1:])).astype("float32")
-    give_real_weights(model, x, random)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    model.save(folder / "model.h5")
+def write_for_peers(name, model, folder):
     twin = MODELS[name](keras)
     twin.set_weights(model.get_weights())
     twin.save(folder / "model.keras")
     signature = [tf.TensorSpec(model.input_shape, name="x")]
     function = tf.function(lambda x: model(x, training=False))
     tf2onnx.convert.from_function(function, signature, opset=17, output_path=str(folder / "model.onnx"))
+
+
+def prepare(name, folder):
+    tf_keras.backend.clear_session()
+    tf_keras.utils.set_random_seed(0)
+    random = np.random.default_rng(0)
+    model = MODELS[name](tf_keras)
+    batches = [workload.batch for workload in WORKLOADS if workload.model == name]
+    x = random.normal(size=(max([8, *batches]), *model.input_shape[1:])).astype("float32")
+    give_real_weights(model, x, random)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    model.save(folder / "model.h5")
+    if batches:
+        write_for_peers(name, model, folder)
     np.save(folder / "input.npy", x)
     np.save(folder / "expected.npy", model(x, training=False).numpy())  # last: it marks a finished folder
 

@@ -11,6 +11,10 @@ def against_onnxruntime(figures):
     return figures["kimport"].call / figures["onnxruntime"].call
 
 
+def against_openvino(figures):
+    return figures["kimport"].call / figures["openvino"].call
+
+
 def speed_up(figures):
     return _best_keras(figures, "call") / figures["kimport"].call
 
@@ -24,11 +28,13 @@ def memory_share(figures):
 
 
 CALLS = {
-    "kimport, ms": lambda f: _milliseconds(f["kimport"].call),
-    "ONNX Runtime, ms": lambda f: _milliseconds(f["onnxruntime"].call),
-    "Keras 3 on JAX, ms": lambda f: _milliseconds(f["keras"].call),
-    "tf_keras, ms": lambda f: _milliseconds(f["tf_keras"].call),
+    "kimport, ms": lambda f: milliseconds(f["kimport"].call),
+    "ONNX Runtime, ms": lambda f: milliseconds(f["onnxruntime"].call),
+    "OpenVINO, ms": lambda f: milliseconds(f["openvino"].call),
+    "Keras 3 on JAX, ms": lambda f: milliseconds(f["keras"].call),
+    "tf_keras, ms": lambda f: milliseconds(f["tf_keras"].call),
     "Time / ONNX Runtime's": lambda f: f"{against_onnxruntime(f):.2f}",
+    "Time / OpenVINO's": lambda f: f"{against_openvino(f):.2f}",
     "Speed / faster Keras's": lambda f: f"{speed_up(f):.2f}",
 }
 START_UP = {
@@ -41,18 +47,19 @@ START_UP = {
 }
 # What is measured, how the workloads are combined, and the bound.
 TARGETS = [
-    ("Time for a call, against ONNX Runtime", against_onnxruntime, geometric_mean, "at most", 1.2),
-    ("Speed, against the faster Keras", speed_up, geometric_mean, "at least", 1.8),
-    ("The same, on the worst workload", speed_up, min, "at least", 1),
-    ("First result, times sooner than the faster Keras", head_start, geometric_mean, "at least", 3),
-    ("Peak memory, against the leaner Keras", memory_share, geometric_mean, "at most", 0.65),
+    ("Time for a call, against ONNX Runtime", against_onnxruntime, geometric_mean, "at most", 1.0),
+    ("The same, against OpenVINO", against_openvino, geometric_mean, None, None),
+    ("Speed, against the faster Keras", speed_up, geometric_mean, "at least", 2.2),
+    ("The same, on the worst workload", speed_up, min, "at least", 1.1),
+    ("First result, times sooner than the faster Keras", head_start, geometric_mean, "at least", 4.5),
+    ("Peak memory, against the leaner Keras", memory_share, geometric_mean, "at most", 0.55),
 ]
 
 
 def report(results):
     """`results` maps each workload to the figures of each engine."""
     tables = [
-        _table(
+        table(
             ["Model", "Batch", *columns],
             [[w.model, w.batch, *(cell(f) for cell in columns.values())] for w, f in results.items()],
         )
@@ -61,20 +68,26 @@ def report(results):
     core = [figures for workload, figures in results.items() if workload.core]
     if core:
         header = [f"Over {len(core)} core workloads", "Measured", "Target", "Met"]
-        tables.insert(0, _table(header, [_verdict(core, *target) for target in TARGETS]))
+        tables.insert(0, table(header, [_core_verdict(core, *target) for target in TARGETS]))
     return "\n\n".join(tables)
 
 
-def _verdict(core, title, ratio, combine, relation, bound):
-    value = combine([ratio(figures) for figures in core])
+def _core_verdict(core, title, ratio, combine, relation, bound):
+    return verdict(title, combine([ratio(figures) for figures in core]), relation, bound)
+
+
+def verdict(title, value, relation=None, bound=None):
+    """A row of a table of targets."""
+    if bound is None:
+        return [title, f"{value:.2f}", "", ""]
     met = value <= bound if relation == "at most" else value >= bound
     return [title, f"{value:.2f}", f"{relation} {bound}", "yes" if met else "no"]
 
 
-def _milliseconds(seconds):
+def milliseconds(seconds):
     return f"{seconds * 1e3:.{0 if seconds > 0.1 else 1 if seconds > 0.01 else 2}f}"
 
 
-def _table(header, rows):
+def table(header, rows):
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, rule, *rows])
