@@ -320,7 +320,7 @@ class Model:
         masks: bool = False,
         overwrite: bool = False,
     ) -> Rewritten | None:
-        """Write an ONNX file or a folder of PyTorch source. The target comes from `to`, or from the suffix.
+        """Write a `.keras` file, an ONNX file or a folder of PyTorch source, by `to` or by the suffix.
 
         `streaming` writes `step`, with its state as further inputs and outputs. `masks` does the same for
         the masks that a cut has crossed. `overwrite` is as in `save`. A target that has layers of its own
@@ -345,7 +345,7 @@ class Model:
             if target.has_submodules:
                 graph = self.ends.for_caller(self.lowered.with_nested_outputs())
         with writing(path, name, self.settings.loaded_from, overwrite) as draft:
-            exported = Exported(self.network, graph, self._params, self.settings)
+            exported = Exported(self.network, graph, self._params, self.settings, self.source.training_config)
             rewritten: Rewritten | None = target.backend.export(exported, draft)
         return rewritten
 

@@ -3,7 +3,8 @@
 An export is a row here, and a package in `backends/` of the row's name with two functions:
 
 - `export(exported: Exported, path)` writes it, and may return the layers that it had to rewrite.
-- `run(path, arrays)` gives the outputs of what was written, and then its states.
+- `run(path, arrays)` gives the outputs of what was written, and then its states. A target that holds
+  layers takes a batch size too, keeps its states to itself, and has `runtime_for(path)`.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from __future__ import annotations
 import importlib
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from kimport.graph import Graph, Params
     from kimport.layers.network import Network
     from kimport.provenance import Settings
@@ -28,6 +31,7 @@ class Exported(NamedTuple):
     graph: Graph
     params: Params
     settings: Settings
+    training_config: dict[str, Any] | None
 
 
 class Target(NamedTuple):
@@ -47,11 +51,17 @@ class Target(NamedTuple):
     def has_runtime(self) -> bool:
         return self.runtime is not None and find_spec(self.runtime) is not None
 
+    def runtime_for(self, path: Path) -> str | None:
+        """Of a target that holds layers: the installed library that can run this file, in words."""
+        found: str | None = self.backend.runtime_for(path) if self.has_runtime else None
+        return found
+
 
 STORED = Target("safetensors", ".safetensors", holds_layers=True)  # `Model.save` writes it
 EXPORTS = {
     target.name: target
     for target in (
+        Target("keras", ".keras", "keras", holds_layers=True),
         Target("onnx", ".onnx", "onnxruntime"),
         Target("torch", "", "torch", has_submodules=True),
     )

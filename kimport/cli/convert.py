@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = """\b
 Examples:
+  kimport convert model.h5 -o model.keras
   kimport convert model.h5 -o model.onnx
   kimport convert model.h5 -o my_model --to torch
   kimport convert model.h5 -o model.safetensors --input x.npy --expected y.npy
@@ -54,7 +55,7 @@ def convert(
     reading: ReadOptions,
     loading: dict[str, Any],
 ) -> int:
-    """Write ONNX, PyTorch or safetensors, and check it.
+    """Write Keras 3, ONNX, PyTorch or safetensors, and check it.
 
     The result is run against --expected, or else against kimport's own result on a seeded input. If it
     differs, nothing is written. A .safetensors file keeps --input and --expected, to verify itself.

@@ -280,6 +280,11 @@ def common_fields(source: SavedLayer) -> dict[str, Any]:
         "penalties": {
             _PENALIZED.get(target, target): _penalty(given) for target, given in regularizers.items()
         },
+        "constraints": {
+            _PENALIZED.get(target, target): given
+            for key, given in config.items()
+            if given and (target := key.removesuffix("_constraint")) != key
+        },
     }
 
 

@@ -41,6 +41,7 @@ class Layer(Record, frozen=True, kw_only=True):
     drops_mask: bool = False  # set where an era loses the mask that `masks` would pass on
     integer_dtype: str = ""  # where set, floats among the inputs are cast to it first
     penalties: dict[str, Penalty] = {}  # by what they weigh: "kernel", "bias", "activity" ...
+    constraints: dict[str, Any] = {}  # likewise, as the file has them; only the .keras export reads them
 
     # Each Keras class that this record reads, with the fields that the class's name implies.
     keras_classes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

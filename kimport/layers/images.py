@@ -1,7 +1,7 @@
 """Layers that resize and crop images, and augmentations, which do nothing at inference."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,6 +36,8 @@ def _require_inference(graph: Lowering) -> None:
 
 
 class Augmentation(Layer, frozen=True):
+    settings: dict[str, Any] | None = None  # as the file has them; only the .keras export reads them
+
     keras_classes = {name: {} for name in AUGMENTATIONS}
     masks = "keep"
 

@@ -32,3 +32,8 @@ class WeightSpec:
         if self.layout == "depthwise":
             array = array.reshape(*array.shape[:-2], 1, -1)
         return array.transpose(-1, -2, *range(array.ndim - 2))
+
+    def to_keras(self, array: Array) -> Array:
+        if self.layout == "plain":
+            return array
+        return array.transpose(*range(2, array.ndim), 1, 0).reshape(self.keras_shape)

@@ -79,10 +79,13 @@ def _checked(model: Model, draft: Path, target: Target, evidence: Evidence, kera
     if isinstance(trial, str):
         return Outcome(trial)
     report = judged(trial, routes.run_written(model, draft, target, trial.inputs, trial.batch_size))
+    how = ""
+    if target.holds_layers and target is not STORED:
+        runtime = target.runtime_for(draft)
+        how = f", run in {runtime}" if runtime else ", read back by kimport (no installed Keras can run it)"
     if keras is None:
-        return Outcome(
-            f"kimport's own result on {'a seeded' if evidence.inputs is None else 'the'} input", report
-        )
+        given = "a seeded" if evidence.inputs is None else "the"
+        return Outcome(f"kimport's own result on {given} input{how}", report)
     if not report.ok:
         cause = (
             "kimport's own predict matches, so the fault is in the conversion."
@@ -90,7 +93,7 @@ def _checked(model: Model, draft: Path, target: Target, evidence: Evidence, kera
             else "The model differs before it is converted; `kimport verify` looks for the cause."
         )
         report = replace(report, explanation=(cause,))
-    return Outcome("Keras's outputs", report)
+    return Outcome(f"Keras's outputs{how}", report)
 
 
 def _own_trial(model: Model, evidence: Evidence) -> Trial | str:

@@ -39,7 +39,7 @@ def run_written(
     model: Model, path: Path, target: Target, inputs: Sequence[Array], batch_size: int | None = None
 ) -> list[Array]:
     """Run what was written of `model`. An export's states go from batch to batch, as in `predict`."""
-    if target.holds_layers and not target.has_runtime:
+    if target.holds_layers and target.runtime_for(path) is None:
         settings = model.settings
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", KimportWarning)  # loading the original gave them
@@ -47,6 +47,9 @@ def run_written(
         return predict(stored, inputs, batch_size)
     arrays = model.prepare(as_argument(inputs))
     step = batch_size or stateful_batch(model) or len(arrays[0])
+    if target.holds_layers:
+        outputs: list[Array] = target.backend.run(path, arrays, step)
+        return outputs
     count = len(model.output_names)
 
     def run_export(arguments: list[Array]) -> list[Array]:

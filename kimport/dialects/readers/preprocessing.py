@@ -71,7 +71,7 @@ def _read_pipeline(context: Context, source: SavedLayer) -> Layer:
 
 
 def _read_augmentation(context: Context, source: SavedLayer) -> Layer:
-    return context.record(Augmentation, source, {})  # no setting counts at inference
+    return context.record(Augmentation, source, {}, settings=source.config)  # none counts at inference
 
 
 _ENCODERS = (CategoryEncoding, HashedCrossing, Hashing, IntegerLookup, StringLookup)

@@ -1,0 +1,5 @@
+"""Export to Keras 3's `.keras` format, with Keras's own classes alone. Writing needs no Keras."""
+
+from kimport.backends.keras.archive import export, run, runtime_for
+
+__all__ = ["export", "run", "runtime_for"]

@@ -1,0 +1,201 @@
+"""Write a `.keras` archive, and run one in Keras."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kimport.backends.keras.nodes import Inexpressible
+from kimport.backends.keras.sameness import RELEASE
+from kimport.backends.keras.staging import Job, SharedUnlike, Staging, is_chain
+from kimport.backends.keras.stock import TENSORFLOW_ONLY
+from kimport.backends.keras.training import compile_config
+from kimport.backends.keras.wiring import KerasLayer, valid_name
+from kimport.backends.targets import Exported, Rewritten
+from kimport.dialects.era import objects, parse_version
+from kimport.errors import InputError, UnsupportedError
+from kimport.graph import Array, Shape, Tensor, describe_scope
+from kimport.graph.passes.host import needs_host
+from kimport.layers.base import join_path, walk
+from kimport.layers.failures import reported
+from kimport.layers.model_graph import add_input
+from kimport.layers.nests import leaves, listed
+from kimport.layers.network import Network
+from kimport.writing.marks import blank_mark, seal
+
+_OLDEST_RELEASE = (3, 8)  # that opens the files
+
+
+def export(exported: Exported, path: Path) -> Rewritten:
+    network, settings = exported.network, exported.settings
+    if settings.dtype == "float64":
+        raise UnsupportedError(
+            f"the model {network.name!r} computes in float64, which Keras 3 on JAX silently narrows. If "
+            'float32 is exact enough, ask for it with dtype="float32" (--dtype float32); the check will tell.'
+        )
+    if settings.layout != "keras" or settings.dtype != "float32":
+        raise InputError(
+            "a .keras file has Keras's own layout, and float32. Load the model without layout= and dtype= "
+            "(--layout, --dtype)."
+        )
+    has_strings = any(map(needs_host, exported.graph.nodes))
+    job = Job(network, exported.params, settings.dtype, settings.limits, has_strings)
+    try:
+        model = _whole_model(job, _input_shapes(exported))
+    except Inexpressible as refusal:
+        raise UnsupportedError(
+            f"Keras 3 cannot express this model:\n  {describe_scope(refusal.scope)} {refusal.reason}.\n"
+            "Run it with kimport, or leave that layer out with model.cut(...)."
+        ) from None
+    if exported.graph.states:
+        job.note((), "on JAX, Keras's `predict` does not carry its state on; calling the model does")
+    for scope, text in _left_out(exported):
+        job.notes.setdefault(scope, []).append(text)
+    entry = model.entry()
+    _keep_wrapped_layers(entry)
+    compiled, remark = compile_config(exported.training_config, exported.graph.output_names)
+    if compiled:
+        entry["compile_config"] = compiled
+    if remark:
+        job.note((), remark)
+    _write(path, entry, model.arrays)
+    return {layer: "; ".join(texts) for layer, texts in job.notes.items()}
+
+
+def _left_out(exported: Exported) -> Iterator[tuple[str, str]]:
+    """What only training would miss, by layer."""
+    first_paths: dict[str, str] = {}
+    for path, model in walk(exported.network):
+        if not isinstance(model, Network):
+            continue
+        called = {call.layer for call in model.calls}
+        for layer in model.layers:
+            place = join_path((*path, layer.name))
+            if layer.name not in called:
+                yield place, "no output needs it, so it is left out, with any loss that it adds"
+            elif own := exported.params.get(place):
+                first = first_paths.setdefault(layer.name, place)
+                twin = exported.params[first]
+                if first != place and all(np.array_equal(own[name], twin.get(name, ())) for name in own):
+                    yield place, f"it has the weights of {first!r}, but trains apart from it"
+
+
+def _keep_wrapped_layers(entry: dict[str, Any]) -> None:
+    """Keras copies the layer in a Bidirectional, and goes by the addresses of its parts until loading ends.
+
+    If it is freed before that, other objects are at times mistaken for them. A shared layer stays alive.
+    """
+    wrappers = (item for item in objects(entry) if item.get("class_name") == "Bidirectional")
+    for number, wrapper in enumerate(wrappers, 1):
+        wrapper["config"]["layer"]["shared_object_id"] = number
+
+
+def _input_shapes(exported: Exported) -> list[Shape]:
+    """Any batch size will do, unless Keras needs one for the states."""
+    if not exported.graph.states:
+        return [x.shape for x in exported.graph.inputs]
+    shapes = [layer.shape for layer in exported.network.input_layers]
+    if any(shape[0] is None for shape in shapes):
+        scope = exported.graph.states[0].before.node.scope
+        raise Inexpressible(scope, "is stateful, so it needs a batch size: give one with input_shapes=")
+    return list(shapes)
+
+
+def _whole_model(job: Job, shapes: Sequence[Shape]) -> KerasLayer:
+    network = job.network
+    while True:
+        graph = Staging(job, is_chain=is_chain(network))
+        inputs = [
+            add_input(graph, layer, shape) for layer, shape in zip(network.input_layers, shapes, strict=True)
+        ]
+        try:
+            with reported():
+                outputs = network.lower(graph, list(inputs))
+        except SharedUnlike:
+            job.notes.clear()
+            continue
+        if any(y.mask is not None and graph.masks.on(y) != y.mask for y in leaves(outputs, Tensor)):
+            job.note(
+                (), "Keras 3 does not bring the mask to its loss: give `fit` a sample_weight for each step"
+            )
+        model = graph.model(
+            graph.wire(inputs, outputs, network.inputs, network), network, network.name or "model"
+        )
+        model.name = valid_name(model)
+        return model
+
+
+def _write(path: Path, entry: dict[str, Any], arrays: dict[str, Array]) -> None:
+    import h5py  # libhdf5 is kept from strangers' files only
+
+    with zipfile.ZipFile(path, "w") as archive, tempfile.TemporaryFile(dir=path.parent) as weights:
+        archive.comment = blank_mark("keras").encode()
+        archive.writestr(_member("metadata.json"), json.dumps({"keras_version": RELEASE}))
+        archive.writestr(_member("config.json"), json.dumps(entry))
+        with h5py.File(weights, "w") as file:
+            file.create_group("vars")
+            for name, array in arrays.items():
+                file[name] = array
+        member = _member("model.weights.h5")
+        member.file_size = weights.seek(0, os.SEEK_END)
+        weights.seek(0)
+        with archive.open(member, "w") as stream:
+            shutil.copyfileobj(weights, stream, 1 << 20)
+    seal(path)
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)  # with a fixed date, so that equal models give equal files
+    member.external_attr = 0o644 << 16
+    return member
+
+
+def runtime_for(path: Path) -> str | None:
+    """The installed Keras, if it can run this file. kimport brings JAX, so that is its usual back end."""
+    version = metadata.version("keras") if find_spec("keras") else None
+    written = parse_version(version)
+    if written is None or written[1] < _OLDEST_RELEASE:
+        return None
+    with zipfile.ZipFile(path) as archive:
+        classes = {str(item.get("class_name")) for item in objects(json.loads(archive.read("config.json")))}
+    needed = None if classes.isdisjoint(TENSORFLOW_ONLY) else "tensorflow"
+    if needed and find_spec(needed) is None:
+        return None
+    if "keras" not in sys.modules:
+        os.environ.setdefault("KERAS_BACKEND", needed or "jax")
+    keras = import_module("keras")
+
+    backend = keras.backend.backend()
+    return f"Keras {version} on {backend}" if needed in (None, backend) else None
+
+
+def run(path: Path, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+    """The outputs in the Keras of `runtime_for`, which carries any states from batch to batch itself."""
+    import jax
+
+    keras = import_module("keras")
+
+    with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):  # which Keras relies on
+        warnings.simplefilter("ignore")  # of the optimizer's state, and of masks that end
+        model = keras.saving.load_model(path)
+        is_stateful = any(item.get("stateful") for item in objects(model.get_config()))
+        step, batches = batch_size or len(arrays[0]), []
+        for start in range(0, len(arrays[0]), step):
+            rows = [x[start : start + step] for x in arrays]
+            rows = [keras.ops.convert_to_tensor(x, "string") if x.dtype.kind in "OSU" else x for x in rows]
+            given = keras.tree.pack_sequence_as(model.input, rows) if len(rows) > 1 else rows[0]
+            # On JAX only a call keeps the state.
+            outputs = model(given, training=False) if is_stateful else model.predict_on_batch(given)
+            batches.append([keras.ops.convert_to_numpy(y) if is_stateful else y for y in listed(outputs)])
+    results = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    return [np.char.decode(y.astype(bytes), "utf-8") if y.dtype.kind in "OS" else y for y in results]

@@ -1,0 +1,142 @@
+"""Rewrite a graph until each operation has a node or a layer in Keras."""
+
+import math
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from kimport.backends.keras.nodes import Inexpressible, call_layer
+from kimport.backends.keras.operations import ACTIVATIONS, OPERATIONS
+from kimport.backends.keras.sizes import without_open_sizes
+from kimport.backends.keras.wiring import KerasLayer
+from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
+from kimport.graph.passes.host import needs_host
+from kimport.graph.passes.padding import pad_with_slices
+
+_HASHING = ("Hashing", "HashedCrossing", "IntegerLookup", "DenseFeatures", "SequenceFeatures")
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def prepared(graph: Graph) -> Graph:
+    for rule in (_simpler, _in_32_bits):
+        graph = passes.rewrite(passes.expand(graph, _is_native), rule)
+    return without_open_sizes(graph)
+
+
+def _is_native(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, ops.Activation):
+        return op.function in ACTIVATIONS
+    return type(op) in OPERATIONS or isinstance(op, ops.Dropout | ops.InRange)
+
+
+def _simpler(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    match op := node.op:
+        case ops.Foreign():
+            raise Inexpressible(node.scope, "runs your own JAX code")
+        case ops.Conv():
+            return _convolution(graph, op, *inputs)
+        case ops.ConvTranspose():
+            return _transposed_convolution(graph, op, *inputs)
+        case ops.Pool() if op.padding != "same" and np.any(op.padding):
+            return _padded_pooling(graph, op, op.padding, *inputs)
+        case ops.Pad() if op.mode != "constant":
+            return pad_with_slices(graph, op, *inputs)
+        case ops.InRange():
+            return op.from_start(graph, *inputs)
+        case ops.Dropout():
+            return _dropout(graph, op, *inputs)
+        case ops.Random():
+            return _noise(graph, op, inputs)
+        case ops.Host() | ops.Constant() | ops.Pointwise() if needs_host(node):
+            raise Inexpressible(node.scope, "works on strings or hashes in a way that no Keras layer does")
+    return None
+
+
+def _spatial_pads(op: ops.Spatial, x: Tensor, pads: ops.Pads) -> list[tuple[int, int]]:
+    by_axis = dict(zip(op.spatial_axes(x), pads, strict=True))
+    return [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+
+
+def _biased(graph: Builder, op: ops.Spatial, y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + graph.along(bias, op.channel_axis(y), y.rank)
+
+
+def _convolution(graph: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """Keras pads as TensorFlow does or not at all, and has no stride beside a dilation."""
+    none = ((0, 0),) * len(op.strides)
+    is_depthwise = kernel.shape[1] == 1 and x.rank <= 4 and len(set(op.strides)) == 1
+    if op.groups > 1 and not is_depthwise:  # only Keras's layer has groups
+        axis = op.channel_axis(x)
+        pairs = zip(graph.split(x, op.groups, axis), graph.split(kernel, op.groups, 0), strict=True)
+        parts = [_convolution(graph, replace(op, groups=1), *pair, None) for pair in pairs]
+        return _biased(graph, op, graph.concat(parts, axis), bias)
+    is_dilated = max(op.dilations) > 1
+    if (op.padding != "same" or is_dilated) and (pads := op.pads(x, kernel)) is not None:
+        x, op = graph.pad(x, _spatial_pads(op, x, pads)), replace(op, padding=none)
+    if not is_dilated or op.padding == "same":
+        return _biased(graph, op, graph.apply(op, x, kernel, None), bias)
+    y = graph.apply(replace(op, strides=(1,) * len(none)), x, kernel, None)
+    for axis, stride in zip(op.spatial_axes(y), op.strides, strict=True):
+        y = graph.slice(y, axis, step=stride)
+    return _biased(graph, op, y, bias)
+
+
+def _transposed_convolution(
+    graph: Builder, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
+) -> Tensor:
+    """Keras's `valid` result, which is at least a stride long for each cell, then cut or padded."""
+    spans = ops.spatial.window_spans(kernel.shape[2:], op.dilations)
+    extras = [max(stride - span, 0) for stride, span in zip(op.strides, spans, strict=True)]
+    y = graph.apply(replace(op, crops=tuple((0, -extra) for extra in extras)), x, kernel, None)
+    crops = [(before, after + extra) for (before, after), extra in zip(op.crops, extras, strict=True)]
+    y = graph.pad(y, _spatial_pads(op, y, tuple((0, max(-after, 0)) for _, after in crops)))
+    for axis, (before, after) in zip(op.spatial_axes(y), crops, strict=True):
+        y = graph.slice(y, axis, before, -after if after > 0 else None)
+    return _biased(graph, op, y, bias)
+
+
+def _padded_pooling(graph: Builder, op: ops.Pool, padding: ops.Pads, x: Tensor) -> Tensor:
+    pads, unpadded = _spatial_pads(op, x, padding), replace(op, padding=((0, 0),) * len(padding))
+    if op.reduction == "max":
+        return graph.apply(unpadded, graph.pad(x, pads, value=-_FLOAT32_MAX))
+    sizes = [graph.size(x, axis) if axis in op.spatial_axes(x) else 1 for axis in range(x.rank)]
+    shares = graph.apply(unpadded, graph.pad(graph.full(sizes, 1, x.dtype), pads))
+    return graph.apply(unpadded, graph.pad(x, pads)) / shares
+
+
+def _dropout(graph: Builder, op: ops.Dropout, x: Tensor) -> Tensor:
+    shape = [1 if axis in op.shared_axes else None for axis in range(x.rank)] if op.shared_axes else None
+    class_name = "AlphaDropout" if op.kind == "alpha" else "Dropout"
+    layer = KerasLayer(class_name, {"rate": op.rate, "noise_shape": shape}, "dropout", is_added=True)
+    return call_layer(graph, layer, [x], {}, [x.type])[0]
+
+
+def _noise(graph: Builder, op: ops.Random, sizes: list[Tensor]) -> Tensor:
+    """Keras has no node that draws numbers, but a layer does."""
+    zeros = graph.full(sizes, 0, op.dtype)
+    layer = KerasLayer("GaussianNoise", {"stddev": 1.0}, "noise", is_added=True)
+    (normal,) = call_layer(graph, layer, [zeros], {"training": True}, [zeros.type])
+    return normal if op.distribution == "normal" else (graph.math("erf", normal * math.sqrt(0.5)) + 1) / 2
+
+
+def _in_32_bits(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """Keras's nodes compute in 32 bits, whatever they are given."""
+    op = node.op
+    known = node.value
+    is_large = known is not None and known.dtype.kind in "iu" and (known != known.astype(np.int32)).any()
+    is_product = getattr(op, "function", None) == "multiply" and node.types[0].dtype == "int64"
+    if is_large or (is_product and any(frame.kind in _HASHING for frame in node.scope)):
+        raise Inexpressible(node.scope, "computes with integers of 64 bits, and Keras's nodes have 32")
+    if not isinstance(op, ops.Elementwise) or op.function not in ("add", "subtract"):
+        return None
+    x, offset = inputs
+    if x.dtype != "float64" or offset.value is None:
+        return None
+    # A large mean comes off in two parts. The step between keeps compilers from joining them again.
+    coarse = offset.value.astype(np.float32).astype(np.float64)
+    if (coarse == offset.value).all():
+        return None
+    moved = graph.math("maximum", graph.math(op.function, x, coarse), -_FLOAT32_MAX)
+    return graph.math(op.function, moved, offset.value - coarse)

@@ -1,0 +1,115 @@
+"""Prove that a stock layer computes what a record does: read its config back, and compare the operations."""
+
+import functools
+import json
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from msgspec.structs import astuple, replace
+
+from kimport.backends.keras.wiring import KerasLayer
+from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.custom.user_code import read_activation
+from kimport.dialects.entries import read_entry
+from kimport.dialects.era import Era
+from kimport.dialects.era_fields import era_fields
+from kimport.errors import KimportError
+from kimport.formats.model_file import ModelFile, Writer
+from kimport.graph import Graph, Node, Tensor, ops
+from kimport.layers.base import Layer, walk
+from kimport.layers.failures import LayerFailures
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves, map_leaves
+
+RELEASE = "3.16.0"  # whose rules the file follows
+BACKENDS = ("jax", "tensorflow", "torch")
+
+
+def readings(layer: KerasLayer, backends: Sequence[str] = BACKENDS) -> list[Layer]:
+    """What the layer means to Keras on each back end, without repeats."""
+    entry, release = json.loads(json.dumps(layer.entry())), tuple(map(int, RELEASE.split(".")))
+    file = ModelFile("", entry, None, Writer(), Writer(), str)
+    found: list[Layer] = []
+    for backend in backends:
+        era = Era("keras3", release, True, backend, "given")
+        record = Context(file, era, ReadOptions(), read_entry, era_fields, read_activation).read(entry, ("",))
+        if record not in found:
+            found.append(record)
+    return found
+
+
+def differences(record: Layer, others: Sequence[Layer]) -> list[str]:
+    """The fields in which other readings differ, to tell the user why."""
+    pairs = (zip(walk(record), walk(other), strict=False) for other in others)
+    names = (
+        field
+        for pair in pairs
+        for (_, own), (_, other) in pair
+        for field in own.__struct_fields__
+        if field not in (*Layer.__struct_fields__, *(name for name, _ in own.sublayers()))
+        and getattr(own, field) != getattr(other, field, None)
+    )
+    return list(dict.fromkeys(names))
+
+
+class Probe(Lowering):
+    """Lowers calls on stand-ins of the same tensors, and gives equal computations equal fingerprints."""
+
+    def __init__(self, like: Lowering) -> None:
+        super().__init__(like.float_dtype, like.limits)
+        self.training = like.training
+        self._stand_ins: dict[Tensor, Tensor] = {}
+        self._numbers: dict[Hashable, int] = {}
+
+    def fingerprint(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable | None:
+        """Of the values and states, not of the masks. None if the call fails."""
+        self.weights, self._weight_tensors, self.states = {}, {}, []
+        args, kwargs = map_leaves((args, kwargs), Tensor, self._stand_in)
+        try:
+            outputs = leaves(self.call(replace(layer, name=""), *args, **kwargs), Tensor)
+        except (KimportError, LayerFailures):
+            return None
+        whole = self.finish(list(self._stand_ins.values()), outputs)
+        given = [
+            *(("input", i) for i in range(len(whole.inputs))),
+            *(("state", i) for i in range(len(whole.states))),
+        ]
+        weights = [
+            (spec.name, spec.keras_shape) for specs in self.weights.values() for spec in specs.values()
+        ]
+        return self._of_graph(whole, given), tuple(weights)
+
+    def _stand_in(self, x: Tensor) -> Tensor:
+        if x not in self._stand_ins:
+            self._stand_ins[x] = self.input("probe", *x.type)
+        return self._stand_ins[x].with_mask(None if x.mask is None else self._stand_in(x.mask))
+
+    def _of_graph(self, graph: Graph, given: Sequence[Hashable]) -> tuple[Hashable, ...]:
+        known: dict[Tensor | None, Hashable] = {None: None, **dict(zip(graph.arguments, given, strict=True))}
+        for node in graph.nodes:
+            key = (self._of_operation(node), *(known[x] for x in node.inputs))
+            number = self._numbers.setdefault(key, len(self._numbers))
+            known |= {y: (number, y.index) for y in node.outputs}
+        return tuple(known[y] for y in graph.results)
+
+    def _of_operation(self, node: Node) -> Hashable:
+        match op := node.op:
+            case ops.Constant():
+                return op.value.dtype.name, op.value.shape, op.value.tobytes()
+            case ops.Weight():
+                return op.name, op.type
+            case ops.Conv() | ops.Pool():
+                pads = op.pads(*node.operands[: 2 if isinstance(op, ops.Conv) else 1])
+                return repr(replace(op, padding=pads or op.padding))
+            case ops.InRange() | ops.BatchNorm():  # what fails, and what trains, changes no prediction
+                return type(op), getattr(op, "epsilon", None), getattr(op, "channels_last", None)
+            case ops.Scan():
+                return self._of_graph(op.body, range(len(op.body.inputs))), *astuple(op)[1:]
+            case ops.Host():
+                bound = (
+                    op.function
+                    if isinstance(op.function, functools.partial)
+                    else functools.partial(op.function)
+                )
+                return bound.func.__name__, repr(bound.args), node.types
+        return repr(op)

@@ -1,0 +1,215 @@
+"""The `.keras` export. The tests that run it in Keras are skipped without that."""
+
+import json
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import kimport
+from kimport.backends import keras as backend
+from kimport.backends.keras.training import compile_config
+from kimport.cli.group import kimport as command
+from kimport.dialects.era import objects
+from tests.models import CASES, arrays, layer, load, sequential, write_model
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::kimport.KimportWarning",
+    "ignore:.*does not support masking",  # Keras says so of its own recurrent layers
+)
+
+# Between them: each compensation, each way to pass a mask, nesting, sharing, and the table of operations.
+IN_KERAS = [
+    "k1tf_retired_layers",
+    "k20tf_text_classifier",
+    "k22tf_encoder_decoder",
+    "k22tf_masked_merges",
+    "k22tf_masked_recurrence",
+    "k22tf_nested_json",
+    "k22tf_lambda_backend",
+    "k22th_convolutions",
+    "k22th_pooling",
+    "k22th_transposed",
+    "k3_dictionaries",
+    "tf28_pruned_h5",
+    "tfk_activation_layers",
+    "tfk_any_length_decoder",
+    "tfk_multi_head_masks",
+]
+
+
+def config_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("config.json"))
+
+
+def layers_of(path):
+    return {entry["config"].get("name"): entry for entry in config_of(path)["config"]["layers"]}
+
+
+def assert_close(got, expected):
+    for y, wanted in zip(got, expected, strict=True):
+        np.testing.assert_allclose(y, wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "exported.keras"
+
+
+@pytest.fixture
+def keras(monkeypatch):
+    import jax
+
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    with jax.numpy_rank_promotion("allow"):
+        yield pytest.importorskip("keras")
+
+
+@pytest.fixture
+def tuned(tmp_path):
+    """A Keras 2 classifier with everything that only training reads."""
+    rng = np.random.default_rng(0)
+    common = {"activation": "tanh", "use_bias": True}
+    config = sequential(
+        [None, 5],
+        layer("Embedding", "embed", input_dim=9, output_dim=3, mask_zero=True, trainable=False),
+        layer("GRU", "read", units=4, recurrent_activation="hard_sigmoid", dropout=0.25, **common),
+        layer("Dropout", "drop", rate=0.5),
+        layer(
+            "Dense",
+            "head/1",
+            units=2,
+            kernel_regularizer={"class_name": "L1L2", "config": {"l1": 0.0, "l2": 0.5}},
+            kernel_constraint={"class_name": "MaxNorm", "config": {"max_value": 0.25, "axis": 0}},
+            bias_constraint={"class_name": "Mine", "config": {}},
+            **common,
+        ),
+    )
+    shapes = {
+        "embed": {"embeddings": (9, 3)},
+        "read": {"kernel": (3, 12), "recurrent_kernel": (4, 12), "bias": (12,)},
+        "head/1": {"kernel": (4, 2), "bias": (2,)},
+    }
+    weights = {
+        owner: {name: rng.normal(size=shape).astype("float32") for name, shape in own.items()}
+        for owner, own in shapes.items()
+    }
+    write_model(tmp_path, config, weights)
+    return kimport.load(tmp_path / "model.h5", engine="onnxruntime")
+
+
+@pytest.mark.parametrize("case", IN_KERAS)
+def test_keras_gives_the_numbers_of_the_original(keras, path, case):
+    load(case).export(path)
+    named = [item for item in objects(config_of(path)) if "module" in item]
+    assert all(item["module"].split(".")[0] == "keras" and item["class_name"] != "Lambda" for item in named)
+    assert_close(backend.run(path, arrays(case, "input")), arrays(case, "predictions"))
+
+
+def test_a_state_goes_from_batch_to_batch(keras, path):
+    load("k22tf_stateful").export(path)
+    (x,) = arrays("k22tf_stateful", "input")
+    calls = zip(arrays("k22tf_stateful", "predictions"), arrays("k22tf_stateful", "second_call"), strict=True)
+    rows = load("k22tf_stateful").layers[0].shape[0]
+    assert_close(backend.run(path, [np.concatenate([x, x])], rows), [np.concatenate(pair) for pair in calls])
+
+
+def test_it_stays_the_model_that_its_owner_knows(tuned, path):
+    rewritten = tuned.export(path)
+    layers = layers_of(path)
+    assert config_of(path)["class_name"] == "Sequential"
+    assert [entry["class_name"] for entry in layers.values()][1:] == ["Embedding", "GRU", "Dropout", "Dense"]
+    assert layers["embed"]["config"].items() >= {"mask_zero": True, "trainable": False}.items()
+    assert (layers["read"]["config"]["dropout"], layers["drop"]["config"]["rate"]) == (0.25, 0.5)
+    assert rewritten.keys() == {"read", "head/1"}
+    assert "scaled by 1.2" in rewritten["read"]
+    assert "constraint Mine is left out" in rewritten["head/1"] and "'head_1'" in rewritten["head/1"]
+    x = np.array([[3, 0, 8, 1, 0], [0, 0, 2, 2, 7]])
+    assert_close([kimport.load(path, engine="onnxruntime").predict(x)], [tuned.predict(x)])
+
+
+def test_keras_fine_tunes_it_and_saves_it_again(keras, tuned, path):
+    tuned.export(path)
+    model = keras.saving.load_model(path)
+    kernel = tuned.params["head/1"]["kernel"]
+    assert float(sum(model.losses)) == pytest.approx(0.5 * (kernel**2).sum(), rel=1e-5)
+    model.compile("sgd", "mse")
+    model.fit(np.array([[3, 0, 8, 1, 0]]), np.zeros((1, 2)), verbose=0)
+    np.testing.assert_array_equal(model.get_layer("embed").embeddings, tuned.params["embed"]["embeddings"])
+    assert np.linalg.norm(model.get_layer("head_1").kernel, axis=0).max() <= 0.2501
+    model.save(path)
+    with pytest.raises(kimport.InputError, match="will not replace"):
+        tuned.export(path)
+
+
+def test_a_layer_that_keras_lacks_keeps_its_name_and_trainable_weights(keras, path):
+    original = load("k22tf_locally_connected")
+    rewritten = original.export(path)
+    model = keras.saving.load_model(path)
+    for name, weights in original.params.items():
+        assert "keras.ops nodes" in rewritten[name]
+        held = {weight.shape: weight for weight in model.get_layer(name).trainable_weights}
+        assert len(held) == len(weights)
+        np.testing.assert_array_equal(held[weights["kernel"].shape], weights["kernel"])
+
+
+def test_the_loss_and_the_optimizer_stay(keras, path):
+    original = kimport.load(CASES.parent / "scoring" / "k22tf" / "model.h5")
+    assert "optimizer starts afresh" in original.export(path)[original.name]
+    with pytest.warns(UserWarning, match="Skipping variable loading for optimizer"):
+        model = keras.saving.load_model(path)
+    assert type(model.optimizer).__name__ == original.source.training_config["optimizer_config"]["class_name"]
+    assert keras.tree.flatten(model.loss) and len(model.loss) == len(original.output_names)
+
+
+def test_compile_settings_are_restated_or_left_out():
+    sgd = {"class_name": "SGD", "config": {"lr": 0.5, "decay": 0.1, "momentum": 0.9, "module": "os"}}
+    config, _ = compile_config(
+        {"loss": {"b": "mae"}, "optimizer_config": sgd, "metrics": ["acc"]}, ["a", "b"]
+    )
+    assert (config["loss"], config["metrics"]) == ([None, "mean_absolute_error"], [["accuracy"]] * 2)
+    settings = config["optimizer"]["config"]
+    assert settings.keys() == {"momentum", "learning_rate"}
+    assert settings["learning_rate"]["config"] == {
+        "initial_learning_rate": 0.5,
+        "decay_steps": 1,
+        "decay_rate": 0.1,
+    }
+    config, remark = compile_config({"loss": "dice_coef", "optimizer_config": sgd}, ["a"])
+    assert config is None and "'dice_coef'" in remark
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("tfk_float64", "float64"),
+        ("tfk_integer_hashes", "64 bits"),
+        ("tf23_resumed_state", "'rnn' .* stored state"),
+        ("tf28_string_features", "'dense_features' .* strings"),
+    ],
+)
+def test_what_keras_cannot_hold_is_refused_by_name(path, case, reason):
+    with pytest.raises(kimport.UnsupportedError, match=reason):
+        load(case).export(path)
+    assert not list(path.parent.iterdir())
+
+
+def test_string_layers_stay_and_are_read_back(path):
+    original = load("tfk_text_classifier", engine="onnxruntime")
+    assert any("TensorFlow back end" in reason for reason in original.export(path).values())
+    (texts,) = arrays("tfk_text_classifier", "input")
+    again = kimport.load(path, engine="onnxruntime")
+    assert [each.kind for each in again.layers] == [each.kind for each in original.layers]
+    assert_close([again.predict(texts)], arrays("tfk_text_classifier", "predictions"))
+
+
+def test_convert_says_where_it_checked(keras, path, monkeypatch):
+    arguments = ["convert", str(CASES / "k20tf_text_classifier" / "model.h5"), "-o", str(path)]
+    said = CliRunner().invoke(command, arguments).stdout
+    assert "scaled by 1.2" in said and f"run in Keras {keras.__version__} on jax" in said
+    monkeypatch.setattr("kimport.backends.targets.find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "keras", None)
+    assert "read back by kimport" in CliRunner().invoke(command, arguments).stdout
