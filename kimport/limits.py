@@ -25,6 +25,8 @@ class Limits:
     operations: int = 2_000_000  # what all layers lower to
     activation_values: int = 1 << 33  # values in one tensor, for one example
     lambda_steps: int = 100_000  # bytecode instructions interpreted for one Lambda
+    script_steps: int = 5_000_000  # instructions interpreted in one reading of a script
+    script_bytes: int = 4 << 20  # source in a script and all that it imports, without a notebook's outputs
     hdf5_seconds: int = 3  # processor time that libhdf5 may spend on one group or array, besides unpacking
 
     def __post_init__(self) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from kimport.dialects import ReadOptions, read_weights
 from kimport.dialects.architecture import describe_source
-from kimport.dialects.weights.binding import read_for_outputs
 from kimport.errors import InputError, KimportWarning, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
@@ -21,6 +20,7 @@ from kimport.layers.output_names import Names
 from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model, from_stored
 from kimport.provenance import File, Settings
+from kimport.scripts import architecture_of
 from kimport.surgery.preprocessing import Processing, Steps
 from kimport.writing.overwriting import identities
 
@@ -29,6 +29,10 @@ def load(
     path: File,
     weights: File | None = None,
     *,
+    script: str | os.PathLike[str] | None = None,
+    builder: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    by_name: bool = False,
     preprocess: Steps | None = None,
     postprocess: Steps | None = None,
     padding: str | None = None,
@@ -52,6 +56,11 @@ def load(
     postprocess: likewise the scaler of the targets, whose inverse follows the output.
     padding, truncating: "pre" or "post", as `pad_sequences` had them in training.
     outputs: end the model at these layers. What lies past them is ignored, and need not be supported.
+    script: the author's .py, .ipynb or project folder, for weights alone and for custom layers. It is read
+        and never run.
+    builder: the function, class, `Class.method` or variable that gives the model, if several could.
+    arguments: values for the builder's parameters, or for any other name of the script.
+    by_name: give each layer the weights that have its name, and leave out the others.
     keras_backend: the back end that wrote the file, where the file does not record it.
     layout: "channels_first" makes the model take and return NCW, NCHW or NCDHW arrays.
     dtype: compute in float16, bfloat16, float32 or float64; by default as Keras did, but at least float32.
@@ -80,9 +89,9 @@ def load(
         if file.stored is None:
             with _naming_pieces(path, file, keywords):
                 model = _load_keras(file, options, outputs, settings, chosen)
-        elif weights or keras_backend or assume or input_shapes:
+        elif weights or keras_backend or assume or input_shapes or script or by_name:
             raise InputError(
-                "a file that kimport stored takes no weights, keras_backend, assume or input_shapes: "
+                "a file that kimport stored takes no weights, script, keras_backend, assume or input_shapes: "
                 "give them when converting the Keras file"
             )
         else:
@@ -129,7 +138,7 @@ def _dtype_name(dtype: Any) -> str | None:
 def _load_keras(
     file: ModelFile, options: ReadOptions, outputs: Names | None, settings: Settings, chosen: dict[str, Any]
 ) -> Model:
-    architecture = read_for_outputs(file, options, outputs)
+    architecture = architecture_of(file, options, outputs)
     settings = replace(settings, **{"dtype": architecture.float_dtype, **chosen})
     lowered = lower_model(architecture.network, settings.dtype, settings.limits)
     params = read_weights(architecture, lowered.weights)

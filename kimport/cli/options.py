@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import dataclasses
 import functools
 import runpy
@@ -62,6 +64,15 @@ def _steps(given: Sequence[str]) -> dict[str, list[str]]:
     return steps
 
 
+def _arguments(given: Sequence[str]) -> dict[str, Any]:
+    """A value is a Python literal, or else text."""
+    values: dict[str, Any] = _pairs("--argument", given)
+    for name, text in values.items():
+        with contextlib.suppress(SyntaxError, ValueError, TypeError):
+            values[name] = ast.literal_eval(text)
+    return values
+
+
 def _limits(given: Sequence[str]) -> Limits:
     known = [field.name for field in dataclasses.fields(Limits)]
     limits = {}
@@ -98,6 +109,7 @@ def _custom_objects(path: Path) -> dict[str, Any]:
 def _load_keywords(**given: Any) -> dict[str, Any]:
     """The keywords of `kimport.load` that the flags stand for."""
     translations: dict[str, tuple[str, Function]] = {
+        "argument": ("arguments", _arguments),
         "assume": ("assume", functools.partial(_pairs, "--assume")),
         "custom": ("custom_objects", _custom_objects),
         "input_shapes": ("input_shapes", lambda shapes: list(map(_shape, shapes))),
@@ -115,6 +127,13 @@ def _load_keywords(**given: Any) -> dict[str, Any]:
 
 _FILE_FLAGS: dict[str, dict[str, Any]] = {
     "--weights": {"type": PATH, "help": "The weights, if they were saved apart from the architecture."},
+    "--script": {"type": PATH, "help": "The author's .py, .ipynb or project folder. It is read, never run."},
+    "--builder": {
+        "metavar": "NAME",
+        "help": "The script's function, class or variable that gives the model.",
+    },
+    "--argument": {"multiple": True, "metavar": "NAME=VALUE", "help": "A value for a name in the script."},
+    "--by-name": {"is_flag": True, "default": None, "help": "Match layers and weights by their names."},
     "--keras-backend": {"metavar": "NAME", "help": "theano or tensorflow, if the file does not record it."},
     "--custom": {
         "type": click.Path(exists=True, dir_okay=False, path_type=Path),

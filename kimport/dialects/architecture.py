@@ -1,6 +1,7 @@
 """From a file's config to its layer graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
@@ -34,14 +35,34 @@ class Architecture:
 
 def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | None = None) -> Architecture:
     """With `outputs`, the network makes only the calls that those layers need."""
+    if file.subclass:
+        raise UnsupportedError(
+            f"the file holds the subclassed model {file.subclass.name!r}, whose `call` is Python code. Give "
+            "its source with script= (--script)."
+        )
     if file.config is None:
         raise InputError(
-            "the file holds weights only, and needs its architecture. Load the JSON or YAML from "
-            "model.to_json() and give this file as weights= (--weights)."
+            "the file holds weights only, and needs its architecture. Give the script or notebook that "
+            "builds the model with script= (--script), or load the JSON or YAML from model.to_json() and "
+            "give this file as weights= (--weights)."
         )
-    try:
+    with _config_blamed():
         era = detect_era(file, options.keras_backend, options.assume.get("keras_version"))
-        context = Context(file, era, options, read_entry, era_fields, user_code.read_activation)
+    return read_model(Context(file, era, options, read_entry, era_fields, user_code.read_activation), outputs)
+
+
+@contextmanager
+def _config_blamed() -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED as error:
+        raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error
+
+
+def read_model(context: Context, outputs: Names | None) -> Architecture:
+    file, options = context.file, context.options
+    assert file.config is not None
+    with _config_blamed():
         with reported():
             network = context.read(
                 file.config if "class_name" in file.config else keras0.upgrade(file.config), ()
@@ -58,8 +79,6 @@ def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | No
         note_stale_masks(context, network)
         network = user_code.with_stored_weights(context, network)
         return Architecture(with_stored_fields(context, network), _float_dtype(context), context)
-    except MALFORMED as error:
-        raise InvalidFileError(f"the model's config is not valid: {plain_cause(error)}") from error
 
 
 def _with_input_shapes(network: Network, shapes: Sequence[Sequence[int | None]]) -> Network:

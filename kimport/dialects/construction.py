@@ -26,6 +26,8 @@ _HARD_SIGMOIDS = ("hard_sigmoid_fifth", "hard_sigmoid_sixth")
 
 def constructor_in(era: Era, name: str) -> Constructor | None:
     """The class of this name or alias, from the first known release that is not older than `era`."""
+    if name == "Flatten" and era.before("keras2", 2, 1, 6):  # it had no data_format yet
+        return constructor(name, "keras2 2.0.8")
     lineage = "keras1" if era.is_early else era.lineage
     known = [release for release in releases() if release.split()[0] == lineage]
     numbers = {release: tuple(map(int, release.split()[1].split("."))) for release in known}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -89,6 +90,10 @@ class ReadOptions:
     assume: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = DEFAULT_LIMITS
     input_shapes: Sequence[Sequence[int | None]] | None = None
+    script: str | os.PathLike[str] | None = None
+    builder: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    by_name: bool = False
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> ReadOptions:
@@ -97,7 +102,12 @@ class ReadOptions:
         return cls(**{name: value for name, value in given.items() if name not in _NOT_FOR_READING})
 
     def __post_init__(self) -> None:
-        for argument, given in (("custom_objects", self.custom_objects), ("assume", self.assume)):
+        if not isinstance(self.script, str | os.PathLike | None) or not isinstance(self.builder, str | None):
+            raise InputError("script must be the path of a file or a folder, and builder a name in it")
+        if self.script is None and (self.builder or self.arguments):
+            raise InputError("builder and arguments name things in a script. Give it with script= (--script)")
+        for argument in ("custom_objects", "assume", "arguments"):
+            given = getattr(self, argument)
             if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
                 raise InputError(f"{argument} must be a dict with names for keys, not {given!r}")
         if not isinstance(self.limits, Limits):

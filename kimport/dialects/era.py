@@ -38,6 +38,11 @@ class Era:
         return self.lineage in ("keras0", "keras1", "keras2")
 
     @property
+    def builds_graphs(self) -> bool:
+        """Whether a layer's code ran once, when the model was built, rather than again to predict."""
+        return self.is_standalone or self.before("tf.keras", 2)
+
+    @property
     def is_early(self) -> bool:
         return self.lineage in ("keras0", "keras1")
 

@@ -81,6 +81,24 @@ Contents = Literal["model", "architecture", "weights", "stored"]
 
 
 @dataclass(frozen=True)
+class Subclass:
+    """All that Keras saves of a subclassed model, besides its weights."""
+
+    name: str
+    config: dict[str, Any]
+    input_shapes: list[list[int | None]]  # empty if it does not say
+
+    @classmethod
+    def of(cls, name: object, config: object, shapes: object) -> "Subclass":
+        """`shapes` is one shape, or a list of them."""
+        every: list[Any] = (
+            shapes if isinstance(shapes, list) and all(isinstance(x, list) for x in shapes) else [shapes]
+        )
+        is_valid = all(x and isinstance(x, list) and all(isinstance(n, int | None) for n in x) for x in every)
+        return cls(str(name), config if isinstance(config, dict) else {}, every if is_valid else [])
+
+
+@dataclass(frozen=True)
 class ModelFile:
     """A model as it was saved. `config` is None for weights alone, `weights` for an architecture alone."""
 
@@ -94,11 +112,12 @@ class ModelFile:
     weights_are_separate: bool = False  # then they may come from another build of the model
     weights_config: dict[str, Any] | None = None  # that build's, where the weights come in a whole model
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
+    subclass: Subclass | None = None  # in the place of a config
     stored: Blob | None = None  # kimport's own file, for `stored.read`; there is then no config
     paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read
 
     @property
     def contents(self) -> Contents:
-        if self.config is None:
+        if self.config is None and not self.subclass:
             return "stored" if self.stored else "weights"
         return "architecture" if self.weights is None and not self.missing_weights else "model"

@@ -38,8 +38,6 @@ from kimport.limits import Limits
 
 Axes = int | Iterable[int]
 
-_FOLDED_VALUES = 1 << 16  # constants may grow to this many values; larger ones are computed at run time
-
 
 def resolve_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -53,6 +51,8 @@ def resolve_axes(axes: Axes, rank: int) -> tuple[int, ...]:
 
 
 class Builder:
+    folded_values = 1 << 16  # constants may grow to this many values; larger ones are computed at run time
+
     def __init__(self, float_dtype: str = "float32", limits: Limits | None = None) -> None:
         self.float_dtype = numpy_dtype(float_dtype).name  # what integers become where floats are needed
         self.limits = limits
@@ -381,7 +381,7 @@ class Builder:
         given = [x.value for x in inputs if x is not None]
         if not given or any(value is None for value in given):
             return None
-        allowed = max(_FOLDED_VALUES, sum(value.size for value in given if value is not None))
+        allowed = max(self.folded_values, sum(value.size for value in given if value is not None))
         if math.prod(n or 1 for n in result.shape) > allowed:
             return None
         return fold(op, [x if x is None else x.value for x in inputs], result)

@@ -5,7 +5,7 @@ from typing import Any
 
 from kimport.dialects import ReadOptions
 from kimport.dialects.architecture import describe_source
-from kimport.dialects.weights.binding import bind, read_for_outputs
+from kimport.dialects.weights.binding import bind
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
@@ -19,6 +19,7 @@ from kimport.layers.output_names import Names
 from kimport.layers.summary import LayerInfo, layer_rows, layer_table
 from kimport.limits import Limits
 from kimport.provenance import File, Settings, Source
+from kimport.scripts import architecture_of
 from kimport.surgery.cutting import cut
 from kimport.surgery.preprocessing import Processing, raw_inputs
 
@@ -113,7 +114,7 @@ def _inspect_keras(
         file.format, file.writer.version or file.weights_writer.version, has_weights=file.weights is not None
     )
     try:
-        architecture = read_for_outputs(file, options, outputs)
+        architecture = architecture_of(file, options, outputs)
     except InvalidFileError:
         raise
     except KimportError as error:

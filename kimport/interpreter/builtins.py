@@ -9,9 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from kimport.graph import FLOATS, Tensor
-from kimport.interpreter.collections import dict_key
 from kimport.interpreter.formatting import formatted
-from kimport.interpreter.methods import element_count, method
+from kimport.interpreter.methods import WithKeywords, element_count, make_dict, method
 from kimport.interpreter.operators import binary
 from kimport.layers.functions import attributes, names
 from kimport.layers.functions import conversion as to
@@ -35,6 +34,7 @@ from kimport.layers.functions.table import Table, choose
 _CLASSES: dict[str, type | tuple[type, ...]] = {
     "python.list": list, "python.tuple": tuple, "python.dict": dict, "python.int": int, "python.long": int,
     "python.float": float, "python.bool": bool, "python.str": str, "tf.Tensor": Tensor,
+    "np.ndarray": np.ndarray, "tf.TensorShape": StaticShape,
 }  # fmt: skip
 _CONSTANTS = {"None": None, "True": True, "False": False, "Ellipsis": Ellipsis}  # names in Python 2
 
@@ -119,12 +119,15 @@ def backwards(context: Context, items: list[object]) -> list[object]:
 
 
 @offer("python.sorted")
-def in_order(context: Context, items: list[object], *, reverse: bool = False) -> list[object]:
+def in_order(
+    context: Context, items: list[object], *, key: object = None, reverse: bool = False
+) -> list[object]:
     def compare(a: object, b: object) -> int:
         context.spend(1)
         return truth(context, binary(context, ">", a, b)) - truth(context, binary(context, "<", a, b))
 
-    return sorted(items, key=functools.cmp_to_key(compare), reverse=reverse)
+    rank = functools.cmp_to_key(compare)
+    return sorted(items, key=lambda x: rank(x if key is None else call(context, key, x)), reverse=reverse)
 
 
 @offer("python.enumerate")
@@ -266,12 +269,7 @@ def class_of(context: Context, value: object) -> object:
     return resolve(context, words.get(kind, "tf.Tensor" if isinstance(value, Tensor) else "object"))
 
 
-@offer("python.dict")
-def make_dict(context: Context, pairs: object = ()) -> dict[object, object]:
-    rows = list(pairs.items()) if isinstance(pairs, dict) else pairs
-    return {
-        dict_key(key): value for key, value in (to.items(context, row) for row in to.items(context, rows))
-    }
+BUILTINS.enter("python.dict", WithKeywords(make_dict))
 
 
 @offer("np.{finfo,iinfo}")

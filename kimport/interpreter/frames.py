@@ -18,20 +18,32 @@ from kimport.layers.functions.names import aliases, imported, invoke
 
 MAX_CALL_DEPTH = 24
 
-_NULL = object()  # also what an empty cell holds
+EMPTY = object()  # what an empty cell holds, and the placeholder beside a callable
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Cell:
-    value: object = _NULL
+    value: object = EMPTY
+    born: int = 0  # when its owner was made; see `unknowns.Journal`
+    may_be_empty: bool = False
 
 
-@dataclass
 class World:
-    """What all functions of one Lambda share."""
+    """What all functions of one Lambda, or of one module, share."""
 
-    globals: Mapping[str, object]
-    depth: int = 0
+    def __init__(self, names: Mapping[str, object]) -> None:
+        self.globals, self.depth = names, 0
+
+    def run(self, context: Context, function: "Closure", values: dict[str, object]) -> object:
+        if self.depth >= MAX_CALL_DEPTH:
+            raise InvalidFileError(f"its code nests calls more than {MAX_CALL_DEPTH} deep")
+        context.spend(len(values) + len(function.cells))
+        variables = {name: Cell(value) for name, value in values.items()}
+        self.depth += 1
+        try:
+            return Frame(context, function, {**function.cells, **variables}).run()
+        finally:
+            self.depth -= 1
 
 
 @dataclass(frozen=True)
@@ -63,15 +75,8 @@ class Closure(Callee):
     keyword_defaults: Mapping[str, object] = field(default_factory=dict)
 
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        if self.world.depth >= MAX_CALL_DEPTH:
-            raise InvalidFileError(f"its code nests calls more than {MAX_CALL_DEPTH} deep")
-        variables = {name: Cell(value) for name, value in self.bind(arguments, keywords).items()}
-        context.spend(len(variables) + len(self.cells) + len(arguments))
-        self.world.depth += 1
-        try:
-            return _Frame(context, self, {**self.cells, **variables}).run()
-        finally:
-            self.world.depth -= 1
+        context.spend(len(arguments))
+        return self.world.run(context, self, self.bind(arguments, keywords))
 
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         program = self.program
@@ -93,7 +98,7 @@ class Closure(Callee):
         return values | {name: value for name, value in stars.items() if name}
 
 
-class _Frame:
+class Frame:
     def __init__(self, context: Context, closure: Closure, variables: dict[str, Cell]) -> None:
         self.context, self.closure, self.variables = context, closure, variables
         self.stack: list[object] = []
@@ -114,21 +119,20 @@ class _Frame:
                     position = position if self.advance() else target
                 case p.Return():
                     return self.yielded if program.generator else self.stack.pop()
-                case p.Copy(depth):
-                    self.stack.append(self.stack[-depth])
-                case p.Swap(depth):
-                    self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
                 case _:
-                    first = len(self.stack) - p.stack_effect(step)[0]
-                    self.stack[first:] = self.perform(step, self.stack[first:])
+                    self.execute(step)
+
+    def execute(self, step: p.Instruction) -> None:
+        first = len(self.stack) - p.stack_effect(step)[0]
+        self.stack[first:] = self.perform(step, self.stack[first:])
 
     def advance(self) -> bool:
         items = self.stack[-1]
         if not isinstance(items, _Items):
             raise to.refuse(items, "an iterator")
-        item = next(items.remaining, _NULL)
-        self.stack[-1:] = [] if item is _NULL else [items, item]
-        return item is not _NULL
+        item = next(items.remaining, EMPTY)
+        self.stack[-1:] = [] if item is EMPTY else [items, item]
+        return item is not EMPTY
 
     def perform(self, step: p.Instruction, operands: list[object]) -> Sequence[object]:
         """What an instruction leaves in the place of its operands."""
@@ -142,6 +146,11 @@ class _Frame:
                 delete_item(context, *operands)
             case p.Pop():
                 pass
+            case p.Copy():
+                return [*operands, operands[0]]
+            case p.Swap():
+                operands[0], operands[-1] = operands[-1], operands[0]
+                return operands
             case p.Add(what, depth):
                 self.add(what, operands[0], operands[depth:])
                 return operands[:depth]
@@ -187,7 +196,7 @@ class _Frame:
                 return imported(relative + (name if names else name.partition(".")[0]))
             case p.MakeFunction(), [p.Program() as program]:
                 context.spend(len(program.free))
-                cells = {name: self.variables.setdefault(name, Cell()) for name in program.free}
+                cells = {name: self.cell(name) for name in program.free}
                 return Closure(program, self.closure.world, cells)
             case p.Attach("defaults"), [tuple(values), Closure() as function]:
                 return replace(function, defaults=values)
@@ -196,18 +205,21 @@ class _Frame:
             case p.Attach("annotations" | "closure"), [_, function]:
                 return function
             case p.Null(), _:
-                return _NULL
+                return EMPTY
         raise InvalidFileError("its code is damaged: an instruction has operands of the wrong kind")
+
+    def cell(self, name: str) -> Cell:
+        return self.variables.setdefault(name, Cell())
 
     def load(self, step: p.Load) -> object:
         name = step.name
         if step.scope == "global":
             return self.load_global(name)
-        cell = self.variables.setdefault(name, Cell())
+        cell = self.cell(name)
         if step.scope == "shadow":
             self.variables[name] = Cell()
             return cell
-        if cell.value is _NULL and step.scope == "local":
+        if cell.value is EMPTY and step.scope == "local":
             raise Untranslatable(f"its code reads {name!r} before it has a value")
         return cell.value
 
@@ -222,7 +234,7 @@ class _Frame:
         if isinstance(value, Cell):  # the end of a comprehension
             self.variables[name] = value
         else:
-            self.variables.setdefault(name, Cell()).value = value
+            self.cell(name).value = value
 
     def iterate(self, items: object) -> _Items:
         if isinstance(items, _Items):
@@ -270,10 +282,10 @@ class _Frame:
                 raise to.refuse(added, "something that fits the collection")
 
     def call(self, step: p.Call, operands: list[object]) -> object:
-        keywords = operands.pop() if step.keywords else _NULL
+        keywords = operands.pop() if step.keywords else EMPTY
         spread = to.items(self.context, operands.pop()) if step.star else []
-        function, *arguments = [value for value in operands if value is not _NULL] or [None]
-        keywords = {} if keywords is _NULL else keywords
+        function, *arguments = [value for value in operands if value is not EMPTY] or [None]
+        keywords = {} if keywords is EMPTY else keywords
         if not isinstance(keywords, dict) or not all(isinstance(name, str) for name in keywords):
             raise to.refuse(keywords, "a dict of keyword arguments")
         self.context.spend(len(keywords))

@@ -2,14 +2,16 @@
 
 import functools
 import string
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from kimport.interpreter.collections import delete_item, get_item
+from kimport.interpreter.collections import delete_item, dict_key, get_item, set_item
 from kimport.interpreter.formatting import as_text, formatted
 from kimport.interpreter.operators import binary, equal
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import Context, StaticShape
+from kimport.layers.functions.context import Callee, Context, StaticShape
 from kimport.layers.functions.names import Partial
-from kimport.layers.functions.table import Table
+from kimport.layers.functions.table import Table, expand
 
 METHODS = Table()
 offer = METHODS.offer
@@ -74,6 +76,43 @@ def remove(context: Context, items: object, item: object) -> None:
     del _mutable(items)[index_of(context, to.items(context, items), item)]
 
 
+@offer("list.count")
+def count(context: Context, items: list[object], item: object) -> int:
+    return sum(equal(context, item, candidate) for candidate in items)
+
+
+@dataclass(frozen=True)
+class WithKeywords(Callee):
+    """A function that takes any keywords, which the table's signatures cannot say."""
+
+    function: Callable[..., object]
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        context.spend(1 + len(keywords))
+        return self.function(context, *arguments, **keywords)
+
+
+def make_dict(context: Context, pairs: object = (), /, **named: object) -> dict[object, object]:
+    rows = to.items(context, list(pairs.items()) if isinstance(pairs, dict) else pairs)
+    entries = {dict_key(key): value for key, value in (to.items(context, row) for row in rows)}
+    return entries | dict[object, object](named.items())
+
+
+def update(context: Context, entries: dict[object, object], pairs: object = (), /, **named: object) -> None:
+    entries.update(make_dict(context, pairs, **named))
+
+
+METHODS.enter("dict.copy", WithKeywords(make_dict))
+METHODS.enter("dict.update", WithKeywords(update))
+
+
+@offer("dict.setdefault")
+def with_default(context: Context, entries: object, key: object, default: object = None) -> object:
+    value = look_up(context, entries, key, default)
+    set_item(context, entries, key, value)
+    return value
+
+
 @offer("dict.get")
 def look_up(context: Context, entries: object, key: object, default: object = None) -> object:
     return get_item(context, entries, key) if binary(context, "in", key, entries) else default
@@ -95,16 +134,20 @@ def contents(context: Context, entries: object, *, part: int | slice) -> list[ob
     return [(key, get_item(context, entries, key))[part] for key in to.items(context, entries)]
 
 
-@offer("str.format")
-def with_braces(context: Context, template: str, *values: object) -> str:
+def with_braces(context: Context, template: str, /, *values: object, **named: object) -> str:
     context.spend(len(template))
     parts, remaining = [], iter(values)
     for literal, field, specification, _ in string.Formatter().parse(template):
         parts.append(literal)
         if field is not None:
-            value = values[int(field)] if field else next(remaining, "")
+            value = (
+                values[int(field)] if field.isdecimal() else named[field] if field else next(remaining, "")
+            )
             parts.append(formatted(context, value, specification or ""))
     return "".join(parts)
+
+
+METHODS.enter("str.format", WithKeywords(with_braces))
 
 
 @offer("str.join")
@@ -119,5 +162,5 @@ def plain_method(context: Context, text: str, *arguments: object, method: str) -
     return getattr(short, method)(*(as_text(to.text(context, value)) for value in arguments))
 
 
-for name in ["lower", "upper", "strip", "split", "startswith", "endswith"]:
+for name in expand("lower upper title capitalize {,l,r}strip split {starts,ends}with replace find isdigit"):
     offer(f"str.{name}", method=name)(plain_method)

@@ -78,7 +78,7 @@ def binary(context: Context, symbol: str, left: object, right: object) -> object
         case _ if symbol not in _ARITHMETIC:
             return _in_place(context, symbol.removesuffix("="), left, right)
     python, function = _ARITHMETIC[symbol]
-    if isinstance(left, Complex) or isinstance(right, Complex):
+    if isinstance(left, Complex | complex) or isinstance(right, Complex | complex):
         return call(context, f"tf.{function}", left, right)
     if isinstance(left, int | float) and isinstance(right, int | float):
         _check_growth(symbol, left, right)
@@ -196,6 +196,8 @@ def equal(context: Context, left: object, right: object) -> bool:
     if isinstance(left, list | tuple) and isinstance(right, list | tuple):
         pairs = zip(left, right, strict=False)
         return len(left) == len(right) and all(equal(context, a, b) for a, b in pairs)
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(equal(context, left[key], right[key]) for key in left)
     if isinstance(left, OpenSize) or isinstance(right, OpenSize):
         # From TensorFlow 2 on, predict shows code the sizes of the data; before, it only ever saw None.
         with_number = isinstance(left, int) or isinstance(right, int)

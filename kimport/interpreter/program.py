@@ -176,11 +176,102 @@ class Unsupported:
     what: str
 
 
+# Source has the instructions below too. Its control flow stays nested, so that both ways can be followed
+# where a condition is unknown.
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+
+
+@dataclass(frozen=True)
+class StoreGlobal:
+    name: str
+
+
+@dataclass(frozen=True)
+class StoreAttribute:
+    """Pop a value and its new owner."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class ImportAll:
+    """Pop a module, and take its public names."""
+
+
+@dataclass(frozen=True)
+class MakeClass:
+    """Pop the bases, and a function whose variables become the members."""
+
+
+@dataclass(frozen=True)
+class Decorate:
+    """Pop a decorator, and the function or class that it is called with."""
+
+
+@dataclass(frozen=True)
+class Enter:
+    """Replace a context manager by what `with` gives."""
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Push an unknown, for Python that kimport does not follow."""
+
+    what: str
+
+
+@dataclass(frozen=True)
+class If:
+    """Pop a condition. With `gives`, either block leaves a value on top."""
+
+    then: "Block"
+    otherwise: "Block" = ()
+    gives: bool = False
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run while `test` pushes a true value. Without one, pop a sequence, and push an item for each round."""
+
+    body: "Block"
+    otherwise: "Block" = ()
+    test: "Block | None" = None
+
+
+@dataclass(frozen=True)
+class Leave:
+    how: Literal["break", "continue"]
+
+
+@dataclass(frozen=True)
+class Try:
+    body: "Block"
+    handlers: tuple["Block", ...]
+
+
 Instruction = (
     Constant | Null | Load | Store | StoreItem | DeleteItem | Attribute | Import | Operator | Build
     | Keyed | Add | Freeze | Unpack | Call | MakeFunction | Attach | Copy | Swap | Pop | Jump | Branch
     | Iterate | Next | Yield | Return | Raise | Unsupported
+    | Line | StoreGlobal | StoreAttribute | ImportAll | MakeClass | Decorate | Enter | Opaque
+    | If | Loop | Leave | Try
 )  # fmt: skip
+Block = tuple[Instruction, ...]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What source tells of a function beyond its instructions."""
+
+    file: str
+    line: int
+    title: str  # with its class: `Agent.build`
+    mentions: frozenset[str]  # every name and attribute in it
+    stored_globals: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -194,6 +285,7 @@ class Program:
     generator: bool
     instructions: tuple[Instruction, ...]
     is_python2: bool = False
+    origin: Origin | None = None  # None for bytecode
 
     def nested(self) -> list["Program"]:
         """This program and all that it defines."""
@@ -206,19 +298,22 @@ class Program:
 
 
 _FIXED_EFFECTS: dict[type, tuple[int, int]] = {
-    **dict.fromkeys([Constant, Null, Load], (0, 1)),
-    **dict.fromkeys([Attribute, Freeze, MakeFunction, Iterate, Yield], (1, 1)),
-    **dict.fromkeys([Store, Pop, Branch, Return], (1, 0)),
-    **dict.fromkeys([Import, Attach], (2, 1)),
+    **dict.fromkeys([Constant, Null, Load, Opaque], (0, 1)),
+    **dict.fromkeys([Attribute, Freeze, MakeFunction, Iterate, Yield, Enter], (1, 1)),
+    **dict.fromkeys([Store, StoreGlobal, ImportAll, Pop, Branch, Return], (1, 0)),
+    **dict.fromkeys([Import, Attach, MakeClass, Decorate], (2, 1)),
     **dict.fromkeys([Jump, Unsupported], (0, 0)),
     StoreItem: (3, 0),
     DeleteItem: (2, 0),
+    StoreAttribute: (2, 0),
     Next: (1, 2),
 }
 
 
 def stack_effect(instruction: Instruction) -> tuple[int, int]:
     """How many values an instruction takes from the stack, and how many it leaves in their place."""
+    if fixed := _FIXED_EFFECTS.get(type(instruction)):
+        return fixed
     match instruction:
         case Operator(operands=count) | Build(count=count) | Call(count=count):
             return count, 1
@@ -234,7 +329,7 @@ def stack_effect(instruction: Instruction) -> tuple[int, int]:
             return depth, depth
         case Raise(count):
             return count, 0
-    return _FIXED_EFFECTS[type(instruction)]
+    raise ValueError(f"{type(instruction).__name__} has no fixed effect")
 
 
 def successors(instruction: Instruction, position: int) -> tuple[int, ...]:

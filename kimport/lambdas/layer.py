@@ -110,11 +110,11 @@ class Lambda(Layer, frozen=True):
             raise UnsupportedError("it returns several tensors inside a Sequential model")
         return self._with_known_sizes(graph, inputs, outputs)
 
-    def _world(self) -> World:
+    def world(self) -> World:
         return World({name: as_callee(fresh(value)) for name, value in self.supplied.items()})
 
     def _translate(self, context: Context, inputs: Any) -> Any:
-        world = self._world()
+        world = self.world()
         offered = {"mask": masks_of(inputs)} | (
             {"training": context.graph.training} if self.gets_training else {}
         )
@@ -140,7 +140,7 @@ class Lambda(Layer, frozen=True):
             if self.kind == "Merge"
             else [with_spectra(context.graph, inputs), masks_of(inputs)]
         )
-        given = invoke(context, self.mask.callee(self._world()), arguments, {})
+        given = invoke(context, self.mask.callee(self.world()), arguments, {})
         tensors = leaves(outputs, Tensor)
         masks = to.items(context, given) if isinstance(given, list | tuple) else [given] * len(tensors)
         masked = (

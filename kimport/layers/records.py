@@ -20,14 +20,19 @@ from kimport.layers.base import Layer, Record
 FAMILIES = tuple(
     f"kimport.layers.{family}"
     for family in """
-        activations adaptive attention audio base categories cells contrast convolution core custom
+        activations adaptive attention audio base categories cells composite contrast convolution core custom
         feature_columns images local lookups merging network normalization optimized parts pixel_scalings
         pooling projections published quantization recurrent regularization rescaling reshaping tabular
         tokenizing vectorization wrappers
     """.split()  # noqa: SIM905
 )
 # These bring the table of functions, which is slow to import, so they wait until a model holds code.
-CODE = ("kimport.layers.functions.context", "kimport.layers.functions.layer", "kimport.lambdas.layer")
+CODE = (
+    "kimport.layers.functions.context",
+    "kimport.layers.functions.layer",
+    "kimport.lambdas.layer",
+    "kimport.lambdas.traced",
+)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

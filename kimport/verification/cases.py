@@ -34,6 +34,11 @@ class CaseSettings(msgspec.Struct, frozen=True):
     atol: float | None = None
     rtol: float | None = None
     backend: str | None = None
+    script: str | None = None
+    builder: str | None = None
+    arguments: dict[str, Any] | None = None
+    input_shapes: list[list[int | None]] | None = None
+    by_name: bool | None = None
     outputs: str | tuple[str, ...] | None = None
     preprocess: _Steps | None = None
     postprocess: _Steps | None = None
@@ -67,15 +72,22 @@ class Case:
     @property
     def model(self) -> Path:
         for path in sorted(self.folder.glob("model*")):
-            if "weights" not in path.name:
+            if "weights" not in path.name and ".data-" not in path.name:
                 return path
+        if self.settings.script and self.weights:
+            return self.weights
         raise InputError(f"the case {self.folder} has no model: expected model.* or a folder named model")
 
     @property
     def load_options(self) -> dict[str, Any]:
         settings = self.settings
         options = {
-            "weights": self.weights,
+            "weights": None if self.weights == self.model else self.weights,
+            "script": settings.script and self.folder / settings.script,
+            "builder": settings.builder,
+            "arguments": settings.arguments,
+            "input_shapes": settings.input_shapes,
+            "by_name": settings.by_name,
             "keras_backend": settings.backend,
             "outputs": settings.outputs,
             "preprocess": self._located(settings.preprocess),

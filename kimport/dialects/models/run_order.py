@@ -22,7 +22,7 @@ def in_run_order(network: Network) -> Network:
 def _reordered(path: Path, layer: Layer) -> Layer:
     if not isinstance(layer, Network):
         return layer
-    depths = _depths(layer.calls, [ref.call for ref in leaves(layer.outputs, Ref)])
+    depths = call_depths(layer.calls, [ref.call for ref in leaves(layer.outputs, Ref)])
     order = sorted(depths, key=lambda call: -depths[call])
     order += [call for call in range(len(layer.calls)) if call not in depths]
     position = {call: index for index, call in enumerate(order)}
@@ -39,7 +39,7 @@ def _reordered(path: Path, layer: Layer) -> Layer:
     )
 
 
-def _depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
+def call_depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
     """Each call's distance from the outputs. Equally distant calls run in the order of this dict."""
     parents = [[ref.call for ref in leaves([call.args, call.kwargs], Ref)] for call in calls]
     depths: dict[int, int] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from kimport.dialects.context import ReadOptions, SavedLayer
 from kimport.dialects.weights.layouts import layout_of
 from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout, uncalled
 from kimport.dialects.weights.optimization_wrappers import Wrapper
-from kimport.dialects.weights.slots import Bound, Holder, Holders
+from kimport.dialects.weights.slots import Bound, Holder, Holders, Storage
 from kimport.dialects.weights.storage_forms import storages
 from kimport.errors import InputError, InvalidFileError, KimportError
 from kimport.formats.alignment import aligned
-from kimport.formats.model_file import ModelFile
+from kimport.formats.model_file import LayerLists, ModelFile
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
 from kimport.layers.failures import MALFORMED, in_layer
@@ -25,6 +26,7 @@ from kimport.layers.output_names import Names
 from kimport.layers.weights import WeightSpec
 
 Declared = Mapping[Path, Mapping[str, WeightSpec]]
+SizePairs = dict[tuple[Path, str, int], tuple[int, int]]  # by layer, weight and axis: (wanted, stored)
 
 
 def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
@@ -36,6 +38,39 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
         if not declared:
             return {}
         raise InputError("the file holds an architecture only. Give its weights with weights= (--weights).")
+    return _bind_holders(*_holders(architecture, declared))
+
+
+def paired_sizes(architecture: Architecture, declared: Declared) -> SizePairs | None:
+    """Each size of each weight, beside that of the array that it would get if sizes did not count."""
+    layout, holders = _holders(architecture, declared)
+    forms: dict[int, Storage] = {}
+
+    def loosened(form: Storage) -> Storage:
+        loose = replace(form, slots=[slot._replace(shape=(None,) * len(slot.shape)) for slot in form.slots])
+        forms[id(loose)] = form
+        return loose
+
+    loose = {
+        path: replace(each, storages=list(map(loosened, each.storages))) for path, each in holders.items()
+    }
+    try:
+        bound = _bind_holders(layout, loose)
+    except InvalidFileError:
+        return None
+    return {
+        (path, slot.name, axis): (wanted, arrays[slot.name].shape[axis])
+        for path, (storage, arrays) in bound.items()
+        for slot in forms.get(id(storage), storage).slots
+        for axis, wanted in enumerate(slot.shape)
+        if wanted is not None
+    }
+
+
+def _holders(architecture: Architecture, declared: Declared) -> tuple[WeightLayout[Any], Holders]:
+    context = architecture.context
+    if context.options.by_name and not isinstance(context.file.weights, LayerLists):
+        raise InputError("by_name applies to HDF5 files that list their layers by name, as in Keras")
     layout, holders = layout_of(context, architecture.network), {}
     for path, layer in walk(architecture.network):
         source = context.sources.get(path) or context.sources.setdefault(
@@ -46,7 +81,7 @@ def bind(architecture: Architecture, declared: Declared) -> dict[Path, Bound]:
             holders[path] = Holder(path, layer, forms)
     if any(spec.layout == "kernel" for specs in declared.values() for spec in specs.values()):
         context.on_theano()
-    return _bind_holders(layout, holders)
+    return layout, holders
 
 
 def read_for_outputs(file: ModelFile, options: ReadOptions, outputs: Names | None) -> Architecture:

@@ -7,7 +7,7 @@ from kimport.formats.accounting import Reading, damaged
 from kimport.formats.configs.json_config import as_architecture, parse_json, writer_of
 from kimport.formats.containers.blobs import digest_of
 from kimport.formats.containers.folders import Folder
-from kimport.formats.model_file import Checkpoint, ModelFile
+from kimport.formats.model_file import Checkpoint, ModelFile, Subclass
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.bundle import Bundle
 from kimport.formats.tensorflow.checkpoint import read_objects
@@ -34,19 +34,21 @@ def read_saved_model(folder: Folder, reading: Reading) -> ModelFile:
             f"tf.saved_model.save or model.export. {_NEVER_RUN}"
         )
     root = records[0]
-    if not _is_graph_of_layers(root):
-        raise UnsupportedError(
-            f"{folder.name} holds the subclassed model {root.get('class_name')!r}, whose `call` is Python "
-            f"code and has no config. {_NEVER_RUN}"
-        )
     folder.file("variables/variables.index")  # says so if the folder is missing
     bundle = Bundle(folder.folder("variables"), "variables", reading)
     objects = read_objects(bundle, reading)
-    config = _Assembly(objects, records, graph, reading).entry(objects[0], root.get("model_config"))
+    assembly, config, subclass = _Assembly(objects, records, graph, reading), None, None
+    if _is_graph_of_layers(root):
+        config = as_architecture(assembly.entry(objects[0], root.get("model_config")), folder.name)
+    else:
+        saved = root.get("config")
+        saved = {} if isinstance(saved, dict) and "layer was saved without config" in saved else saved
+        subclass = Subclass.of(root.get("class_name"), saved, _spec_shapes(root.get("save_spec")))
     writer, training = writer_of(root), root.get("training_config")
     return ModelFile(
         format="SavedModel",
-        config=as_architecture(config, folder.name),
+        config=config,
+        subclass=subclass,
         weights=objects[0],
         writer=writer,
         weights_writer=writer,
@@ -77,6 +79,14 @@ def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, R
     if not all(isinstance(record, dict) for record in records.values()):
         raise damaged(name, "a record is not a JSON object")
     return records
+
+
+def _spec_shapes(spec: object) -> object:
+    """The shape in a saved TensorSpec, or those in a list of them."""
+    if isinstance(spec, list):
+        return list(map(_spec_shapes, spec))
+    parts = spec.get("serialized") if isinstance(spec, dict) else None
+    return parts[0] if isinstance(parts, list) and parts else None
 
 
 def _is_graph_of_layers(record: Record) -> bool:

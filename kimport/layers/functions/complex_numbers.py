@@ -16,6 +16,8 @@ def from_parts(context: Context, real: Tensor, imaginary: Tensor) -> Complex:
 
 
 def as_complex(context: Context, x: object) -> Complex:
+    if isinstance(x, complex):
+        return Complex(to.tensor(context, x.real), to.tensor(context, x.imag))
     return (
         x if isinstance(x, Complex) else from_parts(context, to.tensor(context, x), to.tensor(context, 0.0))
     )
@@ -68,6 +70,13 @@ def add(context: Context, x: object, y: object, *, sign: int) -> Complex:
 def multiply(context: Context, x: object, y: object) -> Complex:
     a, b = as_complex(context, x), as_complex(context, y)
     return Complex(a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real)
+
+
+@offer("complex.exp")
+def exponential(context: Context, x: object) -> Complex:
+    graph, z = context.graph, as_complex(context, x)
+    size = graph.math("exp", z.real)
+    return Complex(size * graph.math("cos", z.imaginary), size * graph.math("sin", z.imaginary))
 
 
 @offer("complex.divide")

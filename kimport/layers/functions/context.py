@@ -63,6 +63,7 @@ class Context:
     graph: Lowering
     semantics: Semantics
     budget: Budget = field(default_factory=Budget)
+    array_values: int = Lowering.folded_values  # the most in a NumPy array that code computes
 
     @property
     def conventions(self) -> Conventions:
@@ -106,7 +107,9 @@ class Context:
 
     def for_constants(self) -> Context:
         """A context for NumPy's arithmetic: in double precision, and apart from the model's graph."""
-        return Context(Lowering("float64", self.graph.limits), Semantics("keras3"), self.budget)
+        graph = Lowering("float64", self.graph.limits)
+        graph.folded_values = self.array_values
+        return Context(graph, Semantics("keras3"), self.budget, self.array_values)
 
 
 class Callee:

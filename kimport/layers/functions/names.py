@@ -109,7 +109,7 @@ _PART_BY_PART = expand(
     " tf.{roll,slice,reduce_sum,reduce_mean,signal.fftshift,signal.ifftshift} raw.{StridedSlice,Transpose}"
 )
 _ON_COMPLEX = {
-    **{f"tf.{word}": f"complex.{word}" for word in ("add", "subtract", "multiply", "divide")},
+    **{f"tf.{word}": f"complex.{word}" for word in ("add", "subtract", "multiply", "divide", "exp")},
     "tf.__operators__.add": "complex.add",
     "tf.truediv": "complex.divide",
 }
@@ -221,7 +221,9 @@ def _call_named(
         if on_constants and name not in _BY_OPERATORS and context.conventions.numpy_takes != "tensors":
             keywords = _on_objects(context, name, arguments, keywords)
         first = arguments[0] if arguments else None
-        if name in _ON_COMPLEX and any(isinstance(x, Complex) for x in [*arguments, *keywords.values()]):
+        if name in _ON_COMPLEX and any(
+            isinstance(x, Complex | complex) for x in [*arguments, *keywords.values()]
+        ):
             name = _ON_COMPLEX[name]
         if isinstance(first, Complex) and name in _PART_BY_PART:
             return first.each(lambda x: FUNCTIONS[name].call(context, [x, *arguments[1:]], keywords))

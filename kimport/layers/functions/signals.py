@@ -181,3 +181,20 @@ def mel_matrix(
     weights = np.maximum(0, 1 - np.abs(centres - edges[1:-1]) / (edges[1] - edges[0]))
     weights[0] = 0
     return context.graph.constant(weights, dtype or context.graph.float_dtype)
+
+
+@offer("tf.signal.overlap_and_add", "signal, frame_step")
+def overlap_and_add(context: Context, frames: Tensor, step: int) -> Tensor:
+    """Each frame is cut into pieces of one step. Piece k of a frame lands k steps later."""
+    graph, length = context.graph, frames.shape[-1]
+    if length is None or step < 1:
+        raise Untranslatable("it needs frames of a known length, and a positive step")
+    *outer, count, _ = graph.sizes(frames)
+    pieces, untouched = -(-length // step), [(0, 0)] * len(outer)
+    frames = graph.pad(frames, [*untouched, (0, 0), (0, pieces * step - length)])
+    total = graph.tensor(0.0)
+    for k in context.repeat(pieces):
+        piece = graph.slice(frames, frames.rank - 1, k * step, (k + 1) * step)
+        total = total + graph.pad(piece, [*untouched, (k, pieces - 1 - k), (0, 0)])
+    signal = graph.reshape(total, [*outer, (count + pieces - 1) * step])
+    return graph.slice(signal, signal.rank - 1, None, (length - pieces * step) or None)

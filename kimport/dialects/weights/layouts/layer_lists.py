@@ -35,21 +35,28 @@ from kimport.errors import InvalidFileError
 from kimport.formats.model_file import LayerLists, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.categories import CategoryEncoding
+from kimport.layers.composite import Composite
 from kimport.layers.network import Network
 from kimport.layers.recurrent import Bidirectional
 
 Part = tuple[Holder, bool]  # a layer's trainable weights, or its statistics
 Groups = Sequence[tuple[str, list[StoredArray]]]
+_METRIC_STATE = {"total", "count"}
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
 
 
 class LayerListsLayout(WeightLayout[LayerLists]):
     def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
-        self.leave_out(self.stored.top_level)
-        groups = [
+        groups: Groups = [
             (name, [array for array in arrays if array not in taken.arrays])
             for name, arrays in self.stored.layers
         ]
+        whole = next((x for x in self.network.layers if isinstance(x, Composite) and x.is_whole_model), None)
+        if self.context.options.by_name:
+            groups = self._named_in((whole or self.network).layers, groups)
+        if whole:
+            return self._bind_subclass(whole, holders, groups)
+        self.leave_out(self.stored.top_level)
         try:
             return _bind_lists(self.context, self.network, holders, groups)
         except InvalidFileError:
@@ -59,6 +66,31 @@ class LayerListsLayout(WeightLayout[LayerLists]):
                     bound = _bind_lists(self.context, self.network, firsts, groups)
                     return bound | {path: bound[first] for path, first in repeats.items()}
             raise
+
+    def _named_in(self, layers: Sequence[Layer], groups: Groups) -> Groups:
+        named = dict(groups)
+        if others := [name for name, arrays in groups if arrays and all(name != x.name for x in layers)]:
+            self.context.assume(
+                f"by name, {len(others)} of the file's layers are left out, such as {others[0]!r}"
+            )
+        return [(layer.name, named[layer.name]) for layer in layers if layer.name in named]
+
+    def _bind_subclass(self, model: Composite, holders: Holders, groups: Groups) -> dict[Path, Bound]:
+        """The file lists the layers in the model's attributes, and its own weights apart."""
+        path = (model.name,)
+        groups = [
+            (name, arrays)
+            for name, arrays in groups
+            if not {plain_name(a.name) for a in arrays} <= _METRIC_STATE
+        ]
+        own = [(holders[path], flag) for flag in (True, False) if path in holders]
+        bound = _bind_in_order(own, self.stored.top_level, model.name) if own else {}
+        inner = {key: holder for key, holder in holders.items() if key != path}
+        if any(len(way) > 1 and not way[1].isdecimal() for way, _ in model.placed_layers()):  # it lists fewer
+            return bound | _bind_group(
+                model, path, inner, [array for _, arrays in groups for array in arrays]
+            )
+        return bound | _bind_layers(self.context, model, path, inner, groups)
 
     def own_arrays(self, layers: Layers) -> dict[Path, Named]:
         """A layer whose group cannot be found is left out."""
@@ -220,13 +252,13 @@ def _nameless(arrays: list[StoredArray]) -> list[StoredArray]:
     return [replace(array, name=_role(array.name) or "weight") for array in arrays]
 
 
-def _with_weights(network: Network, path: Path, holders: Holders) -> list[Layer]:
+def _with_weights(network: Network | Composite, path: Path, holders: Holders) -> list[Layer]:
     owners = {inner[: len(path) + 1] for inner in holders}
     return [layer for layer in network.layers if (*path, layer.name) in owners]
 
 
 def _bind_layers(
-    context: Context, network: Network, path: Path, holders: Holders, groups: Groups
+    context: Context, network: Network | Composite, path: Path, holders: Holders, groups: Groups
 ) -> dict[Path, Bound]:
     layers = _with_weights(network, path, holders)
     owners, by_name = {layer.name for layer in layers}, dict(groups)
@@ -347,6 +379,8 @@ def _by_flags(layer: Layer, path: Path, holders: Holders) -> tuple[list[Part], l
         child_trainable, child_others = _by_flags(child, (*path, child.name), holders)
         trainable += child_trainable
         others += child_others
+    if own and isinstance(layer, Composite) and layer.lists_own_weights_last:
+        trainable, others = ([*parts[1:], parts[0]] for parts in (trainable, others))
     return (trainable, others) if layer.trainable else ([], trainable + others)
 
 

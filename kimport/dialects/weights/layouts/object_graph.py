@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from kimport.dialects.weights.layouts.object_tree import attribute_names
@@ -25,6 +25,7 @@ from kimport.dialects.weights.slots import (
 from kimport.formats.model_file import Checkpoint, StoredArray
 from kimport.formats.tensorflow.vocabularies import checkpointed_vocabulary
 from kimport.layers.base import Layer, Path, walk
+from kimport.layers.composite import Composite
 from kimport.layers.network import Input, Network
 
 # Edges to lists that repeat variables, to traced functions, and to state that is no weight.
@@ -112,6 +113,8 @@ def _own_variables(network: Network, nodes: dict[Path, Checkpoint]) -> dict[Path
     for path, layer in walk(network):
         if path in nodes and not isinstance(layer, Network):
             inner = [nodes[key] for key, _ in walk(layer, path) if key != path and key in nodes]
+            if isinstance(layer, Composite):
+                inner += filter(None, map(nodes[path].children.get, layer.other_attributes))
             taken = {array for node in inner for array in variables(node).values()}
             owned[path] = {
                 name: array for name, array in variables(nodes[path]).items() if array not in taken
@@ -196,6 +199,10 @@ def _pair_layers(
 
 
 def _pair_attributes(layer: Layer, node: Checkpoint) -> Iterator[tuple[Layer, Checkpoint]]:
+    if isinstance(layer, Composite):
+        for way, child in layer.placed_layers():
+            yield child, reduce(lambda owner, name: owner.children.get(name, Checkpoint()), way, node)
+        return
     positions: dict[str, Iterator[int]] = {}
     for field, child in layer.sublayers():
         found = next((node.children[name] for name in attribute_names(field) if name in node.children), None)

@@ -29,6 +29,7 @@ from kimport.dialects.weights.slots import (
 )
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
+from kimport.layers.composite import Composite
 from kimport.layers.lookups import IntegerLookup, Lookup, Token
 from kimport.layers.network import Network
 from kimport.layers.quantization import Quantizable
@@ -57,9 +58,17 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
         }
         self.leave_out(self.stored.variables)
         if not uncalled(self.network):
-            below = (node for node in _subtrees(self.stored) if node is not self.stored)
+            others = {self.stored, *self._under_other_attributes()}
+            below = (node for node in _subtrees(self.stored) if node not in others)
             check_all_used((array for node in below for array in node.variables), bound, taken)
         return bound
+
+    def _under_other_attributes(self) -> Iterator[ObjectTree]:
+        layers = (layer for _, layer in walk(self.network) if isinstance(layer, Composite))
+        names = {name for layer in layers for name in layer.other_attributes}
+        for node in _subtrees(self.stored) if names else ():
+            for name in names & node.children.keys():
+                yield from _subtrees(node.children[name])
 
     def own_arrays(self, layers: Layers) -> dict[Path, Named]:
         """Groups are named after classes, so those of the wanted classes are matched on their own."""
@@ -179,6 +188,9 @@ def _locate(
         if path in wanted:
             found[path] = node
             seen.update(dict.fromkeys(identities(context, layers, path), node))
+        if isinstance(layer, Composite):
+            visit_attributes(layer, path, node)
+            return
         lists = defaultdict(list)
         for field, child in layer.sublayers():
             inner, group = (*path, child.name), _child(node, field)
@@ -192,6 +204,20 @@ def _locate(
                 visit(child, inner, group)
         for field, children in lists.items():
             visit_list(children, path, _numbered(node, field, has_content))
+
+    def visit_attributes(layer: Composite, path: Path, node: ObjectTree) -> None:
+        """A sublayer is stored where Keras first met it: in its attribute, or in a model's `layers`."""
+        lists: dict[Path, list[Layer]] = defaultdict(list)
+        for way, child in layer.placed_layers():
+            if (*path, child.name) not in inside:
+                continue
+            if any(map(has_content, _subtrees(group := reduce(_child, way, node)))):
+                visit(child, (*path, child.name), group)
+            else:
+                is_listed = len(way) > 1 and any(map(has_content, _subtrees(reduce(_child, way[:-1], node))))
+                lists[way[:-1] if is_listed else ("layers",)].append(child)
+        for way, children in lists.items():
+            visit_list(children, path, _numbered(reduce(_child, way[:-1], node), way[-1], has_content))
 
     def visit_list(children: list[Layer], path: Path, groups: dict[str, list[ObjectTree]]) -> None:
         is_idle = defaultdict(list)

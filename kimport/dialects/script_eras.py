@@ -1,0 +1,79 @@
+"""Which Keras a script was run with. Its weights say, or give it away; the script's config cannot."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.era import Era, detect_era, parse_version
+from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
+
+_GUESSES = {"Keras 1": "1.2.2", "Keras 2.2": "2.2.4", "tf.keras": "2.15.0", "Keras 3": "3.99"}
+_EITHER_TENSORFLOW = "2.2.4-tf"
+
+
+def script_era(file: ModelFile, options: ReadOptions, uses_tensorflow1: bool = False) -> Era:
+    given = options.assume.get("keras_version")
+    if file.config is not None or given:
+        return detect_era(file, options.keras_backend, given)
+    version = file.weights_writer.version
+    if not parse_version(version):
+        return _guessed(file, options, _by_layout(file))
+    era = detect_era(file, options.keras_backend, version)
+    release = (1, 15) if uses_tensorflow1 else (2, 1)  # most such weights are TensorFlow 2's
+    return replace(era, release=release, release_is_known=False) if version == _EITHER_TENSORFLOW else era
+
+
+def _guessed(file: ModelFile, options: ReadOptions, name: str) -> Era:
+    return replace(detect_era(file, options.keras_backend, _GUESSES[name]), release_is_known=False)
+
+
+def _by_layout(file: ModelFile) -> str:
+    stored = file.weights
+    if isinstance(stored, ObjectTree):
+        return "tf.keras" if _is_from_tf_keras(stored) else "Keras 3"
+    if isinstance(stored, LayerLists):
+        return (
+            "Keras 2.2"
+            if any("/" in array.name for _, arrays in stored.layers for array in arrays)
+            else "Keras 1"
+        )
+    return "tf.keras" if isinstance(stored, Checkpoint) else "Keras 2.2"
+
+
+def _is_from_tf_keras(node: ObjectTree) -> bool:
+    signs = node.children.keys() & {"_layer_checkpoint_dependencies", "_query_dense"}
+    return bool(signs) or any(map(_is_from_tf_keras, node.children.values()))
+
+
+def other_eras(file: ModelFile, options: ReadOptions) -> Iterator[tuple[Era, str]]:
+    """For a script that was brought up to date after training. Earlier releases are left out."""
+    if "keras_version" in options.assume:
+        return
+    eras = {name: _guessed(file, options, name) for name in _GUESSES}
+    lineages = [era.lineage for era in eras.values()]
+    own = script_era(file, options)
+    start = lineages.index(own.lineage) + (own.lineage != "tf.keras") if own.lineage in lineages else 0
+    if file.weights_writer.version == _EITHER_TENSORFLOW:
+        yield script_era(file, options, uses_tensorflow1=True), "TensorFlow 1"
+    yield from ((era, name) for name, era in list(eras.items())[start:])
+
+
+def data_formats(options: ReadOptions) -> list[str]:
+    """What the global setting may have been before the script ran, the likeliest first."""
+    given = options.assume.get("data_format")
+    return [given] if given else ["channels_last", "channels_first"]
+
+
+def script_doubts(context: Context) -> Iterator[str]:
+    """Where a default that the script relies on depends on a release that the weights leave open."""
+    is_open = context.file.weights_writer.version == _EITHER_TENSORFLOW and not context.era.release_is_known
+    gates = (source.config.get("recurrent_activation") for source in context.sources.values())
+    if (
+        is_open
+        and "gates" not in context.options.assume
+        and any(gate in ("sigmoid", "hard_sigmoid") for gate in gates)
+    ):
+        yield (
+            "the weights come from TensorFlow 1.13 to 2.1, and the gates have the default of TensorFlow "
+            f"{context.era.release[0]}: sigmoid in 2, hard_sigmoid in 1. --assume gates=... decides it"
+        )

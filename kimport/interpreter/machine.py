@@ -1,0 +1,521 @@
+"""What a script's values do when they meet unknowns. Nothing fails here: what cannot be done is unknown.
+
+Whatever an unknown or a failed step could have changed becomes unknown with it.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kimport.errors import KimportError, plain_cause
+from kimport.graph import Tensor
+from kimport.interpreter.actions import Action, act
+from kimport.interpreter.builtins import resolve
+from kimport.interpreter.collections import Members, delete_item, set_item
+from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
+from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
+from kimport.layers.failures import MALFORMED, LayerFailures
+from kimport.layers.functions import conversion as to
+from kimport.layers.functions.context import Callee, Context, Fields, Semantics
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.functions.names import invoke
+from kimport.layers.lowering import Lowering
+from kimport.limits import LimitError
+
+T = TypeVar("T")
+
+ARRAY_VALUES = 6 << 20  # a table of 10,000 positions by 512 fits
+_REFUSED_STEPS = 10_000  # what a step costs that asks for too much
+
+# These move items without looking at them.
+_MOVING = {
+    "len",
+    "list",
+    "tuple",
+    "zip",
+    "enumerate",
+    "reversed",
+    "iter",
+    "next",
+    "dict",
+    "functools.partial",
+}
+_MOVING_METHODS = {
+    "append": 1, "copy": 1, "items": 1, "iteritems": 1, "keys": 1, "values": 1, "reverse": 1, "as_list": 1,
+    "extend": 2, "insert": 2, "get": 2, "pop": 2, "setdefault": 2, "update": 2,
+}  # fmt: skip
+_CHANGING = re.compile(
+    "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize|put"
+    "|shuffle|copyto|fill_diagonal|place|putmask|setattr|setitem|heap.*|insort.*|__setitem__"
+)
+# The methods of layers, models and collections that leave the architecture alone.
+_READING = re.compile(
+    "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
+    "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
+)
+_INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
+
+
+class OutOfSteps(LimitError):
+    """The script as a whole is past its limit, rather than one of its steps."""
+
+
+class Machine(Journal):
+    """A subclass supplies the libraries, and watches tensors."""
+
+    def __init__(self, graph: Lowering, semantics: Semantics, solved: Mapping[int, int]) -> None:
+        super().__init__(solved)
+        self.graph, self.semantics = graph, semantics
+        self.steps = 0
+        self.calls: list[tuple[Closure, dict[str, object], object]] = []  # with arguments and calling place
+        self.is_python2 = False
+        self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
+
+    def context(self) -> Context:
+        return Context(self.graph, self.semantics, array_values=ARRAY_VALUES)
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > self.graph.limits.script_steps:
+            try:
+                self.graph.limits.check("script_steps", self.steps, f"steps of the script, at {self.place}")
+            except LimitError as error:
+                raise OutOfSteps(str(error)) from None
+
+    def supplied(self, path: str) -> object:
+        """What stands in for a library's name that the closed tables lack, or EMPTY."""
+        raise NotImplementedError
+
+    def imported(self, importer: Namespace, name: str, level: int, innermost: bool) -> object:
+        raise NotImplementedError
+
+    def exported(self, package: Symbol, name: str) -> bool:
+        """Whether `from package import *` gives this name."""
+        raise NotImplementedError
+
+    def assigned(self, name: str, value: object, is_global: bool = False) -> object:
+        """The value that a variable, a parameter or an attribute gets."""
+        if isinstance(value, Unknown) and not (value.keeps_name or value.is_in_model) and name.isidentifier():
+            value.name, value.keeps_name = name, True
+        return value
+
+    def entered(self, function: Closure, values: dict[str, object]) -> dict[str, object]:
+        return {name: self.assigned(name, value) for name, value in values.items()}
+
+    def returned(self, function: Closure, value: object) -> None:
+        """Told of each result of a function."""
+
+    def loop_allowance(self) -> Callable[[], int]:
+        """For a loop that starts now: how many steps it is followed for, by what it has done so far."""
+        raise NotImplementedError
+
+    def compute(
+        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
+        read: Sequence[object],
+    ) -> object:  # fmt: skip
+        """Do an action whose operands are known. `read` lists the values in them that it looks at."""
+        return act(context, action, arguments, keywords)
+
+    def symbol(self, path: str) -> object:
+        """A name in a library. All calls of it come back here."""
+        if (found := self.supplied(path)) is EMPTY:
+            found = self.attempt(lambda context: resolve(context, path))
+        return Symbol(path, _Function(self, path)) if isinstance(found, Symbol) else found
+
+    def attempt(self, work: Callable[[Context], T]) -> T | Unknown:
+        context = self.context()
+        try:
+            result = work(context)
+        except OutOfSteps:
+            raise
+        except LayerFailures as failures:
+            if stop := next((error for error in failures.errors if isinstance(error, OutOfSteps)), None):
+                raise stop from None
+            return self.failure(str(failures.combined()))
+        except (KimportError, *MALFORMED, RecursionError) as error:
+            self.spend(min(context.budget.spent, _REFUSED_STEPS))
+            where = "".join(f"in {name}, " for name in getattr(error, "__notes__", [])[:1])
+            return self.failure(where + plain_cause(error))
+        self.spend(context.budget.spent)
+        return result
+
+    def failure(self, reason: str) -> Unknown:
+        return self.unknown(reason)
+
+    def flattened(self, values: Iterable[object]) -> list[object]:
+        """All that these values hold, and they themselves."""
+        found, seen, pending = [], set(), list(values)[::-1]
+        while pending:
+            value = pending.pop()
+            if isinstance(value, PLAIN) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            found.append(value := self.current(value))
+            pending += (parts := _parts(value))[::-1]
+            self.spend(len(parts) // 16)
+        return found
+
+    def first_unknown(self, *values: object) -> Unknown | None:
+        return next((value for value in self.flattened(values) if isinstance(value, Unknown)), None)
+
+    def apply(
+        self, action: Action, arguments: Sequence[object], keywords: Mapping[str, object] | None = None
+    ) -> object:
+        keywords = keywords or {}
+        arguments = list(map(self.current, arguments))
+        shallow, deep = _operands(action, arguments, keywords)
+        read = [*shallow, *self.flattened(deep)]
+        self._changing(changed := _changed(action, arguments, keywords))
+        cause = next((value for value in read if isinstance(value, Unknown)), None)
+        if cause is not None:
+            result: object = self._through(cause, action, arguments, read)
+        elif changed is not None and self.is_older(changed):
+            result = self.unknown("it is changed only under a condition that is unknown")
+        elif any(isinstance(value, Instance) and _overloads(value) for value in shallow or arguments):
+            result = self._overloaded(action, arguments)
+        else:
+            latest = self.latest
+            result = self.attempt(lambda context: self.compute(context, action, arguments, keywords, read))
+            if self.latest is latest:
+                changed = None
+        if changed is not None and isinstance(result, Unknown):
+            self.forget(changed, result, arguments[1:])
+        elif isinstance(result, list | dict | np.ndarray) and _is_new(action, arguments, result):
+            self.made(result)
+        array = result.value if isinstance(result, Tensor) else result
+        if isinstance(array, np.ndarray) and array.base is None:
+            self.spend(array.size // 64)
+        return self.current(result)
+
+    def _changing(self, collection: object) -> None:
+        if id(collection) in self.views:
+            cause = self.unknown("kimport does not follow a change through `vars` or `globals`")
+            self.views[id(collection)][1].lose(cause)
+
+    def _through(
+        self, cause: Unknown, action: Action, arguments: Sequence[object], read: Sequence[object]
+    ) -> Unknown:
+        """The result of an action on an unknown."""
+        plain = tuple(value for value in arguments if isinstance(value, PLAIN))
+        hands_on = action.kind != "operator" or action.name in ("[]", "+", "*")
+        held = [part for x in arguments for part in (x.holds if isinstance(x, Unknown) else _parts(x))]
+        result = self.derived(cause, held if hands_on else (), (action, plain))
+        result.is_in_model |= any(isinstance(value, Tensor) for value in read)
+        last = arguments[-1] if arguments else None
+        result.ending = last.ending if isinstance(last, Unknown) else last if isinstance(last, str) else ""
+        other, factor, offset = cause.multiple or (cause, 1, 0)
+        match action.name.removesuffix("="), arguments:
+            case "+", [int(n), Unknown()] | [Unknown(), int(n)]:
+                result.multiple = other, factor, offset + n
+            case "-", [Unknown(), int(n)]:
+                result.multiple = other, factor, offset - n
+            case "*", [int(n), Unknown()] | [Unknown(), int(n)] if n > 0:
+                result.multiple = other, factor * n, offset * n
+        return result
+
+    def _overloaded(self, action: Action, arguments: Sequence[object]) -> object:
+        owner = arguments[0]
+        special = {"[]": "__getitem__", "len": "__len__"}.get(action.name)
+        if special and isinstance(owner, Instance):
+            return self.call(self.attribute(owner, special), arguments[1:])
+        if action.name in ("is", "is not"):
+            return (arguments[0] is arguments[1]) == (action.name == "is")
+        return self.derived(self.unknown("kimport does not follow the operators of a class"), arguments)
+
+    def operator(self, symbol: str, *operands: object) -> object:
+        owner = self.current(operands[0])
+        if symbol == "not":
+            verdict = self.truth(owner)
+            return verdict if isinstance(verdict, Unknown) else not verdict
+        if symbol == "[]" and isinstance(owner, Unknown) and isinstance(operands[1], int | str):
+            return self.member(owner, operands[1])
+        if symbol in ("in", "not in") and isinstance(entries := self.current(operands[1]), dict):
+            if isinstance(owner, PLAIN) and isinstance(entries.get(owner), Unknown):  # it may be absent
+                return self.derived(entries[owner])
+            operands = owner, dict.fromkeys(entries)
+        return self.apply(Action("operator", symbol), operands)
+
+    def member(self, owner: Unknown, name: int | str) -> object:
+        if name not in owner.members:
+            found = owner.members[name] = self.derived(owner, owner.holds, name)
+            found.key = hash((owner.key, name))
+            if isinstance(name, str):
+                found.member, found.owner = name, owner
+                found.name = name if name.isidentifier() and not owner.is_in_model else owner.name
+        return self.current(owner.members[name])
+
+    def truth(self, value: object) -> bool | Unknown:
+        value = self.current(value)
+        if isinstance(value, Unknown):
+            return value
+        if isinstance(value, (*PLAIN, list, tuple, dict)):
+            return bool(value)
+        if isinstance(value, Members) or (isinstance(value, Instance) and _overloads(value)):
+            return self.unknown("kimport does not follow the truth of this object")
+        return self.attempt(lambda context: to.truth(context, value))
+
+    def items(self, value: object) -> Sequence[object] | Unknown:
+        value = self.current(value)
+        if type(value) in (list, tuple, range):
+            return value  # type: ignore[return-value]
+        found = value if isinstance(value, Unknown) else self.apply(Action("items"), [value])
+        assert isinstance(found, list | Unknown)
+        return found
+
+    def attribute(self, owner: object, name: str) -> object:
+        match owner := self.current(owner):
+            case Symbol(path):
+                return self.symbol(f"{path}.{name}")
+            case Unknown():
+                return self.member(owner, name)
+            case Namespace() | Super():
+                found = owner.find(name)
+                if isinstance(found, Decorated) and isinstance(owner, Instance | Super):
+                    return self.call(found.function)
+                return self.missing(owner, name) if found is EMPTY else self.current(found)
+            case Decorated() if name == "setter":
+                return Native(lambda setter: self.unknown("kimport does not follow a property's setter"))
+            case Closure() if name == "__name__":
+                return owner.program.name
+            case list() | dict() | Members() if not (isinstance(owner, dict) and type(owner) is not dict):
+                return _Method(self, owner, name)
+            case dict() if name in owner:  # EasyDict and its like
+                return self.current(owner[name])
+            case np.ndarray() | dict() if _CHANGING.fullmatch(name) or isinstance(owner, dict):
+                return _Method(self, owner, name)
+        found = self.apply(Action("attribute", name), [owner])
+        return (
+            _Method(self, owner, name)
+            if isinstance(found, Callee) and not isinstance(owner, Fields)
+            else found
+        )
+
+    def missing(self, owner: Namespace | Super, name: str) -> object:
+        kind = (
+            owner.kind if isinstance(owner, Instance | Super) else owner if isinstance(owner, Class) else None
+        )
+        if kind and kind.unknown_base is not None:
+            found = self.derived(
+                kind.unknown_base, [owner.owner if isinstance(owner, Super) else owner], name
+            )
+            found.member = "" if found.is_harmless else name
+            return found
+        if name == "__dict__":
+            return self.derived(self.unknown("kimport does not follow __dict__"), [owner])
+        if name == "__init__":
+            return Native(lambda *arguments, **keywords: None)
+        found = self.unknown(f"kimport finds no attribute {name!r}", is_harmless=False)
+        found.name, found.member = name, name
+        return self.assigned(name, found)
+
+    def set_attribute(self, owner: object, name: str, value: object) -> None:
+        match owner := self.current(owner):
+            case Instance() if isinstance(setter := owner.kind.member(name), Unknown):
+                self.spoil([owner], setter)
+            case Namespace():
+                owner.assign(name, self.assigned(name, value))
+            case dict():
+                self.set_item(owner, name, value)
+            case Unknown():
+                owner.members.pop(name, None)
+                if name not in _INERT_ATTRIBUTES:
+                    self.spoil(owner.holds, owner)
+            case np.ndarray():
+                self.forget(owner, self.unknown(f"kimport does not follow an assignment to {name!r}"))
+            case Symbol(path) if not name.startswith("_"):
+                self.replaced(f"{path}.{name}", value)
+            case Tensor() if name == "_keras_mask":
+                self.replaced("a tensor's mask", value)
+
+    def replaced(self, what: str, value: object) -> None:
+        """The script assigns to something in a library."""
+
+    def set_item(self, container: object, key: object, value: object = EMPTY) -> None:
+        """Without a value, delete the item."""
+        self._changing(container := self.current(container))
+        if isinstance(container, Instance):
+            special = "__delitem__" if value is EMPTY else "__setitem__"
+            self.call(self.attribute(container, special), [key] if value is EMPTY else [key, value])
+            return
+        if isinstance(container, Unknown):
+            container.members.clear()
+            self.spoil(container.holds, container)
+            return
+        cause = self.first_unknown(
+            key, value if isinstance(container, np.ndarray) or isinstance(key, slice) else None
+        )
+        if not isinstance(container, list | dict | np.ndarray):
+            return  # Python would raise an error
+        if cause is None and self.is_older(container):
+            cause = self.unknown("it is changed only under a condition that is unknown")
+            if isinstance(container, dict) and isinstance(key, PLAIN) and value is not EMPTY:
+                if not isinstance(container.get(key), Unknown):
+                    self.losses.append(self.birth(container))
+                container[key] = self.assigned(str(key), self.derived(cause, [container.get(key), value]))
+                return
+        if cause is None and value is EMPTY:
+            cause = self.attempt(lambda context: delete_item(context, container, key))
+        elif cause is None:
+            cause = self.attempt(lambda context: set_item(context, container, key, value))
+        if cause is not None:
+            self.forget(container, cause, [value])
+
+    def call(
+        self, callee: object, arguments: Sequence[object] = (), keywords: Mapping[str, object] | None = None
+    ) -> object:
+        callee, keywords = self.current(callee), keywords or {}
+        if isinstance(callee, Unknown):
+            return self.call_unknown(callee, arguments, keywords)
+        returned = []
+        result = self.attempt(lambda context: returned.append(invoke(context, callee, arguments, keywords)))
+        if result is None:
+            return self.current(returned[0])
+        if isinstance(callee, Method) and not _READING.fullmatch(callee.name):
+            self.spoil([callee.owner], result)
+        if isinstance(callee.function if isinstance(callee, Method) else callee, Closure):
+            self.spoil([callee, *arguments, *keywords.values()], result)
+        return result
+
+    def call_unknown(
+        self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> object:
+        given = [*arguments, *keywords.values()]
+        is_reading = _READING.fullmatch(callee.member) is not None
+        if not callee.is_harmless and not (is_reading and callee.holds):
+            self.spoil(given, self.blamed(callee))
+        elif _CHANGING.fullmatch(callee.member):
+            self.spoil(
+                [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
+            )
+        if callee.member and not is_reading:
+            self.spoil(callee.holds, callee)
+        elif not callee.member:  # it may be any of the functions that it holds
+            functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method)]
+            self.spoil([*functions, *given] if functions else [], callee)
+        result = self.derived(callee, callee.holds if callee.member not in ("predict", "fit") else ())
+        result.is_in_model |= any(
+            isinstance(x, Tensor) or getattr(x, "is_in_model", False) for x in self.flattened(given)
+        )
+        last = arguments[-1] if arguments else None
+        result.ending = last if isinstance(last, str) else last.ending if isinstance(last, Unknown) else ""
+        return result
+
+    def blamed(self, callee: Unknown) -> Unknown:
+        cause = self.unknown(
+            f"it is handed to unknown code: {callee.reason} ({callee.place})", is_harmless=False
+        )
+        cause.is_in_model = True
+        return cause
+
+    def spoil(self, values: Iterable[object], cause: Unknown) -> None:
+        """Everything that can be reached from these values may have been changed."""
+        seen, pending = set(), list(values)
+        while pending:
+            value = pending.pop()
+            if isinstance(value, PLAIN) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            self.spend(1)
+            pending += value.holds if isinstance(value, Unknown) else _parts(value)
+            match value:
+                case list() | dict() | np.ndarray():
+                    self.forget(value, cause)
+                case Class():
+                    pass
+                case Namespace():
+                    pending += value.lose(cause)
+                case Method(function, owner):
+                    pending += [function, owner]
+                case Closure(program, Namespace() as module) if program.origin:
+                    for name in program.origin.stored_globals:
+                        module.assign(
+                            name, self.assigned(name, self.derived(cause, [module.own(name)], name))
+                        )
+
+
+@dataclass(frozen=True)
+class _Function(Callee):
+    machine: Machine
+    path: str
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        kind: Any = "function of Python 2" if self.machine.is_python2 else "function"
+        return self.machine.apply(Action(kind, self.path), arguments, keywords)
+
+
+@dataclass(frozen=True)
+class _Method(Callee):
+    """Of a collection or a tensor."""
+
+    machine: Machine
+    owner: object
+    name: str
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        return self.machine.apply(Action("method", self.name), [self.owner, *arguments], keywords)
+
+
+def _parts(value: object) -> list[object]:
+    match value:
+        case list() | tuple():
+            return list(value)
+        case dict() | Fields():
+            return list((value if isinstance(value, dict) else value.values).values())
+        case slice():
+            return [value.start, value.stop, value.step]
+        case Members(members):
+            return [members]
+    return []
+
+
+def _overloads(instance: Instance) -> bool:
+    kind = instance.kind
+    special = ("__getitem__", "__len__", "__bool__", "__eq__")
+    return kind.unknown_base is not None or any(kind.member(name) is not EMPTY for name in special)
+
+
+def _operands(
+    action: Action, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> tuple[Sequence[object], Sequence[object]]:
+    """The operands of which an action needs only the outside, and those whose content it looks at."""
+    is_collection = bool(arguments) and isinstance(arguments[0], list | tuple | dict | Fields)
+    match action:
+        case "operator", "[]" if is_collection:
+            return arguments[:1], arguments[1:]
+        case "operator", "+" | "+=" | "*" if all(isinstance(x, list | tuple | int) for x in arguments):
+            return arguments, ()
+        case ("operator", "is" | "is not") | ("attribute" | "items", _):
+            return arguments, ()
+        case "method", name if is_collection and name in _MOVING_METHODS:
+            return arguments[: _MOVING_METHODS[name]], ()
+        case "function" | "function of Python 2", name if name in _MOVING:
+            return arguments[:1] if name in ("next", "functools.partial") else arguments, ()
+    return (), [*arguments, *keywords.values()]
+
+
+def _changed(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+    """The collection that an action changes in place, if any."""
+    target = keywords.get("out", arguments[0] if arguments else None)
+    if isinstance(target, Members):
+        target = target.items
+    if not isinstance(target, list | dict | np.ndarray):
+        return None
+    if action.kind == "operator":
+        return target if action.name.endswith("=") and action.name not in ("==", "!=", "<=", ">=") else None
+    word = action.name.rpartition(".")[2]
+    is_changing = _CHANGING.fullmatch(word) and (action.kind == "method" or word not in _COPYING)
+    return target if is_changing or "out" in keywords else None
+
+
+_COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
+
+
+def _is_new(action: Action, arguments: Sequence[object], result: object) -> bool:
+    if action == ("operator", "[]"):
+        return isinstance(arguments[1], slice) and isinstance(result, list)
+    hands_on = action.name in ("get", "pop", "setdefault", "next", "max", "min") or action.kind == "attribute"
+    return not hands_on and all(result is not argument for argument in arguments)

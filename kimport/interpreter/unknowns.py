@@ -1,0 +1,190 @@
+"""What a script computes from things that kimport does not follow, and the bookkeeping that keeps it apart.
+
+An unknown is never guessed. Where one decides a branch, both ways are followed, and whatever they leave
+different is unknown afterwards.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from kimport.interpreter.frames import EMPTY, Cell
+from kimport.layers.functions.context import Untranslatable
+from kimport.layers.functions.conversion import Symbol
+
+T = TypeVar("T")
+
+PLAIN = (type(None), bool, int, float, str)
+_MAX_HELD = 64  # more are held as one list
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+@dataclass(eq=False)
+class Unknown:
+    reason: str  # its first cause, as a clause
+    place: Place  # of that cause
+    key: int  # the same in each reading of the script
+    is_harmless: bool = True  # whether it comes from a library that leaves its arguments alone
+    name: str = ""  # what an argument could replace it under
+    keeps_name: bool = False  # True once it has been assigned to a name
+    is_in_model: bool = False  # then it is a tensor or a layer, and later names settle nothing
+    holds: tuple[object, ...] = ()  # the objects that it may be, or be a part of
+    member: str = ""  # the attribute that it was read as
+    owner: "Unknown | None" = None  # of that attribute
+    ending: str = ""  # if it is text, how that ends
+    multiple: "tuple[Unknown, int, int] | None" = None  # it is `other * factor + offset`
+    members: dict[Hashable, object] = field(default_factory=dict)  # so that `x.shape[1]` is one unknown
+
+    def __bool__(self) -> bool:
+        raise Untranslatable(self.explanation())
+
+    def explanation(self) -> str:
+        advice = f". Give it with --argument {self.name}=VALUE (arguments=)" if self.name else ""
+        subject = f"{self.name!r} is unknown, since " if self.name else ""
+        return f"{subject}{self.reason.removesuffix('.')} ({self.place}){advice}"
+
+
+class Raised(Exception):
+    """The script raises an exception, or exits."""
+
+
+@dataclass
+class _Branch:
+    start: int
+    before: dict[Cell, object] = field(default_factory=dict)
+
+
+class Journal:
+    """Makes unknowns, and notes what each branch changes. What a branch made itself needs no note."""
+
+    def __init__(self, solved: Mapping[int, int]) -> None:
+        self.place = Place("", 0)
+        self.solved = solved  # sizes that an earlier reading has settled, by key
+        self.clock = 0
+        self.latest: Unknown | None = None
+        self.losses: list[int] = []  # for each known thing that has become unknown: when it was made
+        self._births: dict[int, tuple[object, int]] = {}  # of the collections that were made in a branch
+        self.branches: list[_Branch] = []
+        self._spoiled: dict[int, tuple[object, Unknown]] = {}
+        self._repeats: Counter[int] = Counter()
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def unknown(self, reason: str, *, is_harmless: bool = True) -> Unknown:
+        self.latest = Unknown(reason[:1000], self.place, self._key(None), is_harmless)
+        return self.latest
+
+    def derived(self, source: Unknown, holds: Iterable[object] = (), detail: Hashable = None) -> Unknown:
+        held = tuple({id(value): value for value in holds if not isinstance(value, PLAIN)}.values())
+        self.latest = Unknown(
+            source.reason, source.place, self._key((source.key, detail)), source.is_harmless, source.name,
+            is_in_model=source.is_in_model, holds=held if len(held) <= _MAX_HELD else (held,),
+        )  # fmt: skip
+        return self.latest
+
+    def _key(self, detail: Hashable) -> int:
+        site = hash((self.place, detail))
+        self._repeats[site] += 1
+        return hash((site, self._repeats[site]))
+
+    def current(self, value: object) -> object:
+        """A solved unknown is its size, and a collection whose content was lost is an unknown."""
+        if type(value) is Unknown:
+            return self.solved.get(value.key, value)
+        if self._spoiled and isinstance(value, list | dict | np.ndarray):
+            return self._spoiled.get(id(_memory(value)), (None, value))[1]
+        return value
+
+    def write(self, cell: Cell, value: object) -> None:
+        if self.branches and cell.born < self.branches[-1].start:
+            self.branches[-1].before.setdefault(cell, cell.value)
+        cell.value = value
+
+    def made(self, collection: T) -> T:
+        if self.branches:
+            self._births[id(collection)] = collection, self.clock
+        return collection
+
+    def birth(self, collection: object) -> int:
+        return self._births.get(id(_memory(collection)), (None, 0))[1]
+
+    def is_older(self, collection: object) -> bool:
+        """Whether it outlives the current branch, so that a change to it may or may not have happened."""
+        return bool(self.branches) and self.birth(collection) < self.branches[-1].start
+
+    def forget(self, collection: object, cause: Unknown, added: Iterable[object] = ()) -> None:
+        if id(memory := _memory(collection)) not in self._spoiled:
+            content = list(memory.values()) if isinstance(memory, dict) else memory
+            held = [*content, *added] if isinstance(content, list) else ()
+            self._spoiled[id(memory)] = memory, self.derived(cause, held)
+            self.losses.append(self.birth(memory))
+
+    def either(self, cause: Callable[[], Unknown], ways: Iterable[Callable[[], T]]) -> list[T]:
+        """Follow each way from the same state. One that raises cannot be the way that the author took."""
+        results, changes, raised = [], [], Raised()
+        for way in ways:
+            self.branches.append(branch := _Branch(self.tick()))
+            try:
+                results.append(way())
+                changes.append({cell: cell.value for cell in branch.before})
+            except Raised as error:
+                raised = error
+            finally:
+                self.branches.pop()
+                for cell, value in branch.before.items():
+                    cell.value = value
+        if not results:
+            raise raised
+        for cell in {cell: None for changed in changes for cell in changed}:
+            values = [changed.get(cell, cell.value) for changed in changes]
+            cell.may_be_empty |= any(value is EMPTY for value in values)
+            value = self.merged(values, cause)
+            if len(values) > 1 and cell.value is not EMPTY and _known(value) < _known(cell.value):
+                self.losses.append(cell.born)
+            self.write(cell, value)
+        return results
+
+    def merged(self, values: Sequence[object], cause: Callable[[], Unknown]) -> object:
+        """One value for all of these. Code that reads an empty cell fails, so that way does not count."""
+        first, *others = given = [value for value in values if value is not EMPTY] or [EMPTY]
+        if all(is_same(first, other) for other in others):
+            return first
+        tuples = [value for value in given if type(value) is tuple]
+        if len(tuples) == len(given) and len(set(map(len, tuples))) == 1:
+            return tuple(self.merged(column, cause) for column in zip(*tuples, strict=True))
+        unknowns = [value for value in given if isinstance(value, Unknown)]
+        held = [part for value in given for part in (value.holds if isinstance(value, Unknown) else [value])]
+        result = self.derived(cause(), held)
+        result.is_harmless = all(each.is_harmless for each in unknowns)
+        result.is_in_model |= any(
+            not isinstance(value, (*PLAIN, tuple, list, dict)) for value in result.holds
+        )
+        return result
+
+
+def is_same(first: object, second: object) -> bool:
+    by_value = isinstance(first, (*PLAIN, Symbol)) and type(first) is type(second)
+    return first is second or (by_value and first == second)
+
+
+def _known(value: object) -> int:
+    return 1 + sum(map(_known, value)) if type(value) is tuple else int(not isinstance(value, Unknown))
+
+
+def _memory(collection: object) -> object:
+    """A view of an array changes with the array."""
+    return (
+        collection.base if isinstance(collection, np.ndarray) and collection.base is not None else collection
+    )

@@ -1,0 +1,16 @@
+"""The author's script, read as data: it gives the config that its Keras would have saved, and its layers."""
+
+from kimport.dialects.architecture import Architecture
+from kimport.dialects.context import ReadOptions
+from kimport.dialects.weights.binding import read_for_outputs
+from kimport.formats.model_file import ModelFile
+from kimport.layers.output_names import Names
+
+
+def architecture_of(file: ModelFile, options: ReadOptions, outputs: Names | None) -> Architecture:
+    """From the file alone, or with `options.script`."""
+    if options.script is None:
+        return read_for_outputs(file, options, outputs)
+    from kimport.scripts.choosing import read_with_script  # the interpreter is slow to import
+
+    return read_with_script(file, options, outputs)

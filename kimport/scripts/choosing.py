@@ -1,0 +1,605 @@
+"""Which of a script's models the weights belong to.
+
+The models that the script makes when it runs come first, then those of the functions that it never calls.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kimport.dialects.architecture import Architecture
+from kimport.dialects.context import ReadOptions
+from kimport.dialects.models.networks import is_model
+from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
+from kimport.errors import InputError, KimportError, nearest
+from kimport.formats.model_file import LayerLists, ModelFile, Subclass
+from kimport.graph import Graph, Tensor, ops
+from kimport.interpreter.frames import Closure
+from kimport.interpreter.objects import Class, Method
+from kimport.interpreter.unknowns import Place, Raised, Unknown
+from kimport.layers.base import join_path
+from kimport.layers.output_names import Names
+from kimport.scripts.configs import direct_layers
+from kimport.scripts.fitting import Fitter, Target, Trial, stored_shapes
+from kimport.scripts.keras_objects import all_layers, is_from_script, parameters, required_parameters
+from kimport.scripts.project import STOCK, Project
+from kimport.scripts.readers import Readers
+from kimport.scripts.session import Draft, Request, Session, Sizes
+
+_MAKING = {"Sequential", "Model", "Functional", "applications"}
+_MAX_STARTS = 64  # functions that are tried on their own
+_MAX_LISTED = 8
+_UNBOUNDED = 1 << 62
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Where a reading starts: at a file, and perhaps goes on to one of the functions that it knows."""
+
+    main: Path
+    module: Path | None = None
+    title: str = ""
+    takes_config: bool = False  # whether that is a class, which is given the file's config
+
+
+def read_with_script(file: ModelFile, options: ReadOptions, outputs: Names | None = None) -> Architecture:
+    """The architecture of a file whose model, or some of whose layers, are in `options.script`."""
+    assert options.script is not None
+    project = Project(options.script, options.limits)
+    first = _Search(project, file, options, outputs)
+    found = first.best()
+    era = script_era(file, options, any(session.keras.uses_tensorflow1 for session in first.sessions))
+    if era != first.target.era:
+        first = _Search(project, file, options, outputs, era=era)
+        found = first.best()
+    for search in first.variants() if found is None else ():
+        if found := search.best():
+            found.remarks += search.remarks
+            first = search
+            break
+    if found is None:
+        raise first.refusal()
+    file.paths.extend(project.digests)
+    return first.explained(found)
+
+
+class _Search:
+    def __init__(
+        self, project: Project, file: ModelFile, options: ReadOptions, outputs: Names | None, **changes: Any
+    ) -> None:
+        self.project, self.changes = project, changes
+        self.remarks: list[str] = changes.get("remarks", [])
+        self.target = Target(file, changes.get("era") or script_era(file, options), options, outputs)
+        self.trials: list[tuple[Fitter, Trial]] = []
+        self.sessions: list[Session] = []
+        # Stand-ins for sizes are large. What is chosen is lowered again, within the real limits.
+        roomy = dataclasses.replace(options.limits, weight_bytes=_UNBOUNDED, activation_values=_UNBOUNDED)
+        blank = dataclasses.replace(file, config={}, weights_are_separate=False)
+        self.request = Request(
+            project,
+            lambda session: Readers(session).context(
+                blank, self.target.era, dataclasses.replace(options, limits=roomy, input_shapes=None)
+            ),
+            options.builder or "",
+            options.arguments,
+            changes.get("everywhere", frozenset()),
+            changes.get("data_format") or options.assume.get("data_format", "channels_last"),
+            changes.get("is_patient", False),
+        )
+
+    def _changed(self, **changes: Any) -> "_Search":
+        target = self.target
+        return _Search(self.project, target.file, target.options, target.outputs, **self.changes | changes)
+
+    def variants(self) -> Iterator["_Search"]:
+        """Other ways to read the script, for what it does not say."""
+        target, sessions = self.target, self.sessions
+        if any(session.was_hasty for session in sessions):
+            yield self._changed(is_patient=True)
+        if not target.needs_model:
+            return
+        if any(
+            layer.config.keys() & {"data_format", "dim_ordering"}
+            for session in sessions
+            for layer in session.layers
+        ):
+            for data_format in data_formats(target.options)[1:]:
+                remark = f"the image data format is {data_format}, since only then do the weights fit"
+                yield self._changed(data_format=data_format, remarks=[remark])
+        if not all(session.keras.fits_era for session in sessions) or (
+            isinstance(target.file.weights, LayerLists) and not target.era.release_is_known
+        ):
+            for era, name in other_eras(target.file, target.options):
+                remark = f"the script is read as {name}, since only then do the weights fit"
+                yield self._changed(era=era, remarks=[remark])
+
+    def read(self, start: _Start, sizes: Sizes) -> Session:
+        session = Session(self.request, sizes, start.main)
+        session.run(start.main, "__main__")
+        if start.module:
+            session.drafts, session.models = {}, []
+            with suppress(Raised):
+                self._call(session, start)
+        session.finish()
+        return session
+
+    def _call(self, session: Session, start: _Start) -> None:
+        assert start.module
+        module, (name, _, method) = session.run(start.module, start.module.stem), start.title.partition(".")
+        found = module.own(name)
+        if start.takes_config and isinstance(found, Class) and self.target.file.subclass:
+            try:
+                Readers(session).from_config(found, self.target.file.subclass.config)
+            except KimportError:
+                session.models.clear()
+            return
+        if method and isinstance(found, Class):
+            made = [instance for instance, _ in session.instances if instance.kind is found]
+            is_static = not isinstance(found.member(method), Closure)
+            found = session.attribute(
+                found if is_static else made[-1] if made else _call_blindly(session, found), method
+            )
+        _call_blindly(session, found)
+
+    def best(self) -> Trial | None:
+        mains = [_Start(path) for path in self.project.main_files()]
+        readings = self._read_all(mains)
+        unused = self.request.arguments.keys() - {
+            name for session in self.sessions for name in session.used_arguments
+        }
+        unused -= {name for start in self._builders(readings) for name in self._parameters(readings, start)}
+        if unused and not self.request.everywhere:
+            self.request = dataclasses.replace(self.request, everywhere=frozenset(unused))
+            self.sessions = []
+            readings = self._read_all(mains)
+        if not self.target.needs_model and not self._adopt_subclass(readings):
+            return self._own_config(readings)
+        for starts in self._stages(readings):
+            found = self._choose(
+                readings if starts is None else self._read_all(starts), is_own_run=starts is None
+            )
+            if found:
+                return found
+        misfits = [
+            (fitter, trial) for fitter, trial in self.trials if trial.differing and not trial.lacks_sizes
+        ]
+        loosened = (fitter.loosened(trial) for fitter, trial in misfits[:_MAX_LISTED])
+        return self._one_of([trial for trial in loosened if trial])
+
+    def _read_all(self, starts: Sequence[_Start]) -> dict[_Start, Session]:
+        readings = {}
+        for start in starts:
+            try:
+                readings[start] = self.read(start, Sizes())
+            except KimportError:
+                if not self.project.given.is_dir():  # in a folder, another file may be the one
+                    raise
+        self.sessions += readings.values()
+        return readings
+
+    def _adopt_subclass(self, readings: dict[_Start, Session]) -> bool:
+        """A file of a subclassed model holds only the arguments of its class."""
+        file = self.target.file
+        entry = file.config or {}
+        if "class_name" not in entry or is_model(entry):
+            return False
+        built = entry.get("build_config")
+        subclass = Subclass.of(
+            entry["class_name"],
+            entry.get("config"),
+            built.get("input_shape") if isinstance(built, dict) else None,
+        )
+        if not any(isinstance(session.definition(subclass.name), Class) for session in readings.values()):
+            return False
+        self.target = dataclasses.replace(
+            self.target, file=dataclasses.replace(file, config=None, subclass=subclass)
+        )
+        return True
+
+    def _own_config(self, readings: dict[_Start, Session]) -> Trial | None:
+        """The file has the architecture. In a folder, each file is tried for its code."""
+        for start, session in readings.items():
+            fitter = Fitter(self.target, functools.partial(self.read, start), session, None)
+            self.trials.append((fitter, fitter.fit()))
+        return self._one_of([trial for _, trial in self.trials if trial.may_fit])
+
+    def _definitions(self, readings: dict[_Start, Session]) -> dict[_Start, Any]:
+        """Each function, class and method of the project, once."""
+        found: dict[tuple[Path, str], tuple[_Start, object]] = {}
+        for start, session in sorted(readings.items(), key=lambda item: len(item[1].modules)):
+            for path, module in session.modules.items():
+                for name, value in module.values().items():
+                    own: list[Any] = (
+                        [f for _, f in value.functions()] if isinstance(value, Class) else [value]
+                    )
+                    if (
+                        not is_from_script(value)
+                        or path.parent == STOCK
+                        or not any(f.world is module for f in own)
+                    ):
+                        continue
+                    methods = value.functions() if isinstance(value, Class) else ()
+                    for title, each in [
+                        (name, value),
+                        *((f"{name}.{key}", f) for key, f in methods if not key.startswith("__")),
+                    ]:
+                        is_own_file = path == start.main
+                        if is_own_file or (path, title) not in found:
+                            found[path, title] = _Start(start.main, path, title), each
+        return dict(found.values())
+
+    def _builders(self, readings: dict[_Start, Session]) -> list[_Start]:
+        builder = self.request.builder
+        return (
+            [
+                start
+                for start in self._definitions(readings)
+                if builder in (start.title, start.title.partition(".")[2])
+            ]
+            if builder
+            else []
+        )
+
+    def _parameters(self, readings: dict[_Start, Session], start: _Start) -> list[str]:
+        definitions = self._definitions(readings)
+        owner = definitions[dataclasses.replace(start, title=start.title.partition(".")[0])]
+        return [*parameters(_started(owner)), *parameters(definitions[start])]
+
+    def _stages(self, readings: dict[_Start, Session]) -> Iterator[list[_Start] | None]:
+        """What to try, in order. None stands for the script's own run."""
+        definitions, subclass = self._definitions(readings), self.target.file.subclass
+        if subclass:
+            classes = [start for start in definitions if start.title == subclass.name.rpartition(">")[2]]
+            if subclass.config.keys() - {"name", "trainable", "dtype"}:
+                yield [dataclasses.replace(start, takes_config=True) for start in classes]
+        yield None
+        if self.request.builder:
+            yield self._builders(readings)
+            return
+        uncalled = {start: value for start, value in definitions.items() if not self._was_called(value)}
+        makers = _makers(uncalled, list(readings.values()))
+        while waiting := [start for start in makers if not self._was_called(makers[start])]:
+            named = {name for start in waiting for name in _mentions(makers[start]) - {_short(start)}}
+            outermost = [start for start in waiting if _short(start) not in named] or waiting
+            yield outermost[:_MAX_STARTS]
+            makers = {start: value for start, value in makers.items() if start not in outermost}
+
+    def _was_called(self, value: object) -> bool:
+        function = _started(value).function if isinstance(value, Class) else value
+        return isinstance(function, Closure) and any(
+            id(function.program) in each.called for each in self.sessions
+        )
+
+    def _choose(self, readings: dict[_Start, Session], is_own_run: bool) -> Trial | None:
+        fitters = [
+            Fitter(self.target, functools.partial(self.read, start), session, draft)
+            for start, session in readings.items()
+            for draft in self._wanted(list(session.drafts.values()))
+        ]
+        unread: list[Trial] = []
+        for _, level in itertools.groupby(sorted(fitters, key=self._rank, reverse=True), self._rank):
+            trials = self._fit_all(list(level))
+            unread += [trial for trial in trials if trial.architecture is None and not trial.declared]
+            fits = [trial for trial in trials if trial.may_fit]
+            if fits and not is_own_run and all(trial.lacks_sizes for trial in fits):
+                return None  # a function that these call may know the sizes
+            if found := self._one_of(fits):
+                self._check_rivals(found, unread)
+                return found
+        return None
+
+    def _wanted(self, drafts: list[Draft]) -> list[Draft]:
+        builder, subclass = self.request.builder, self.target.file.subclass
+        if subclass:
+            drafts = [draft for draft in drafts if draft.model.kind.name == subclass.name.rpartition(">")[2]]
+        if not builder:
+            return drafts
+        named = [
+            draft
+            for draft in drafts
+            if builder in draft.model.titles or builder.removeprefix("self.") in draft.model.titles
+        ]
+        within = [
+            draft
+            for draft in drafts
+            if any(builder in _titles(function) for function, _ in draft.model.makers)
+        ]
+        return named or within
+
+    def _rank(self, fitter: Fitter) -> tuple[bool, int]:
+        assert fitter.draft
+        return any(fitter.draft.names(path.name) for path in self.target.file.paths), fitter.draft.standing
+
+    def _fit_all(self, fitters: list[Fitter]) -> list[Trial]:
+        """A model inside another has only some of its weights, so it is tried if none of those fits."""
+        drafts = [fitter.draft for fitter in fitters if fitter.draft]
+        inner = {layer for draft in drafts for layer in all_layers(draft.model) if layer is not draft.model}
+        only_parts = {layers[0] for draft in drafts if len(layers := _with_weights(draft)) == 1}
+        trials: list[Trial] = []
+        for is_part in (False, True):
+            for fitter in fitters:
+                assert fitter.draft
+                if (fitter.draft.model in inner and fitter.draft.model not in only_parts) == is_part:
+                    trials.append(fitter.fit())
+                    self.trials.append((fitter, trials[-1]))
+            if any(trial.may_fit or trial.pairs for trial in trials):
+                break
+        return trials
+
+    def _one_of(self, fits: list[Trial]) -> Trial | None:
+        if not fits:
+            return None
+        closest = min(map(self._distance, fits))
+        fits = [trial for trial in fits if self._distance(trial) == closest]
+        kinds = {_fingerprint(trial): trial for trial in sorted(fits, key=lambda trial: not trial.doubt)}
+        if len(kinds) > 1 and self._is_last_meant(fits):
+            fits[-1].remarks.append(
+                "several of the script's models fit the weights; the last that has their name is taken"
+            )
+            kinds = {"": fits[-1]}
+        if doubted := next((trial for trial in kinds.values() if trial.doubt), None):
+            raise InputError(f"{_title(doubted)} fits the weights, but {doubted.doubt}.")
+        if len(kinds) > 1:
+            listed = "".join(f"\n- {_title(trial)}" for trial in list(kinds.values())[:_MAX_LISTED])
+            raise InputError(
+                f"{len(kinds)} of the script's models fit the weights, and give different numbers. Name the "
+                f"function, class or variable with --builder (builder=), or give --argument:{listed}"
+            )
+        return next(iter(kinds.values()))
+
+    def _distance(self, trial: Trial) -> tuple[bool, bool]:
+        """Whether the file has other layers than the model, with weights and without."""
+        stored = self.target.file.weights
+        if not isinstance(stored, LayerLists) or trial.lowered is None or trial.draft is None:
+            return False, False
+        depth = 1 if trial.draft.model.is_sequential or trial.draft.model.ends else 2
+        owners = {path[:depth] for path in trial.lowered.weights}
+        return len(owners) != sum(bool(arrays) for _, arrays in stored.layers), any(
+            "lists other" in text for text in trial.remarks
+        )
+
+    def _is_last_meant(self, fits: list[Trial]) -> bool:
+        """Models that take turns with one file, or with the variable that was named, replace each other."""
+        drafts = [trial.draft for trial in fits if trial.draft]
+        if not drafts or not drafts[-1].is_certain or len({id(trial.session.main) for trial in fits}) > 1:
+            return False
+        shared = set.intersection(*(set(draft.files) for draft in drafts))
+        builder = self.request.builder
+        is_variable = bool(builder) and not any(
+            builder in _titles(f) for draft in drafts for f, _ in draft.model.makers
+        )
+        variables = set.intersection(*(draft.model.variables for draft in drafts))
+        return bool(variables and any("*" not in name for name in shared)) or (
+            is_variable and builder in variables
+        )
+
+    def _check_rivals(self, found: Trial, unread: list[Trial]) -> None:
+        """A model that cannot be read cannot be held against the weights either."""
+        assert found.draft
+        for rival in unread:
+            assert rival.draft
+            is_likelier = rival.draft.standing > found.draft.standing and not found.draft.files
+            if is_likelier or (
+                rival.draft.standing >= found.draft.standing
+                and rival.draft.model.variables & found.draft.model.variables
+            ):
+                raise InputError(
+                    f"{_title(found)} fits the weights, but so may {_title(rival)}, which cannot be read: "
+                    f"{rival.doubt or rival.error}. If the first is meant, name it with --builder (builder=)."
+                )
+            found.remarks.append(f"{_title(rival)} cannot be read, so it was not held against the weights")
+
+    def refusal(self) -> KimportError:
+        script, builder = self.project.given.name, self.request.builder
+        trials = [trial for _, trial in self.trials]
+        if not self.target.needs_model and trials and trials[0].error:
+            return max(trials, key=lambda trial: len(trial.declared)).error or trials[0].error
+        if lacking := next((trial for trial in trials if trial.lacks_sizes), None):
+            return InputError(f"{_title(lacking)} fits the weights, but {lacking.doubt}.")
+        if not trials and builder:
+            names = {
+                name
+                for s in self.sessions
+                for module in s.modules.values()
+                for name, value in module.values().items()
+                if is_from_script(value)
+            }
+            names |= {
+                title for session in self.sessions for model in session.models for title in model.titles
+            }
+            return InputError(
+                f"{script} has no function, class or variable {builder!r} that gives a model. "
+                f"{nearest(builder, names - {builder})}"
+            )
+        if not trials:
+            unread = {
+                each.reason
+                for s in self.sessions
+                for m in s.modules.values()
+                for each in m.values().values()
+                if isinstance(each, Unknown) and "the module" in each.reason and not each.is_harmless
+            }
+            hint = (
+                f" If it is built in another file, give the project's folder; {min(unread)}."
+                if unread
+                else ""
+            )
+            return InputError(f"{script} makes no Keras model that kimport can follow.{hint}")
+        stored = Counter(stored_shapes(self.target.file.weights))
+        closest = max(
+            trials,
+            key=lambda t: (
+                t.pairs is not None,
+                bool(t.doubt) or not t.declared,
+                (Counter(t.declared) & stored).total(),
+            ),
+        )
+        count = "the model of" if len(trials) == 1 else f"any of the {len(trials)} models of"
+        problem = closest.doubt if closest.lowered is None and closest.doubt else closest.error
+        if closest.lowered is None:
+            return InputError(f"{_title(closest)} cannot be read: {problem}")
+        return InputError(
+            f"the weights do not fit {count} {script}. The nearest is {_title(closest)}: {problem}"
+        )
+
+    def explained(self, trial: Trial) -> Architecture:
+        assert trial.architecture
+        context, session = trial.architecture.context, trial.session
+        if unused := self.request.arguments.keys() - session.used_arguments:
+            raise InputError(f"{self.project.given.name} has no parameter or variable {min(unused)!r}.")
+        files = [
+            path
+            for path in session.modules
+            if (path / "__init__.py" if path.is_dir() else path) in self.project.digests
+        ]
+        files = [path / "__init__.py" if path.is_dir() else path for path in files]
+        files += [
+            path
+            for path in self.project.digests
+            if path.suffix == ".ipynb" and path not in files and not self.project.given.is_dir()
+        ]
+        sources = ", ".join(
+            f"{self.project.name(path)} (SHA-256 {self.project.digests[path][:16]})" for path in files
+        )
+        subject = (
+            f"the architecture is that of {_title(trial)}" if trial.draft else "custom code is the script's"
+        )
+        context.assume(
+            f"{subject}, read from {sources}. Weights cannot show whether it was edited after training"
+        )
+        for text in trial.solved:
+            context.assume(text)
+        if trial.draft and session.uses_defaults:
+            context.assume("the script's command-line options have their defaults; --argument gives others")
+        context.assumptions += session.assumptions
+        for text in dict.fromkeys([*trial.remarks, *(script_doubts(context) if trial.draft else ())]):
+            context.assume(text, changes_numbers=True)
+        return trial.architecture
+
+
+def _started(value: object) -> Method:
+    return Method(value.member("__init__") if isinstance(value, Class) else None, None, "__init__")
+
+
+def _call_blindly(session: Session, callee: object) -> object:
+    """With an unknown for each parameter that has no default."""
+    method = _started(callee) if isinstance(callee, Class) else callee
+    function = method.function if isinstance(method, Method) else method
+    if isinstance(function, Closure) and (origin := function.program.origin):
+        session.place = Place(origin.file, origin.line)
+    given = {
+        name: session.unknown("it is a parameter that the script gives no value", is_harmless=False)
+        for name in required_parameters(method)
+    }
+    return session.call(callee, (), given)
+
+
+def _short(start: _Start) -> str:
+    return start.title.rpartition(".")[2]
+
+
+def _mentions(value: Any) -> set[str]:
+    function = _started(value).function if isinstance(value, Class) else value
+    return (
+        set(function.program.origin.mentions)
+        if isinstance(function, Closure) and function.program.origin
+        else set()
+    )
+
+
+def _makers(definitions: dict[_Start, Any], sessions: list[Session]) -> dict[_Start, Any]:
+    """The definitions that may make a model, going by the names in them."""
+    models = {session.keras.classes.model for session in sessions}
+    names = set(_MAKING)
+    for module in (module for session in sessions for module in session.modules.values()):
+        for name, value in module.values().items():
+            is_stock = (
+                isinstance(value, Closure)
+                and value.program.origin
+                and value.program.origin.file.endswith(".in")
+            )
+            if is_stock or (isinstance(value, Class) and models & set(value.order)):
+                names.add(name)
+    layers = {start.title for start, value in definitions.items() if isinstance(value, Class) and value.make}
+    others = {
+        start: value
+        for start, value in definitions.items()
+        if start.title.partition(".")[0] not in layers or (start.title in names)
+    }
+    found: dict[_Start, Any] = {}
+    while more := {
+        s: value
+        for s, value in others.items()
+        if s not in found and (_mentions(value) & names or (isinstance(value, Class) and s.title in names))
+    }:
+        found |= more
+        names |= set(map(_short, more))
+    return found
+
+
+def _titles(function: Closure) -> set[str]:
+    title = function.program.origin.title if function.program.origin else ""
+    return {function.program.name, title, title.removesuffix(".__init__")}
+
+
+def _with_weights(draft: Draft) -> list[Any]:
+    return [
+        layer
+        for layer in direct_layers(draft.model)
+        if layer.inner_layers() or layer.config.keys() & {"use_bias", "bias"}
+    ]
+
+
+def _title(trial: Trial) -> str:
+    if trial.draft is None:
+        return "the file's model"
+    model = trial.draft.model
+    made_by = [
+        function.program.origin.title.removesuffix(".__init__")
+        for function, _ in model.makers[-1:]
+        if function.program.origin
+    ]
+    names = [*made_by, *sorted(model.variables)[:2]] or [model.kind.name]
+    return f"{' or '.join(map(repr, dict.fromkeys(names)))} ({model.place})"
+
+
+def _fingerprint(trial: Trial) -> str:
+    """The same for models that compute the same from the file's arrays, whatever their names and dropout."""
+    if trial.lowered is None or trial.bound is None or (trial.doubt and not trial.lacks_sizes):
+        return str(id(trial))
+    arrays = {
+        (join_path(path), name): array.name
+        for path, found in trial.bound.items()
+        for name, array in found.arrays.items()
+    }
+
+    def digest(graph: Graph) -> str:
+        seen: dict[Tensor, str] = {x: f"argument {index}" for index, x in enumerate(graph.arguments)}
+        for node in graph.nodes:
+            op, operands = node.op, [None if x is None else seen.get(x) for x in node.inputs]
+            if isinstance(op, ops.Dropout):
+                seen[node.outputs[0]] = str(operands[0])
+                continue
+            if isinstance(op, ops.Weight):
+                shown = arrays.get((op.path, op.name), op.name)
+            elif node.value is not None:
+                shown = repr(
+                    (
+                        node.value.shape,
+                        node.value.tobytes() if node.value.dtype.kind != "O" else node.value.tolist(),
+                    )
+                )
+            else:
+                shown = digest(op.subgraph) + repr(getattr(op, "reverse", "")) if op.subgraph else repr(op)
+            text = hashlib.sha256(repr((shown, operands)).encode()).hexdigest()
+            seen |= {y: f"{text} {y.index}" for y in node.outputs}
+        return repr([seen[y] for y in graph.results])
+
+    return digest(trial.lowered.graph)

@@ -1,0 +1,533 @@
+"""Hold one of a script's models against the weights, and solve its unknown sizes from their shapes.
+
+A size is tried by reading the script again with it. So all that the script computes from it follows.
+"""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from kimport.dialects.architecture import Architecture, read_model
+from kimport.dialects.context import ReadOptions
+from kimport.dialects.era import Era
+from kimport.dialects.weights.binding import SizePairs, bind, paired_sizes
+from kimport.dialects.weights.layouts.object_graph import variables
+from kimport.dialects.weights.layouts.object_tree import class_stem
+from kimport.dialects.weights.slots import Bound
+from kimport.dialects.weights.stored_fields import with_stored_fields
+from kimport.errors import InputError, KimportError
+from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, NamedArrays, ObjectTree, Weights
+from kimport.interpreter.machine import OutOfSteps
+from kimport.interpreter.unknowns import Unknown
+from kimport.lambdas.traced import Traced
+from kimport.layers.base import Path, walk
+from kimport.layers.lowering import Lowering
+from kimport.layers.model_graph import Lowered, free_batch_shapes, lower_with
+from kimport.layers.nests import listed
+from kimport.layers.network import Network
+from kimport.layers.output_names import Names
+from kimport.scripts import configs
+from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, required_parameters
+from kimport.scripts.readers import Readers
+from kimport.scripts.session import Draft, Session, Sizes
+from kimport.scripts.tracing import Live, finished
+
+_ROUNDS = 16  # of solving, each of which settles at least one size
+_GUESSES = 4  # stored arrays that are tried for a weight of a model that fails further on
+_LARGEST = 1 << 22
+_RANKS = (1, 2, 3, 4)
+
+Shapes = Sequence[Sequence[object]]  # None for any size, and `...` for one that is to be solved
+
+
+@dataclass(frozen=True)
+class Target:
+    """The file, and how it is read."""
+
+    file: ModelFile
+    era: Era
+    options: ReadOptions
+    outputs: Names | None
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether the script is to give the architecture, and not only code that the file's config names."""
+        return self.file.config is None
+
+
+@dataclass
+class Trial:
+    """One of a script's models, or the file's own, with one choice of sizes."""
+
+    session: Session
+    draft: Draft | None
+    architecture: Architecture | None = None
+    lowered: Lowered | None = None
+    bound: dict[Path, Bound] | None = None  # if it fits
+    error: KimportError | None = None  # why not
+    pairs: SizePairs | None = None  # if the weights fit but for their sizes
+    declared: list[tuple[int, ...]] = field(default_factory=list)  # as far as it could be lowered
+    layers: list[LayerObject] = field(default_factory=list)
+    inputs: list[LayerObject] = field(default_factory=list)
+    doubt: str = ""  # what is unknown about it and would change its numbers
+    lacks_sizes: bool = False  # whether that is a size
+    solved: list[str] = field(default_factory=list)  # in words
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def demands(self) -> dict[int, Demand]:
+        return {each.unknown.key: each for layer in self.layers for each in layer.demands}
+
+    @property
+    def differing(self) -> SizePairs:
+        return {place: pair for place, pair in (self.pairs or {}).items() if pair[0] != pair[1]}
+
+    @property
+    def may_fit(self) -> bool:
+        return self.bound is not None or self.lacks_sizes
+
+
+class Fitter:
+    """For one draft. `read` gives a new reading of the script that it came from."""
+
+    def __init__(
+        self, target: Target, read: Callable[[Sizes], Session], session: Session, draft: Draft | None
+    ) -> None:
+        self.target, self.read, self.session, self.draft = target, read, session, draft
+        self.shapes: Shapes | None = None  # for a model that states no input
+
+    def fit(self, changed: dict[tuple[str, str], int] | None = None) -> Trial:
+        """The first way to fill in its inputs that fits, or else the nearest."""
+        trials = []
+        for shapes, rank in self._inputs():
+            self.shapes = shapes
+            sizes = Sizes(rank=rank, changed=dict(changed or {}))
+            has_code = self.draft and any(
+                x.has_own_code for x in all_layers(self.draft.model)
+            )  # it is built once
+            is_as_read = (shapes is None or not has_code) and rank == 1 and not changed
+            first = self._try(self.session, self.draft) if is_as_read else self.attempt(sizes)
+            sizes.tried = first.session.sizes.tried
+            trials.append(trial := self._solve(sizes, self._with_given_shapes(sizes, first)))
+            has_other_layers = trial.lowered is not None and trial.pairs is None
+            is_rank_open = self.shapes is not None or any(
+                isinstance(x.declared_input, Unknown) for x in first.inputs
+            )
+            if trial.may_fit or has_other_layers or not is_rank_open:
+                return trial
+        return max(
+            trials, key=lambda each: (each.pairs is not None, -len(each.differing), len(each.declared))
+        )
+
+    def _inputs(self) -> Iterator[tuple[Shapes | None, int]]:
+        model, given = self.draft.model if self.draft else None, self.target.options.input_shapes
+        if self.draft:
+            self.session.restore(self.draft)
+        if model is None or not (model.has_own_code or (model.is_sequential and not model.tensors.value)):
+            yield from ((None, rank) for rank in _RANKS[: 1 if given else None])
+            return
+        if given:
+            yield given, 1
+            return
+        saved: Any = self.target.file.subclass and self.target.file.subclass.input_shapes
+        for shapes, is_declared in [*([(saved, True)] if saved else []), *model.seen[:1]]:
+            if not is_declared:  # an example's sizes need not be the only ones
+                yield [[None, *[...] * (len(shape) - 1)] for shape in shapes], 1
+            yield [[shape[0], *(size or ... for size in shape[1:])] for shape in shapes], 1
+        count = len(_input_parameters(model))
+        counts = [count] if count > 1 else [1] if model.is_sequential else [1, 2, 3]
+        for count, rank in itertools.product(counts, _RANKS):
+            yield [[None, *[...] * rank]] * count, 1
+
+    def attempt(self, sizes: Sizes) -> Trial:
+        session = self.read(copy.deepcopy(sizes))
+        draft = self.draft and session.drafts.get(self.draft.key)
+        if self.draft and draft is None:
+            return Trial(
+                session,
+                self.draft,
+                error=InputError("with the sizes of the weights, the script does not make it"),
+            )
+        trial = self._try(session, draft)
+        sizes.tried = session.sizes.tried
+        return trial
+
+    def _try(self, session: Session, draft: Draft | None) -> Trial:
+        trial, readers = Trial(session, draft), Readers(session)
+        by_names = (
+            [True, False]
+            if draft and draft.by_name and isinstance(self.target.file.weights, LayerLists)
+            else [False]
+        )
+        try:
+            model = self._completed(trial, draft) if draft else None
+            for by_name in [True] if self.target.options.by_name else by_names:
+                for file in self._files(trial, model, by_name):
+                    for outputs in dict.fromkeys([False, self.target.outputs is not None]):
+                        self._hold(trial, readers, file, by_name, outputs)
+                        if trial.bound is not None:
+                            return trial
+        except OutOfSteps:
+            raise
+        except KimportError as error:
+            trial.error = error
+        finally:
+            roots = [*readers.layers, *trial.layers]
+            trial.layers = list(dict.fromkeys(layer for root in roots for layer in all_layers(root)))
+            causes = (layer.doubt.value for layer in trial.layers if not _is_cut_off(trial, layer))
+            trial.doubt = next((cause.explanation() for cause in causes if isinstance(cause, Unknown)), "")
+        return trial
+
+    def _completed(self, trial: Trial, draft: Draft) -> ModelObject:
+        """The draft's model, or one around it that gives it inputs."""
+        session, model = trial.session, draft.model
+        session.restore(draft)
+        session.place, trial.layers = model.place, [model]
+        if self.shapes is not None:
+            model = self._with_inputs(session, model, self.shapes)
+        nodes = map(session.wiring.node_of, listed(session.wiring.inputs_of(model)))
+        trial.inputs = [node.layer for node in nodes if node]
+        trial.layers += [model, *trial.inputs]
+        return model
+
+    def _with_inputs(self, session: Session, model: ModelObject, shapes: Shapes) -> ModelObject:
+        classes = session.keras.classes
+
+        def unknown(*place: int) -> Unknown:
+            found = session.unknown("the script does not state the model's input")
+            found.key = hash((model.key, place))
+            return found
+
+        inputs = [
+            session.keras.new_input(
+                [unknown(index, axis) if size is ... else size for axis, size in enumerate(shape)]
+            )
+            for index, shape in enumerate(shapes)
+        ]
+        if not model.has_own_code:
+            stack = model.stack.value
+            outer = session.call(
+                classes.sequential, [[*inputs, *stack] if isinstance(stack, tuple) else stack, model.name]
+            )
+        else:
+            is_spread = len(inputs) == 1 or len(_input_parameters(model)) > 1
+            outputs = session.call(model, inputs if is_spread else [inputs])
+            outer = session.call(classes.model, [inputs, outputs, "model"])
+        assert isinstance(outer, ModelObject)
+        return outer
+
+    def _files(self, trial: Trial, model: ModelObject | None, by_name: bool) -> Iterator[ModelFile]:
+        """The file with the model's config."""
+        file = self.target.file
+        if model is None or trial.draft is None:
+            yield file
+            return
+        own = trial.draft.model
+        is_subclass = model is not own and not model.is_sequential
+        configs.name_as_saved(own if is_subclass else model, None if by_name else file.weights)
+        if not configs.order_as_saved(model, file.weights):
+            trial.remarks.append(
+                "the file does not name its layers, and their order depends on how Keras counted operations"
+            )
+        if differing := configs.differing_layers(model, file.weights):
+            trial.remarks.append(
+                f"the file lists other layers than the script makes: {', '.join(differing[:5])}"
+            )
+        config = configs.entry_of(trial.session, model)
+        for root in _roots(file.weights):
+            yield dataclasses.replace(
+                file, format=f"{file.format} + script", config=config, weights_are_separate=True,
+                weights=_one_level_down(root, own) if is_subclass else root,
+            )  # fmt: skip
+
+    def _hold(self, trial: Trial, readers: Readers, file: ModelFile, by_name: bool, is_cut: bool) -> None:
+        options = dataclasses.replace(
+            trial.session.dialect.options, by_name=by_name, input_shapes=self.target.options.input_shapes
+        )
+        try:
+            context = readers.context(file, self.target.era, options)
+            architecture = read_model(context, self.target.outputs if is_cut else None)
+            trial.lowered = self._lower(trial, architecture)
+            if any(isinstance(layer, Live) for _, layer in walk(architecture.network)):
+                context.assumptions += trial.lowered.assumptions
+                network = self._finished(architecture.network, trial)
+                architecture = dataclasses.replace(architecture, network=with_stored_fields(context, network))
+            trial.architecture = architecture
+            if file.weights is None:
+                trial.bound = {}
+                return
+            trial.pairs = paired_sizes(architecture, trial.lowered.weights) or trial.pairs
+            trial.bound, trial.error = bind(architecture, trial.lowered.weights), None
+        except OutOfSteps:
+            raise
+        except KimportError as error:
+            trial.error = error
+
+    def _finished(self, network: Network, trial: Trial) -> Network:
+        done = finished(network)
+        assert isinstance(done, Network)
+        if trial.draft is None or not trial.draft.model.has_own_code:
+            return done
+        return replace(
+            done,
+            layers=tuple(
+                replace(x, is_whole_model=True) if isinstance(x, Traced) else x for x in done.layers
+            ),
+        )
+
+    def _lower(self, trial: Trial, architecture: Architecture) -> Lowered:
+        """As `lower_model` does, but this keeps the weights that a failing model has declared."""
+        network, errors = architecture.network, []
+        declared = [layer.shape for layer in network.input_layers]
+        for shapes in [free_batch_shapes(network), declared][: 1 + (declared != free_batch_shapes(network))]:
+            builder = Lowering(architecture.float_dtype, architecture.context.options.limits)
+            try:
+                return lower_with(builder, network, shapes)
+            except KimportError as error:
+                errors.append(error)
+            finally:
+                trial.declared = [
+                    spec.keras_shape for specs in builder.weights.values() for spec in specs.values()
+                ]
+        raise errors[-1]
+
+    def _with_given_shapes(self, sizes: Sizes, trial: Trial) -> Trial:
+        given = self.target.options.input_shapes or ()
+        for layer, shape in zip(trial.inputs, given, strict=False):
+            known = [(axis, size) for axis, size in enumerate(shape[1:]) if isinstance(size, int)]
+            if isinstance(whole := layer.declared_input, Unknown):
+                sizes.ranks[whole.key] = len(shape) - 1
+                sizes.solved |= {hash((whole.key, axis)): size for axis, size in known}
+            else:
+                demands = ((layer.axes[axis], size) for axis, size in known if axis < len(layer.axes))
+                sizes.solved |= {
+                    each.unknown.key: (size - each.offset) // each.factor for each, size in demands if each
+                }
+        return self.attempt(sizes) if sizes.solved or sizes.ranks else trial
+
+    def _solve(self, sizes: Sizes, trial: Trial, depth: int = 0) -> Trial:
+        notes = []
+        for _ in range(_ROUNDS):
+            demands = trial.demands
+            if not demands:
+                break
+            if trial.lowered is None:
+                return self._guess(sizes, trial, depth)
+            if trial.pairs is None:
+                return trial
+            found = _by_equality(trial, sizes) or self._by_search(sizes, trial)
+            if not found:
+                break
+            sizes.solved |= found
+            notes += [_in_words(demands[key], value) for key, value in found.items()]
+            trial = self.attempt(sizes)
+        if trial.demands and trial.may_fit:
+            trial = self._left_open(sizes, trial)
+        trial.solved += notes
+        return trial
+
+    def _left_open(self, sizes: Sizes, trial: Trial) -> Trial:
+        """The weights tell nothing of the remaining sizes. That does for an input that may have any."""
+        final = self.attempt(dataclasses.replace(sizes, is_final=True))
+        if final.bound is not None and not final.doubt:
+            return final
+        demands = [each for layer in trial.layers if layer not in trial.inputs for each in layer.demands]
+        if not trial.doubt:
+            trial.lacks_sizes = True
+            trial.doubt = (
+                f"the weights do not tell {demands[0].what}: {demands[0].unknown.explanation()}"
+                if demands
+                else "nothing tells the sizes of its input. Give them with --input-shapes (input_shapes=)"
+            )
+        return trial
+
+    def _by_search(self, sizes: Sizes, trial: Trial) -> dict[int, int]:
+        """Sizes that some weight's shape grows with. Where several fit, the trial lacks sizes."""
+        assert trial.pairs is not None
+        wanted, demands = {pair[0] for pair in trial.pairs.values()}, trial.demands
+        if not trial.differing and not any(
+            sizes.tried[key] * d.factor + d.offset in wanted for key, d in demands.items()
+        ):
+            return {}
+
+        def pairs_with(key: int, value: int) -> SizePairs:
+            return self.attempt(dataclasses.replace(sizes, tried=sizes.tried | {key: value})).pairs or {}
+
+        moved = {}
+        for key in demands:
+            doubled = pairs_with(key, 2 * sizes.tried[key])
+            moved[key] = [place for place, pair in trial.pairs.items() if doubled.get(place, pair) != pair]
+        readers = Counter(place for places in moved.values() for place in places)
+        for key, places in moved.items():
+            for place in [place for place in places if readers[place] == 1][:1]:
+                size_at = functools.cache(
+                    lambda value, key=key, place=place: pairs_with(key, value).get(place, (0, 0))[0]
+                )
+                value = _inverse(size_at, sizes.tried[key], trial.pairs[place][1])
+                if value is None:
+                    return {}
+                if size_at(value) not in (size_at(value - 1), size_at(value + 1)):
+                    return {key: value}
+        trial.lacks_sizes = bool(trial.differing) and all(place in readers for place in trial.differing)
+        return {}
+
+    def _guess(self, sizes: Sizes, trial: Trial, depth: int) -> Trial:
+        """A stand-in does not suit the layers after it. Like stored arrays suggest its value."""
+        standing = {
+            sizes.tried[key] * each.factor + each.offset: each
+            for key, each in trial.demands.items()
+            if key in sizes.tried
+        }
+        shape = next((shape for shape in trial.declared if standing.keys() & set(shape)), None)
+        if shape is None or depth > _GUESSES:
+            return trial
+        options = [
+            other
+            for other in dict.fromkeys(stored_shapes(self.target.file.weights))
+            if len(other) == len(shape)
+            and all(a in standing or a == b for a, b in zip(shape, other, strict=True))
+        ]
+        for other in options[: _GUESSES if depth < 2 else 1]:
+            found = {
+                standing[a]: (b - standing[a].offset) // standing[a].factor
+                for a, b in zip(shape, other, strict=True)
+                if a in standing
+            }
+            further = dataclasses.replace(
+                sizes, solved=sizes.solved | {each.unknown.key: n for each, n in found.items()}
+            )
+            if (result := self._solve(further, self.attempt(further), depth + 1)).may_fit:
+                result.solved += itertools.starmap(_in_words, found.items())
+                return result
+        return trial
+
+    def loosened(self, trial: Trial) -> Trial | None:
+        """With other values for the whole-number parameters of the functions that made the model."""
+        changed: dict[tuple[str, str], int] = {}
+        given = self.session.request.arguments
+        for _ in range(_GUESSES):
+            if trial.draft is None or not trial.differing:
+                break
+            wanted, stored = next(iter(trial.differing.values()))
+            options = [
+                {(function.program.origin.title, name): value * stored // wanted}
+                for function, values in trial.draft.model.makers
+                for name, value in values.items()
+                if function.program.origin and type(value) is int and value == wanted and name not in given
+            ]
+            tries = (
+                (option, self.fit(changed | option))
+                for option in options[:_GUESSES]
+                if option.keys().isdisjoint(changed)
+            )
+            better = next(
+                (
+                    (o, t)
+                    for o, t in tries
+                    if t.pairs is not None and t.differing.get(next(iter(trial.differing))) is None
+                ),
+                None,
+            )
+            if better is None:
+                return None
+            changed, trial = changed | better[0], better[1]
+        if not (changed and trial.may_fit):
+            return None
+        others = ", ".join(f"{name}={value} in {title}" for (title, name), value in changed.items())
+        trial.remarks.append(
+            f"the script's own sizes do not fit the weights, which have {others}. "
+            "Its other settings may have differed too"
+        )
+        return trial
+
+
+def _is_cut_off(trial: Trial, layer: LayerObject) -> bool:
+    """Whether it lies past `outputs=`, at the top level of the model."""
+    if (
+        trial.architecture is None
+        or trial.draft is None
+        or layer not in configs.direct_layers(trial.draft.model)
+    ):
+        return False
+    network = trial.architecture.network
+    return layer.saved_name in {each.name for each in network.layers} - {call.layer for call in network.calls}
+
+
+def _input_parameters(model: ModelObject) -> list[str]:
+    return [name for name in required_parameters(model.find("call")) if name not in ("training", "mask")]
+
+
+def _by_equality(trial: Trial, sizes: Sizes) -> dict[int, int]:
+    """Sizes that are a size of some weight."""
+    stored = dict(reversed(trial.differing.values()))
+    found = {}
+    for layer in trial.layers:
+        for each in layer.demands:
+            tried = sizes.tried.get(each.unknown.key, 0)
+            size = stored.get(tried * each.factor + each.offset)
+            if size is not None and tried > 100 and (size - each.offset) % each.factor == 0:
+                found[each.unknown.key] = (size - each.offset) // each.factor
+    return found
+
+
+def _inverse(size_at: Callable[[int], int], start: int, wanted: int) -> int | None:
+    """Where a growing function has this value. Nearly all are close to linear, so that is tried first."""
+    slope = (size_at(2 * start) - size_at(start)) / start
+    guess = max(1, round(start + (wanted - size_at(start)) / slope)) if slope > 0 else start
+    if size_at(guess) == wanted:
+        return guess
+    low, high = (guess, min(4 * max(guess, start), _LARGEST)) if size_at(guess) < wanted else (0, guess)
+    while high - low > 1:
+        middle = max(low + 1, math.isqrt(low * high)) if high > 4 * low else (low + high) // 2
+        low, high = (middle, high) if size_at(middle) < wanted else (low, middle)
+    return high if size_at(high) == wanted else None
+
+
+def _in_words(demand: Demand, value: int) -> str:
+    unknown = demand.unknown
+    named = (
+        f"{unknown.name!r}, "
+        if unknown.name and (demand.factor, demand.offset) == (1, 0) and unknown.keeps_name
+        else ""
+    )
+    size = value * demand.factor + demand.offset
+    return f"{demand.what} ({named}{unknown.place}) is {size}, as the weights have it"
+
+
+def stored_shapes(stored: Weights | None) -> Iterator[tuple[int, ...]]:
+    match stored:
+        case LayerLists():
+            yield from (array.shape for _, arrays in stored.layers for array in arrays)
+        case ObjectTree():
+            yield from (array.shape for array in stored.variables)
+            for name, child in stored.children.items():
+                yield from () if name == "optimizer" else stored_shapes(child)
+        case Checkpoint():
+            yield from (array.shape for array in variables(stored).values())
+        case NamedArrays():
+            yield from (array.shape for array in stored.arrays.values())
+
+
+def _roots(stored: Weights | None) -> list[Any]:
+    """`tf.train.Checkpoint(model=model)` keeps a model one level down."""
+    if not isinstance(stored, Checkpoint) or "save_counter" not in stored.children:
+        return [stored]
+    held = [child for name, child in stored.children.items() if "optimizer" not in name and variables(child)]
+    return [*held[:8], stored]
+
+
+def _one_level_down(stored: Any, model: ModelObject) -> Weights:
+    """A subclassed model becomes the only layer of a functional one, which gives it inputs."""
+    if isinstance(stored, ObjectTree):
+        return ObjectTree(children={"layers": ObjectTree(children={class_stem(model.kind.name): stored})})
+    if isinstance(stored, Checkpoint):
+        return Checkpoint(children={"layer_with_weights-0": stored})
+    return stored  # type: ignore[no-any-return]

@@ -1,0 +1,432 @@
+"""The names in Keras and TensorFlow that build models rather than compute tensors, under every spelling."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from kimport.dialects.dtypes import dtype_name
+from kimport.graph import Tensor
+from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.objects import Class, Instance, Native
+from kimport.interpreter.unknowns import Unknown
+from kimport.layers.activations import COMPOSED, NATIVE
+from kimport.layers.constructors import constructors
+from kimport.layers.functions.context import DType, Untranslatable
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.functions.names import canonical
+from kimport.scripts.data_shapes import shape_of, with_shape
+from kimport.scripts.keras_classes import KerasClasses
+from kimport.scripts.keras_objects import LayerObject, ModelObject, Variable
+from kimport.scripts.standard_library import as_decorator
+
+if TYPE_CHECKING:
+    from kimport.scripts.session import Session
+
+KERAS_PACKAGES = ("keras", "tf_keras", "keras_core", "keras_applications", "tensorflow", "tensorflow_core")
+SEALING = re.compile("fit|fit_generator|train_on_batch|save|save_weights|load_weights")
+
+_MERGES = ("add", "subtract", "multiply", "average", "maximum", "minimum", "concatenate", "dot")
+_SAME_EVERYWHERE = ("relu", "tanh", "sigmoid", "softmax", "elu", "selu", "softplus", "softsign", "linear")
+_FOR_TRAINING = {
+    "optimizers",
+    "callbacks",
+    "metrics",
+    "constraints",
+    "preprocessing",
+    "data",
+    "summary",
+    "train",
+}
+_MODULES = (
+    "layers models backend activations initializers regularizers constraints optimizers callbacks utils"
+)
+_FLAGS = re.compile(r"FLAGS|DEFINE_\w+")
+
+
+@dataclass(frozen=True)
+class _Saver:
+    """A ModelCheckpoint."""
+
+    path: object
+
+
+class KerasApi:
+    def __init__(self, session: "Session") -> None:
+        self.session, era = session, session.era
+        self.builds_graphs = era.builds_graphs
+        self.counts_outputs_from_one = era.lineage == "keras3"
+        self.floatx = "float32"
+        self.fits_era = True  # False once a constructor has refused its arguments
+        self.custom_objects: dict[object, object] = {}
+        self.activations: set[object] = set()  # the script's functions that it uses as such
+        self.uses_tensorflow1 = False
+        self._replaced: dict[str, object] = {}
+        self.classes = classes = KerasClasses(self)
+        self.set_attribute = classes.set_attribute
+        initializer = Class(session, "Initializer", members={"__call__": Native(self._drawn)})
+        self._initializer = Native(lambda *_, **__: Instance(initializer))
+        self._names: dict[str, object] = {
+            **dict.fromkeys(["Layer", "AbstractRNNCell", "BaseRandomLayer"], classes.layer),
+            **dict.fromkeys(["Model", "Functional", "Network", "Container"], classes.model),
+            **dict.fromkeys(["DropoutRNNCell", "DropoutRNNCellMixin"], classes.dropout_mixin),
+            "Sequential": classes.sequential,
+            "Wrapper": classes.wrapper,
+        }
+        functions = {
+            "Input": self.input,
+            "Variable variable": self.variable,
+            "ModelCheckpoint": lambda filepath, *_, **__: _Saver(filepath),
+            "set_image_data_format set_image_dim_ordering": self.set_data_format,
+            "set_floatx": self.set_floatx,
+            "floatx": lambda: DType(self.floatx),
+            "clear_session": lambda **_: classes.counts.clear(),
+            "set_epsilon": lambda value: self.replace("epsilon", Native(lambda: value)),
+            "get_custom_objects": lambda: self.custom_objects,
+            "load_model": self.load_model,
+            "CustomObjectScope custom_object_scope": self.custom_objects.update,
+            "save_model": self.save,
+            "Checkpoint": self.checkpoint,
+            "multi_gpu_model": lambda model, *_, **__: model,
+            "function keras_export tf_export register_keras_serializable do_not_convert shape_type_conversion"
+            " recompute_grad": as_decorator,
+            "custom_gradient": lambda f: Native(
+                lambda *x, **k: session.operator("[]", session.call(f, x, k), 0)
+            ),
+            "deserialize_keras_object": self.deserialize,
+        }
+        self._names |= {name: Native(f) for names, f in functions.items() for name in names.split()}  # type: ignore[arg-type]
+
+    def find(self, path: str) -> object:
+        """EMPTY for a module, and for a function of the closed table."""
+        session = self.session
+        *modules, name = path.split(".")
+        within = set(modules)
+        if name in self._replaced:
+            return self._replaced[name]
+        if (
+            name in ("Session", "placeholder", "contrib", "set_random_seed", "ConfigProto")
+            and "v1" not in within
+        ):
+            self.uses_tensorflow1 = True
+        if name.upper().strip("_") == "VERSION" or (
+            name.startswith("_") and not re.match("_(v[12]|tf_keras|api)", name)
+        ):
+            return session.unknown(f"kimport does not know {path}")
+        if ("flags" in within and _FLAGS.fullmatch(name)) or (modules[-1] == "app" and name == "run"):
+            return session.symbol(f"absl.{modules[-1]}.{name}")
+        if any("applications" in module for module in within) and name[0].isupper():
+            return session.stock(name)
+        if within & {"initializers", "initializations"} or name.endswith("_initializer"):
+            return self._initializer
+        if "regularizers" in within:
+            return Native(partial(_regularizer, name.lower()))
+        if modules[-1] == "activations" and name in ("get", "deserialize"):
+            return Native(lambda identifier, *_, **__: self.activation_function(identifier))
+        if modules[-1] == "layers" and name == "deserialize":
+            return self._names["deserialize_keras_object"]
+        if name in self._names and (name != "function" or modules[-1] != "backend"):
+            return self._names[name]
+        if "layers" in within and name in (*_MERGES, "merge"):
+            return _merging(path, self, name)
+        if (
+            name[0].isupper()
+            and not (within & _FOR_TRAINING and "layers" not in within)
+            and not within & {"ops", "raw_ops", "losses"}
+        ):
+            return self.classes.built_in(name) or EMPTY
+        if (
+            modules[-1] == "backend"
+            and name in ("zeros", "ones")
+            and session.era.is_standalone
+            and session.tape is None
+        ):
+            return Native(
+                lambda shape, dtype=None, name=None: self.variable(
+                    session.call(session.symbol(f"numpy.{path.rpartition('.')[2]}"), [shape]), name=name
+                )
+            )
+        return EMPTY
+
+    def exported(self, package: str, name: str) -> bool:
+        """Whether `from package import *` gives the name."""
+        module = package.rpartition(".")[2]
+        if package.partition(".")[0] not in KERAS_PACKAGES or module in ("backend", "ops", "activations"):
+            path = f"{package}.{name}"
+            return bool(canonical(path, self.session.semantics)) or path in self.session.standard.names
+        if ".layers" in package:
+            return (
+                name in ("Input", "Layer", "K", *_MERGES)
+                or next(constructors(name), None) is not None
+                or (name == "merge" and self.session.era.is_standalone)
+            )
+        if module == "applications":
+            return name[0].isupper() and not isinstance(self.session.stock(name), Unknown)
+        exports = {
+            "models": "Sequential Model Input load_model save_model",
+            "callbacks": "ModelCheckpoint",
+            "regularizers": "l1 l2 l1_l2 L1 L2 L1L2",
+            "keras": f"Sequential Model Input {_MODULES}",
+        }
+        return name in exports.get(module, "").split()
+
+    def replace(self, what: str, value: object) -> None:
+        name = what.rpartition(".")[2]
+        if "." not in what and what != "epsilon":
+            if self.session.tape:
+                self.session.tape.refuse(f"kimport does not follow an assignment to {what}")
+        elif what.partition(".")[0] in (*KERAS_PACKAGES, "epsilon"):
+            self._replaced[name] = self.custom_objects[name] = value
+
+    def set_data_format(self, given: object) -> None:
+        session = self.session
+        if not isinstance(given, str) or session.branches:
+            session.assume(
+                f"the image data format is set under an unknown condition ({session.place})",
+                changes_numbers=True,
+            )
+        if isinstance(given, str):
+            session.data_format = "channels_first" if given in ("th", "channels_first") else "channels_last"
+            session.semantics = replace(session.semantics, data_format=session.data_format)
+
+    def set_floatx(self, dtype: object) -> None:
+        self.floatx = self.dtype(dtype)
+
+    def dtype(self, given: object) -> str:
+        name = given.path if isinstance(given, Symbol) else given
+        return dtype_name(name) if isinstance(name, str | dict) else self.floatx
+
+    def input(self, *arguments: object, **keywords: object) -> object:
+        era = self.session.era
+        order = (
+            "shape",
+            "batch_shape" if era.is_standalone else "batch_size",
+            *(["dtype"] if era.lineage == "keras3" else ["name", "dtype"]),
+        )
+        kind = self.classes.built_in("InputLayer")
+        layer = self.session.call(kind, (), dict(zip(order, arguments, strict=False)) | keywords)
+        return (
+            layer.nodes[0].outputs
+            if isinstance(layer, LayerObject) and layer.nodes
+            else self.session.unknown("an Input has no shape")
+        )
+
+    def start_input(
+        self, layer: LayerObject, shape: object = None, batch_size: object = None, **given: Any
+    ) -> None:
+        session = self.session
+        shape = session.resolved(given.get("input_shape", shape))
+        whole = session.resolved(given.get("batch_shape", given.get("batch_input_shape")))
+        if isinstance(whole, Unknown):
+            shape, whole = session.derived(whole), None
+        if isinstance(shape, Unknown):
+            layer.declared_input = shape
+            shape = [
+                session.member(shape, axis)
+                for axis in range(session.sizes.ranks.get(shape.key, session.sizes.rank))
+            ]
+        batch_size, *sizes = (
+            whole if whole is not None else [batch_size, *([shape] if isinstance(shape, int) else shape)]
+        )
+        is_keras3 = session.era.lineage == "keras3"
+        self.classes.name(
+            layer, given.get("name"), "input_layer" if is_keras3 else "input", counts_first=not is_keras3
+        )
+        declared = [batch_size if isinstance(batch_size, int) else None]
+        for size in sizes:
+            before = len(layer.demands)
+            declared.append(session.size(size, layer, "a size of the input"))
+            layer.axes.append(layer.demands[-1] if len(layer.demands) > before else None)
+        session.has_open_input |= session.sizes.is_final and bool(layer.demands)
+        layer.class_name = "InputLayer"
+        layer.config = {
+            "batch_input_shape": declared,
+            "dtype": self.dtype(given.get("dtype", given.get("input_dtype"))),
+            "ragged": given.get("ragged") is True,
+        }
+        session.wiring.add_input(layer)
+
+    def new_input(self, declared: object, name: str = "", dtype: object = None) -> object:
+        """From a shape with its batch size, or an unknown one without."""
+        return self.input(
+            **{"shape" if isinstance(declared, Unknown) else "batch_shape": declared}, name=name, dtype=dtype
+        )
+
+    def input_like(self, other: LayerObject) -> object:
+        made = self.new_input(other.config["batch_input_shape"], dtype=other.config["dtype"])
+        if node := self.session.wiring.node_of(made):
+            node.layer.axes, node.layer.demands, node.layer.declared_input = (
+                other.axes,
+                other.demands,
+                other.declared_input,
+            )
+        return made
+
+    def function_layer(self, function: object, prefix: str) -> LayerObject:
+        kind = self.classes.built_in("Lambda")
+        assert kind and kind.make
+        layer = kind.make(kind)
+        assert isinstance(layer, LayerObject)
+        layer.function = function
+        self.classes.name(layer, None, f"op_{prefix}")
+        return layer
+
+    def activation_function(self, given: object) -> object:
+        if isinstance(given, dict):
+            given = given.get("config") if given.get("class_name") == "function" else self.deserialize(given)
+        if not isinstance(given, str | None):
+            return given
+        own = self.custom_objects.get(given, EMPTY)
+        if own is EMPTY and given not in (*NATIVE, *COMPOSED, "hard_sigmoid", None):
+            own = self.session.definition(given or "")
+        return self.session.symbol(f"keras.activations.{given or 'linear'}") if own is EMPTY else own
+
+    def activation_setting(self, given: object) -> object:
+        """A name, or a layer that serves as the activation."""
+        if isinstance(given, str | None):
+            given = self.custom_objects.get(given, given)
+        if isinstance(given, Symbol):
+            name = (canonical(given.path, self.session.semantics) or given.path).partition(".")
+            if name[2] in _SAME_EVERYWHERE or (
+                name[0] == "activations" and name[2] in (*NATIVE, *COMPOSED, "hard_sigmoid")
+            ):
+                return name[2]
+        if isinstance(given, str | None | LayerObject | dict):
+            return given
+        self.activations.add(given.program.name if isinstance(given, Closure) else "")
+        return self.function_layer(given, "activation")
+
+    def deserialize(self, entry: object, *_: object, **__: object) -> object:
+        """A layer from its part of a file's config."""
+        if not (isinstance(entry, dict) and isinstance(entry.get("config"), dict)):
+            return self.activation_function(entry) if isinstance(entry, dict) else entry
+        kind = self.session.definition(str(entry.get("class_name")))
+        if isinstance(kind, Class):
+            return self.session.call(self.session.attribute(kind, "from_config"), [entry["config"]])
+        layer = self.session.call(self.classes.layer, (), {"name": entry["config"].get("name")})
+        assert isinstance(layer, LayerObject)
+        layer.entry = entry
+        return layer
+
+    def new_variable(
+        self, layer: LayerObject | None, name: object, shape: object, trainable: bool
+    ) -> Variable:
+        session = self.session
+        holder = layer or next(
+            (
+                x
+                for _, values, _ in reversed(session.calls)
+                for x in values.values()
+                if isinstance(x, LayerObject)
+            ),
+            None,
+        )
+        if isinstance(shape, Unknown) or holder is None:
+            raise Untranslatable(
+                shape.explanation() if isinstance(shape, Unknown) else "it is a variable outside a layer"
+            )
+        items = session.items([shape] if isinstance(shape, int) else shape)
+        sizes = tuple(
+            session.size(size, holder, "a size of a weight")
+            for size in ([items] if isinstance(items, Unknown) else items)
+        )
+        if not all(isinstance(size, int) and size >= 0 for size in sizes):
+            cause = f": {holder.demands[0].unknown.explanation()}" if holder.demands else ""
+            raise Untranslatable(f"the shape of a weight is not known{cause}")
+        name = name.replace("/", "_") if isinstance(name, str) else ""
+        return Variable(name, sizes, session.wiring.graph.input(name, sizes, "float32"), trainable)
+
+    def variable(self, initial_value: Any = None, *arguments: object, **keywords: Any) -> object:
+        session = self.session
+        value = keywords.get("value", keywords.get("initializer", initial_value))
+        if isinstance(value, Variable):
+            return value
+        if isinstance(value, Closure | Instance):
+            value = session.call(value, [keywords["shape"]] if "shape" in keywords else [])
+        if isinstance(value, int | float | list | tuple):
+            value = session.call(session.symbol("numpy.array"), [value])
+        value = value.value if isinstance(value, Tensor) and value.value is not None else value
+        value = np.array(value) if isinstance(value, int | float) else value
+        if (shape := shape_of(value)) is None:
+            raise Untranslatable("the shape of a variable is not known")
+        trainable = (
+            keywords.get("trainable", next((x for x in arguments[:1] if isinstance(x, bool)), True))
+            is not False
+        )
+        made = self.new_variable(None, keywords.get("name"), shape, trainable)
+        if isinstance(value, np.ndarray):
+            made.initial = value.astype("float32") if value.dtype.kind == "f" else value
+        made.is_tracked = session.era.lineage != "keras3" or "initializer" in keywords
+        return made
+
+    def _drawn(
+        self, initializer: Instance, shape: Any, *_: object, name: object = None, **__: object
+    ) -> object:
+        value = self.session.unknown("it is a weight's first value")
+        value = with_shape(self.session, value, shape if isinstance(shape, list | tuple) else None)
+        return self.variable(value, name=name) if self.session.era.is_early else value
+
+    def train(self, model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:
+        self.session.trainings += 1
+        self.session.draft(model, 1)
+        for saver in self.session.flattened([arguments, keywords]):
+            if isinstance(saver, _Saver):
+                self.session.draft(model, 2, saver.path)
+        return self.predict(model, *arguments, **keywords)
+
+    def predict(self, model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:
+        self.session.wiring.note_inputs(model, [keywords.get("x", next(iter(arguments), None))])
+        return self.session.unknown("it is what a model gives for data")
+
+    def save(self, model: object, filepath: object = None, *_: object, **__: object) -> None:
+        if isinstance(model, ModelObject):
+            self.session.draft(model, 2, filepath).is_frozen = True
+
+    def load(
+        self, model: ModelObject, filepath: object = None, by_name: object = False, **_: object
+    ) -> Unknown:
+        self.session.draft(model, 2, filepath).by_name |= by_name is True
+        return self.session.unknown("it is the status of loading")
+
+    def load_model(
+        self, path: object = None, custom_objects: object = None, *_: object, **__: object
+    ) -> Unknown:
+        if isinstance(custom_objects, dict):
+            self.custom_objects |= custom_objects
+        return self.session.unknown("it is a model that the script loads from a file")
+
+    def checkpoint(self, *arguments: object, **keywords: object) -> Unknown:
+        for model in [*arguments, *keywords.values()]:
+            if isinstance(model, ModelObject):
+                self.session.draft(model, 2)
+        return self.session.unknown("it is a checkpoint")
+
+    def merge(self, name: str, inputs: object, /, *arguments: object, **keywords: object) -> object:
+        kind = self.classes.built_in(name.capitalize())
+        layer = self.session.call(kind, [None, *arguments] if name == "merge" else arguments, keywords)
+        return self.session.call(layer, [inputs])
+
+
+def _merging(path: str, api: KerasApi, name: str) -> Symbol:
+    """`keras.layers.merge` is a function in Keras 1, and a module later."""
+
+    def call(*arguments: object, **keywords: object) -> object:
+        inputs, *others = arguments or [keywords.pop("inputs")]
+        return api.merge(name, inputs, *others, **keywords)
+
+    return Symbol(path, Native(call))
+
+
+def _regularizer(name: str, *arguments: object, **keywords: object) -> object:
+    if name in ("get", "deserialize", "serialize"):
+        return arguments[0] if not isinstance(arguments[0], str) else _regularizer(arguments[0])
+    kinds = re.findall("l[12]", name)
+    given = dict(zip(kinds, arguments, strict=False)) | {
+        kinds[0] if key == "l" else key: x for key, x in keywords.items()
+    }
+    factors = {kind: given.get(kind, 0.0 if name == "l1l2" else 0.01) for kind in kinds}
+    is_known = kinds and all(isinstance(factor, int | float) for factor in factors.values())
+    return {"class_name": "L1L2", "config": factors} if is_known else {"class_name": "unknown"}

@@ -1,0 +1,448 @@
+"""One reading of a script: its modules, the arguments and sizes that it is given, and its models."""
+
+import copy
+import fnmatch
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any
+
+from kimport.dialects.context import Context as Dialect
+from kimport.dialects.semantics import semantics_of
+from kimport.errors import InvalidFileError
+from kimport.graph import Tensor
+from kimport.interpreter.actions import Action, act
+from kimport.interpreter.frames import EMPTY, Cell, Closure
+from kimport.interpreter.machine import ARRAY_VALUES, Machine
+from kimport.interpreter.modules import Module
+from kimport.interpreter.objects import Instance, Namespace, Native, Super
+from kimport.interpreter.unknowns import Unknown
+from kimport.layers.functions.context import Context
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.lowering import Assumption, Lowering
+from kimport.limits import LimitError
+from kimport.scripts.data_shapes import note_shape
+from kimport.scripts.keras_api import KERAS_PACKAGES, SEALING, KerasApi
+from kimport.scripts.keras_objects import (
+    Deferred,
+    Demand,
+    LayerObject,
+    ModelObject,
+    Variable,
+    all_layers,
+    is_from_script,
+)
+from kimport.scripts.project import STOCK, Project
+from kimport.scripts.standard_library import HARMLESS_PACKAGES, StandardLibrary
+from kimport.scripts.wiring import SYMBOLIC, Wiring
+
+if TYPE_CHECKING:
+    from kimport.scripts.tracing import Tape
+
+_TABLE_PACKAGES = {*KERAS_PACKAGES, "numpy", "math", "functools", "operator", "itertools", "theano", "jax"}
+# Stand-ins for unknown sizes. They survive five halvings, and no real model is likely to have them.
+_STAND_INS = [32 * prime for prime in (17, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83)]
+# How many steps a loop is followed for. One that meets unknowns and makes no layers is about data.
+_LOOP_STEPS = {"data": 1_500, "training": 10_000, "arithmetic": 30_000, "building": 1_000_000}
+
+
+@dataclass
+class Sizes:
+    """What a reading takes for the sizes that the script leaves unknown. Keys are those of unknowns."""
+
+    solved: dict[int, int] = field(default_factory=dict)
+    tried: dict[int, int] = field(default_factory=dict)
+    ranks: dict[int, int] = field(default_factory=dict)  # of inputs whose whole shape is unknown
+    rank: int = 1  # of the others among those, without the batch
+    changed: dict[tuple[str, str], int] = field(default_factory=dict)  # by function and parameter
+    is_final: bool = False  # then a size that is not solved stays open
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is the same in each reading."""
+
+    project: Project
+    dialect: Callable[["Session"], Dialect]  # for layers that are read before there is a whole config
+    builder: str = ""
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    everywhere: frozenset[str] = frozenset()  # the arguments that replace local variables and attributes too
+    data_format: str = "channels_last"
+    is_patient: bool = False  # whether long loops of plain arithmetic are followed
+
+
+@dataclass(eq=False)
+class Draft:
+    """A model as it was when the script trained, saved or loaded it, or else at the end."""
+
+    model: ModelObject
+    key: tuple[int, int]
+    state: dict[Cell, object]
+    data_format: str
+    standing: int = 0  # 1 if it was trained, 2 if it was saved or loaded
+    files: list[str] = field(default_factory=list)  # patterns
+    by_name: bool = False
+    is_certain: bool = True  # False if that happened under an unknown condition
+    is_frozen: bool = False
+
+    def names(self, file_name: str) -> bool:
+        return any(
+            fnmatch.fnmatchcase(name, pattern)
+            for pattern in self.files
+            for name in (file_name, Path(file_name).stem)
+        )
+
+
+class Session(Machine):
+    def __init__(self, request: Request, sizes: Sizes, main: Path) -> None:
+        self.request, self.sizes, self.main = request, sizes, main
+        self.data_format: Any = request.data_format
+        self.dialect = request.dialect(self)
+        self.era = self.dialect.era
+        graph = Lowering("float32", self.dialect.options.limits)
+        graph.folded_values = ARRAY_VALUES
+        super().__init__(graph, semantics_of(self.dialect), sizes.solved)
+        self.modules: dict[Path, Module] = {}
+        self.models: list[ModelObject] = []
+        self.layers: list[LayerObject] = []
+        self.drafts: dict[tuple[int, int], Draft] = {}
+        self.instances: list[tuple[Instance, dict[str, object]]] = []  # with what `__init__` was given
+        self.called: set[int] = set()  # programs, by id
+        self.used_arguments: set[str] = set()
+        self.assumptions: list[Assumption] = []
+        self.uses_defaults = self.widens_path = self.was_hasty = self.has_open_input = False
+        self.trainings = 0
+        self.tape: Tape | None = None
+        self._model_sites: Counter[int] = Counter()
+        self.wiring = Wiring(self)
+        self.standard, self.keras = StandardLibrary(self), KerasApi(self)
+        self.keras.set_data_format(request.data_format)
+
+    @property
+    def module(self) -> Module:
+        """The one whose code is being followed."""
+        world = self.calls[-1][0].world if self.calls else self.modules[self.main]
+        assert isinstance(world, Module)
+        return world
+
+    def run(self, path: Path, name: str) -> Module:
+        """A module, a package or a notebook, which is followed when it is first asked for."""
+        if path not in self.modules:
+            project, is_package = self.request.project, path.is_dir()
+            module = self.modules[path] = Module(
+                self, name, lambda child: self._child(path, child) if is_package else EMPTY
+            )
+            source = path / "__init__.py" if is_package else path
+            if not is_package or project.holds(source):
+                outer, self.branches = self.branches, []  # a module is the same whichever way imports it
+                try:
+                    module.execute(project.programs(source))
+                finally:
+                    self.branches = outer
+        return self.modules[path]
+
+    def _imported_file(self, path: Path) -> object:
+        try:
+            return self.run(path, path.stem)
+        except LimitError:
+            raise
+        except InvalidFileError as error:
+            del self.modules[path]
+            return self.unknown(str(error), is_harmless=False)
+
+    def _child(self, folder: Path, name: str) -> object:
+        path = self.request.project.child(folder, name)
+        return self._imported_file(path) if path else EMPTY
+
+    def imported(self, importer: Namespace, name: str, level: int, innermost: bool) -> object:
+        project, names = self.request.project, name.split(".") if name else []
+        if not level and (names[0] in _TABLE_PACKAGES or names[0] in self.standard.modules):
+            return self.symbol(name if innermost else names[0])
+        own = next((path for path, module in self.modules.items() if module is importer), self.main)
+        folder = own if own.is_dir() else own.parent
+        if level:
+            path = Path(os.path.normpath(folder.joinpath(*[".."] * (level - 1))))
+            found = path if project.holds(path) else None
+        else:
+            found = project.top_level(self.main, names, self.widens_path)
+            found = found or (project.child(folder, names[0]) if folder != STOCK else None)
+            names = names[1:]
+        if found is None or (not level and name.partition(".")[0] in HARMLESS_PACKAGES and found.is_dir()):
+            package = name.partition(".")[0]
+            return self.unknown(
+                f"it comes from the module {name}, which kimport does not read",
+                is_harmless=package in HARMLESS_PACKAGES and not level,
+            )
+        first = value = self._imported_file(found)
+        for child in names:
+            inner = self._child(found, child) if found and found.is_dir() else EMPTY
+            found = found and project.child(found, child)
+            value = self.attribute(value, child) if inner is EMPTY else inner
+        return value if innermost else first
+
+    def run_here(self, name: str) -> None:
+        """`%run`: the file's names become the notebook's."""
+        project, folder = self.request.project, self.main.parent
+        paths = (Path(os.path.normpath(folder / f"{name}{suffix}")) for suffix in ("", ".py", ".ipynb"))
+        path = next(
+            (path for path in paths if path.suffix in (".py", ".ipynb") and project.holds(path)), None
+        )
+        if path is None:
+            self.module.import_all(
+                self.unknown(f"it may come from {name}, which kimport does not find", is_harmless=False)
+            )
+        elif not any(call[0].program in project.programs(path) for call in self.calls):
+            self.module.execute(project.programs(path))
+
+    def widen_path(self, *_: object) -> None:
+        self.widens_path = True
+
+    def stock(self, name: str) -> object:
+        """A function of keras.applications, from kimport's own scripts."""
+        for path in sorted(STOCK.glob("*.py.in")):
+            if re.search(rf"(?m)^(def )?{re.escape(name)}( = |\()", path.read_text()):
+                return self.run(path, path.name).own(name)
+        return self.unknown(f"kimport does not have keras.applications.{name}")
+
+    def definition(self, name: str) -> object:
+        """What the script has under the name that a file gives a class or a function, or EMPTY."""
+        for spelled in (name, name.rpartition(">")[2]):
+            if not isinstance(given := self.keras.custom_objects.get(spelled), Unknown | None):
+                return given
+            found = (module.own(spelled) for path, module in self.modules.items() if path.parent != STOCK)
+            if own := next((value for value in found if is_from_script(value)), None):
+                return own
+        return EMPTY
+
+    def supplied(self, path: str) -> object:
+        root, _, rest = path.partition(".")
+        if path in self.standard.names:
+            return self.standard.names[path]
+        if path == "collections.OrderedDict":
+            return self.symbol("dict")
+        if root in KERAS_PACKAGES and rest:
+            return self.keras.find(path)
+        if rest and root not in _TABLE_PACKAGES and path not in self.standard.modules:
+            found = self.unknown(f"it comes from {path}, which kimport does not follow")
+            found.member = path.rpartition(".")[2]
+            return found
+        return (
+            self.unknown("it is a library's version") if path.endswith(("version__", ".version")) else EMPTY
+        )
+
+    def exported(self, package: Symbol, name: str) -> bool:
+        return self.keras.exported(package.path, name)
+
+    def replaced(self, what: str, value: object) -> None:
+        self.keras.replace(what, value)
+
+    def assigned(self, name: str, value: object, is_global: bool = False) -> object:
+        request = self.request
+        is_replaced = is_global or isinstance(value, Unknown) or name in request.everywhere
+        if name in request.arguments and is_replaced and not self.place.file.endswith(".in"):
+            self.used_arguments.add(name)
+            return self.made(copy.deepcopy(request.arguments[name]))
+        for model in value.holds if isinstance(value, Unknown) else [value]:
+            if isinstance(model, ModelObject) and name != "self":
+                model.titles.add(name)
+                model.variables |= {name} if is_global else set()
+        return super().assigned(name, value)
+
+    def member(self, owner: Unknown, name: int | str) -> object:
+        if isinstance(name, str) and name in self.request.arguments and not owner.is_in_model:
+            return self.assigned(name, None, is_global=True)
+        found = super().member(owner, name)
+        if isinstance(found, Unknown):
+            self.wiring.note_output(owner, name, found)
+        return found
+
+    def is_builder(self, function: Closure) -> bool:
+        title, builder = (
+            function.program.origin.title if function.program.origin else "",
+            self.request.builder,
+        )
+        return bool(builder) and builder in (title, function.program.name, title.removesuffix(".__init__"))
+
+    def entered(self, function: Closure, values: dict[str, object]) -> dict[str, object]:
+        program, is_builder = function.program, self.is_builder(function)
+        title = program.origin.title if program.origin else ""
+        is_builder |= title == f"{self.request.builder.partition('.')[0]}.__init__"
+        self.called.add(id(program))
+        values = {
+            name: self.assigned(name, self.sizes.changed.get((title, name), value), is_builder)
+            for name, value in values.items()
+        }
+        owner = next(iter(values.values()), None)
+        if program.name == "__init__" and isinstance(owner, Instance):
+            self.instances.append((owner, values))
+            if isinstance(owner, ModelObject):
+                owner.makers.append((function, values))
+        return values
+
+    def returned(self, function: Closure, value: object) -> None:
+        for model in value if isinstance(value, tuple) else [value]:
+            if isinstance(model, ModelObject) and function.program.origin:
+                model.titles |= {function.program.name, function.program.origin.title}
+                if self.is_builder(function):
+                    self.draft(model).is_frozen = True
+
+    def loop_allowance(self) -> Callable[[], int]:
+        latest, trainings, progress = self.latest, self.trainings, self._progress()
+
+        def allowance() -> int:
+            if self.trainings > trainings:
+                return _LOOP_STEPS["training" if self._progress() != progress else "data"]
+            if self._progress() != progress or self.tape:
+                return _LOOP_STEPS["building"]
+            if self.latest is not latest:
+                return _LOOP_STEPS["data"]
+            self.was_hasty = True
+            return _LOOP_STEPS["building" if self.request.is_patient else "arithmetic"]
+
+        return allowance
+
+    def _progress(self) -> tuple[int, int]:
+        return len(self.layers), len(self.wiring.origins)
+
+    def compute(
+        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
+        read: Sequence[object],
+    ) -> object:  # fmt: skip
+        is_library = action.kind.startswith("function") and action.name.partition(".")[0] in (
+            *KERAS_PACKAGES,
+            "theano",
+            "jax",
+        )
+        if not is_library and not any(isinstance(value, SYMBOLIC) for value in read):
+            return act(context, action, arguments, keywords)
+        return (self.tape or self.wiring).compute(context, action, arguments, keywords, read)
+
+    def apply(
+        self, action: Action, arguments: Sequence[object], keywords: Mapping[str, object] | None = None
+    ) -> object:
+        result = super().apply(action, arguments, keywords)
+        if isinstance(result, Unknown) and result is self.latest:
+            note_shape(self, result, action.name, arguments, keywords or {})
+        return result
+
+    def attribute(self, owner: object, name: str) -> object:
+        if isinstance(owner, Variable | Deferred) and name.startswith("assign"):
+            if self.tape:
+                self.tape.refuse("its call assigns to a variable")
+            return Native(lambda *_, **__: owner)
+        if isinstance(owner, Tensor) and owner.value is not None and name == "numpy":
+            return Native(lambda: owner.value.copy() if owner.rank else owner.value.item())  # type: ignore[union-attr]
+        return super().attribute(owner, name)
+
+    def missing(self, owner: Namespace | Super, name: str) -> object:
+        found = super().missing(owner, name)
+        instance = owner.owner if isinstance(owner, Super) else owner
+        if (
+            isinstance(found, Unknown)
+            and isinstance(instance, LayerObject)
+            and instance.kind.unknown_base is None
+        ):
+            found.is_harmless = True  # it is a part of Keras that has nothing to do with predictions
+        return found
+
+    def set_attribute(self, owner: object, name: str, value: object) -> None:
+        if isinstance(owner, LayerObject):
+            self.keras.set_attribute(owner, name, self.assigned(name, value))
+        else:
+            super().set_attribute(owner, name, value)
+
+    def call_unknown(
+        self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> object:
+        if SEALING.fullmatch(callee.member):
+            for model in self.flattened(callee.holds):
+                if isinstance(model, ModelObject) and isinstance(model.kind.member(callee.member), Native):
+                    self.call(self.attribute(model, callee.member), arguments, keywords)
+                    self.draft(model).is_certain = False
+        result = super().call_unknown(callee, arguments, keywords)
+        assert isinstance(result, Unknown)
+        note_shape(
+            self,
+            result,
+            callee.member,
+            arguments
+            if callee.member in ("train_test_split", "pad_sequences")
+            else [callee.owner, *arguments],
+            keywords,
+        )
+        return result
+
+    def size(self, value: object, layer: LayerObject, what: str, stand_in: int | None = None) -> Any:
+        """A size. For an unknown one, the value that is being tried, or None if it is to stay open."""
+        value = self.current(value)
+        if isinstance(value, Tensor) and value.value is not None:
+            value = value.value.item()
+        if not isinstance(value, Unknown):
+            return int(value) if isinstance(value, float) and value.is_integer() else value
+        demand = Demand(*(value.multiple or (value, 1, 0)), what)
+        key, tried = demand.unknown.key, self.sizes.tried
+        if key not in self.solved:
+            layer.demands.append(demand)
+            if self.sizes.is_final:
+                return None
+            tried.setdefault(key, stand_in or _STAND_INS[len(tried) % len(_STAND_INS)])
+        return (self.solved.get(key) or tried[key]) * demand.factor + demand.offset
+
+    def resolved(self, value: Any) -> Any:
+        """A copy of a nest as it is now."""
+        value = self.current(value)
+        self.spend(1)
+        if type(value) in (list, tuple):
+            return type(value)(map(self.resolved, value))
+        return {key: self.resolved(item) for key, item in value.items()} if type(value) is dict else value
+
+    def new_model(self, model: ModelObject) -> None:
+        site = hash((self.place, *(place for _, _, place in self.calls)))
+        self._model_sites[site] += 1
+        model.key = hash((site, self._model_sites[site]))
+        model.makers = [
+            (function, values) for function, values, _ in self.calls if function.program.name != "<module>"
+        ]
+        model.titles.add(model.kind.name)
+        model.is_certain = not self.branches
+        self.models.append(model)
+
+    def draft(self, model: ModelObject, standing: int = 0, file: object = None) -> Draft:
+        stack = model.stack.value
+        key = (
+            model.key,
+            hash(tuple(getattr(layer, "place", None) for layer in stack)) if isinstance(stack, tuple) else 0,
+        )
+        draft = self.drafts.setdefault(
+            key, Draft(model, key, {}, self.data_format, is_certain=model.is_certain)
+        )
+        if not draft.is_frozen:
+            cells = [cell for module in self.modules.values() for cell in module.cells.values()]
+            cells += [model.stack, model.tensors, *(layer.doubt for layer in all_layers(model))]
+            self.spend(len(cells) // 8)
+            draft.state, draft.data_format = {cell: cell.value for cell in cells}, self.data_format
+        draft.standing = max(draft.standing, standing)
+        ending = f"*{file.ending}" if isinstance(file, Unknown) and file.ending else file
+        if isinstance(ending, str):
+            draft.files.append(re.sub(r"{.*?}", "*", PureWindowsPath(ending).name.replace("[", "?")))
+        return draft
+
+    def finish(self) -> None:
+        """Each model's last state is a draft too."""
+        sealed = {key: draft for key, draft in self.drafts.items() if draft.standing}
+        for draft in sealed.values():
+            draft.is_frozen = True
+        for model in list(self.models):
+            self.draft(model)
+
+    def restore(self, draft: Draft) -> None:
+        for cell, value in draft.state.items():
+            if value is not EMPTY:
+                cell.value = value
+        self.keras.set_data_format(draft.data_format)
+
+    def assume(self, text: str, *, changes_numbers: bool = False) -> None:
+        self.assumptions.append(Assumption(text, changes_numbers))

@@ -1,0 +1,530 @@
+"""A script's own layers: build them as Keras would, and take down what their `call` does to tensors.
+
+While a config is read, such a layer is a `Live` record, which is traced when it is lowered. `finished` then
+puts a `Traced` in its place, which needs the script no more.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from kimport.dialects.context import Context as Dialect
+from kimport.dialects.models.calls import as_meant
+from kimport.errors import UnsupportedError
+from kimport.formats.model_file import LayerLists
+from kimport.graph import Tensor
+from kimport.interpreter.actions import Action, act
+from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.objects import Instance, Method
+from kimport.interpreter.unknowns import PLAIN, Raised, Unknown
+from kimport.lambdas.traced import (
+    Replay,
+    Stepping,
+    Traced,
+    TracedArray,
+    TracedBody,
+    TracedCall,
+    TracedCell,
+    TracedFunction,
+    TracedStep,
+    TracedWeight,
+    describe_call,
+    parts,
+)  # fmt: skip
+from kimport.layers.base import Layer, Path, transform
+from kimport.layers.functions.context import Callee, Complex, Context, Fields, OpenSize, Untranslatable
+from kimport.layers.functions.conversion import Symbol
+from kimport.layers.functions.names import Partial
+from kimport.layers.lowering import Lowering
+from kimport.layers.nests import leaves, map_leaves, refill
+from kimport.layers.network import Call, Ref
+from kimport.scripts.configs import base_entry, entry_of
+from kimport.scripts.keras_classes import input_shapes
+from kimport.scripts.keras_objects import (
+    WEIGHT_LISTS,
+    Deferred,
+    LayerObject,
+    ModelObject,
+    Variable,
+    parameters,
+    required_parameters,
+)  # fmt: skip
+from kimport.scripts.wiring import SYMBOLIC, is_constant
+
+if TYPE_CHECKING:
+    from kimport.scripts.session import Session
+
+_VALUES: Any = Tensor | Complex | OpenSize
+_FUNCTIONS: Any = Closure | Method | Instance | Partial
+_BASE = "base"  # the name of the built-in that a layer extends
+
+
+class Live(Traced, frozen=True, kw_only=True):
+    tracer: Any
+
+    def follow(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.tracer.trace(graph, args, kwargs)
+
+
+class LiveCell(Live, Stepping, frozen=True, kw_only=True):
+    pass
+
+
+def finished(layer: Layer) -> Layer:
+    return transform(
+        layer, lambda _, inner: inner.tracer.finished(inner) if isinstance(inner, Live) else inner
+    )
+
+
+class Tracer:
+    """Of one layer, at one place in a model."""
+
+    def __init__(self, session: "Session", dialect: Dialect, layer: LayerObject, path: Path) -> None:
+        self.session, self.dialect, self.layer, self.path = session, dialect, layer, path
+        self.names: dict[LayerObject, str] = {}
+        self.records: dict[str, Layer] = {}
+        self.calls: list[TracedCall] = []
+        self.weights: dict[Variable, TracedWeight] = {}
+
+    def child(self, layer: LayerObject) -> str:
+        """The name of a sublayer's record, which is read on first use. The layer stands for its base."""
+        if layer not in self.names:
+            name = _BASE if layer is self.layer else layer.saved_name
+            while name in self.records:
+                name += "_"
+            entry = (
+                base_entry(self.session, layer)
+                if layer is self.layer
+                else entry_of(self.session, layer, name)
+            )
+            if self._was_never_saved(layer):
+                entry["config"] |= {"center": False, "scale": False}
+            self.records[name], self.names[layer] = self.dialect.read(entry, (*self.path, name)), name
+        return self.names[layer]
+
+    def _was_never_saved(self, layer: LayerObject) -> bool:
+        """Keras 3 saves no sublayer that a cell has left unbuilt, and so loads it with its first values."""
+        stored = self.dialect.file.weights
+        is_in_cell = self.layer.find("state_size") is not EMPTY and self.session.era.lineage == "keras3"
+        if not (is_in_cell and layer.class_name == "LayerNormalization" and isinstance(stored, LayerLists)):
+            return False
+        is_default = (layer.config["gamma_initializer"], layer.config["beta_initializer"]) == (
+            "ones",
+            "zeros",
+        )
+        names = (array.name for _, arrays in stored.layers for array in arrays)
+        if not is_default or any((layer.prefix or layer.name) in name for name in names):
+            return False
+        self.dialect.assume(
+            f"the file has no weights for {layer.name!r} in a cell; they keep their first values",
+            changes_numbers=True,
+        )
+        return True
+
+    @contextmanager
+    def _working(self, graph: Lowering, tape: "Tape | None") -> Iterator[None]:
+        session = self.session
+        outer = session.graph, session.tape, session.branches
+        session.graph, session.tape, session.branches = graph, tape, []
+        try:
+            yield
+        except Raised as error:
+            raise UnsupportedError(f"for these inputs its code does `{error}`") from None
+        finally:
+            session.graph, session.tape, session.branches = outer
+
+    def trace(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._build(args, kwargs)
+        self.declare_weights(graph)
+        call = describe_call(graph, args, kwargs)
+        if known := next((each for each in self.calls if replace(each, body=call.body) == call), None):
+            return Replay(graph, self.session.semantics, self.records).body(known.body, [args, kwargs])
+        tape, before = Tape(self, graph), self._counters()
+        with self._working(graph, tape):
+            slot = tape.register([args, kwargs])
+            result = self._with_masks(tape, *self._call(graph, args, kwargs))
+            self._build_idle_layers(tape)
+            self._check(tape, result, before)
+            frozen = tape.frozen(result)
+        self.calls.append(replace(call, body=TracedBody(slot, tuple(tape.steps), frozen)))
+        return tape.replay.thawed(frozen)
+
+    def _counters(self) -> dict[str, object]:
+        return {name: value for name, value in self.layer.values().items() if type(value) in (int, float)}
+
+    def _check(self, tape: "Tape", result: object, before: dict[str, object]) -> None:
+        if (cause := self.session.first_unknown(result)) is not None:
+            raise UnsupportedError(cause.explanation())
+        if changed := [name for name, value in self._counters().items() if before.get(name, value) != value]:
+            tape.refuse(f"its call changes {changed[0]!r}, so one call depends on those before it")
+        if self.layer.own("stateful") is True and not self.layer.class_name:
+            tape.refuse("it keeps a state of its own")
+        if tape.problem:
+            raise UnsupportedError(tape.problem)
+
+    def _build(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        session, layer = self.session, self.layer
+        if layer.is_built or layer.function is not None:
+            return
+        layer.is_built = True
+        given = dict(zip(parameters(layer.find("call")), args, strict=False)) | kwargs
+        shapes = {
+            f"{name}_shape": session.wiring.shapes(value)
+            for name, value in given.items()
+            if leaves(value, Tensor)
+        }
+        first = session.wiring.shapes(args[0] if args else next(iter(given.values()), None))
+        layer.built_for = first if layer.built_for is None else layer.built_for
+        wanted = parameters(layer.find("build"))
+        if layer.overrides("build") and layer.own("built") is not True:
+            with self._working(session.wiring.graph, None):
+                by_name = len(wanted) > 1 and session.era.lineage == "keras3"
+                session.call(
+                    session.attribute(layer, "build"),
+                    [] if by_name or not wanted else [first],
+                    {key: shapes[key] for key in wanted if key in shapes} if by_name else {},
+                )
+        layer.cells["built"].value = True
+
+    def declare_weights(self, graph: Lowering) -> None:
+        layer = self.layer
+        for name, value in layer.values().items():
+            self.session.keras.classes.adopt(layer, name, value)
+        if (cause := self.session.first_unknown([layer.own(name) for name in WEIGHT_LISTS])) is not None:
+            raise UnsupportedError(f"its weights are not known: {cause.explanation()}")
+        trainable = leaves(layer.own(WEIGHT_LISTS[0]), Variable)
+        for variable in layer.listed_weights():
+            if variable.owner is layer and variable.path is None and variable not in self.weights:
+                name = variable.name or "weight"
+                while any(name == other.name for other in self.weights.values()):
+                    name = f"{name}_{len(self.weights)}"
+                self.weights[variable] = TracedWeight(name, variable.shape, variable in trainable)
+        for weight in self.weights.values():
+            graph.weight(weight.name, weight.shape, trainable=weight.trainable)
+
+    def _call(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
+        """Its result, and its first input with the mask that Keras hands over."""
+        session, layer, era = self.session, self.layer, self.session.era
+        method = layer.function if layer.function is not None else session.attribute(layer, "call")
+        names = parameters(method)
+        inputs = args[0] if args else kwargs.get(names[0]) if names else None
+        given, keywords = dict(zip(names, args, strict=False)) | kwargs, {**layer.arguments, **kwargs}
+        mask = given.get("mask")
+        if "mask" not in given or (mask is None and era.lineage == "keras3"):
+            mask = self._masks(inputs)
+            is_ambiguous = (
+                era.lineage == "keras3" and sum(bool(leaves(x, Tensor)) for x in given.values()) > 1
+            )
+            if "mask" in names[len(args) :] and (
+                mask is not None or layer.function is not None or "mask" in required_parameters(method)
+            ):
+                keywords["mask"] = None if is_ambiguous else mask
+        if "mask" not in names and (layer.function is not None or not leaves(mask, Tensor)):
+            keywords.pop("mask", None)  # Keras saves the one that it has filled in
+        for name, value in given.items() if era.lineage == "keras3" else ():
+            if f"{name}_mask" in names[len(args) :] and given.get(f"{name}_mask") is None:
+                keywords[f"{name}_mask"] = self._masks(value)
+        if "training" in names[len(args) :] and (
+            not era.is_standalone or graph.training or graph.never_trains
+        ):
+            keywords["training"] = graph.training
+        return session.call(method, args, keywords), inputs, mask
+
+    def _masks(self, inputs: Any) -> Any:
+        if all(x.mask is None for x in leaves(inputs, Tensor)):
+            return None
+        return map_leaves(inputs, Tensor, lambda x: self.session.attribute(x, "_keras_mask"))
+
+    def _with_masks(self, tape: "Tape", result: Any, inputs: Any, mask: Any) -> Any:
+        session, layer = self.session, self.layer
+        result = session.resolved(result)
+        if session.first_unknown(result) is not None:
+            return result
+        result = tape.local(result)
+        outputs, is_standalone = leaves(result, Tensor), session.era.is_standalone
+        if not is_standalone and outputs and all(y.mask is not None for y in outputs):
+            return result
+        if layer.mask_function is not None:
+            is_function = isinstance(layer.mask_function, Callee)
+            mask = session.call(layer.mask_function, [inputs, mask]) if is_function else layer.mask_function
+        elif layer.overrides("compute_mask"):
+            mask = session.call(session.attribute(layer, "compute_mask"), [inputs, mask])
+        elif layer.class_name and layer.function is None and layer.own("supports_masking") is EMPTY:
+            keeps = tape.base_output is None and layer.class_name in ("Dense", "Activation", "Dropout")
+            mask = mask if keeps else self._masks(tape.base_output)
+        elif mask is not None and session.attribute(layer, "supports_masking") is not True:
+            mask = None
+        if (cause := session.first_unknown(mask)) is not None:
+            return cause
+        if mask is None and not is_standalone:
+            return result
+        masks = (
+            list(mask) if isinstance(mask, list | tuple) else [mask] * (len(outputs) if is_standalone else 1)
+        )
+        pairs = itertools.zip_longest(outputs, masks[: len(outputs)])
+        return refill(
+            result,
+            Tensor,
+            [y if own is None and y.mask is None else tape.do("mask", "", (y, own)) for y, own in pairs],
+        )
+
+    def _build_idle_layers(self, tape: "Tape") -> None:
+        """Keras saves the weights of a sublayer that is built, also if predictions do not use it."""
+        for inner in self.layer.attribute_layers():
+            if (
+                isinstance(inner, ModelObject)
+                and inner.built_for is None
+                and (inputs := self.session.wiring.inputs_of(inner)) is not None
+                and self.session.first_unknown(inputs) is None
+            ):
+                inner.built_for = self.session.wiring.shapes(inputs)
+            if inner.built_for is not None and inner not in self.names:
+                tape.build(inner)
+
+    def finished(self, live: Live) -> Traced:
+        layer, places = self.layer, self._attributes()
+        order = {inner: (-1, 0) if inner is layer else (len(places), 0) for inner in self.names}
+        for position, (inner, path) in enumerate(places.items()):
+            by_time = (
+                self.session.era.lineage == "keras3"
+            )  # it also lists what is appended when it is appended
+            order[inner] = (max(layer.assigned_at.get(path[0], 0), inner.born) if by_time else 0, position)
+        listed = [variable.owner for variable in layer.listed_weights()]
+        owners = list(dict.fromkeys(listed))
+        layers = sorted(
+            self.names, key=lambda x: (owners.index(x) if x in owners and x is not layer else -1, order[x])
+        )
+        is_model = isinstance(layer, ModelObject) and self.session.era.lineage == "tf.keras"
+        trainable = [variable.owner is layer for variable in leaves(layer.own(WEIGHT_LISTS[0]), Variable)]
+        if trainable not in (sorted(trainable), sorted(trainable, reverse=True)):
+            raise UnsupportedError(f"{layer.kind.name} lists its own weights among those of its sublayers")
+        fields: dict[str, Any] = asdict(live) | {
+            "layers": tuple(finished(self.records[self.names[inner]]) for inner in layers),
+            "attributes": tuple(() if inner is layer else places.get(inner) for inner in layers),
+            "other_attributes": tuple(
+                name for name, value in layer.values().items() if isinstance(value, Unknown)
+            ),
+            "lists_own_weights_last": is_model or layer in self.names or trainable[:1] == [False],
+            "weights": tuple(self.weights.values()),
+            "calls": tuple(self.calls),
+        }
+        del fields["tracer"]
+        return (TracedCell if isinstance(live, LiveCell) else Traced)(**fields)
+
+    def _attributes(self) -> dict[LayerObject, Path]:
+        """The way to each sublayer. It may lead through one that is not called, but for its methods."""
+        found: dict[LayerObject, Path] = {}
+
+        def visit(owner: LayerObject, start: Path) -> None:
+            for inner, path in owner.attribute_layers().items():
+                if inner not in found and inner is not self.layer:
+                    found[inner] = (*start, *path)
+                    if inner not in self.names and not (isinstance(inner, ModelObject) and inner.is_graph):
+                        visit(inner, found[inner])
+
+        visit(self.layer, ())
+        return found
+
+
+class Tape:
+    """Notes each step that makes a new tensor. Tensors are known by their ids."""
+
+    def __init__(self, tracer: Tracer, graph: Lowering) -> None:
+        self.tracer, self.session, self.layer = tracer, tracer.session, tracer.layer
+        self.replay = Replay(graph, self.session.semantics, tracer.records)
+        self.steps: list[TracedStep] = []
+        self.problem = ""
+        self.base_output: object = None
+        self._refs: dict[int, Ref] = {}
+        self._slots = itertools.count()
+        self._lowered: set[LayerObject] = set()
+
+    def refuse(self, problem: str) -> None:
+        self.problem = self.problem or f"{problem} ({self.session.place})"
+
+    def register(self, value: object, slot: int | None = None) -> int:
+        slot = next(self._slots) if slot is None else slot
+        self.replay.slots[slot] = parts(value)
+        for place, part in enumerate(self.replay.slots[slot]):
+            if isinstance(part, _VALUES):
+                self._refs.setdefault(id(part), Ref(slot, place))
+        return slot
+
+    def do(
+        self, kind: str, name: str, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+    ) -> Any:
+        return self._do(
+            TracedStep(next(self._slots), kind, name, self.frozen(tuple(args)), self.frozen(kwargs or {}))
+        )
+
+    def _do(self, step: TracedStep) -> Any:
+        result = self.replay.step(step)
+        self.steps.append(step)
+        self.register(result, step.slot)
+        return result
+
+    def frozen(self, value: Any) -> Any:
+        """As a step holds it."""
+        match value:
+            case list() | range():
+                return [self.frozen(item) for item in value]
+            case tuple() | Fields():
+                return tuple(
+                    self.frozen(item)
+                    for item in (value.values.values() if isinstance(value, Fields) else value)
+                )
+            case dict():
+                return {key: self.frozen(item) for key, item in value.items()}
+            case slice():
+                return slice(*self.frozen([value.start, value.stop, value.step]))
+            case str():
+                return "".join(value)  # a dtype is its name
+            case Variable() | Deferred():
+                return self.frozen(self.local(value))
+            case Tensor() if is_constant(value):
+                return _array(np.asarray(value.value), is_tensor=True)
+            case np.ndarray() | complex():
+                return _array(np.asarray(value))
+            case np.generic():
+                return value.item()
+            case Symbol(path):
+                return TracedFunction(path)
+            case _Callback():
+                return TracedFunction(bodies=tuple(value.bodies))
+            case Unknown():
+                raise Untranslatable(value.explanation())
+        if isinstance(value, PLAIN) or value is Ellipsis:
+            return value
+        if id(value) not in self._refs:
+            raise Untranslatable(
+                "it uses a tensor that is none of its inputs"
+                if isinstance(value, _VALUES)
+                else "it hands an object to a layer or a function"
+            )
+        return self._refs[id(value)]
+
+    def local(self, nest: Any) -> Any:
+        """With a tensor of this graph for each variable and constant."""
+
+        def local(value: Any) -> object:
+            if isinstance(value, Deferred):
+                return parts(self.session.apply(value.action, value.arguments, value.keywords))[value.place]
+            if isinstance(value, Variable):
+                return self._weight(value)
+            return self.replay.graph.constant(value.value) if is_constant(value) else value
+
+        return map_leaves(nest, SYMBOLIC, local)
+
+    def _weight(self, variable: Variable) -> object:
+        tracer, owner = self.tracer, variable.owner
+        if owner is None:
+            if variable.initial is None:
+                raise Untranslatable("it uses a variable that Keras does not save, and whose value is random")
+            return self.replay.graph.constant(variable.initial)
+        if owner is self.layer and variable.path is None:
+            tracer.declare_weights(self.replay.graph)  # `call` may have added it just now
+            if variable not in tracer.weights:
+                raise Untranslatable("it uses a variable that it does not list among its weights")
+            return self.do("weight", tracer.weights[variable].name)
+        if self.session.era.backend == "theano" and len(variable.shape) > 2:
+            raise Untranslatable("it reads a kernel that Theano keeps flipped")
+        if owner not in self._lowered:
+            self.build(owner)
+        name = tracer.child(owner)
+        if variable.path is not None:
+            return self.do("weight", variable.name, (name, *variable.path))
+        record = tracer.records[name]
+        assert isinstance(record, Live)
+        return self.do("weight", record.tracer.weights[variable].name, (name,))
+
+    def build(self, layer: LayerObject) -> None:
+        if layer.built_for is None:
+            raise Untranslatable(f"the weights of {layer.name!r} are used before it is called")
+        self.do("build", self.tracer.child(layer), input_shapes(layer))
+        self._lowered.add(layer)
+
+    def call_layer(self, layer: LayerObject, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        session, tracer = self.session, self.tracer
+        if (cause := session.first_unknown(args, kwargs)) is not None:
+            result = session.derived(cause)
+            result.is_in_model = True
+            return result
+        as_tensor = session.symbol("tensorflow.convert_to_tensor")
+        args, kwargs = map_leaves((args, kwargs), OpenSize, lambda size: session.call(as_tensor, [size]))
+        name, training = tracer.child(layer), kwargs.pop("training", None)
+        call = as_meant(
+            tracer.dialect, tracer.records[name], Call(name, self.frozen(args), self.frozen(kwargs))
+        )
+        # What only hands the caller's flag on leaves a sublayer free to train.
+        is_handed_on = training == self.replay.graph.training and "training" in parameters(
+            self.layer.find("call")
+        )
+        flag = {} if training is None or is_handed_on else {"training": self.frozen(training)}
+        result = self._do(TracedStep(next(self._slots), "layer", name, call.args, call.kwargs | flag))
+        self._lowered.add(layer)
+        if layer is self.layer:
+            self.base_output = result
+        return session.made(session.resolved(result))
+
+    def compute(
+        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
+        read: Sequence[object],
+    ) -> object:  # fmt: skip
+        for value in read:
+            if isinstance(value, _VALUES) and not is_constant(value):
+                self.frozen(value)  # refuses a tensor of another call
+        if any(isinstance(value, SYMBOLIC) for value in read):
+            arguments, keywords = self.local((tuple(arguments), dict(keywords)))
+        callbacks: list[_Callback] = []
+        if "." in action.name and action.name.partition(".")[0] not in ("functools", "itertools", "operator"):
+
+            def watched(function: object) -> _Callback:
+                callbacks.append(_Callback(self, function))
+                return callbacks[-1]
+
+            arguments, keywords = map_leaves((tuple(arguments), dict(keywords)), _FUNCTIONS, watched)
+        result = act(context, action, arguments, keywords)
+        is_new = any(
+            isinstance(x, _VALUES) and not is_constant(x) and id(x) not in self._refs for x in parts(result)
+        )
+        if is_new or any(callback.bodies for callback in callbacks):
+            named = {key: value for key, value in keywords.items() if key != "name"}
+            self.steps.append(
+                TracedStep(next(self._slots), *action, self.frozen(tuple(arguments)), self.frozen(named))
+            )
+            self.register(result, self.steps[-1].slot)
+        return result
+
+
+@dataclass(frozen=True)
+class _Callback(Callee):
+    """A script's function in the hands of a library's, such as `tf.map_fn`."""
+
+    tape: Tape
+    function: object
+    bodies: list[TracedBody] = field(default_factory=list)
+
+    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+        tape = self.tape
+        outer, tape.steps = tape.steps, []
+        try:
+            slot = tape.register([arguments, keywords])
+            result = tape.session.resolved(tape.session.call(self.function, arguments, keywords))
+            frozen = tape.frozen(result)
+            self.bodies.append(TracedBody(slot, tuple(tape.steps), frozen))
+        finally:
+            tape.steps = outer
+        return tape.replay.thawed(frozen)
+
+
+def _array(array: np.ndarray, is_tensor: bool = False) -> TracedArray:
+    if array.dtype.kind not in "biufc":
+        raise Untranslatable("it uses an array that does not hold numbers")
+    return TracedArray(
+        array.dtype.name, array.shape, array.astype(array.dtype.newbyteorder("<")).tobytes(), is_tensor
+    )
