@@ -118,11 +118,15 @@ def keywords_for(
 ) -> dict[str, Any]:
     """The call's keywords and those that `lower` asks for. An argument that it lacks is refused."""
     signature = _signature(type(layer))
-    unfilled = list(signature.parameters)[2 + len(args) :]
-    kwargs = asked_for(unfilled, args[0] if args else None, training) | kwargs
+    names = list(signature.parameters)[2:]
+    kwargs = asked_for(names[len(args) :], args[0] if args else None, training) | kwargs
     if kwargs or len(args) != 1:
         try:
             signature.bind(layer, None, *args, **kwargs)
-        except TypeError as error:
-            raise UnsupportedError(f"kimport does not know this way to call it: {error}") from None
+        except TypeError:
+            given = " and ".join([f"{len(args)} by position", *(repr(key[:40]) for key in kwargs)])
+            raise UnsupportedError(
+                f"kimport does not know this way to call it. It takes the arguments {', '.join(names)}, "
+                f"but is given {given}"
+            ) from None
     return kwargs

@@ -45,7 +45,7 @@ def test_a_constant_operand_is_broadcast(tmp_path, constant, expected):
     ("node", "named"),
     [
         ([["x", 0, 0, {}], ["_CONSTANT_VALUE", -1, "text", {}]], "'text'"),
-        ([["x", 0, 0, {"factor": 2}], ["x", 0, 0, {"factor": 2}]], "factor"),
+        ([["x", 0, 0, {"factor": 2}], ["x", 0, 0, {"factor": 2}]], "is given 1 by position and 'factor'"),
     ],
 )
 def test_an_argument_that_is_not_used_is_refused(tmp_path, node, named):
@@ -77,6 +77,11 @@ def test_a_list_of_no_masks_is_no_constant_mask(tmp_path):
 def test_a_class_that_does_not_fit_the_built_in_is_custom(tmp_path, entry, version, sign):
     with pytest.raises(kimport.UnsupportedError, match=f"{entry['class_name']} is a custom class.*{sign}"):
         load(tmp_path, sequential([None, 4, 3], entry), version)
+
+
+def test_keras_3_leaves_out_the_default_alpha_of_elu(tmp_path):
+    model = load(tmp_path, sequential([None, 4, 3], saved("ELU")), "3.8.0")
+    np.testing.assert_allclose(model.predict(X), np.where(X > 0, X, np.expm1(X)), atol=1e-6)
 
 
 def test_the_user_may_say_that_a_class_is_the_built_in(tmp_path):

@@ -85,6 +85,7 @@ _SAVED_KEYS = {
     r"UpSampling\dD": "size",
     r"ZeroPadding\dD": "padding",
 }
+_SAVED_AS_GIVEN = ("ELU",)  # in Keras 3 these save only the arguments that their constructor was given
 # Keys that tf.keras added, each with its first release.
 _ADDED_KEYS: dict[str, dict[str, Release]] = {
     "Attention": {"dropout": (2, 4), "score_mode": (2, 10)},
@@ -105,7 +106,7 @@ def sign_of_custom_class(context: Context, source: SavedLayer) -> str | None:
         return "the Keras that wrote the file had no such class"
     # A config that was written by hand has a name, and none of the other keys that every layer saves.
     is_terse = "name" in config and "trainable" not in config and not _look_up(_SINCE_TENSORFLOW, name)
-    if era.is_early or is_terse:
+    if era.is_early or is_terse or (era.lineage == "keras3" and name in _SAVED_AS_GIVEN):
         return None
     wanted = (_look_up(_SAVED_KEYS, name) or "").split()
     if era.release_is_known:
