@@ -35,6 +35,21 @@ def test_one_pixel_spoils_only_the_windows_that_hold_it(groups, dtype):
     assert runner.compilations == 2
 
 
+def test_neighbours_of_a_strong_pixel_stay_within_the_tolerance_and_a_photo_stays_fast():
+    g = Sketch()
+    y = g.conv(g.normal(1, 24, 24, 64), 64, (3, 3), bias=False)
+    x, kernel = g.arrays[0], g.params["layer"]["w0"]
+    kernel /= kernel.std() * 24  # outputs of the inputs' size
+    runner = g.runner(y)
+    runner.run([x * np.geomspace(0.1, 1000, 24, dtype="float32")[:, None]])  # from shadow to sky
+    assert runner.compilations == 1
+    for place, strength in enumerate([20, 35, 90, 150, 200], 5):
+        bright = x.copy()
+        bright[0, place::9, place::9] *= strength
+        np.testing.assert_allclose(runner.run([bright])[0], direct(bright, kernel), atol=1e-4, rtol=1e-4)
+    assert runner.compilations == 2
+
+
 def test_a_value_that_arises_inside_a_loop_is_noticed():
     g = Sketch()
     x, kernel = g.normal(1, 2, 24, 24, 64), g.weight(64, 64, 3, 3)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from kimport.backends.jax.weights import recipes
 from kimport.graph import Array, Graph, Tensor, ops
@@ -15,6 +16,7 @@ SENSITIVE = frozenset(
     {"fold_batch_norm", "merge_padding", "transposed", "merge_groups", "winograd", "lstm_gates"}
 )
 _SPREAD = 256  # a value this many times another passes on rounding errors of up to about 1e-4 of the other
+_TILE_SPREAD = 48  # the same for Winograd's transforms, which magnify rounding
 
 
 def not_finite(x: jax.Array) -> jax.Array:
@@ -25,11 +27,13 @@ def large(x: jax.Array) -> jax.Array:
     return jnp.any(~(jnp.abs(x) < _SPREAD))
 
 
-def uneven(images: jax.Array) -> jax.Array:
-    """Whether a pixel dwarfs another of its image, as a fill value does. A faint one counts as of size 1."""
-    power = jnp.mean(images * images, -1).reshape(len(images), -1)
-    faintest = jnp.maximum(power.min(1, keepdims=True), 1)
-    return jnp.any(~(power < _SPREAD**2 * faintest))
+def uneven(images: jax.Array, pads: ops.Pads, tile: int) -> jax.Array:
+    """Whether a pixel dwarfs another of its tile, as a fill value does. A faint one counts as of size 1."""
+    power = jnp.mean(images * images, -1)
+    tiles = (1, tile + 2, tile + 2), (1, tile, tile), ((0, 0), *pads)
+    strongest = lax.reduce_window(power, -np.inf, lax.max, *tiles)
+    faintest = jnp.maximum(lax.reduce_window(power, np.inf, lax.min, *tiles), 1)
+    return not_finite(power) | jnp.any(strongest >= _TILE_SPREAD**2 * faintest)
 
 
 def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:

@@ -81,8 +81,15 @@ def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
         builder.reshape(builder.matmul(spread, cells), [-1, conv.channels, conv.filters])
         for spread in np.split(np.kron(transforms(tile).kernel, transforms(tile).kernel), 2)
     )
-    x = builder.apply(Watch(extremes.uneven), conv.x)  # each value of a tile reaches all its outputs
+    # Each value of a tile reaches all its outputs.
+    uneven = partial(extremes.uneven, pads=_whole_tiles(conv.window.pads, space, tile), tile=tile)
+    x = builder.apply(Watch(uneven), conv.x)
     return builder.apply(conv.routine(_convolve, conv.window.pads, tile), x, upper, lower, conv.bias)
+
+
+def _whole_tiles(pads: ops.Pads, space: Sequence[int], tile: int) -> ops.Pads:
+    """The padding under which an output of this size fills its last tiles."""
+    return tuple((before, after + -n % tile) for (before, after), n in zip(pads, space, strict=True))
 
 
 @partial(jax.jit, static_argnums=(4, 5))
@@ -92,9 +99,7 @@ def _convolve(
     """The upper and lower lines of the tiles go separate ways, so that two cores can share the work."""
     data, _, output = transforms(tile)
     height, width = (n + sum(pair) - 2 for n, pair in zip(x.shape[1:3], pads, strict=True))
-    filled = tuple(
-        (before, after + -n % tile) for (before, after), n in zip(pads, (height, width), strict=True)
-    )
+    filled = _whole_tiles(pads, (height, width), tile)
     lines = _tile_cells(barrier(pad_space(x, filled)), 1, tile)
     products = [
         line
