@@ -82,7 +82,7 @@ def under_names(path: Path, options: ReadOptions, names: Sequence[str]) -> Layou
     """The layout under a header that has all these names, in any case, if there is one."""
     wanted, skipped = set(map(str.casefold, names)), options.skip_rows or 0
     for delimiter in _usual_delimiter(path) + _DELIMITERS.strip(" "):
-        sample = Layout(path, options, delimiter).sample()
+        sample = _with_whole_header(Layout(path, options, delimiter).sample())
         for index, (line, cells) in enumerate(sample):
             header = _headings(cells, delimiter)
             if wanted <= set(map(str.casefold, header)):
@@ -108,11 +108,12 @@ def of_numbers(path: Path, options: ReadOptions, is_one_column: bool) -> Layout:
     delimiters = ";" if is_one_column and options.decimal == "comma" else _DELIMITERS
     first_line = (options.skip_rows or 0) + 1
     layout = max((Layout(path, options, mark, first_line) for mark in delimiters), key=_rows_split_alike)
-    sample = layout.sample()
+    sample = _with_whole_header(layout.sample())
     filled = [_filled(cells) for _, cells in reversed(sample) if any(cells) and not is_comment(cells)]
     width = mode(filled or [0])
     if options.skip_rows is not None:
-        above = [row.cells for row in layout._replace(first_line=1).sample() if row.line < first_line]
+        from_top = _with_whole_header(layout._replace(first_line=1).sample())
+        above = [row.cells for row in from_top if row.line < first_line]
         headers = (_headings(cells, layout.delimiter) for cells in above if _is_header(cells, width))
         return layout._replace(header=next(headers, ()))
     for row in sample:
@@ -145,6 +146,19 @@ def _filled(cells: Sequence[str]) -> int:
 def _headings(cells: list[str], delimiter: str) -> list[str]:
     """Without the mark of a comment, which `numpy.savetxt` puts before a header."""
     return cells[1:] if cells[0] == "#" and delimiter == " " else [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _with_whole_header(sample: list[Row]) -> list[Row]:
+    """R writes no heading above the names of the rows, which by default count from 1."""
+    if len(sample) < 2:
+        return sample
+    (line, header), *rows = sample
+    names = [row.cells[0] for row in rows]
+    is_short = all(len(cells) == len(header) + 1 and numerals.conventions(cells[-1]) for _, cells in rows)
+    are_names = names == [str(n + 1) for n in range(len(rows))] or all(map(_is_word, names))
+    if is_short and are_names and len(header) > 1 and all(map(_is_word, header)):
+        return [Row(line, ["", *header]), *rows]
+    return sample
 
 
 def _is_word(cell: str) -> bool:

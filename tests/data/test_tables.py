@@ -45,6 +45,8 @@ SAME_TABLE = {
     "empty first column": ",a,b,c\n,1.5,-2,1234.25\n,4,0.125,6\n",
     "pandas index": ",0,1,2\n0,1.5,-2,1234.25\n1,4,0.125,6\n",
     "row names": "id,a,b,c\nfirst,1.5,-2,1234.25\nsecond,4,0.125,6\n",
+    "R": '"a" "b" "c"\n"1" 1.5 -2 1234.25\n"2" 4 0.125 6\n',
+    "R with row names": "a,b,c\nfirst,1.5,-2,1234.25\nsecond,4,0.125,6\n",
     "comments": "# Run 7\n# a,b,c\n1.5,-2,1234.25\n# 1,2,3\n4,0.125,6\n",
     "title without a header": "Run 7\n1.5,-2,1234.25\n4,0.125,6\n",
     "bars": "a | b | c\n1.5 | -2 | 1234.25\n4 | 0.125 | 6\n",
@@ -54,6 +56,13 @@ SAME_TABLE = {
 @pytest.mark.parametrize("text", SAME_TABLE.values(), ids=SAME_TABLE)
 def test_a_table_as_people_save_it_equals_the_clean_one(read, text):
     assert read(text) == VALUES
+
+
+def test_the_short_header_of_r_names_the_columns_after_the_first(read, tmp_path):
+    assert read("c,a,b\n1,6,4,5\n", columns=("a", "b", "c")) == [[4, 5, 6]]
+    (tmp_path / "first.csv").write_text("a,b,c\nx,1,2,3\n")
+    (joined,) = open_files([tmp_path / "first.csv", tmp_path / "table.csv"], [THREE], ReadOptions())
+    assert joined.read().tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 @pytest.mark.parametrize(
