@@ -13,6 +13,7 @@ from kimport.formats.open_model import contents_of
 from kimport.limits import DEFAULT_LIMITS
 
 Pair = tuple[Path | None, Path | None]  # a model or an architecture, and the weights that lie apart
+_BESIDE_AN_INDEX = re.compile(r"checkpoint|.+\.data-\d{5}-of-\d{5}")  # the index stands for a checkpoint
 
 
 def is_one_model(path: Path) -> bool:
@@ -31,11 +32,27 @@ def models_below(root: Path, but_not: Path) -> Iterator[Pair]:
             yield path, None
             inner.clear()
         else:
-            folder = _listing(path)
             inner[:] = [
-                child for child in folders_to_search(folder) if (path / child).resolve() != but_not.resolve()
+                child
+                for child in folders_to_search(_listing(path))
+                if (path / child).resolve() != but_not.resolve()
             ]
-            yield from _paired([path / file for file in files_to_try(folder)])
+            files = _files_in(path)
+            for child in [child for child in inner if _is_one_checkpoint(path / child)]:
+                inner.remove(child)
+                files += _files_in(path / child)
+            yield from _paired(files)
+
+
+def _files_in(path: Path) -> list[Path]:
+    return [path / name for name in files_to_try(_listing(path)) if not _BESIDE_AN_INDEX.fullmatch(name)]
+
+
+def _is_one_checkpoint(path: Path) -> bool:
+    """Such a folder counts as a file of weights. One that cannot be listed is passed over."""
+    if path.is_symlink() or not os.access(path, os.R_OK):
+        return False
+    return [file.suffix for file in _files_in(path)] == [".index"] and not _listing(path).folders
 
 
 def _listing(path: Path) -> Folder:
@@ -59,4 +76,4 @@ def _paired(files: Sequence[Path]) -> Iterator[Pair]:
 
 
 def _stem(file: Path) -> str:
-    return re.sub(r"[._-]?(weights|architecture|config)", "", file.stem)
+    return re.sub(r"[._-]?(weights|architecture|config|ckpt)", "", file.stem)

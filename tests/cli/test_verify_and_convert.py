@@ -136,6 +136,15 @@ def test_a_folder_is_converted_past_its_failures(cli):
     assert result.stdout.endswith("4 of 5 converted\n")
 
 
+def test_a_checkpoint_in_a_folder_is_paired_with_its_architecture(cli):
+    shutil.copytree("cases/tf28_checkpoint_nested/weights", "old/beside")
+    shutil.copy("cases/tf28_checkpoint_nested/model.json", "old/beside")
+    shutil.copytree("cases/tf28_checkpoint_nested", "old/below")
+    result = cli("convert old -o new --no-check")
+    assert result.stdout.endswith("2 of 2 converted\n")
+    assert "passed over" not in result.stderr
+
+
 def test_evaluate_scores_classes_from_arrays_or_a_table(cli):
     labels, scores = np.load("digits/labels.npy"), np.load("digits/predictions.npy")
     np.savetxt("labels.csv", labels, "%d", header="digit", comments="")
