@@ -11,6 +11,7 @@ from kimport.graph import (
     FLOATS,
     Builder,
     Dim,
+    Extent,
     Frame,
     Scope,
     ShapeError,
@@ -50,6 +51,7 @@ class Lowering(Builder):
         self.spectra: dict[Tensor, tuple[Tensor, Tensor]] = {}
         self._weight_tensors: dict[tuple[Path, str], Tensor] = {}
         self._call_numbers = itertools.count()
+        self._branches: list[Tensor] = []
 
     @property
     def path(self) -> Path:
@@ -90,6 +92,22 @@ class Lowering(Builder):
 
     def bias(self, keras_shape: Sequence[Dim], wanted: bool, name: str = "bias") -> Tensor | None:
         return self.weight(name, keras_shape) if wanted else None
+
+    @contextmanager
+    def branch(self, is_taken: Tensor) -> Iterator[None]:
+        """What is added inside is always computed, but may fail only where this scalar is true."""
+        self._branches.append(is_taken)
+        try:
+            yield
+        finally:
+            self._branches.pop()
+
+    def in_range(self, indices: Tensor, size: Extent, *, from_end: bool = False) -> Tensor:
+        for is_taken in self._branches:
+            if isinstance(indices.node.op, ops.Cast) and indices.node.operands[0].dtype in FLOATS:
+                (indices,) = indices.node.operands  # so that NaN is still found
+            indices = self.where(is_taken, indices, 0)
+        return super().in_range(indices, size, from_end=from_end)
 
     def input_dtype(self, declared: str) -> str:
         """Float inputs are never narrowed: they may be token numbers, or be compared with a mask value."""

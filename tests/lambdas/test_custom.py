@@ -185,3 +185,13 @@ def test_a_known_name_with_other_weights_is_refused(tmp_path):
         kimport.UnsupportedError, match=r"Scale is a custom class, and its weights \[\(4, 3\), \(3,\)\]"
     ):
         kimport.load(tmp_path / "model.json", weights, custom_objects=IN_JAX)
+
+
+def test_a_wrong_weight_shape_points_at_the_users_class():
+    class Wide(Gate, frozen=True):
+        def lower(self, graph, x):
+            kernel = graph.weight("kernel", (x.shape[-1], self.units + 1))
+            return graph.slice(graph.matmul(x, kernel), 1, 0, self.units)
+
+    with pytest.raises(kimport.KimportError, match=r"\(4, 4\).*\(4, 3\).*in your class Wide"):
+        load("k22tf_own_classes_h5", IN_JAX | {"Gate": Wide})

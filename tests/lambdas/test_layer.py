@@ -337,3 +337,21 @@ def test_several_outputs_inside_a_sequential_model_are_refused():
     whole = {"class_name": "Sequential", "config": [{"class_name": "Lambda", "config": config}]}
     with pytest.raises(kimport.UnsupportedError, match="several tensors"):
         kimport.load(io.BytesIO(json.dumps(whole).encode()))
+
+
+@pytest.mark.parametrize("engine", ["jax", "onnxruntime"])
+def test_an_index_is_checked_only_in_the_branch_that_is_taken(engine):
+    picked = "tf.gather(tf.constant([5.0, 6.0]), tf.cast(x, 'int32'))"
+    source = f"lambda x: tf.cond(tf.reduce_max(x) < 3, lambda: {picked}, lambda: -x)"
+    model = load_lambda(source, shape=(None, 2), engine=engine)
+    assert model.predict(np.float32([[1, 0]])).tolist() == [[6, 5]]
+    assert model.predict(np.float32([[1, 7]])).tolist() == [[-1, -7]]
+    with pytest.raises(kimport.InputError, match="outside its range"):
+        model.predict(np.float32([[1, 2]]))
+
+
+def test_the_sign_of_nan_is_zero_on_tensorflow_1():
+    x = np.float32([[np.nan, -2, 0, 3]])
+    for version, first in (("2.2.4", 0), ("2.8.0", np.nan)):
+        model = load_lambda("lambda x: K.sign(x)", version=version)
+        np.testing.assert_array_equal(model.predict(x), [[first, -1, 0, 1]])

@@ -70,6 +70,8 @@ class Holder:
     def misfit(self, slots: Sequence[Slot], arrays: Sequence[StoredArray]) -> InvalidFileError:
         layer = f"layer {join_path(self.path)!r} ({self.layer.kind})"
         advice = "Check that the weights belong to this architecture."
+        if not (kind := type(self.layer)).__module__.startswith("kimport."):
+            advice = f"Check the calls of graph.weight in your class {kind.__name__}."
         for slot, array in zip(slots, arrays, strict=False):
             if not slot.fits(array):
                 missing = f" It has {len(arrays)} arrays for {len(slots)} weights." * (

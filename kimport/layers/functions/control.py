@@ -103,7 +103,12 @@ def switch(context: Context, condition: Tensor, then: object, otherwise: object)
             raise Untranslatable(f"its branches give {chosen!r} and {other!r}")
         return graph.where(graph.extend(condition, max(chosen.rank, other.rank)), chosen, other)
 
-    first, second = _evaluated(context, then), _evaluated(context, otherwise)
+    # A condition for each value has Keras compute both branches too.
+    is_true = graph.tensor(True) if condition.rank else graph.cast(condition, "bool")
+    with graph.branch(is_true):
+        first = _evaluated(context, then)
+    with graph.branch(is_true if condition.rank else ~is_true):
+        second = _evaluated(context, otherwise)
     if isinstance(first, list | tuple) and to.is_symbolic(context, first):
         return [select(a, b) for a, b in zip(first, to.items(context, second), strict=True)]
     return select(first, second)

@@ -30,6 +30,7 @@ class Conventions:
 
     # Maths
     floors_quotient: bool = True  # 1.0 // 0.1 is 10, not 9
+    sign_of_nan_is_zero: bool = False
     gathers_from_end: bool = False  # for a negative index
     widens_integers: bool = False  # in K.sum, K.mean and their kin
     reverses_negative_axes: bool = True
@@ -75,6 +76,7 @@ CONVENTIONS: dict[Library, Conventions] = {
         equality_is_elementwise=False,
         may_see_keras_tensors=True,
         negates_cosine=False,
+        sign_of_nan_is_zero=True,
         steep_slope_varies=True,
         standardized_dtype_varies=True,
     ),

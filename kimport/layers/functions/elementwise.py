@@ -99,7 +99,6 @@ _UNARY: dict[str, Unary] = {
     "ops.isposinf": lambda graph, x: graph.math("equal", x, math.inf),
     "ops.isneginf": lambda graph, x: graph.math("equal", x, -math.inf),
     "{tf,ops}.negative tf1.neg T.neg raw.Neg": arithmetic("negative"),
-    "{K,tf,ops}.sign T.sgn raw.Sign": arithmetic("sign"),
     "{tf,ops,T,math}.sqrt raw.Sqrt": arithmetic("sqrt"),
     "K.sqrt": lambda graph, x: graph.math("sqrt", graph.math("maximum", x, 0)),
     "{tf,ops}.rsqrt raw.Rsqrt": lambda graph, x: 1 / graph.math("sqrt", x),
@@ -207,6 +206,14 @@ TABLE.define("tf.scalar_mul", binary, "scalar, x", function=arithmetic("multiply
 for names, comparison in [("eq raw.Equal", "equal"), ("ne raw.NotEqual", "not_equal")]:
     signature = "self|x, other|y, ~incompatible_shape_error"
     TABLE.define(f"tf.__operators__.{names}", binary, signature, function=arithmetic(comparison))
+
+
+@offer("{K,tf,ops}.sign T.sgn raw.Sign", "x|input|variable|variables|tensor")
+def sign(context: Context, x: Tensor) -> Tensor:
+    graph = context.graph
+    if context.conventions.sign_of_nan_is_zero and x.dtype in FLOATS:
+        x = graph.where(graph.math("isnan", x), 0, x)
+    return graph.math("sign", x)
 
 
 @offer("math.log")
