@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -31,7 +32,8 @@ def writing(output: Path, model: Model | None, kind: str | None = None) -> Abstr
     from kimport.writing import overwriting
 
     context = click.get_current_context()
-    read = overwriting.identities(_named_files(context) if output.exists() else ())
+    is_taken = os.path.exists(os.path.realpath(output))  # as it is written: `missing/../x.csv` is `x.csv`
+    read = overwriting.identities(_named_files(context) if is_taken else ())
     if model is not None:
         read |= model.settings.loaded_from
     kind = kind or overwriting.kind_named(output) or output.suffix

@@ -53,6 +53,7 @@ def test_not_even_force_replaces_an_input(refused, model):
     model.save("model.safetensors")
     for line in [
         *(f"run m.h5 data.npz:images -o {name}.npz {QUICK}" for name in ("data", "soft", "hard")),
+        f"run m.h5 data.npz:images -o missing/../data.npz {QUICK}",
         f"run m.h5 data.npz:images --labels labels.csv -o labels.csv {QUICK}",
         f"evaluate m.h5 data.npz:images data.npz:labels -o data.npz {QUICK}",
         "view m.h5 scans -o scans/0.png",
