@@ -10,11 +10,12 @@ from kimport.backends.keras.nodes import Inexpressible, call_layer
 from kimport.backends.keras.operations import ACTIVATIONS, OPERATIONS
 from kimport.backends.keras.sizes import without_open_sizes
 from kimport.backends.keras.wiring import KerasLayer
-from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
+from kimport.graph import Array, Builder, Graph, Node, Tensor, ops, passes
 from kimport.graph.passes.host import needs_host
 from kimport.graph.passes.padding import pad_with_slices
 
 _HASHING = ("Hashing", "HashedCrossing", "IntegerLookup", "DenseFeatures", "SequenceFeatures")
+_MOST_ROUNDING = 1e-4
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -129,14 +130,45 @@ def _in_32_bits(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     is_product = getattr(op, "function", None) == "multiply" and node.types[0].dtype == "int64"
     if is_large or (is_product and any(frame.kind in _HASHING for frame in node.scope)):
         raise Inexpressible(node.scope, "computes with integers of 64 bits, and Keras's nodes have 32")
-    if not isinstance(op, ops.Elementwise) or op.function not in ("add", "subtract"):
+    if _with_constant(node, "multiply", "divide") and _with_constant(
+        node.operands[0].node, "add", "subtract"
+    ):
+        raw, offset = node.operands[0].node.operands
+        factor = inputs[1].value if _with_constant(node, "multiply") else 1 / inputs[1].value
+        _require_digits(node, raw, np.asarray(offset.value), factor)
+    if not _with_constant(node, "add", "subtract"):
         return None
-    x, offset = inputs
-    if x.dtype != "float64" or offset.value is None:
-        return None
-    # A large mean comes off in two parts. The step between keeps compilers from joining them again.
-    coarse = offset.value.astype(np.float32).astype(np.float64)
-    if (coarse == offset.value).all():
-        return None
-    moved = graph.math("maximum", graph.math(op.function, x, coarse), -_FLOAT32_MAX)
-    return graph.math(op.function, moved, offset.value - coarse)
+    x, function = inputs[0], getattr(op, "function", "")
+    if not (_with_constant(x.node, "multiply") and np.all(x.node.operands[1].value)):
+        return _shifted(graph, function, x, inputs[1].value)
+    raw, scale = x.node.operands  # the product of a raw value would be rounded before the offset cancels it
+    _require_digits(node, raw, inputs[1].value / scale.value, np.asarray(scale.value))
+    return _shifted(graph, function, raw, inputs[1].value / scale.value) * scale
+
+
+def _with_constant(node: Node, *functions: str) -> bool:
+    """Whether it is such a function of a float64 tensor and a constant."""
+    is_such = isinstance(node.op, ops.Elementwise) and node.op.function in functions
+    return is_such and node.types[0].dtype == "float64" and node.operands[1].value is not None
+
+
+def _shifted(graph: Builder, function: str, x: Tensor, offset: Array) -> Tensor:
+    """A large mean comes off in two parts. The step between keeps compilers from joining them again."""
+    coarse = offset.astype(np.float32).astype(np.float64)
+    moved = graph.math(function, x, coarse)
+    if (coarse == offset).all():
+        return moved
+    return graph.math(function, graph.math("maximum", moved, -_FLOAT32_MAX), offset - coarse)
+
+
+def _require_digits(node: Node, x: Tensor, offset: Array, factor: Array) -> None:
+    """Keras on JAX rounds a model's input to float32, before anything can take a mean off."""
+    while x.dtype == "float64" and x.node.operands:
+        x = x.node.operands[-1 if getattr(x.node.op, "function", "") == "where" else 0]
+    error = np.max(np.spacing(np.abs(offset).astype(np.float32)) / 2 * np.abs(factor))
+    if x.dtype == "float64" and error > _MOST_ROUNDING:
+        raise Inexpressible(
+            node.scope,
+            f"scales values that need float64: Keras on JAX would round them by {error:.2g} of their range. "
+            "Export the model without it, and scale the inputs first",
+        )

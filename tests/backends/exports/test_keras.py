@@ -13,6 +13,8 @@ from kimport.backends import keras as backend
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
 from kimport.dialects.era import objects
+from kimport.layers.network import Call, Input, Network, Ref
+from kimport.layers.tabular import ScaleColumns
 from tests.models import CASES, arrays, layer, load, sequential, write_model
 
 pytestmark = pytest.mark.filterwarnings(
@@ -213,3 +215,20 @@ def test_convert_says_where_it_checked(keras, path, monkeypatch):
     monkeypatch.setattr("kimport.backends.targets.find_spec", lambda _: None)
     monkeypatch.setitem(sys.modules, "keras", None)
     assert "read back by kimport" in CliRunner().invoke(command, arguments).stdout
+
+
+def test_a_scaler_keeps_its_digits_or_is_refused(keras, tuned, path):
+    def scaled(mean, deviation):
+        layers = (
+            Input((None, 1), "float64", name="raw"),
+            ScaleColumns((mean,), (1 / deviation,), name="scale"),
+        )
+        calls = (Call("raw"), Call("scale", (Ref(0),)))
+        network = Network(layers, calls, Ref(0), Ref(1), name="scaled")
+        return kimport.Model(network, {}, tuned.settings, tuned.source)
+
+    years = np.array([[2009.0], [2012.0]])
+    scaled(2010.12345, 1.0).export(path)
+    np.testing.assert_allclose(backend.run(path, [years])[0], years - 2010.12345, atol=1e-6)
+    with pytest.raises(kimport.UnsupportedError, match=r"'scale' .* need float64"):
+        scaled(1.7e9, 100.0).export(path)
