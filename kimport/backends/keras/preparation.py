@@ -143,7 +143,7 @@ def _in_32_bits(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
         return _shifted(graph, function, x, inputs[1].value)
     raw, scale = x.node.operands  # the product of a raw value would be rounded before the offset cancels it
     _require_digits(node, raw, inputs[1].value / scale.value, np.asarray(scale.value))
-    return _shifted(graph, function, raw, inputs[1].value / scale.value) * scale
+    return graph.math("multiply", _shifted(graph, function, raw, inputs[1].value / scale.value), scale)
 
 
 def _with_constant(node: Node, *functions: str) -> bool:
