@@ -41,7 +41,7 @@ def _is_not_empty(strings: Array) -> Array:
     return strings.astype(bool)
 
 
-class Column(Layer, frozen=True):
+class FeatureColumn(Layer, frozen=True):
     def ids(self, graph: Lowering, features: Features) -> Ids:
         raise InvalidFileError(f"its column {self.name!r} has no categories")
 
@@ -55,7 +55,7 @@ class Column(Layer, frozen=True):
         raise InvalidFileError(f"its column {self.name!r} is no sequence")
 
 
-class NumericColumn(Column, frozen=True):
+class NumericColumn(FeatureColumn, frozen=True):
     key: str
     shape: tuple[Positive, ...] = (1,)
 
@@ -80,7 +80,7 @@ class SequenceNumericColumn(NumericColumn, frozen=True):
         )
 
 
-class BucketizedColumn(Column, frozen=True):
+class BucketizedColumn(FeatureColumn, frozen=True):
     source_column: NumericColumn
     boundaries: tuple[float, ...]
 
@@ -96,7 +96,7 @@ class BucketizedColumn(Column, frozen=True):
         return IndicatorColumn(self).dense(graph, features)
 
 
-class IdentityCategoricalColumn(Column, frozen=True):
+class IdentityCategoricalColumn(FeatureColumn, frozen=True):
     key: str
     number_buckets: Positive
     default_value: Count | None = None
@@ -111,7 +111,7 @@ class IdentityCategoricalColumn(Column, frozen=True):
         return self.number_buckets
 
 
-class HashedCategoricalColumn(Column, frozen=True):
+class HashedCategoricalColumn(FeatureColumn, frozen=True):
     key: str
     hash_bucket_size: Bins
 
@@ -123,7 +123,7 @@ class HashedCategoricalColumn(Column, frozen=True):
         return self.hash_bucket_size
 
 
-class VocabularyListCategoricalColumn(Column, frozen=True):
+class VocabularyListCategoricalColumn(FeatureColumn, frozen=True):
     key: str
     vocabulary_list: tuple[Token, ...]
     default_value: int = -1
@@ -141,7 +141,7 @@ class VocabularyListCategoricalColumn(Column, frozen=True):
         return len(self.vocabulary_list) + self.num_oov_buckets
 
 
-class RawFeature(Column, frozen=True):
+class RawFeature(FeatureColumn, frozen=True):
     """A feature that a cross names directly. Nothing in it counts as padding."""
 
     key: str
@@ -153,8 +153,8 @@ class RawFeature(Column, frozen=True):
         return Ids(x, graph.full(graph.sizes(x), True, "bool"))
 
 
-class CrossedColumn(Column, frozen=True):
-    keys: tuple[Column, ...]  # in the order in which they are hashed
+class CrossedColumn(FeatureColumn, frozen=True):
+    keys: tuple[FeatureColumn, ...]  # in the order in which they are hashed
     hash_bucket_size: Bins
     hash_key: Count | None = None
 
@@ -170,8 +170,8 @@ class CrossedColumn(Column, frozen=True):
         return self.hash_bucket_size
 
 
-class _AroundCategories(Column, frozen=True):
-    categorical_column: Column
+class _AroundCategories(FeatureColumn, frozen=True):
+    categorical_column: FeatureColumn
 
     def buckets(self) -> int:
         return self.categorical_column.buckets()
@@ -234,7 +234,7 @@ class EmbeddingColumn(_AroundCategories, frozen=True):
 
 
 class DenseFeatures(Layer, frozen=True):
-    feature_columns: tuple[Column, ...]
+    feature_columns: tuple[FeatureColumn, ...]
 
     keras_keys = {"partitioner": None, "_is_feature_layer": None}
     casts_inputs = False
