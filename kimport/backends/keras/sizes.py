@@ -131,6 +131,8 @@ class _Measuring(Rewriter):
                 )
             if op.function == "floor_divide" and limit and limit > 0 and first is term.node.operands[0]:
                 return graph.slice(self._ones(_terms(first)), 0, limit - 1, step=limit)
+            if op.function == "maximum" and limit == 0:  # no vector is shorter
+                return self._ones(_terms(first))
             if op.function == "minimum" and limit is not None and limit >= 0:
                 return graph.slice(self._ones(_terms(first)), 0, None, limit)
         raise self._unmeasurable()
