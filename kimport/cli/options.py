@@ -6,6 +6,7 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import re
 import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
+_KERAS_SOURCE = re.compile(r"(?ms)^(from|import) (tf_)?(keras|tensorflow)\b.*^class ")
 POSITIVE = click.IntRange(min=1)
 
 
@@ -96,6 +98,8 @@ def _shape(text: str) -> tuple[int | None, ...]:
 
 def _custom_objects(path: Path) -> dict[str, Any]:
     """The public names of the user's own file. No file that a model names is ever run."""
+    if _KERAS_SOURCE.search(path.read_text(errors="replace")):
+        raise InputError(f"--custom runs your JAX code, and {path} has Keras's classes. Give it as --script")
     try:
         names = runpy.run_path(str(path))
     except (Exception, SystemExit) as error:

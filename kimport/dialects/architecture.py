@@ -38,7 +38,7 @@ def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | No
     if file.subclass:
         raise UnsupportedError(
             f"the file holds the subclassed model {file.subclass.name!r}, whose `call` is Python code. Give "
-            "its source with script= (--script)."
+            "its source with script= (--script), or convert its TensorFlow graph with tf2onnx."
         )
     if file.config is None:
         raise InputError(

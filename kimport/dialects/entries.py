@@ -97,6 +97,6 @@ def _read_by_class(context: Context, source: SavedLayer) -> Layer:
         return layer
     despite = f" (it has a built-in's name, but {sign})" if sign else ""
     raise UnsupportedError(
-        f"{name} is a custom class{despite}, whose code is not in the file. Give it with "
-        f"custom_objects={{{name!r}: ...}} or --custom FILE.py"
+        f"{name} is a custom class{despite}, whose code is not in the file. Give the author's source "
+        f"with script= (--script), or your own with custom_objects={{{name!r}: ...}} or --custom FILE.py"
     )

@@ -122,8 +122,9 @@ class Machine(Journal):
 
     def symbol(self, path: str) -> object:
         """A name in a library. All calls of it come back here."""
-        if (found := self.supplied(path)) is EMPTY:
-            found = self.attempt(lambda context: resolve(context, path))
+        if (found := self.supplied(path)) is not EMPTY:
+            return found
+        found = self.attempt(lambda context: resolve(context, path))
         return Symbol(path, _Function(self, path)) if isinstance(found, Symbol) else found
 
     def attempt(self, work: Callable[[Context], T]) -> T | Unknown:
@@ -405,11 +406,7 @@ class Machine(Journal):
         return result
 
     def blamed(self, callee: Unknown) -> Unknown:
-        cause = self.unknown(
-            f"it is handed to unknown code: {callee.reason} ({callee.place})", is_harmless=False
-        )
-        cause.is_in_model = True
-        return cause
+        return self.unknown(f"it is handed to unknown code ({callee.reason})", is_harmless=False)
 
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""

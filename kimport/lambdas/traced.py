@@ -95,6 +95,7 @@ class Traced(Composite, frozen=True, kw_only=True):
     weights: tuple[TracedWeight, ...] = ()
     calls: tuple[TracedCall, ...] = ()
     state_sizes: tuple[tuple[Count, ...], ...] = ()  # of a cell: its output's, then its states'
+    shows_state_if_masked: bool = False  # whether a cell's masked step outputs its first state
 
     masks = "own"
     casts_inputs = False
@@ -147,7 +148,8 @@ class Stepping(Cell, frozen=True):
             if [y.shape[1:] for y in after] != list(self._sizes):
                 raise ShapeError(f"returns {after}, which are not its output_size and state_size")
             if x.mask is not None:
-                pairs = zip(after, before, strict=True)
+                kept = [before[cast(Traced, self).shows_state_if_masked], *before[1:]]
+                pairs = zip(after, kept, strict=True)
                 after = [graph.where(graph.extend(now[1], new.rank), new, old) for new, old in pairs]
             return [*after, after[0]]
 

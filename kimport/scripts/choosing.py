@@ -283,15 +283,13 @@ class _Search:
             for start, session in readings.items()
             for draft in self._wanted(list(session.drafts.values()))
         ]
-        unread: list[Trial] = []
         for _, level in itertools.groupby(sorted(fitters, key=self._rank, reverse=True), self._rank):
             trials = self._fit_all(list(level))
-            unread += [trial for trial in trials if trial.architecture is None and not trial.declared]
             fits = [trial for trial in trials if trial.may_fit]
             if fits and not is_own_run and all(trial.lacks_sizes for trial in fits):
                 return None  # a function that these call may know the sizes
             if found := self._one_of(fits):
-                self._check_rivals(found, unread)
+                self._check_rivals(found)
                 return found
         return None
 
@@ -338,7 +336,8 @@ class _Search:
             return None
         closest = min(map(self._distance, fits))
         fits = [trial for trial in fits if self._distance(trial) == closest]
-        kinds = {_fingerprint(trial): trial for trial in sorted(fits, key=lambda trial: not trial.doubt)}
+        in_order = sorted(fits, key=lambda trial: not trial.doubt)  # the last of a kind stands for it
+        kinds = {_fingerprint(trial) if len(fits) > 1 else "": trial for trial in in_order}
         if len(kinds) > 1 and self._is_last_meant(fits):
             fits[-1].remarks.append(
                 "several of the script's models fit the weights; the last that has their name is taken"
@@ -380,10 +379,10 @@ class _Search:
             is_variable and builder in variables
         )
 
-    def _check_rivals(self, found: Trial, unread: list[Trial]) -> None:
+    def _check_rivals(self, found: Trial) -> None:
         """A model that cannot be read cannot be held against the weights either."""
         assert found.draft
-        for rival in unread:
+        for rival in (trial for _, trial in self.trials if trial.doubt and not trial.declared):
             assert rival.draft
             is_likelier = rival.draft.standing > found.draft.standing and not found.draft.files
             if is_likelier or (
@@ -454,17 +453,7 @@ class _Search:
         context, session = trial.architecture.context, trial.session
         if unused := self.request.arguments.keys() - session.used_arguments:
             raise InputError(f"{self.project.given.name} has no parameter or variable {min(unused)!r}.")
-        files = [
-            path
-            for path in session.modules
-            if (path / "__init__.py" if path.is_dir() else path) in self.project.digests
-        ]
-        files = [path / "__init__.py" if path.is_dir() else path for path in files]
-        files += [
-            path
-            for path in self.project.digests
-            if path.suffix == ".ipynb" and path not in files and not self.project.given.is_dir()
-        ]
+        files = [path for path in session.files if path in self.project.digests]
         sources = ", ".join(
             f"{self.project.name(path)} (SHA-256 {self.project.digests[path][:16]})" for path in files
         )

@@ -131,7 +131,7 @@ class Fitter:
         model, given = self.draft.model if self.draft else None, self.target.options.input_shapes
         if self.draft:
             self.session.restore(self.draft)
-        if model is None or not (model.has_own_code or (model.is_sequential and not model.tensors.value)):
+        if model is None or not (model.has_own_code or (model.is_sequential and model.tensors.value == ())):
             yield from ((None, rank) for rank in _RANKS[: 1 if given else None])
             return
         if given:

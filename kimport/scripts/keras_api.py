@@ -81,11 +81,13 @@ class KerasApi:
             "Variable variable": self.variable,
             "ModelCheckpoint": lambda filepath, *_, **__: _Saver(filepath),
             "set_image_data_format set_image_dim_ordering": self.set_data_format,
+            "image_data_format": lambda: session.data_format.value,
+            "image_dim_ordering": self.dim_ordering,
             "set_floatx": self.set_floatx,
             "floatx": lambda: DType(self.floatx),
             "clear_session": lambda **_: classes.counts.clear(),
             "set_epsilon": lambda value: self.replace("epsilon", Native(lambda: value)),
-            "get_custom_objects": lambda: self.custom_objects,
+            "get_custom_objects": lambda: session.made(self.custom_objects),
             "load_model": self.load_model,
             "CustomObjectScope custom_object_scope": self.custom_objects.update,
             "save_model": self.save,
@@ -183,14 +185,14 @@ class KerasApi:
 
     def set_data_format(self, given: object) -> None:
         session = self.session
-        if not isinstance(given, str) or session.branches:
-            session.assume(
-                f"the image data format is set under an unknown condition ({session.place})",
-                changes_numbers=True,
-            )
         if isinstance(given, str):
-            session.data_format = "channels_first" if given in ("th", "channels_first") else "channels_last"
-            session.semantics = replace(session.semantics, data_format=session.data_format)
+            given = "channels_first" if given in ("th", "channels_first") else "channels_last"
+            session.semantics = replace(session.semantics, data_format=given)
+        session.write(session.data_format, given)
+
+    def dim_ordering(self) -> object:
+        given = self.session.data_format.value
+        return given if isinstance(given, Unknown) else "th" if given == "channels_first" else "tf"
 
     def set_floatx(self, dtype: object) -> None:
         self.floatx = self.dtype(dtype)

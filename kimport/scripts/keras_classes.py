@@ -231,10 +231,14 @@ class KerasClasses:
         session = self.session
         found = constructor_in(session.era, name) or next(constructors(name))
         layer.class_name = found.class_name
+        data_format: Any = session.data_format.value
+        if (
+            isinstance(data_format, Unknown)
+            and found.defaults.keys() & {"data_format", "dim_ordering"} - keywords.keys()
+        ):
+            self.doubt(layer, "the image data format is not known", data_format)
         try:
-            config = found.config(
-                session.resolved(arguments), session.resolved(keywords), session.data_format
-            )
+            config = found.config(session.resolved(arguments), session.resolved(keywords), data_format)
         except InputError as error:
             self.api.fits_era = False
             layer.base_doubt = self.doubt(layer, str(error))

@@ -102,7 +102,9 @@ class LayerObject(Instance):
         )
 
     def lose(self, cause: Unknown) -> list[object]:
-        self.journal.write(self.doubt, cause)
+        doubt = self.journal.derived(cause)
+        doubt.is_in_model = True
+        self.journal.write(self.doubt, doubt)
         return self.inner_layers()
 
     def listed_weights(self) -> list[Variable]:

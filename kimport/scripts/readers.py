@@ -26,6 +26,7 @@ from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.layer import fresh
 from kimport.layers.functions.names import aliases, candidates
 from kimport.layers.nests import leaves, listed
+from kimport.layers.recurrent import RNN
 from kimport.scripts.configs import OBJECT, SUBCLASS, entry_of
 from kimport.scripts.keras_objects import LayerObject, parameters, required_parameters
 from kimport.scripts.tracing import Live, LiveCell, Tracer
@@ -58,6 +59,9 @@ class Readers:
                 return self._record(context, source, layer)
         except UnsupportedError as error:
             return Unsupported(str(error), **common_fields(source))
+        if isinstance(record, RNN) and isinstance(record.cell, LiveCell) and context.era.is_standalone:
+            cell = replace(record.cell, shows_state_if_masked=record.masked_output == "state")
+            record = replace(record, cell=cell)
         return replace(record, keras_class=entry[SUBCLASS]) if SUBCLASS in entry else record
 
     def read_activation(self, context: Context, given: Any, path: Path) -> ActivationField | None:

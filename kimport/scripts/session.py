@@ -19,6 +19,7 @@ from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import Instance, Namespace, Native, Super
+from kimport.interpreter.program import Program
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions.context import Context
 from kimport.layers.functions.conversion import Symbol
@@ -81,7 +82,6 @@ class Draft:
     model: ModelObject
     key: tuple[int, int]
     state: dict[Cell, object]
-    data_format: str
     standing: int = 0  # 1 if it was trained, 2 if it was saved or loaded
     files: list[str] = field(default_factory=list)  # patterns
     by_name: bool = False
@@ -99,13 +99,14 @@ class Draft:
 class Session(Machine):
     def __init__(self, request: Request, sizes: Sizes, main: Path) -> None:
         self.request, self.sizes, self.main = request, sizes, main
-        self.data_format: Any = request.data_format
+        self.data_format = Cell(request.data_format)  # Keras's global setting
         self.dialect = request.dialect(self)
         self.era = self.dialect.era
         graph = Lowering("float32", self.dialect.options.limits)
         graph.folded_values = ARRAY_VALUES
         super().__init__(graph, semantics_of(self.dialect), sizes.solved)
         self.modules: dict[Path, Module] = {}
+        self.files: dict[Path, None] = {}  # that it has read
         self.models: list[ModelObject] = []
         self.layers: list[LayerObject] = []
         self.drafts: dict[tuple[int, int], Draft] = {}
@@ -139,10 +140,14 @@ class Session(Machine):
             if not is_package or project.holds(source):
                 outer, self.branches = self.branches, []  # a module is the same whichever way imports it
                 try:
-                    module.execute(project.programs(source))
+                    module.execute(self._programs(source))
                 finally:
                     self.branches = outer
         return self.modules[path]
+
+    def _programs(self, path: Path) -> list[Program]:
+        self.files[path] = None
+        return self.request.project.programs(path)
 
     def _imported_file(self, path: Path) -> object:
         try:
@@ -195,7 +200,7 @@ class Session(Machine):
                 self.unknown(f"it may come from {name}, which kimport does not find", is_harmless=False)
             )
         elif not any(call[0].program in project.programs(path) for call in self.calls):
-            self.module.execute(project.programs(path))
+            self.module.execute(self._programs(path))
 
     def widen_path(self, *_: object) -> None:
         self.widens_path = True
@@ -276,6 +281,8 @@ class Session(Machine):
             for name, value in values.items()
         }
         owner = next(iter(values.values()), None)
+        if program.name == "build" and isinstance(owner, LayerObject) and self.era.lineage == "keras3":
+            self.keras.classes.build(owner, *list(values.values())[1:2])  # it marks any layer as built
         if program.name == "__init__" and isinstance(owner, Instance):
             self.instances.append((owner, values))
             if isinstance(owner, ModelObject):
@@ -416,14 +423,12 @@ class Session(Machine):
             model.key,
             hash(tuple(getattr(layer, "place", None) for layer in stack)) if isinstance(stack, tuple) else 0,
         )
-        draft = self.drafts.setdefault(
-            key, Draft(model, key, {}, self.data_format, is_certain=model.is_certain)
-        )
+        draft = self.drafts.setdefault(key, Draft(model, key, {}, is_certain=model.is_certain))
         if not draft.is_frozen:
             cells = [cell for module in self.modules.values() for cell in module.cells.values()]
             cells += [model.stack, model.tensors, *(layer.doubt for layer in all_layers(model))]
             self.spend(len(cells) // 8)
-            draft.state, draft.data_format = {cell: cell.value for cell in cells}, self.data_format
+            draft.state = {cell: cell.value for cell in [*cells, self.data_format]}
         draft.standing = max(draft.standing, standing)
         ending = f"*{file.ending}" if isinstance(file, Unknown) and file.ending else file
         if isinstance(ending, str):
@@ -442,7 +447,7 @@ class Session(Machine):
         for cell, value in draft.state.items():
             if value is not EMPTY:
                 cell.value = value
-        self.keras.set_data_format(draft.data_format)
+        self.keras.set_data_format(self.data_format.value)
 
     def assume(self, text: str, *, changes_numbers: bool = False) -> None:
         self.assumptions.append(Assumption(text, changes_numbers))
