@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from kimport.collector import collector_paused
 from kimport.errors import InputError, InvalidFileError, KimportError, KimportWarning, UnsupportedError
 from kimport.version import __version__
 
@@ -31,6 +32,7 @@ _LAZY = {
     "load": "loading",
     "verify": "verification",
 }
+_OPEN_FILES = ("inspect", "load")
 _SUBMODULES = ("batching", "dask", "detection", "layers", "testing", "text")
 
 __all__ = [
@@ -60,7 +62,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"kimport.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'kimport' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"kimport.{_LAZY[name]}"), name)
+    if name in _OPEN_FILES:
+        importlib.import_module("kimport.formats.hdf5.worker_pool").start_ahead()
+    with collector_paused():
+        return getattr(importlib.import_module(f"kimport.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

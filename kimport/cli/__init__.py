@@ -8,6 +8,9 @@ import signal
 import sys
 from typing import NoReturn
 
+# Imports and tracing make about half as many, and free few. A long job collects after each of its steps.
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+
 
 def main() -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -22,8 +25,8 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows gives a pipe a code page that lacks most names
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     atexit.register(gc.freeze)  # spares Python's last collection, which takes a tenth of a second
-    if sys.argv[1:2] == ["inspect"]:  # over in a moment, a fifth of which would go to these two
-        gc.disable()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if sys.argv[1:2] == ["inspect"]:  # over in a moment, much of which would go to starting threads
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kimport.cli.group import kimport
 

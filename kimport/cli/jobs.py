@@ -1,5 +1,6 @@
 """Work through many files, and go on past those that fail."""
 
+import gc
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ def attempt(items: Sequence[Item], unit: str, work: Callable[[Item], Result]) ->
             for warning in caught:
                 terminal.warn(f"{item}: {warning.message}")
             advance(1)
+            gc.collect(1)  # cycles hold on to a model's weights
     return attempts
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -117,3 +118,5 @@ def _predicted(
         for start, outputs in zip(itertools.count(0, size), results):
             yield outputs
             advance(min(size, total - start))
+            if start + size < total:
+                gc.collect(1)  # a cycle may hold on to the block

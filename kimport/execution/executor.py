@@ -11,8 +11,10 @@ from typing import Protocol
 import numpy as np
 
 from kimport.backends.forking import require_jax_threads
+from kimport.collector import collector_paused
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.inputs import TokenRanges
+from kimport.formats.hdf5 import worker_pool
 from kimport.graph import Array, Graph, Params, TensorType, ops
 from kimport.graph.passes import rows_are_independent
 from kimport.graph.passes.host import split_host
@@ -42,9 +44,10 @@ class Executor:
     @cached_property
     def runner(self) -> Runner:
         """Made at first use: a graph that runs on the host alone never needs one."""
-        runner: Runner = importlib.import_module(_ENGINE_MODULES[self._engine]).Runner(
-            self._split.core, self._params
-        )
+        worker_pool.dismiss_first()
+        with collector_paused():
+            engine = importlib.import_module(_ENGINE_MODULES[self._engine])
+        runner: Runner = engine.Runner(self._split.core, self._params)
         return runner
 
     def run(

@@ -17,7 +17,6 @@ from kimport.formats.alignment import aligned
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.signatures import is_stored
 from kimport.graph import FLOATS, Array, Params
-from kimport.lambdas.source_paths import without_source_path
 from kimport.layers import records
 from kimport.layers.base import join_path
 from kimport.layers.failures import MALFORMED
@@ -122,6 +121,8 @@ def _without_source_paths(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
     if isinstance(data.get("code"), str):
+        from kimport.lambdas.source_paths import without_source_path  # slow to import
+
         data = data | {"code": without_source_path(data["code"])}
     return {key: _without_source_paths(item) for key, item in data.items()}
 

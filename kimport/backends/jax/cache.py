@@ -5,12 +5,13 @@ It holds a model's sizes and constants, but not its weights.
 """
 
 import hashlib
+import json
 import os
 import platform
 import re
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,9 +22,11 @@ import jaxlib.version
 import platformdirs
 from jax.experimental import serialize_executable
 
+from kimport.backends.jax.fingerprint import fingerprint
 from kimport.backends.jax.options import Options, compile_with
+from kimport.backends.jax.threads import CORES
 from kimport.errors import InputError, KimportWarning
-from kimport.graph import Graph
+from kimport.graph import Graph, Tensor
 from kimport.writing.atomic import staged
 
 DEFAULT_MAX_BYTES = 512 << 20
@@ -123,30 +126,48 @@ def disable() -> None:
 
 def load_or_compile(
     graph: Graph,
-    lowered: jax.stages.Lowered,
+    sources: Sequence[Tensor],
+    lower: Callable[[], jax.stages.Lowered],
     options: Options,
     devices: Sequence[jax.Device],
     *,
     afresh: bool = False,
 ) -> tuple[jax.stages.Compiled, bool]:
-    """The compiled program, and whether it came from the cache. `afresh` drops the entry first."""
+    """The program that takes `sources`, and whether it came from the cache. `afresh` drops the entry first.
+
+    `lower` is called only if it has to be compiled.
+    """
     folder = _folder
-    if folder is None:
-        return compile_with(lowered, options), False
-    key = _digest(_circumstances(options, devices), _content(graph, lowered)).hex()
+    if folder is None or (identity := fingerprint(graph, sources)) is None:
+        return compile_with(lower(), options), False
+    key = _digest(_circumstances(options, devices), identity).hex()
     if not afresh and (content := folder.read(key)):
         with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
-            trees = lowered.in_tree, lowered.out_tree
-            return serialize_executable.deserialize_and_load(
-                content, *trees, devices[0].client, devices
-            ), True
+            return _deserialize(content, devices), True
     folder.discard(key)
     _jax_cache.has_answered = False
-    compiled = compile_with(lowered, options)
+    compiled = compile_with(lower(), options)
     if not _jax_cache.has_answered:
         with suppress(jax.errors.JaxRuntimeError, ValueError):  # not every device can store its programs
-            folder.write(key, serialize_executable.serialize(compiled)[0])
+            folder.write(key, _serialize(compiled))
     return compiled, False
+
+
+def _serialize(compiled: jax.stages.Compiled) -> bytes:
+    """A line of JSON with the outline of the arguments and the results, then the code."""
+    code, *trees = serialize_executable.serialize(compiled)
+    (arguments, _), results = (tree.unflatten([0] * tree.num_leaves) for tree in trees)
+    return b"\n".join([json.dumps([arguments, results]).encode(), code])
+
+
+def _deserialize(content: bytes, devices: Sequence[jax.Device]) -> jax.stages.Compiled:
+    outline, _, code = content.partition(b"\n")
+    arguments, results = json.loads(outline)
+    trees = jax.tree.structure((tuple(arguments), {})), jax.tree.structure(results)
+    compiled: jax.stages.Compiled = serialize_executable.deserialize_and_load(
+        code, *trees, devices[0].client, devices
+    )
+    return compiled
 
 
 def _make_private(path: Path) -> str | None:
@@ -167,8 +188,9 @@ def _circumstances(options: Options, devices: Sequence[jax.Device]) -> str:
         jax.__version__,
         jaxlib.version.__version__,
         os.environ.get("XLA_FLAGS"),
+        sorted(jax.config.values.items()),
     )
-    processor = platform.machine(), os.cpu_count(), _processor()
+    processor = platform.machine(), os.cpu_count(), CORES, _processor()
     hardware = [(device.id, device.device_kind, device.client.platform_version) for device in devices]
     return repr((software, processor, hardware, sorted(options.items())))
 
@@ -182,13 +204,6 @@ def _processor() -> list[str]:
         description = ""
     # Where the system lists no flags, the machine's name keeps entries from going to another.
     return sorted(set(_CPU_TRAITS.findall(description))) or [platform.processor(), platform.node()]
-
-
-def _content(graph: Graph, lowered: jax.stages.Lowered) -> bytes:
-    """JAX may leave arrays out of the text: the graph's constants, and those in this package's code."""
-    constants = (node.value.tobytes() for node in graph.walk() if node.value is not None)
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return b"".join(_digest("", part) for part in (lowered.as_text().encode(), *constants, *sources))
 
 
 def _digest(key: str, content: bytes) -> bytes:

@@ -11,6 +11,7 @@ from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.threads import offer
 from kimport.backends.jax.tracing import Alarms, draws, exact_types, trace
 from kimport.backends.jax.weights import WeightStore, recipes
+from kimport.collector import collector_paused
 from kimport.errors import InputError
 from kimport.graph import Array, Graph, TensorType, ops
 
@@ -33,13 +34,12 @@ class Program:
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
         self._sources = list(wanted)
-        lowered = self._lower()
 
         def place_weights() -> list[jax.Array]:
             return [store.place(x, recipe, self._sharding(_WHOLE)) for x, recipe in wanted.items()]
 
         placing = offer(place_weights)  # NumPy and the compiler both let go of the interpreter
-        self.compiled, self.was_cached = self._compile(lowered)
+        self.compiled, self.was_cached = self._compile()
         self._is_untried = self.was_cached
         self._weights = place_weights() if placing.cancel() else placing.result()
 
@@ -53,7 +53,7 @@ class Program:
             if not is_untried:
                 raise
             # A stored program can load and yet lack its code.
-            self.compiled, _ = self._compile(self._lower(), afresh=True)
+            self.compiled, _ = self._compile(afresh=True)
             results, raised = self._execute([*arguments, *seeds])
         self._is_untried = False
         if "" in raised:  # first, as a wrong value may have become a wrong index
@@ -91,7 +91,7 @@ class Program:
         specs = tuple(spec for _, spec in slots)
         if self._mesh is not None:
             model = jax.shard_map(model, mesh=self._mesh, in_specs=specs, out_specs=_ROWS, check_vma=False)
-        with exact_types():
+        with exact_types(), collector_paused():
             return jax.jit(model, keep_unused=True).lower(*(self._placeholder(*slot) for slot in slots))
 
     def _placeholder(self, kind: TensorType, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
@@ -100,9 +100,12 @@ class Program:
             shape[0] *= len(self._devices)
         return jax.ShapeDtypeStruct(shape, np.dtype(kind.dtype), sharding=self._sharding(spec))
 
-    def _compile(self, lowered: jax.stages.Lowered, afresh: bool = False) -> tuple[jax.stages.Compiled, bool]:
+    def _compile(self, afresh: bool = False) -> tuple[jax.stages.Compiled, bool]:
         with exact_types():
             # A user's function may call back into this process, which no stored program can.
             if self.graph.holds(ops.Foreign):
-                return compile_with(lowered, self._options), False
-            return cache.load_or_compile(self.graph, lowered, self._options, self._devices, afresh=afresh)
+                return compile_with(self._lower(), self._options), False
+            sources = [*self._sources, *self.graph.arguments]
+            return cache.load_or_compile(
+                self.graph, sources, self._lower, self._options, self._devices, afresh=afresh
+            )

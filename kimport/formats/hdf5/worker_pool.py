@@ -9,6 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BufferedIOBase
 from typing import Any, cast
 
@@ -76,8 +77,15 @@ _idle: dict[int, list[Worker]] = defaultdict(list)
 
 def start_ahead() -> None:
     """Let a worker do its imports while this process does its own."""
-    with suppress(UnsupportedError):
-        _idle[os.getpid()].append(Worker())
+    if os.getpid() not in _idle:
+        with suppress(UnsupportedError):
+            _idle[os.getpid()].append(Worker())
+
+
+@cache
+def dismiss_first() -> None:
+    """Free the workers' memory, once: most processes open one model. One that opens more keeps its next."""
+    _stop_all()
 
 
 @contextmanager
@@ -100,5 +108,6 @@ def borrowed() -> Iterator[Worker]:
 
 @atexit.register
 def _stop_all() -> None:
-    for worker in _idle.pop(os.getpid(), ()):
-        worker.stop()
+    with suppress(IndexError):  # one at a time, since another thread may be borrowing
+        while True:
+            _idle[os.getpid()].pop().stop()

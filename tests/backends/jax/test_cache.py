@@ -9,8 +9,12 @@ import jax
 import numpy as np
 import pytest
 
-from kimport import KimportWarning
-from kimport.backends.jax import cache
+from kimport import InputError, KimportWarning
+from kimport.backends.jax import cache, program
+from kimport.backends.jax.fingerprint import fingerprint
+from kimport.backends.jax.operations import Watch
+from kimport.backends.jax.rewrites import extremes
+from kimport.graph import ops
 from tests.backends.jax.support import Sketch
 
 
@@ -43,6 +47,44 @@ def test_large_constants_count_too(folder):
         g, table = Sketch(), np.arange(50_000, dtype="float32")
         table[25_000] = last
         assert g.run(g.gather(g.constant(table), g.given(np.array([25_000])), 0))[0] == [last]
+
+
+def test_a_stored_program_is_not_traced_again_and_keeps_its_alarms(folder, monkeypatch):
+    def run(index):
+        g = Sketch()
+        table = g.weight(3, 2)
+        runner = g.runner(
+            g.apply(Watch(extremes.large, "too large"), g.given(np.array([[index]], "f"))) + table
+        )
+        return runner.run(g.arrays)[0] - g.params["layer"]["w0"]
+
+    run(1)
+    monkeypatch.setattr(program, "trace", None)
+    np.testing.assert_allclose(run(2), 2, atol=1e-6)
+    with pytest.raises(InputError, match="too large"):
+        run(1000)
+
+
+def test_the_fingerprint_tells_wiring_settings_and_functions_apart():
+    def of(build):
+        g = Sketch()
+        a, b = g.normal(2, 2), g.normal(2, 2)
+        return fingerprint(g.finish([a, b], [build(g, a, b)]), [a, b])
+
+    builds = [
+        lambda g, a, b: a - b,
+        lambda g, a, b: b - a,
+        lambda g, a, b: a + b,
+        lambda g, a, b: g.apply(ops.Softmax(0), a),
+        lambda g, a, b: g.apply(ops.Softmax(1), a),
+        lambda g, a, b: g.apply(Watch(extremes.large), a),
+        lambda g, a, b: g.apply(Watch(extremes.uneven), a),
+        lambda g, a, b: g.scan(lambda held, now: [held[0] + now[0]], [g.reduce("sum", a, 1)], [b])[0],
+        lambda g, a, b: g.scan(lambda held, now: [held[0] * now[0]], [g.reduce("sum", a, 1)], [b])[0],
+    ]
+    digests = [of(build) for build in builds]
+    assert len(set(digests) - {None}) == len(builds) and digests == [of(build) for build in builds]
+    assert of(lambda g, a, b: g.apply(Watch(lambda x: x.any()), a)) is None  # its code may change unseen
 
 
 def test_it_is_off_unless_enabled(folder):
