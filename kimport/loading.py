@@ -125,7 +125,7 @@ def _processed(model: Model, processing: Processing) -> Model:
         return model
     settings = replace(model.settings, loaded_from=model.settings.loaded_from | identities(processing.paths))
     is_same = len(network.calls) == len(model.network.calls)
-    return Model(network, model.params, settings, model.source, model.reference if is_same else None)
+    return Model(network, model.held_params, settings, model.source, model.reference if is_same else None)
 
 
 def _dtype_name(dtype: Any) -> str | None:

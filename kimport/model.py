@@ -15,6 +15,7 @@ from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
 from kimport.execution.inputs import arrange, conform, fitted_shape, input_names, positive
 from kimport.execution.layer_outputs import Activations
+from kimport.execution.lengths import Lengths
 from kimport.execution.ragged import Ragged
 from kimport.execution.runnable import Ends, as_returned
 from kimport.execution.stepping import State, Stepper
@@ -78,6 +79,11 @@ class Model:
     @property
     def params(self) -> Params:
         """{layer path: {weight name: array}}, with kernels channels-first. The arrays are read-only."""
+        return {path: dict(weights) for path, weights in self._params_in_c_order.items()}
+
+    @property
+    def held_params(self) -> Params:
+        """As `params`, but never a copy: a kernel may be a view that is not contiguous."""
         return {path: dict(weights) for path, weights in self._params.items()}
 
     @property
@@ -145,7 +151,7 @@ class Model:
         """
         if not isinstance(params, Mapping) or not all(isinstance(w, Mapping) for w in params.values()):
             raise InputError("params must be {layer path: {weight name: array}}, as model.params is")
-        merged = self.params
+        merged = self.held_params
         for path, weights in params.items():
             for name, value in weights.items():
                 old = merged.get(path, {}).get(name)
@@ -203,7 +209,11 @@ class Model:
             given = self._run(variant.executor, arguments_of(inputs), batch_size, seed, shard)
             results = self.validity.predictions(variant.outputs(given))
         else:
-            results = self._run(self.executor, self.prepare(x), batch_size, seed, shard)
+            arrays = self.prepare(x)
+            if self._lengths.should_pad(arrays):
+                results = self._lengths.run_padded(arrays, batch_size, shard)
+            else:
+                results = self._run(self.executor, arrays, batch_size, seed, shard)
         return self.nest([as_returned(y) for y in results])
 
     def predict_ragged(
@@ -358,6 +368,14 @@ class Model:
         return Validity(self)
 
     @cached_property
+    def _params_in_c_order(self) -> Params:
+        """Some libraries, safetensors among them, would scramble a transposed view without a word."""
+        return {
+            path: {name: _read_only(np.asarray(x, order="C")) for name, x in weights.items()}
+            for path, weights in self._params.items()
+        }
+
+    @cached_property
     def _input_names(self) -> tuple[str, ...]:
         return tuple(input_names(self.network))
 
@@ -373,7 +391,11 @@ class Model:
     @cached_property
     def _ragged(self) -> Ragged:
         self.validity.warn_of_lost_masks()
-        return Ragged(self, self.validity)
+        return Ragged(self, self.validity, self._lengths)
+
+    @cached_property
+    def _lengths(self) -> Lengths:
+        return Lengths(self, self.validity)
 
     @cached_property
     def _stepper(self) -> Stepper:

@@ -9,6 +9,7 @@ import pytest
 
 import kimport
 from tests.models import CASES, arrays, assert_outputs, files, layer, load, sequential, write_model
+from tests.strategies import chain
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,18 @@ def test_a_weight_that_runs_as_it_is_lies_in_memory_once(digits, tmp_path):
         model.predict(arrays("digits", "input")[0][:1])
         placed = {array.unsafe_buffer_pointer() for array in model.executor.runner._store._placed.values()}
         assert model.params["digit"]["kernel"].ctypes.data in placed
+
+
+def test_a_large_kernel_lies_in_memory_once_and_params_are_contiguous_all_the_same(tmp_path):
+    layers = kimport.layers.Conv(64, (5, 5), strides=(2, 2)), kimport.layers.BatchNormalization()
+    chain((9, 9, 64), *layers).save(tmp_path / "stored")
+    model = kimport.load(tmp_path / "stored")
+    model.predict(np.ones((1, 9, 9, 64)))
+    placed = {array.unsafe_buffer_pointer() for array in model.executor.runner._store._placed.values()}
+    path = model.layers[1].name
+    held, given = model.held_params[path]["kernel"], model.params[path]["kernel"]
+    assert held.ctypes.data in placed
+    assert given.flags.c_contiguous and np.array_equal(given, held)
 
 
 def test_kernels_are_channels_first(digits):

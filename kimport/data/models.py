@@ -30,7 +30,7 @@ def input_slots(model: Model) -> list[Slot]:
             (None, *x.shape[1:]),
             x.dtype,
             channels_first=x not in last,
-            scales_pixels=scales_pixels(model.graph, model.params, x),
+            scales_pixels=scales_pixels(model.graph, model.held_params, x),
             preprocess=layer.preprocess,
             columns=layer.columns,
         )
@@ -68,7 +68,9 @@ def as_list(outputs: object) -> list[Array]:
 def with_settings(model: Model, **changes: Any) -> Model:
     """A copy with the same weights, in the state that loading gives."""
     lowered = None if "dtype" in changes else model.lowered
-    return Model(model.network, model.params, replace(model.settings, **changes), model.source, None, lowered)
+    return Model(
+        model.network, model.held_params, replace(model.settings, **changes), model.source, None, lowered
+    )
 
 
 def in_keras_layout(model: Model, inputs: Sequence[Array]) -> list[Array]:

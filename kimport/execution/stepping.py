@@ -41,7 +41,7 @@ class Stepper:
 
     @cached_property
     def _executor(self) -> Executor:
-        return Executor(self.graph, self._model.params, self._model.settings.engine)
+        return Executor(self.graph, self._model.held_params, self._model.settings.engine)
 
     def initial_state(self, batch_size: int) -> State:
         return self._named(fresh_state(self.graph, positive("batch_size", batch_size)))

@@ -23,3 +23,9 @@ def aligned(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     copy = aligned_zeros(array.shape, dtype)
     np.copyto(copy, array, "unsafe")
     return copy
+
+
+def aligned_kernel(kernel: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """(out, in, *window), as a view of memory in the order (*window, in, out): that of Keras and of XLA."""
+    in_memory = aligned(kernel.transpose(*range(2, kernel.ndim), 1, 0), dtype)
+    return in_memory.transpose(-1, -2, *range(kernel.ndim - 2))

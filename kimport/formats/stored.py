@@ -13,7 +13,8 @@ import safetensors
 import safetensors.numpy
 
 from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
-from kimport.formats.alignment import aligned
+from kimport.formats.accounting import dtype_named
+from kimport.formats.alignment import aligned, aligned_kernel, aligned_zeros
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.signatures import is_stored
 from kimport.graph import FLOATS, Array, Params
@@ -31,6 +32,12 @@ from kimport.writing.overwriting import FileIdentity, identities, writing
 FORMAT_VERSION = 2
 _KIND = "safetensors"
 _KEY = "kimport"
+_LENGTH_BYTES = 8  # of the number that a safetensors file starts with
+_DTYPES = {"BOOL": "bool", "BF16": "bfloat16", "C64": "complex64"} | {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+    for kind in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
+}
 
 
 class _Versioned(msgspec.Struct):
@@ -165,9 +172,12 @@ def _check_version(start: _Versioned, is_intact: bool) -> None:
 
 
 def bind(stored: StoredModel, lowered: Lowered) -> Params:
-    """The stored tensors as `params`, each checked against the weight that a layer declares."""
+    """The stored tensors as `params`, each checked against the weight that a layer declares.
+
+    They are taken out of `stored`, so that no kernel stays in memory in two orders.
+    """
     params: Params = {}
-    left = dict(stored.tensors)
+    left = stored.tensors
     for path, specs in lowered.weights.items():
         layer = join_path(path)
         for name, spec in specs.items():
@@ -177,7 +187,8 @@ def bind(stored: StoredModel, lowered: Lowered) -> Params:
                 raise InvalidFileError(
                     f"layer {layer!r} needs its {name} with shape {spec.shape}, but {found}"
                 )
-            params.setdefault(layer, {})[name] = array
+            is_plain = spec.layout == "plain"
+            params.setdefault(layer, {})[name] = array if is_plain else aligned_kernel(array, array.dtype)
     if left:
         raise InvalidFileError(f"the file has tensors that no layer uses: {', '.join(list(left)[:5])}")
     return params
@@ -188,12 +199,30 @@ def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
     blob.verify()
     with blob.open() as stream:
         is_intact = sealed_kind(stream) == _KIND
-    if blob.path:  # one tensor at a time, so that the file is never in memory twice
-        with safetensors.safe_open(blob.path, "numpy") as file:
-            arrays = ((name, file.get_tensor(name)) for name in file.offset_keys())
-            tensors = {name: aligned(array, array.dtype) for name, array in arrays}
-            return file.metadata()[_KEY], tensors, is_intact
-    data = blob.start(blob.size)
-    header = msgspec.json.decode(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    tensors = {name: aligned(array, array.dtype) for name, array in safetensors.numpy.load(data).items()}
+    if blob.path:
+        with safetensors.safe_open(blob.path, "numpy"):  # checks the header, and reads no tensor
+            header = _header_of(blob)
+        tensors = _read_in_place(blob, header)
+    else:
+        loaded = safetensors.numpy.load(blob.start(blob.size))
+        header = _header_of(blob)
+        tensors = {name: aligned(array, array.dtype) for name, array in loaded.items()}
     return header["__metadata__"][_KEY], tensors, is_intact
+
+
+def _header_size(blob: Blob) -> int:
+    return _LENGTH_BYTES + int.from_bytes(blob.start(_LENGTH_BYTES), "little")
+
+
+def _header_of(blob: Blob) -> dict[str, Any]:
+    return msgspec.json.decode(blob.start(_header_size(blob))[_LENGTH_BYTES:], type=dict)
+
+
+def _read_in_place(blob: Blob, header: dict[str, Any]) -> dict[str, Array]:
+    """The library would map the file and copy from it, to where XLA must copy from again."""
+    start, tensors = _header_size(blob), {}
+    for name, entry in header.items():
+        if name != "__metadata__":
+            array = tensors[name] = aligned_zeros(tuple(entry["shape"]), dtype_named(_DTYPES[entry["dtype"]]))
+            blob.read_into(array.reshape(-1).view(np.uint8).data, start + entry["data_offsets"][0])
+    return tensors

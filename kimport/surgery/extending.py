@@ -40,7 +40,7 @@ def extend(
     count = len(leaves(lowered.calls[-1].outputs, Tensor))
     if count > 1:
         network = replace(network, outputs=[Ref(len(network.calls) - 1, output) for output in range(count)])
-    random, params = generator(seed), model.params
+    random, params = generator(seed), model.held_params
     dtype = "float64" if settings.dtype == "float64" else "float32"
     for path, specs in lowered.weights.items():
         if path not in model.lowered.weights:

@@ -91,7 +91,7 @@ def compare_layers(
     graph = builder.finish([*sources, *builder.fed], [probe.computed for probe in builder.probes])
     rows = len(arrays[0])
     state = stored_state(graph) or fresh_state(graph, rows)
-    executor = Executor(graph, model.params, model.settings.engine)
+    executor = Executor(graph, model.held_params, model.settings.engine)
     results = executor.run(
         [*arrays, *builder.fed.values(), *state], batch_size=rows, seed=model.settings.seed
     )

@@ -59,7 +59,7 @@ def test_keras_models_are_padded_and_exact(name):
         (sequences[row, :n], *(x[row] for x in others)) for row, n in [(0, 9), (1, 1), (1, 4), (0, 7)]
     ]
     assert_each_as_alone(model, examples)
-    assert model._ragged._variant is not None
+    assert model._lengths._variant is not None
 
 
 def test_channels_first_examples():

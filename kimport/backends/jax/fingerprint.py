@@ -45,7 +45,7 @@ def fingerprint(graph: Graph, sources: Sequence[Tensor]) -> bytes | None:
 def _graph_words(graph: Graph, sources: Sequence[Tensor]) -> Iterator[str]:
     numbers: dict[Tensor | None, int] = {None: -1} | {x: index for index, x in enumerate(sources)}
     yield repr([x.type for x in sources])
-    for node in needed_nodes(graph.nodes, graph.results, numbers):
+    for node in needed_nodes(graph.nodes, graph.results, set(sources)):
         yield from _words(node.op)
         yield repr(([numbers[x] for x in node.inputs], node.types))
         numbers.update({y: len(numbers) + index for index, y in enumerate(node.outputs)})

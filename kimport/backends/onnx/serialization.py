@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from kimport.writing.marks import blank_mark, seal
 if TYPE_CHECKING:
     from onnx import GraphProto, TensorProto, ValueInfoProto
 
-Chunk = bytes | memoryview
+Chunk = bytes | Array
 
 OPSET = 20  # the first with Gelu
 INLINE_BYTES = 2_000_000_000  # a protobuf message holds less than 2 GiB
@@ -42,13 +43,15 @@ def write(graph: Graph, params: Params, path: Path) -> None:
     Serializer(translate(graph, params)).save(path)
 
 
-def _memory(array: Array) -> memoryview:
-    return array.ravel().view(np.uint8).data
+def _memory(chunk: Chunk) -> bytes | memoryview:
+    """This copies an array that is not contiguous, so it is called only when the chunk's turn has come."""
+    return chunk if isinstance(chunk, bytes) else chunk.ravel().view(np.uint8).data
 
 
 def _long_field(number: int, content: Sequence[Chunk]) -> list[Chunk]:
     """A protobuf field of variable length: its tag, the length in groups of seven bits, and the content."""
-    header, length = [number << 3 | 2], sum(map(len, content))
+    header = [number << 3 | 2]
+    length = sum(len(chunk) if isinstance(chunk, bytes) else chunk.nbytes for chunk in content)
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
         length >>= 7
@@ -75,7 +78,9 @@ class Serializer:
         return sum(array.nbytes for array in self.arrays.values()) + self.graph.ByteSize() > INLINE_BYTES
 
     def to_bytes(self) -> bytes:
-        return b"".join(self._encode())
+        file = io.BytesIO()
+        file.writelines(map(_memory, self._encode()))
+        return file.getvalue()
 
     def save(self, path: Path) -> None:
         if self.is_large:
@@ -83,7 +88,7 @@ class Serializer:
         # Messages in a row are read as one, which lets the mark stand at the end.
         mark = self.onnx.ModelProto(metadata_props=[{"key": "checksum", "value": _MARK}])
         with path.open("wb") as file:
-            file.writelines([*self._encode(), mark.SerializeToString()])
+            file.writelines(map(_memory, [*self._encode(), mark.SerializeToString()]))
         seal(path)
 
     def _encode(self) -> list[Chunk]:
@@ -93,7 +98,7 @@ class Serializer:
         model.opset_import.add(domain="", version=OPSET)
         graph: list[Chunk] = [self.graph.SerializeToString()]
         for name, array in self.arrays.items():
-            values = _long_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [_memory(array)])
+            values = _long_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [array])
             tensor = [self._tensor(name, array).SerializeToString(), *values]
             graph += _long_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
         return [model.SerializeToString(), *_long_field(onnx.ModelProto.GRAPH_FIELD_NUMBER, graph)]

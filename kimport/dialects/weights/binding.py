@@ -15,7 +15,7 @@ from kimport.dialects.weights.optimization_wrappers import Wrapper
 from kimport.dialects.weights.slots import Bound, Holder, Holders, Storage
 from kimport.dialects.weights.storage_forms import storages
 from kimport.errors import InputError, InvalidFileError, KimportError
-from kimport.formats.alignment import aligned
+from kimport.formats.alignment import aligned, aligned_kernel
 from kimport.formats.model_file import LayerLists, ModelFile
 from kimport.graph import DTYPES, Array, Params
 from kimport.layers.base import Path, join_path, walk
@@ -146,4 +146,4 @@ def _as_param(spec: WeightSpec, array: Array, dtype: str, flips: bool) -> Array:
     if flips and spec.layout == "kernel":  # Theano convolves; Keras undid that for depthwise kernels only
         array = np.flip(array, tuple(range(2, array.ndim)))
     with np.errstate(all="ignore"):
-        return aligned(np.asarray(array), dtype)
+        return (aligned if spec.layout == "plain" else aligned_kernel)(np.asarray(array), dtype)

@@ -1,11 +1,13 @@
 """Merge a BatchNormalization into the layer before it, which saves a pass over the activations."""
 
+import math
 from collections import Counter
 from typing import Any
 
 from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 
 _OUTPUT_AXIS: dict[type[ops.Op], int] = {ops.Conv: 0, ops.ConvTranspose: 1, ops.Linear: 1}  # of the kernel
+_MOST_WEIGHTS = 1 << 16  # a scaled kernel is a second copy, and a larger one saves next to no time
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -26,6 +28,8 @@ def fold_batch_norm(graph: Graph) -> Graph:
         ):
             return None
         x, kernel, bias = y.node.inputs
+        if math.prod(n or 0 for n in kernel.shape) > _MOST_WEIGHTS:
+            return None
         scale = (1 if gamma is None else gamma) / builder.math("sqrt", variance + op.epsilon)
         shift = (-mean if bias is None else bias - mean) * scale
         scaled = kernel * builder.along(scale, _OUTPUT_AXIS[type(product)], kernel.rank)
