@@ -1,6 +1,7 @@
 """What `kimport inspect FOLDER` finds in a project: its models, and the pieces that belong to each."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ _FOLDER_SECONDS = 20
 _LABEL_NAMES = re.compile(r"label|class|categor|encoder|binarizer|tags|\.names", re.IGNORECASE)
 _LABEL_BYTES = 1 << 20
 _MOST_FLAGS = 6
+_PROBLEM_LENGTH = 400
 
 
 @dataclass
@@ -103,7 +105,7 @@ class Survey:
         if found.alike:
             yield f"  same layers: {listed([path.name for path in found.alike])} ({len(found.alike)})"
         if not info.loadable:
-            yield f"  cannot load: {info.problems[0].splitlines()[0]}"
+            yield f"  cannot load: {textwrap.shorten(info.problems[0], _PROBLEM_LENGTH, placeholder=' ...')}"
         if own.format:
             yield from (f"  {way.command}" for way in found.ways or [found.alone])
         yield from (f"    may need {flag}" for flag in self.flags(found))
@@ -180,10 +182,18 @@ def _ways(alone: Trial, files: ProjectFiles, clock: Clock, load_options: Mapping
     """Weights need an architecture or a script. A whole model may need a script for its custom code."""
     if alone.info.stored_layers:
         return try_pieces(alone.path, files, clock, load_options)
-    if not alone.info.has_weights:
+    if not alone.info.has_weights or clock.is_up():
         return []
-    trials = try_pieces(alone.path, replace(files, configs=[]), clock, load_options)
+    named = set(re.findall(r"\w+", alone.info.problems[0]))
+    defining = [path for path in files.scripts if named & _defined_in(path)]
+    trials = try_pieces(alone.path, ProjectFiles(scripts=defining or files.scripts), clock, load_options)
     return [trial for trial in trials if trial.info.loadable]
+
+
+def _defined_in(script: Path) -> set[str]:
+    with suppress(OSError):
+        return set(re.findall(r"\b(?:class|def) (\w+)\(", script.read_text("latin-1"))) - {"call", "build"}
+    return set()
 
 
 def _uses(companion: Companion, info: Info) -> Iterator[str]:

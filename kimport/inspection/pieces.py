@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 from kimport.errors import KimportError, printable
 from kimport.inspection.info import Info, describe
 from kimport.inspection.project_files import Clock, ProjectFiles, find_files
+from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.provenance import File
 
 SECONDS = 5  # for the pieces of one file
 _LEVELS_ABOVE = 3
 _PROJECT_MARKS = (".git", "README*", "readme*", "requirements.txt", "setup.py", "pyproject.toml")
 _MOST_FITS = 3
+_LIMITS = Limits(script_steps=300_000)  # so that no one script takes much longer than the search may
 
 
 class Trial(NamedTuple):
@@ -110,7 +112,7 @@ def try_pieces(
     After a fit, only what is just as likely is tried.
     """
     tried = set() if tried is None else tried
-    ranked = [(_rank(path, file, file in files.configs), file) for file in files.configs]
+    ranked = [(_rank(path, file, file in files.configs), file) for file in (*files.configs, *files.scripts)]
     fits: list[Trial] = []
     misses: list[Trial] = []
     best = None
@@ -142,9 +144,14 @@ def _rank(path: Path, piece: Path, is_config: bool) -> tuple[int, int, float]:
 
 
 def attempt(path: Path, flags: dict[str, Path], load_options: Mapping[str, Any]) -> Trial:
-    """A file that is broken is one more problem here."""
+    """Nobody asked for these files, so nothing in one of them may end the search."""
+    given = load_options.get("limits", DEFAULT_LIMITS)
+    limits = _LIMITS if given == DEFAULT_LIMITS else given
     try:
         with warnings.catch_warnings(action="ignore"):
-            return Trial(path, flags, describe(path, **{**load_options, **flags}))
+            return Trial(path, flags, describe(path, **{**load_options, **flags, "limits": limits}))
     except KimportError as error:
-        return Trial(path, flags, Info("", problems=[str(error)]))
+        problem = str(error)
+    except Exception as error:
+        problem = printable(f"this is a bug in kimport ({error!r}), which that command shows with --debug")
+    return Trial(path, flags, Info("", problems=[problem]))

@@ -28,22 +28,32 @@ class Evidence:
     reading: ReadOptions = DEFAULT_READING
 
 
-class CaseSettings(msgspec.Struct, frozen=True):
+class LoadOptions(msgspec.Struct, frozen=True):
+    """The keywords of `load` that a case.json may hold. It may bring no code, and raise no limit."""
+
+    script: str | None = None
+    builder: str | None = None
+    arguments: dict[str, Any] | None = None
+    by_name: bool | None = None
+    preprocess: _Steps | None = None
+    postprocess: _Steps | None = None
+    padding: str | None = None
+    truncating: str | None = None
+    outputs: str | tuple[str, ...] | None = None
+    input_shapes: list[list[int | None]] | None = None
+    assume: dict[str, str] | None = None
+    layout: str | None = None
+    dtype: str | None = None
+    engine: str | None = None
+    seed: int | None = None
+
+
+class CaseSettings(LoadOptions, frozen=True):
     """What kimport reads of case.json."""
 
     atol: float | None = None
     rtol: float | None = None
     backend: str | None = None
-    script: str | None = None
-    builder: str | None = None
-    arguments: dict[str, Any] | None = None
-    input_shapes: list[list[int | None]] | None = None
-    by_name: bool | None = None
-    outputs: str | tuple[str, ...] | None = None
-    preprocess: _Steps | None = None
-    postprocess: _Steps | None = None
-    padding: str | None = None
-    truncating: str | None = None
     tags: tuple[str, ...] = ()
     expect: Literal["match", "refusal"] = "match"
     names: tuple[str, ...] = ()  # that a refusal must mention
@@ -81,20 +91,10 @@ class Case:
     @property
     def load_options(self) -> dict[str, Any]:
         settings = self.settings
-        options = {
-            "weights": None if self.weights == self.model else self.weights,
-            "script": settings.script and self.folder / settings.script,
-            "builder": settings.builder,
-            "arguments": settings.arguments,
-            "input_shapes": settings.input_shapes,
-            "by_name": settings.by_name,
-            "keras_backend": settings.backend,
-            "outputs": settings.outputs,
-            "preprocess": self._located(settings.preprocess),
-            "postprocess": self._located(settings.postprocess),
-            "padding": settings.padding,
-            "truncating": settings.truncating,
-        }
+        options = {name: getattr(settings, name) for name in LoadOptions.__struct_fields__}
+        options |= {name: self._located(options[name]) for name in ("script", "preprocess", "postprocess")}
+        options["weights"] = None if self.weights == self.model else self.weights
+        options["keras_backend"] = settings.backend
         return {name: value for name, value in options.items() if value is not None}
 
     def completed(self, given: Evidence) -> Evidence:

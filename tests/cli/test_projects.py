@@ -9,7 +9,7 @@ import pytest
 
 import kimport
 from kimport.inspection import pieces
-from tests.models import CASES, ROOT, files
+from tests.models import CASES, ROOT, files, layer, sequential, write_model
 
 INHERITED = ROOT / "fixtures" / "inherited"
 
@@ -24,6 +24,13 @@ def works(cli, command):
     return program == "kimport" and json.loads(cli([*words, "--json"]).stdout)["loadable"]
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A busy machine must not cut a search short."""
+    for name in ("inspection.pieces.SECONDS", "cli.survey.SECONDS", "cli.survey._FOLDER_SECONDS"):
+        monkeypatch.setattr(f"kimport.{name}", 600)
+
+
 @pytest.fixture
 def project():
     architecture, weights = files("k22tf_nested_json")
@@ -36,17 +43,17 @@ def project():
 
 
 @pytest.mark.parametrize(
-    ("file", "layer"),
+    ("file", "stored"),
     [
         (INHERITED / "weights.h5", ("dense_1", [("kernel", (16, 8)), ("bias", (8,))])),
         (CASES / "tf28_checkpoint_nested" / "weights" / "ckpt", None),
         (next(CASES.glob("k3*/*.weights.h5")), None),
     ],
 )
-def test_weights_alone_show_their_layers(file, layer):
+def test_weights_alone_show_their_layers(file, stored):
     info = kimport.inspect(file)
     assert not info.loadable
-    assert layer is None or layer in [(each.name, each.arrays) for each in info.stored_layers]
+    assert stored is None or stored in [(each.name, each.arrays) for each in info.stored_layers]
     assert not [each for each in info.stored_layers if "optimizer" in each.name]
     assert str(info.stored_layers[-1].arrays[-1][1]) in info.summary()
 
@@ -99,3 +106,29 @@ def test_a_search_that_is_cut_short_says_so(cli, project, monkeypatch):
     monkeypatch.setattr("kimport.cli.survey._FOLDER_SECONDS", -1)
     assert "of those that were tried" in kimport.inspect(project / "runs" / "epoch-1.h5").problems[0]
     assert "ran out of time" in cli(["inspect", str(project)]).stdout
+
+
+def test_the_notebook_that_fits_is_found_among_others(cli):
+    notebook = (INHERITED / "train.ipynb").read_text()
+    copy(INHERITED / "weights.h5", "pumps/saved/weights.h5")
+    Path("pumps/.git").mkdir()
+    Path("pumps/first try.ipynb").write_text(notebook.replace("Dense(16", "Dense(32"))
+    Path("pumps/saved/broken.py").write_text("import keras\nkeras.Model(")
+    with pytest.raises(kimport.InputError, match="No JSON, script or notebook beside it fits"):
+        kimport.load("pumps/saved/weights.h5")
+    Path("pumps/second try.ipynb").write_text(notebook)
+    command = "kimport inspect pumps/saved/weights.h5 --script 'pumps/second try.ipynb'"
+    assert kimport.inspect("pumps/saved/weights.h5").commands == [command]
+    assert command in cli("inspect pumps").stdout and works(cli, command)
+    with open("pumps/saved/weights.h5", "rb") as file:
+        assert kimport.inspect(file).commands == []
+
+
+def test_a_custom_layer_is_found_in_the_script_that_defines_it(cli):
+    Path("project").mkdir()
+    write_model(Path("project"), sequential([None, 2], layer("Doubling", "twice", trainable=True)))
+    Path("project/app.py").write_text("import keras, parts\nkeras.models.load_model('model.h5')")
+    source = "import keras\nclass Doubling(keras.layers.Layer):\n    def call(self, x):\n        return 2 * x"
+    Path("project/parts.py").write_text(source)
+    (model,) = json.loads(cli("inspect project --json").stdout)["folder"]["models"]
+    assert model["commands"] == ["kimport inspect project/model.h5 --script project/parts.py"]

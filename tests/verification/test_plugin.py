@@ -10,6 +10,7 @@ import pytest
 import kimport
 from kimport.testing import assert_matches
 from kimport.testing.plugin import pytest_pycollect_makeitem
+from kimport.verification.cases import LoadOptions
 
 DIGITS = Path(__file__).parents[2] / "fixtures" / "cases" / "digits"
 X, Y = np.load(DIGITS / "input.npy"), np.load(DIGITS / "predictions.npy")
@@ -42,19 +43,21 @@ def test_each_case_folder_becomes_a_test_for_each_route(tmp_path):
     assert "2 failed, 2 passed, 2 deselected" in done.stdout
 
 
-def test_the_flag_gives_keywords_of_load_and_verify(tmp_path):
+def test_a_case_and_the_flag_give_keywords_of_load(tmp_path):
     case = shutil.copytree(DIGITS, tmp_path / "first")
     np.save(case / "input.npy", X.transpose(0, 3, 1, 2))
     np.save(case / "predictions.npy", Y + 0.001)
-    keywords = ["layout=channels_first", "engine=onnxruntime", "atol=2e-3", "input_shapes=[[null, 8, 8, 1]]"]
+    (case / "case.json").write_text('{"layout": "channels_first", "input_shapes": [[null, 9]]}')
+    keywords = ["engine=onnxruntime", "atol=2e-3", "input_shapes=[[null, 8, 8, 1]]"]
     done = run_pytest(tmp_path, "--kimport-cases", "first", *(f"--kimport-option={it}" for it in keywords))
     assert "1 passed" in done.stdout, done.stdout
 
 
-def test_no_keyword_of_load_is_hidden_by_one_of_verify():
-    assert not signature(kimport.load).parameters.keys() & signature(kimport.verify).parameters.keys() - {
-        "load_options"
-    }
+def test_every_keyword_of_load_has_its_way_in():
+    keywords = signature(kimport.load).parameters.keys()
+    assert not keywords & signature(kimport.verify).parameters.keys()  # which passes on only the others
+    not_in_json = {"path", "weights", "keras_backend", "custom_objects", "limits"}
+    assert keywords - set(LoadOptions.__struct_fields__) == not_in_json
 
 
 def test_a_folder_without_cases_is_an_error(tmp_path):
