@@ -28,6 +28,7 @@ ASSUMABLE: dict[str, tuple[str, ...] | None] = {
     "rms_scaling": ("false", "true"),
     "deconvolution_size": ("least", "greatest"),
     "text_matrix": ("binary", "count", "freq", "tfidf"),
+    "classifier_activation": ("softmax", "sigmoid", "linear"),
     "keras_version": None,
 }
 # Keys that any layer may have, and that cannot change a prediction.

@@ -26,7 +26,7 @@ from kimport.interpreter.objects import Class, Method
 from kimport.interpreter.unknowns import Place, Raised, Unknown
 from kimport.layers.base import join_path
 from kimport.layers.output_names import Names
-from kimport.scripts.configs import direct_layers
+from kimport.scripts.configs import differing_layers, direct_layers
 from kimport.scripts.fitting import Fitter, Target, Trial, stored_shapes
 from kimport.scripts.keras_objects import all_layers, is_from_script, parameters, required_parameters
 from kimport.scripts.project import STOCK, Project
@@ -53,6 +53,25 @@ def read_with_script(file: ModelFile, options: ReadOptions, outputs: Names | Non
     """The architecture of a file whose model, or some of whose layers, are in `options.script`."""
     assert options.script is not None
     project = Project(options.script, options.limits)
+    search, found = _found(project, file, options, outputs)
+    file.paths.extend(project.digests)
+    return search.explained(found)
+
+
+def read_stock_call(
+    call: str, file: ModelFile, options: ReadOptions, outputs: Names | None
+) -> tuple[Architecture, list[str]]:
+    """For a call of keras.applications. Also the kinds of layer without weights in which the file differs."""
+    project = Project(STOCK / "published.py.in", options.limits, f"import keras\nmodel = {call}")
+    _, found = _found(project, file, options, outputs)
+    assert found.architecture and found.draft
+    found.architecture.context.assumptions += found.session.assumptions
+    return found.architecture, differing_layers(found.draft.model, file.weights)
+
+
+def _found(
+    project: Project, file: ModelFile, options: ReadOptions, outputs: Names | None
+) -> tuple["_Search", Trial]:
     first = _Search(project, file, options, outputs)
     found = first.best()
     era = script_era(file, options, any(session.keras.uses_tensorflow1 for session in first.sessions))
@@ -66,8 +85,7 @@ def read_with_script(file: ModelFile, options: ReadOptions, outputs: Names | Non
             break
     if found is None:
         raise first.refusal()
-    file.paths.extend(project.digests)
-    return first.explained(found)
+    return first, found
 
 
 class _Search:
@@ -444,6 +462,13 @@ class _Search:
         problem = closest.doubt if closest.lowered is None and closest.doubt else closest.error
         if closest.lowered is None:
             return InputError(f"{_title(closest)} cannot be read: {problem}")
+        downloaded = closest.session.stock.downloaded_among(closest.layers)
+        if downloaded and len(closest.declared) > stored.total() and closest.draft and self.project.digests:
+            return InputError(
+                f"{_title(closest)} takes the weights of {downloaded[0]!r} from a download "
+                "(weights='imagenet'), and the file lacks them. kimport downloads nothing: save the whole "
+                f"model's weights, or name a model without that network with --builder (builder=). {problem}"
+            )
         return InputError(
             f"the weights do not fit {count} {script}. The nearest is {_title(closest)}: {problem}"
         )

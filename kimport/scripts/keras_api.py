@@ -99,6 +99,7 @@ class KerasApi:
                 lambda *x, **k: session.operator("[]", session.call(f, x, k), 0)
             ),
             "deserialize_keras_object": self.deserialize,
+            "get_source_inputs": session.wiring.source_inputs,
         }
         self._names |= {name: Native(f) for names, f in functions.items() for name in names.split()}  # type: ignore[arg-type]
 
@@ -121,7 +122,7 @@ class KerasApi:
         if ("flags" in within and _FLAGS.fullmatch(name)) or (modules[-1] == "app" and name == "run"):
             return session.symbol(f"absl.{modules[-1]}.{name}")
         if any("applications" in module for module in within) and name[0].isupper():
-            return session.stock(name)
+            return session.stock.find(name, within)
         if within & {"initializers", "initializations"} or name.endswith("_initializer"):
             return self._initializer
         if "regularizers" in within:
@@ -166,7 +167,7 @@ class KerasApi:
                 or (name == "merge" and self.session.era.is_standalone)
             )
         if module == "applications":
-            return name[0].isupper() and not isinstance(self.session.stock(name), Unknown)
+            return name[0].isupper() and not isinstance(self.session.stock.find(name), Unknown)
         exports = {
             "models": "Sequential Model Input load_model save_model",
             "callbacks": "ModelCheckpoint",

@@ -67,9 +67,10 @@ class _Notebook(_Sheet):
 
 
 class Project:
-    def __init__(self, script: str | os.PathLike[str], limits: Limits) -> None:
+    def __init__(self, script: str | os.PathLike[str], limits: Limits, text: str | None = None) -> None:
+        """With `text`, that is the script, and no file need be there."""
         self.given, self.limits = Path(os.path.abspath(script)), limits
-        if not (self.given.is_dir() or self.given.is_file()):
+        if text is None and not (self.given.is_dir() or self.given.is_file()):
             raise InputError(f"the script {script} is not a file or a folder")
         self.folder = self.given if self.given.is_dir() else self.given.parent
         above = [] if self.given.is_dir() else self.folder.parents[:_LEVELS_ABOVE]
@@ -82,7 +83,7 @@ class Project:
         self.digests: dict[Path, str] = {}
         self.is_python2 = False
         self._programs: dict[Path, list[Program]] = {}
-        self._written: dict[Path, str] = {}  # by a notebook's %%writefile
+        self._written: dict[Path, str] = {} if text is None else {self.given: text}  # and by %%writefile
         self._bytes = 0
         self._is_inside = functools.cache(self._is_inside_now)
         self._boundary = os.path.join(os.path.realpath(self.roots[-1]), "")

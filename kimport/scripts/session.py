@@ -38,6 +38,7 @@ from kimport.scripts.keras_objects import (
 )
 from kimport.scripts.project import STOCK, Project
 from kimport.scripts.standard_library import HARMLESS_PACKAGES, StandardLibrary
+from kimport.scripts.stock import Stock
 from kimport.scripts.wiring import SYMBOLIC, Wiring
 
 if TYPE_CHECKING:
@@ -118,7 +119,7 @@ class Session(Machine):
         self.trainings = 0
         self.tape: Tape | None = None
         self._model_sites: Counter[int] = Counter()
-        self.wiring = Wiring(self)
+        self.wiring, self.stock = Wiring(self), Stock(self)
         self.standard, self.keras = StandardLibrary(self), KerasApi(self)
         self.keras.set_data_format(request.data_format)
 
@@ -168,12 +169,14 @@ class Session(Machine):
             return self.symbol(name if innermost else names[0])
         own = next((path for path, module in self.modules.items() if module is importer), self.main)
         folder = own if own.is_dir() else own.parent
+        if folder == STOCK:
+            return self.stock.imported(name)
         if level:
             path = Path(os.path.normpath(folder.joinpath(*[".."] * (level - 1))))
             found = path if project.holds(path) else None
         else:
             found = project.top_level(self.main, names, self.widens_path)
-            found = found or (project.child(folder, names[0]) if folder != STOCK else None)
+            found = found or project.child(folder, names[0])
             names = names[1:]
         if found is None or (not level and name.partition(".")[0] in HARMLESS_PACKAGES and found.is_dir()):
             package = name.partition(".")[0]
@@ -204,13 +207,6 @@ class Session(Machine):
 
     def widen_path(self, *_: object) -> None:
         self.widens_path = True
-
-    def stock(self, name: str) -> object:
-        """A function of keras.applications, from kimport's own scripts."""
-        for path in sorted(STOCK.glob("*.py.in")):
-            if re.search(rf"(?m)^(def )?{re.escape(name)}( = |\()", path.read_text()):
-                return self.run(path, path.name).own(name)
-        return self.unknown(f"kimport does not have keras.applications.{name}")
 
     def definition(self, name: str) -> object:
         """What the script has under the name that a file gives a class or a function, or EMPTY."""

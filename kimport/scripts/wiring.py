@@ -236,6 +236,13 @@ class Wiring:
         model.graph_nodes = nodes
         model.graph_layers = sorted(depths, key=lambda layer: (-depths[layer], first_visits.get(layer, -1)))
 
+    def source_inputs(self, tensor: object) -> object:
+        """The inputs that a tensor is computed from."""
+        if (last := self.node_of(tensor)) is None:
+            return self.session.made([tensor])
+        nodes, _ = self._between([last])
+        return self.session.made([node.outputs for node in nodes if not node.args and not node.kwargs])
+
     def _parents(self, node: Node) -> list[Node]:
         given = listed([list(node.args), node.kwargs])
         return [self.origins[id(value)][1] for value in given if id(value) in self.origins]

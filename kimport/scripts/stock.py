@@ -1,0 +1,91 @@
+"""`keras.applications`, from kimport's own scripts in `applications/`. They are read like any other."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kimport.dialects.applications import application_release, open_facts
+from kimport.formats.model_file import LayerLists, Weights
+from kimport.interpreter.frames import EMPTY
+from kimport.interpreter.objects import Namespace, Native
+from kimport.scripts.keras_objects import LayerObject, ModelObject, all_layers
+from kimport.scripts.project import STOCK
+
+if TYPE_CHECKING:
+    from kimport.scripts.session import Session
+
+
+@cache
+def _scripts() -> dict[str, Path]:
+    """By the name of each network and class that they define."""
+    return {
+        name: path
+        for path in sorted(STOCK.glob("*.py.in"))
+        for name in re.findall(r"(?m)^(?:def |class )?([A-Z][A-Za-z\d]+)(?: = |\()", path.read_text("utf-8"))
+    }
+
+
+class _Release(Namespace):
+    """What the scripts import as `release`. To read a fact that the file leaves open is an assumption."""
+
+    def __init__(self, session: "Session", names: Collection[str]) -> None:
+        super().__init__(session)
+        self.session = session
+        self.facts = asdict(application_release(session.era, names))
+        self.open_facts = open_facts(session.era)
+
+    def find(self, name: str) -> object:
+        if name in self.open_facts:
+            self.session.assume(
+                "keras.applications is that of TensorFlow 1.12. Up to 1.10, which the file does not rule "
+                "out, it had other layers without weights; --assume keras_version=2.1.6 chooses those",
+                changes_numbers=True,
+            )
+        return self.facts[name] if name in self.facts else super().find(name)
+
+
+class Stock:
+    def __init__(self, session: "Session") -> None:
+        self.session = session
+        self.downloads: list[ModelObject] = []  # the networks that were asked for with weights="imagenet"
+        self._release: _Release | None = None
+
+    @property
+    def release(self) -> _Release:
+        if self._release is None:
+            self._release = _Release(self.session, _layer_names(self.session.dialect.file.weights))
+            self._release.assign("note_download", Native(self.downloads.append))
+        return self._release
+
+    def find(self, name: str, modules: Collection[str] = ()) -> object:
+        """A network, given the modules that it is imported through."""
+        if name not in _scripts():
+            return self.session.unknown(f"kimport does not have keras.applications.{name}")
+        if name == "ResNet50" and "resnet" not in modules and self.release.facts["has_caffe_resnet50"]:
+            name = "CaffeResNet50"
+        return self._module(_scripts()[name]).own(name)
+
+    def imported(self, name: str) -> object:
+        """For the scripts' own imports, which no file of the user's project can stand in for."""
+        if name == "release":
+            return self.release
+        return self._module(STOCK / "parts.py.in") if name == "parts" else EMPTY
+
+    def _module(self, path: Path) -> Namespace:
+        return self.session.run(path, path.name)
+
+    def downloaded_among(self, layers: Iterable[LayerObject]) -> list[str]:
+        """The names of the networks with downloaded weights that these layers come from."""
+        used = set(layers)
+        return [model.name for model in self.downloads if not used.isdisjoint(all_layers(model))]
+
+
+def _layer_names(stored: Weights | None) -> set[str]:
+    """Those of a nested model show only in the names of its arrays."""
+    if not isinstance(stored, LayerLists):
+        return set()
+    scopes = {part for _, arrays in stored.layers for array in arrays for part in array.name.split("/")[:-1]}
+    return scopes | {name for name, _ in stored.layers}
