@@ -183,6 +183,8 @@ class Machine(Journal):
             result = self.attempt(lambda context: self.compute(context, action, arguments, keywords, read))
             if self.latest is latest:
                 changed = None
+            elif isinstance(result, Unknown) and result is self.latest:
+                result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         if changed is not None and isinstance(result, Unknown):
             self.forget(changed, result, arguments[1:])
         elif isinstance(result, list | dict | np.ndarray) and _is_new(action, arguments, result):

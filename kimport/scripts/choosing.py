@@ -344,7 +344,8 @@ class _Search:
                 assert fitter.draft
                 if (fitter.draft.model in inner and fitter.draft.model not in only_parts) == is_part:
                     trials.append(fitter.fit())
-                    self.trials.append((fitter, trials[-1]))
+                    if not is_part or trials[-1].may_fit:
+                        self.trials.append((fitter, trials[-1]))
             if any(trial.may_fit or trial.pairs for trial in trials):
                 break
         return trials

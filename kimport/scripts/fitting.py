@@ -42,6 +42,7 @@ from kimport.scripts.tracing import Live, finished
 
 _ROUNDS = 16  # of solving, each of which settles at least one size
 _GUESSES = 4  # stored arrays that are tried for a weight of a model that fails further on
+_SHORT = 7
 _LARGEST = 1 << 22
 _RANKS = (1, 2, 3, 4)
 
@@ -237,7 +238,7 @@ class Fitter:
             trial.remarks.append(
                 "the file does not name its layers, and their order depends on how Keras counted operations"
             )
-        if differing := configs.differing_layers(model, file.weights):
+        if differing := configs.differing_layers(own if is_subclass else model, file.weights):
             trial.remarks.append(
                 f"the file lists other layers than the script makes: {', '.join(differing[:5])}"
             )
@@ -316,9 +317,10 @@ class Fitter:
     def _solve(self, sizes: Sizes, trial: Trial, depth: int = 0) -> Trial:
         notes = []
         for _ in range(_ROUNDS):
-            demands = trial.demands
-            if not demands:
+            if not trial.demands:
                 break
+            if trial.lowered is None and (shorter := self._with_short_inputs(sizes, trial)):
+                trial = shorter
             if trial.lowered is None:
                 return self._guess(sizes, trial, depth)
             if trial.pairs is None:
@@ -327,12 +329,24 @@ class Fitter:
             if not found:
                 break
             sizes.solved |= found
-            notes += [_in_words(demands[key], value) for key, value in found.items()]
+            notes += [_in_words(trial.demands[key], value) for key, value in found.items()]
             trial = self.attempt(sizes)
         if trial.demands and trial.may_fit:
             trial = self._left_open(sizes, trial)
         trial.solved += notes
         return trial
+
+    def _with_short_inputs(self, sizes: Sizes, trial: Trial) -> Trial | None:
+        """A table of positions is shorter than a stand-in for the length of a sequence."""
+        firsts = [layer.axes[0] for layer in trial.inputs if layer.axes]
+        tried = sizes.tried | {each.unknown.key: _SHORT for each in firsts if each}
+        if tried == sizes.tried:
+            return None
+        shorter = self.attempt(dataclasses.replace(sizes, tried=tried))
+        if len(shorter.declared) <= len(trial.declared) and shorter.lowered is None:
+            return None
+        sizes.tried = shorter.session.sizes.tried
+        return shorter
 
     def _left_open(self, sizes: Sizes, trial: Trial) -> Trial:
         """The weights tell nothing of the remaining sizes. That does for an input that may have any."""

@@ -340,6 +340,11 @@ class Session(Machine):
             return Native(lambda: owner.value.copy() if owner.rank else owner.value.item())  # type: ignore[union-attr]
         return super().attribute(owner, name)
 
+    def failure(self, reason: str) -> Unknown:
+        found = super().failure(reason)
+        found.is_in_model = self.tape is not None
+        return found
+
     def missing(self, owner: Namespace | Super, name: str) -> object:
         found = super().missing(owner, name)
         instance = owner.owner if isinstance(owner, Super) else owner

@@ -114,7 +114,7 @@ def test_savedmodel_without_keras(folder):
 def test_subclassed_model_still_serves_as_weights():
     folder = CASES / "tfk_savedmodel_subclassed/model"
     with pytest.raises(UnsupportedError, match=r"subclassed model 'Doubler'.*tf2onnx"):
-        contents(folder)
+        kimport.load(folder)
     assert len(contents(CASES / "tf28_checkpoint_nested/model.json", folder)[1]) == 2
 
 
