@@ -278,6 +278,8 @@ class Model:
     def apply(self, params: Any, x: Any, *, key: Any = None) -> Any:
         """The model as a pure JAX function, from its state as loaded. A random model needs a `key`.
 
+        For a token outside the vocabulary it looks up NaN, where `predict` raises an error.
+
         >>> scores = jax.jit(model.apply)(model.params, x)
         """
         from kimport.backends.jax import apply
