@@ -101,7 +101,7 @@ ACTIVATIONS: dict[str, Callable[[Builder, Tensor, float], Tensor]] = {
     "relu6": lambda graph, x, _: graph.apply(Clip(0, 6), x),
     "leaky_relu": lambda graph, x, alpha: graph.where(x >= 0, x, alpha * x),
     "elu": _elu,
-    "selu": lambda graph, x, _: 1.0507009873554805 * _elu(graph, x, 1.6732632423543772),
+    "selu": lambda graph, x, _: 1.0507009873554805 * graph.activate("elu", x, 1.6732632423543772),
     "sigmoid": lambda graph, x, _: graph.math("sigmoid", x),
     "tanh": lambda graph, x, _: graph.math("tanh", x),
     "hard_sigmoid": lambda graph, x, alpha: graph.apply(Clip(0, 1), alpha * x + 0.5),

@@ -105,8 +105,12 @@ def scan_cell(
     reset_after: bool,
     reverse: bool,
     dropout: Tensor | None = None,
+    project: Callable[[Tensor, Tensor, Tensor | None], Tensor] | None = None,
 ) -> list[Tensor]:
-    """What Recurrent computes, for any activations. `dropout` scales the state that enters the products."""
+    """What Recurrent computes, for any activations. `dropout` scales the state that enters the products.
+
+    With `project(input, kernel, bias)`, the input meets the kernel step by step, not all at once beforehand.
+    """
     x, kernel, weights, bias, mask, hidden, memory = operands
     recurrent_bias = None
     if bias is not None and bias.rank == 2:
@@ -136,7 +140,13 @@ def scan_cell(
     steps: dict[CellKind, Callable[..., list[Tensor]]] = {"simple": simple, "gru": gru, "lstm": lstm}
     zeros = graph.full([graph.size(x, 0), graph.size(weights, 0)], 0, x.dtype)
     states = [zeros if state is None else state for state in [hidden, memory][: 2 if cell == "lstm" else 1]]
-    return scan_masked(graph, steps[cell], graph.linear(x, kernel, bias), mask, states, reverse)
+    if project is None:
+        return scan_masked(graph, steps[cell], graph.linear(x, kernel, bias), mask, states, reverse)
+
+    def projecting(given: Tensor, *state: Tensor) -> list[Tensor]:
+        return steps[cell](project(given, kernel, bias), *state)
+
+    return scan_masked(graph, projecting, x, mask, states, reverse)
 
 
 def lstm_update(gates: Sequence[Tensor], memory: Tensor, activate: Function, gate: Function) -> list[Tensor]:

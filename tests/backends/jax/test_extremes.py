@@ -50,6 +50,22 @@ def test_neighbours_of_a_strong_pixel_stay_within_the_tolerance_and_a_photo_stay
     assert runner.compilations == 2
 
 
+def test_merged_positions_keep_an_extreme_value_to_its_windows():
+    g = Sketch()
+    runner = g.runner(g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False))
+    for value in [1, *EXTREMES]:
+        g.arrays[0][0, 5, 6, 0] = value
+        assert_same(runner.run(g.arrays)[0], direct(g.arrays[0], g.params["layer"]["w0"]))
+        assert runner.compilations == (1 if value == 1 else 2)
+
+
+def test_elu_keeps_its_digits_from_zero_to_infinity():
+    g = Sketch()
+    x = np.float32([[0, 3, 1e38, np.inf, -np.inf, np.nan, *-np.logspace(-30, 38, 999)]])
+    (y,) = g.run(g.activate("elu", g.given(x), 1.0))
+    np.testing.assert_allclose(y, np.where(x > 0, x, np.expm1(np.minimum(x, 0))), rtol=1e-6)
+
+
 def test_a_value_that_arises_inside_a_loop_is_noticed():
     g = Sketch()
     x, kernel = g.normal(1, 2, 24, 24, 64), g.weight(64, 64, 3, 3)

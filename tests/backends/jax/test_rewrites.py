@@ -9,6 +9,7 @@ from kimport import InputError
 from kimport.backends.jax import rewrites
 from kimport.backends.jax.rewrites.winograd import best_tile
 from kimport.graph import TensorType, ops, passes
+from kimport.graph.ops.recurrence import GATE_COUNTS
 from tests.backends.jax.support import Sketch
 
 RANKS = st.integers(1, 3)
@@ -103,6 +104,29 @@ def few_terms(draw, g):
     return any_conv(draw, g, images(draw, g, rank, 4 - rank), 5, each(draw, rank, 1, 3))
 
 
+def covered_axis(draw, g):
+    rank = draw(st.integers(2, 3))
+    x, axis = images(draw, g, rank, 3), draw(st.integers(0, rank - 1))
+    window, pads = list(each(draw, rank, 1, 3)), [draw(PAIRS) for _ in range(rank)]
+    window[axis], pads[axis] = x.shape[axis + 1], (0, 0)
+    dilations = tuple(1 if other == axis else 2 for other in range(rank))
+    return any_conv(draw, g, x, 4, window, padding=tuple(pads), dilations=dilations)
+
+
+def products_first(draw, g):
+    # The last is so large that it runs image by image.
+    space = draw(st.sampled_from([(600,), (20, 31), (170, 160)]))
+    x, window = g.normal(2, *space, 70), each(draw, len(space), 3, 4)
+    return any_conv(draw, g, x, 5, window, strides=None)
+
+
+def merge_positions(draw, g):
+    rank = draw(st.integers(1, 2))
+    x = g.normal(2, *[9] * (rank - 1), draw(st.integers(900, 907)), draw(st.integers(1, 4)))
+    window = (*[2] * (rank - 1), draw(st.integers(5, 12)))
+    return any_conv(draw, g, x, draw(st.integers(1, 9)), window, dilations=(*[2] * (rank - 1), 1))
+
+
 def merge_groups(draw, g):
     rank, groups = draw(st.integers(1, 2)), draw(st.sampled_from([2, 6, 8]))
     x = images(draw, g, rank, groups * draw(st.integers(2, 5)))
@@ -145,16 +169,32 @@ def global_sum(draw, g):
     return g.reduce(reduction, images(draw, g, rank, 3), range(1, rank + 1), keepdims=draw(st.booleans()))
 
 
-def lstm_gates(draw, g):
+def recurrent(draw, g, cell, rows, gate):
     def maybe(make, *sizes):
         return make(*sizes) if draw(st.booleans()) else None
 
-    steps = draw(st.integers(1, 30))
-    op = ops.Recurrent("lstm", ops.Activation("tanh"), ops.Activation("sigmoid"), reverse=draw(st.booleans()))
-    x, weights = g.normal(3, steps, 5), [g.weight(5, 16), g.weight(4, 16), maybe(g.weight, 16)]
-    mask = maybe(lambda: g.normal(3, steps) > -0.5)
-    sequence, *last = g.emit(op, x, *weights, mask, maybe(g.normal, 3, 4), maybe(g.normal, 3, 4))
+    steps, width = draw(st.integers(1, 30)), 4 * GATE_COUNTS[cell]
+    reset_after = cell == "gru" and draw(st.booleans())
+    op = ops.Recurrent(cell, ops.Activation("tanh"), gate, reset_after, reverse=draw(st.booleans()))
+    bias = maybe(g.weight, *[2] * reset_after, width)
+    x, weights = g.normal(rows, steps, 5), [g.weight(5, width), g.weight(4, width), bias]
+    mask = maybe(lambda: g.normal(rows, steps) > -0.5)
+    states = maybe(g.normal, rows, 4), maybe(g.normal, rows, 4) if cell == "lstm" else None
+    sequence, *last = g.emit(op, x, *weights, mask, *states)
     return g.concat([sequence, g.stack(last, 1)], 1)
+
+
+def lstm_gates(draw, g):
+    return recurrent(draw, g, "lstm", draw(st.sampled_from([3, 16])), ops.Activation("sigmoid"))
+
+
+def project_in_loop(draw, g):
+    cell = draw(st.sampled_from(["gru", "lstm", "simple"]))
+    return recurrent(draw, g, cell, 16, ops.Activation("hard_sigmoid", 0.2))
+
+
+def elu_by_tanh(draw, g):
+    return g.activate(draw(st.sampled_from(["elu", "selu"])), 5 * g.normal(2, 100), draw(st.floats(0.5, 2)))
 
 
 def operations(g, outputs, enabled):

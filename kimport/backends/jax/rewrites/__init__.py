@@ -9,8 +9,10 @@ import jax
 
 from kimport.backends.jax.operations import Watch, is_native
 from kimport.backends.jax.rewrites import (
+    activations,
     convolution,
     folding,
+    narrow,
     pooling,
     products,
     recurrence,
@@ -38,14 +40,19 @@ _RULES: dict[str, Rule] = {
     "pointwise": convolution.pointwise,
     "depthwise": convolution.depthwise,
     "few_terms": convolution.few_terms,
+    "covered_axis": narrow.covered_axis,
     "merge_groups": regrouping.merge_groups,
     "volume_as_images": regrouping.volume_as_images,
     "winograd": winograd.winograd,
+    "products_first": narrow.products_first,
+    "merge_positions": narrow.merge_positions,
     "kernel_layout": convolution.kernel_layout,
     "weights_first": products.weights_first,
     "max_pool": pooling.max_pool,
     "global_sum": pooling.global_sum,
     "lstm_gates": recurrence.lstm_gates,
+    "project_in_loop": recurrence.project_in_loop,
+    "elu_by_tanh": activations.elu_by_tanh,
 }
 GRAPH_REWRITES = (*_PASSES, *_RULES)
 NAMES = (*GRAPH_REWRITES, "chunks", "inline_calls", "compiler_options")

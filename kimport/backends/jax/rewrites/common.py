@@ -80,7 +80,11 @@ def pad_space(x: jax.Array, pads: ops.Pads, value: float = 0) -> jax.Array:
 def shifted_views(x: jax.Array, window: Window, fill: float = 0) -> list[jax.Array]:
     """For each cell of the window, what it covers at every output position."""
     # Without the barrier, XLA would compute x anew for each view.
-    x = barrier(pad_space(x, window.pads, fill))
+    return window_views(barrier(pad_space(x, window.pads, fill)), window)
+
+
+def window_views(x: jax.Array, window: Window) -> list[jax.Array]:
+    """The same, where x is padded already."""
     reaches = [range(0, size * step, step) for size, step in zip(window.sizes, window.dilations, strict=True)]
     lengths = [n - reach[-1] for n, reach in zip(x.shape[1:-1], reaches, strict=True)]
     return [

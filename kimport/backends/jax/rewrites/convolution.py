@@ -3,12 +3,13 @@
 from functools import partial, reduce
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 
+from kimport.backends.jax.operations import Routine
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     Window,
+    barrier,
     convolution_rule,
     shifted_views,
 )
@@ -49,8 +50,15 @@ def few_terms(builder: Builder, conv: Convolution) -> Tensor | None:
 @convolution_rule
 def kernel_layout(builder: Builder, conv: Convolution) -> Tensor:
     """XLA would transpose the kernel on every call."""
-    routine = conv.routine(_convolve, conv.op)
-    return builder.apply(routine, conv.x, _channels_last(builder, conv.kernel), conv.bias)
+    return convolve_directly(builder, conv.op, conv.x, conv.kernel, conv.bias)
+
+
+def convolve_directly(
+    builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None
+) -> Tensor:
+    """XLA's own convolution, which no further rule changes."""
+    routine = Routine(_convolve, (op,), (op.infer(x, kernel, bias),))
+    return builder.apply(routine, x, _channels_last(builder, kernel), bias)
 
 
 def _channels_last(builder: Builder, kernel: Tensor) -> Tensor:
@@ -65,9 +73,13 @@ def _taps(builder: Builder, conv: Convolution) -> Tensor:
 
 @partial(jax.jit, static_argnums=3)
 def _weigh_views(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window: Window) -> jax.Array:
-    if taps.shape[1] != x.shape[-1]:
-        x = jnp.repeat(x, taps.shape[1] // x.shape[-1], -1)
-    return add_bias(_weighted_sum(shifted_views(x, window), taps), bias)
+    channels, views = x.shape[-1], shifted_views(x, window)
+    if taps.shape[1] == channels:
+        return add_bias(_weighted_sum(views, taps), bias)
+    # Each channel has several filters. The channels stay last, where they fill a vector.
+    apart = barrier(taps.reshape(len(taps), channels, -1).swapaxes(1, 2))
+    y = barrier(_weighted_sum([view[..., None, :] for view in views], apart))
+    return add_bias(barrier(y.swapaxes(-1, -2)).reshape(*y.shape[:-2], -1), bias)
 
 
 @partial(jax.jit, static_argnums=3)
@@ -78,7 +90,7 @@ def _weigh_planes(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window:
 
 
 def _weighted_sum(parts: list[jax.Array], taps: jax.Array) -> jax.Array:
-    rows = lax.expand_dims(taps, range(1, parts[0].ndim - 1))
+    rows = lax.expand_dims(taps, range(1, parts[0].ndim - taps.ndim + 1))
     return reduce(lax.add, [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)])
 
 

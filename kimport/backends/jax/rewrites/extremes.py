@@ -13,7 +13,15 @@ from kimport.graph import Array, Graph, Tensor, ops
 
 # These multiply by zeros of their own, add values up only to cancel them, or overflow at another point.
 SENSITIVE = frozenset(
-    {"fold_batch_norm", "merge_padding", "transposed", "merge_groups", "winograd", "lstm_gates"}
+    {
+        "fold_batch_norm",
+        "merge_padding",
+        "transposed",
+        "merge_groups",
+        "merge_positions",
+        "winograd",
+        "lstm_gates",
+    }
 )
 _SPREAD = 256  # a value this many times another passes on rounding errors of up to about 1e-4 of the other
 _TILE_SPREAD = 48  # the same for Winograd's transforms, which magnify rounding

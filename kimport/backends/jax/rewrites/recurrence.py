@@ -1,4 +1,4 @@
-"""The standard LSTM, with all four gates from one `tanh`."""
+"""The forms in which the standard recurrent cells run on the CPU."""
 
 from functools import partial
 from typing import Any
@@ -10,11 +10,29 @@ from jax import lax
 
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import static_shape
+from kimport.backends.jax.rewrites.common import barrier, static_shape
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
+from kimport.graph.ops.recurrence import RecurrentOperands, scan_cell
 
 _State = tuple[jax.Array, jax.Array]
+
+_LEAST_ROWS = 16  # with fewer, packing the kernel at each step costs more than the product
+
+
+def project_in_loop(builder: Builder, node: Node, inputs: list[Any]) -> list[Tensor] | None:
+    """For a batch, the gates' inputs of all steps would leave the cache, and be transposed as well."""
+    op = node.op
+    if not isinstance(op, ops.Recurrent) or static_shape(inputs[0])[0] < _LEAST_ROWS:
+        return None
+    activate, gate = (partial(builder.apply, function) for function in (op.activation, op.gate_activation))
+
+    def project(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        y = builder.linear(x, kernel, bias)
+        return builder.apply(Routine(barrier, (), (y.type,)), y)  # fused into the gates, it is not vectorized
+
+    operands = RecurrentOperands(*inputs)
+    return scan_cell(builder, op.cell, operands, activate, gate, op.reset_after, op.reverse, project=project)
 
 
 def lstm_gates(builder: Builder, node: Node, inputs: list[Any]) -> tuple[Tensor, ...] | None:
@@ -47,8 +65,12 @@ def _lstm(
     memory: jax.Array,
     reverse: bool,
 ) -> list[jax.Array]:
+    in_loop = len(x) >= _LEAST_ROWS  # as in `project_in_loop`
+    project = partial(jnp.dot, precision="highest")
+
     def step(state: _State, now: tuple[jax.Array, jax.Array | None]) -> tuple[_State, jax.Array]:
         (hidden, memory), (given, valid) = state, now
+        given = project(given, kernel) if in_loop else given
         summed = add_bias(given, bias) + jnp.dot(hidden, recurrent_kernel, precision="highest")
         admit, keep, candidate, emit = jnp.split(lax.tanh(summed), 4, axis=1)
         memory = (0.5 * keep + 0.5) * memory + (0.5 * admit + 0.5) * candidate
@@ -59,8 +81,8 @@ def _lstm(
             )
         return (hidden, memory), hidden
 
-    projected = jnp.dot(x.swapaxes(0, 1), kernel, precision="highest")
+    steps = x.swapaxes(0, 1) if in_loop else project(x.swapaxes(0, 1), kernel)
     last, sequence = lax.scan(
-        step, (hidden, memory), (projected, None if mask is None else mask.T), reverse=reverse
+        step, (hidden, memory), (steps, None if mask is None else mask.T), reverse=reverse
     )
     return [sequence.swapaxes(0, 1), *last]
