@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, StructMeta
 from msgspec.structs import replace
 
 from kimport.errors import UnsupportedError
@@ -29,7 +29,22 @@ class Penalty(Record, frozen=True):
     unknown: str = ""
 
 
-class Layer(Record, frozen=True, kw_only=True):
+class _TakesKerasArguments(StructMeta):
+    """A call of a built-in record that does not fit its fields is one of Keras's class of that name."""
+
+    def __call__(cls, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return super().__call__(*arguments, **keywords)
+        except TypeError:
+            from kimport.dialects.construction import make_layer
+            from kimport.layers.constructors import constructors
+
+            if not (cls.__module__.startswith("kimport.") and any(constructors(cls.__name__))):
+                raise
+        return make_layer(cls.__name__, *arguments, **keywords)
+
+
+class Layer(Record, frozen=True, kw_only=True, metaclass=_TakesKerasArguments):
     """Fields are plain data or other layers. The stored format holds them, under the class's name.
 
     Name a field as Keras 2 names its config key, and the dialects fill it in.

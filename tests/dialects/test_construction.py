@@ -128,3 +128,17 @@ def test_flatten_inside_a_function_follows_the_global_format_where_keras_does(tr
     semantics = Semantics("tensorflow1", data_format="channels_first", flatten_transposes=transposes)
     made = TABLE["layers.Flatten"].call(Context(L.Lowering(), semantics), [], {})
     assert made.layer.data_format == expected
+
+
+def test_a_record_class_takes_the_arguments_of_keras_too():
+    penalty = {"class_name": "L2", "config": {"l2": 0.5}}
+    made = L.Dense(
+        4, "relu", kernel_initializer="glorot_uniform", kernel_regularizer=penalty, input_shape=(3,)
+    )
+    assert isinstance(made, L.Dense)
+    assert (made.units, made.activation, made.penalties["kernel"].l2) == (4, "relu", 0.5)
+    assert isinstance(L.Bidirectional(L.LSTM(2), input_shape=(5, 3)), L.Bidirectional)
+    with pytest.raises(kimport.InputError, match=r"Dense\(units, .*\) has no argument 'unknown'"):
+        L.Dense(4, unknown=1)
+    with pytest.raises(kimport.InputError, match="needs 'units'"):
+        L.Dense()
