@@ -137,7 +137,8 @@ def test_a_record_class_takes_the_arguments_of_keras_too():
     )
     assert isinstance(made, L.Dense)
     assert (made.units, made.activation, made.penalties["kernel"].l2) == (4, "relu", 0.5)
-    assert isinstance(L.Bidirectional(L.LSTM(2), input_shape=(5, 3)), L.Bidirectional)
+    both = L.Bidirectional(L.LSTM(2), input_shape=(5, 3))
+    assert both.backward_layer == L.Bidirectional(L.LSTM(2)).backward_layer
     with pytest.raises(kimport.InputError, match=r"Dense\(units, .*\) has no argument 'unknown'"):
         L.Dense(4, unknown=1)
     with pytest.raises(kimport.InputError, match="needs 'units'"):

@@ -145,6 +145,9 @@ def _read_cell_wrapper(context: Context, source: SavedLayer) -> Layer:
 def _read_bidirectional(context: Context, source: SavedLayer) -> Layer:
     config, era = dict(source.config), context.era
     forward = config.pop("layer")
+    if isinstance(forward, RNN):  # a new layer, which mirrors itself
+        given = {key: value for key, value in config.items() if key != "backward_layer" or value}
+        return context.record(Bidirectional, source, given, forward_layer=forward)
     mirrored = {
         **forward["config"],
         "go_backwards": era.lineage == "keras3" or not forward["config"].get("go_backwards"),
