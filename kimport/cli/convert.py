@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from kimport.errors import InputError, printable
 
 if TYPE_CHECKING:
     from kimport.cli.discovery import Found
+    from kimport.model import Model
     from kimport.verification.conversion import Outcome
 
 _EXAMPLES = """\b
@@ -78,13 +80,18 @@ def convert(
         )
 
     def work(found: Found) -> Outcome:
-        model = options.open_model(found.path, {"weights": found.weights, **loading}, outputs)
-        if check:
-            options.use_compile_cache()
-        if not is_single:
-            found.destination.parent.mkdir(parents=True, exist_ok=True)
-        place = destination.writing(found.destination, model, target.name)
-        return conversion.convert(model, place, target, evidence, check, streaming)
+        def open_model() -> Model:
+            model = options.open_model(found.path, {"weights": found.weights, **loading}, outputs)
+            if check:
+                options.use_compile_cache()
+            return model
+
+        def place(model: Model) -> AbstractContextManager[Path]:
+            if not is_single:
+                found.destination.parent.mkdir(parents=True, exist_ok=True)
+            return destination.writing(found.destination, model, target.name)
+
+        return conversion.convert(open_model, place, target, evidence, check, streaming)
 
     if is_single:
         return _convert_one(Found(paths[0], None, output), target, work)

@@ -1,6 +1,8 @@
 """Write a model in another format, and keep the result only if it computes the same."""
 
-from collections.abc import Sequence
+import gc
+import warnings
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 from kimport.backends.targets import STORED, Rewritten, Target
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, open_inputs, seeded_inputs
-from kimport.errors import InputError
+from kimport.errors import InputError, KimportWarning
 from kimport.model import Model
 from kimport.surgery.preprocessing import raw_inputs
 from kimport.verification import routes
@@ -41,8 +43,8 @@ class _Rejected(Exception):
 
 
 def convert(
-    model: Model,
-    destination: AbstractContextManager[Path],
+    open_model: Callable[[], Model],
+    destination: Callable[[Model], AbstractContextManager[Path]],
     target: Target,
     evidence: Evidence,
     check: bool = True,
@@ -51,49 +53,77 @@ def convert(
     """`destination` yields the draft to write. If the outcome is not ok, the draft is not kept.
 
     Without Keras's outputs, given or stored, the draft is held to kimport's own result.
+    The model is opened here so that its weights can be freed before the draft's are loaded.
     """
+    model = open_model()
     if evidence.expected is not None and evidence.inputs is None:
         raise InputError("--expected needs the --input that Keras was given")
     if streaming and target is STORED:
         raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
     is_stored = model.reference is not None and evidence.inputs is None
     keras = read_trial(model, evidence) if is_stored or evidence.expected is not None else None
-    with suppress(_Rejected), destination as draft:
+    with suppress(_Rejected), destination(model) as draft:
         rewritten = None
         if target is STORED:
             model.save(draft, reference=(as_argument(keras.inputs), keras.expected) if keras else None)
         else:
             rewritten = model.export(draft, target.name, streaming=streaming)
-        outcome = _checked(model, draft, target, evidence, keras) if check else Outcome("as asked")
+        gc.collect(1)  # an export's graph is a cycle, and holds the weights that it rearranged
+        trial = _trial(model, target, evidence, keras) if check else "as asked"
+        if isinstance(trial, str):
+            outcome = Outcome(trial)
+        else:
+            model = _without_weights(model)
+            trial = replace(trial, model=model)
+            keras = keras and trial
+            gc.collect(1)  # so is a model
+            outcome = _checked(trial, draft, target, "Keras's outputs" if keras else _own_basis(evidence))
         if not outcome.ok:
             raise _Rejected
+    if keras and outcome.report is not None and not outcome.ok:
+        outcome = replace(outcome, report=replace(outcome.report, explanation=(_cause(keras, open_model),)))
     return replace(outcome, rewritten=rewritten, takes=raw_inputs(model.network))
 
 
-def _checked(model: Model, draft: Path, target: Target, evidence: Evidence, keras: Trial | None) -> Outcome:
+def _trial(model: Model, target: Target, evidence: Evidence, keras: Trial | None) -> Trial | str:
+    """What the draft must compute, or why it cannot be checked."""
     if not (target.has_runtime or target.holds_layers):
-        return Outcome(f"{target.runtime} is not installed (pip install {target.runtime})")
+        return f"{target.runtime} is not installed (pip install {target.runtime})"
     if model.executor.is_random and (target is not STORED or model.settings.seed is None):
-        return Outcome("the model draws random numbers, which differ from one runtime to the next")
-    trial = keras or _own_trial(model, evidence)
-    if isinstance(trial, str):
-        return Outcome(trial)
-    report = judged(trial, routes.run_written(model, draft, target, trial.inputs, trial.batch_size))
-    how = ""
+        return "the model draws random numbers, which differ from one runtime to the next"
+    return keras or _own_trial(model, evidence)
+
+
+def _without_weights(model: Model) -> Model:
+    """A twin that knows the inputs and outputs. Its weights take no memory, and are not for running."""
+    blanks = {
+        path: {name: np.broadcast_to(np.zeros((), x.dtype), x.shape) for name, x in weights.items()}
+        for path, weights in model.held_params.items()
+    }
+    return Model(model.network, blanks, model.settings, model.source, lowered=model.lowered)
+
+
+def _checked(trial: Trial, draft: Path, target: Target, basis: str) -> Outcome:
+    report = judged(trial, routes.run_written(trial.model, draft, target, trial.inputs, trial.batch_size))
     if target.holds_layers and target is not STORED:
         runtime = target.runtime_for(draft)
-        how = f", run in {runtime}" if runtime else ", read back by kimport (no installed Keras can run it)"
-    if keras is None:
-        given = "a seeded" if evidence.inputs is None else "the"
-        return Outcome(f"kimport's own result on {given} input{how}", report)
-    if not report.ok:
-        cause = (
-            "kimport's own predict matches, so the fault is in the conversion."
-            if keras.passes()
-            else "The model differs before it is converted; `kimport verify` looks for the cause."
+        basis += (
+            f", run in {runtime}" if runtime else ", read back by kimport (no installed Keras can run it)"
         )
-        report = replace(report, explanation=(cause,))
-    return Outcome(f"Keras's outputs{how}", report)
+    return Outcome(basis, report)
+
+
+def _own_basis(evidence: Evidence) -> str:
+    return f"kimport's own result on {'a seeded' if evidence.inputs is None else 'the'} input"
+
+
+def _cause(keras: Trial, open_model: Callable[[], Model]) -> str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", KimportWarning)  # the first opening gave them
+        model = open_model()
+    if replace(keras, model=model).passes():
+        return "kimport's own predict matches, so the fault is in the conversion."
+    return "The model differs before it is converted; `kimport verify` looks for the cause."
 
 
 def _own_trial(model: Model, evidence: Evidence) -> Trial | str:
