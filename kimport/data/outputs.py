@@ -21,7 +21,7 @@ from kimport.data.dataset import Array, Dataset
 from kimport.data.options import FILE_COLUMN
 from kimport.errors import InputError, printable
 
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 14
 _FORMULA_STARTS = ("=", "+", "-", "@")
 Results = Mapping[str, Dataset]  # by output name
 
@@ -117,8 +117,11 @@ def _check_alike(example: tuple[int, ...], block: Array) -> None:
 
 
 def rows_of(dataset: Dataset) -> Iterator[Array]:
-    size = max(1, _BLOCK_VALUES // max(1, math.prod(dataset.shape[1:])))
-    return (row for block in dataset.blocks(size) for row in np.atleast_1d(block))
+    return itertools.chain.from_iterable(_blocks_of(dataset))
+
+
+def _blocks_of(dataset: Dataset) -> Iterator[Array]:
+    return map(np.atleast_1d, dataset.blocks(max(1, _BLOCK_VALUES // max(1, math.prod(dataset.shape[1:])))))
 
 
 def inert(text: str) -> str:
@@ -129,13 +132,27 @@ def inert(text: str) -> str:
 
 def write_rows(file: IO[str], rows: Iterable[Iterable[object]], delimiter: str = ",") -> None:
     """Write CSV in which strings are inert; numbers stay numbers."""
-    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    # A spreadsheet set to split at semicolons would find a formula after one.
-    writer.writerows((_defused(cell) if isinstance(cell, str) else cell for cell in row) for row in rows)
+    inert_rows = ([_defused(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    _write_as_they_are(file, inert_rows, delimiter)
+
+
+def _write_as_they_are(file: IO[str], rows: Iterable[Iterable[object]], delimiter: str) -> None:
+    csv.writer(file, delimiter=delimiter, lineterminator="\n").writerows(rows)
 
 
 def _defused(text: str) -> str:
+    """A spreadsheet set to split at semicolons would find a formula after one."""
     return ";".join(map(inert, text.split(";")))
+
+
+def _cells_of(dataset: Dataset) -> Iterator[tuple[str, ...]]:
+    """Each example's values as inert text."""
+    for block in _blocks_of(dataset):
+        cells = map(str, block.flat)
+        if block.dtype.kind == "U":
+            cells = map(_defused, cells)
+        width = block[0].size
+        yield from zip(*[cells] * width, strict=True) if width else [()] * len(block)
 
 
 def write_table(file: IO[str], results: Results, labels: RowLabels, delimiter: str = ",") -> None:
@@ -147,14 +164,10 @@ def write_table(file: IO[str], results: Results, labels: RowLabels, delimiter: s
         for name, dataset in results.items()
         for position in np.ndindex(dataset.shape[1:])
     ]
-    examples = zip(*map(rows_of, results.values()), strict=True)
-    rows: Iterable[list[object]] = (
-        [value for part in parts for value in np.ravel(part)] for parts in examples
-    )
-    if leading := labels.columns:
-        header[:0] = [name for name, _ in leading]
-        rows = ([*cells, *row] for *cells, row in zip(*(cells for _, cells in leading), rows, strict=True))
-    write_rows(file, itertools.chain([header], rows), delimiter)
+    write_rows(file, [[*(name for name, _ in labels.columns), *header]], delimiter)
+    leading = [zip(map(_defused, cells)) for _, cells in labels.columns]
+    examples = zip(*leading, *map(_cells_of, results.values()), strict=True)
+    _write_as_they_are(file, (sum(parts, ()) for parts in examples), delimiter)
 
 
 def write_json(file: IO[str], results: Results, labels: RowLabels, **extra: object) -> None:
@@ -166,9 +179,9 @@ def write_json(file: IO[str], results: Results, labels: RowLabels, **extra: obje
     file.write('"outputs": {')
     for number, (name, dataset) in enumerate(results.items()):
         file.write(f"{', ' * bool(number)}{json.dumps(name)}: [")
-        for index, row in enumerate(rows_of(dataset)):
-            values = np.ma.masked_invalid(row) if row.dtype.kind == "f" else row  # masked values become None
-            file.write(f"{',' * bool(index)}\n{json.dumps(values.tolist())}")
+        for index, block in enumerate(_blocks_of(dataset)):
+            values = np.ma.masked_invalid(block) if block.dtype.kind == "f" else block  # these become None
+            file.write(f"{',' * bool(index)}\n" + ",\n".join(map(json.dumps, values.tolist())))
         file.write("\n]")
     file.write("}}\n")
 

@@ -111,6 +111,18 @@ def _data_columns(
     return [first, *others], None
 
 
+def _plain_numbers(cells: list[str], dtype: np.dtype[Any], convention: Decimal) -> Array | None:
+    """The quick way, if all are numbers as programs write them."""
+    text = "".join(cells)
+    if not text.isascii() or "_" in text or (convention == "comma" and "." in text):
+        return None
+    if convention == "comma":
+        cells = [cell.replace(",", ".") for cell in cells]
+    with suppress(ValueError, OverflowError):
+        return np.fromiter(map(float if dtype.kind == "f" else int, cells), dtype, len(cells))
+    return None
+
+
 @dataclass(frozen=True)
 class _Table:
     layout: Layout
@@ -123,7 +135,9 @@ class _Table:
         blank_lines: list[Row] = []  # in a table of one column, those between rows are empty cells
         for row in self.layout.rows():
             count = len(row.cells)
-            if not count:
+            if self.least <= count <= self.width and not blank_lines and "#" not in row.cells[0]:
+                yield row  # as nearly all are
+            elif not count:
                 if self.width == 1:
                     blank_lines.append(Row(row.line, [""]))
             elif is_comment(row.cells) and (0 in self.numeric or count < self.least):
@@ -144,6 +158,8 @@ class _Table:
         """The first cell that is a number under one decimal mark alone decides."""
         doubts: dict[str, tuple[int, str]] = {}
         for line, cells in self.rows():
+            if "." not in (text := "".join(cells)) and "," not in text:
+                continue
             for cell in [cells[i].strip() for i in self.numeric if "." in cells[i] or "," in cells[i]]:
                 possible = numerals.conventions(cell)
                 if len(possible) == 1:
@@ -175,11 +191,9 @@ class _Table:
         def values(rows: list[Row]) -> Array:
             if dtype.kind == "U":
                 return np.array([[as_text(row, column) for column in columns] for row in rows])
-            cells = ["0" if column is None else row.cells[column] for row in rows for column in columns]
-            text = "".join(cells)
-            if convention == "point" and text.isascii() and "_" not in text:
-                with suppress(ValueError, OverflowError):  # the quick way, for numbers as programs write them
-                    return np.array(cells, dtype).reshape(len(rows), -1)
+            cells = ["0" if column is None else cells[column] for _, cells in rows for column in columns]
+            if (plain := _plain_numbers(cells, dtype, convention)) is not None:
+                return plain.reshape(len(rows), -1)
             return np.array(
                 [[self._number(row, i, dtype, convention) for i in columns] for row in rows], dtype
             )
