@@ -12,7 +12,7 @@ from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 
 _ROWS = range(2, 65)
-_LEAST_WEIGHTS = 1 << 18
+_WEIGHTS = range(1 << 18, 1 << 23)  # the transposed kernel is a second copy
 
 
 def weights_first(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
@@ -20,7 +20,7 @@ def weights_first(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | N
     if not isinstance(node.op, ops.Linear):
         return None
     x, kernel, bias = inputs
-    if math.prod(static_shape(x)[:-1]) not in _ROWS or math.prod(static_shape(kernel)) < _LEAST_WEIGHTS:
+    if math.prod(static_shape(x)[:-1]) not in _ROWS or math.prod(static_shape(kernel)) not in _WEIGHTS:
         return None
     return builder.apply(Routine(_transposed, (), node.types), x, builder.transpose(kernel, [1, 0]), bias)
 

@@ -34,6 +34,7 @@ _WEIGHT_COST = 12  # fetching one weight
 _TRANSFORM_COST = 32  # transforming one value, in or out
 _FIXED_COST = 1_000_000  # starting the additional kernels
 _WORTHWHILE = 0.85  # of the direct cost
+_MOST_CHANNEL_PAIRS = 512 * 512  # the transformed kernel is a second copy, of up to four times the size
 
 
 class Transforms(NamedTuple):
@@ -74,7 +75,7 @@ def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
         return None
     batch, *space, _ = static_shape(conv.result)
     tile = best_tile(batch, space, conv.channels, conv.filters)
-    if tile is None:
+    if tile is None or conv.channels * conv.filters > _MOST_CHANNEL_PAIRS:
         return None
     cells = builder.reshape(builder.transpose(conv.kernel, [2, 3, 1, 0]), [9, -1])
     upper, lower = (
