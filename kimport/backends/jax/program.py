@@ -34,6 +34,7 @@ class Program:
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
         self._sources = list(wanted)
+        self._is_wide = any(x.dtype.endswith("64") for x in (*wanted, *graph.arguments, *graph.results))
 
         def place_weights() -> list[jax.Array]:
             return [store.place(x, recipe, self._sharding(_WHOLE)) for x, recipe in wanted.items()]
@@ -45,16 +46,17 @@ class Program:
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays."""
-        seeds = [np.random.SeedSequence(seed % 2**64).generate_state(2)] if self._draws else []
+        if self._draws:
+            arguments = [*arguments, np.random.SeedSequence(seed % 2**64).generate_state(2)]
         is_untried = self._is_untried
         try:
-            results, raised = self._execute([*arguments, *seeds])
+            results, raised = self._execute(arguments)
         except jax.errors.JaxRuntimeError:
             if not is_untried:
                 raise
             # A stored program can load and yet lack its code.
             self.compiled, _ = self._compile(afresh=True)
-            results, raised = self._execute([*arguments, *seeds])
+            results, raised = self._execute(arguments)
         self._is_untried = False
         if "" in raised:  # first, as a wrong value may have become a wrong index
             raise ExtremeValues
@@ -63,10 +65,14 @@ class Program:
         return results
 
     def _execute(self, arrays: Sequence[Array]) -> tuple[list[Array], list[str]]:
-        with exact_types():
+        """For a small model, each step here counts: its kernels take a few microseconds."""
+        if self._is_wide:
+            with exact_types():
+                results, alarms = self.compiled(*self._weights, *arrays)
+        else:
             results, alarms = self.compiled(*self._weights, *arrays)
-            raised = [error for error, alarm in alarms.items() if any(np.asarray(alarm))]
-            return [np.asarray(y) for y in results], raised
+        raised = [error for error in alarms if any(np.asarray(alarms[error]).tolist())] if alarms else []
+        return list(map(np.asarray, results)), raised
 
     def _sharding(self, spec: PartitionSpec) -> Sharding:
         if self._mesh is not None:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import TypeVar
 
 import jax
@@ -27,6 +28,7 @@ Item = TypeVar("Item")
 Shapes = tuple[tuple[int, ...], ...]
 Plan = Callable[[Sequence[Array], int], list[Array]]
 
+_shape_of = attrgetter("shape")
 _KEPT = 64  # programs and plans; inputs of ever new sizes must not fill the memory
 
 
@@ -63,7 +65,7 @@ class Runner:
         Where rows are independent they run in chunks of at most `batch_size`, and `shard` spreads each chunk
         over all local devices. Any other graph runs once, on the whole.
         """
-        key = tuple([x.shape for x in arguments]), batch_size, shard
+        key = tuple(map(_shape_of, arguments)), batch_size, shard
         plan = self._plans.get(key)
         try:
             if plan is None:
@@ -188,7 +190,7 @@ def _with_rows(shapes: Shapes, rows: int) -> Shapes:
 
 
 def _run_whole(program: _Guarded, arguments: Sequence[Array], seed: int) -> list[Array]:
-    return [y.copy() for y in program(arguments, seed)]
+    return list(map(np.ndarray.copy, program(arguments, seed)))
 
 
 def _run_split(program: _Guarded, split: Split, arguments: Sequence[Array], seed: int) -> list[Array]:

@@ -42,6 +42,12 @@ def channels_last(draw, g):
     return g.softmax(g.batch_norm(y, last=False), 1)
 
 
+def flatten_order(draw, g):
+    x = images(draw, g, draw(RANKS), 3)
+    flat = g.reshape(g.move_axis(x, x.rank - 1, 1), [g.size(x, 0), g.arrays[0][0].size])
+    return g.linear(flat, g.weight(flat.shape[1], 4))
+
+
 def fold_batch_norm(draw, g):
     rank, last, kind = (
         draw(RANKS),

@@ -24,12 +24,14 @@ from kimport.backends.jax.rewrites import (
 from kimport.errors import InputError, nearest
 from kimport.graph import Builder, Graph, Node, describe_scope, ops, passes
 from kimport.graph.ops.shaping import FAR_OUTSIDE
+from kimport.graph.passes.flatten_order import absorb_flatten_order
 from kimport.graph.passes.padding import absorb_zeros
 from kimport.graph.passes.rewrite import Result, Rule
 
 # These look at a node's neighbours, so each goes over the whole graph, in this order.
 _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "channels_last": partial(passes.with_layout, channels_last=True),
+    "flatten_order": absorb_flatten_order,
     "fold_batch_norm": folding.fold_batch_norm,
     "merge_padding": partial(passes.rewrite, rule=absorb_zeros),
     "subsample_early": subsampling.subsample_early,

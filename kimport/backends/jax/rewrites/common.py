@@ -71,6 +71,11 @@ def barrier(x: jax.Array) -> jax.Array:
     return written
 
 
+def written(builder: Builder, x: Tensor) -> Tensor:
+    """x behind a barrier."""
+    return builder.apply(Routine(barrier, (), (x.type,)), x)
+
+
 def pad_space(x: jax.Array, pads: ops.Pads, value: float = 0) -> jax.Array:
     if not any(map(any, pads)):
         return x

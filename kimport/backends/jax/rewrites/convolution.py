@@ -12,6 +12,7 @@ from kimport.backends.jax.rewrites.common import (
     barrier,
     convolution_rule,
     shifted_views,
+    written,
 )
 from kimport.backends.jax.rewrites.subsampling import thin
 from kimport.backends.jax.windows import add_bias, convolve
@@ -28,7 +29,9 @@ def pointwise(builder: Builder, conv: Convolution) -> Tensor | None:
     if conv.window.cells != 1 or conv.op.groups != 1:
         return None
     x = builder.pad(conv.x, [(0, 0), *conv.window.pads, (0, 0)])
-    return builder.linear(thin(builder, x, (1, *conv.window.strides)), _taps(builder, conv), conv.bias)
+    # Without the barrier, the loop that makes x would run over the matrix's rows, and divide to find each.
+    x = written(builder, thin(builder, x, (1, *conv.window.strides)))
+    return builder.linear(x, _taps(builder, conv), conv.bias)
 
 
 @convolution_rule

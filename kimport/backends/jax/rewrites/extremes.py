@@ -51,7 +51,11 @@ def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:
 
 def are_moderate(arrays: Iterable[Array]) -> bool:
     """Whether the squares of the floats have a finite sum, which is the quickest test that NumPy has."""
-    return all(math.isfinite(np.vdot(x, x)) for x in arrays if x.dtype.char in "fd")
+    total = 0.0
+    for x in arrays:
+        if x.dtype.char in "fd":
+            total += float(np.vdot(x, x))
+    return math.isfinite(total)
 
 
 def weights_are_ordinary(graph: Graph, compute: Callable[[Tensor], Array]) -> bool:

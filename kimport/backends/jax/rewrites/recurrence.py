@@ -10,7 +10,7 @@ from jax import lax
 
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import barrier, static_shape
+from kimport.backends.jax.rewrites.common import static_shape, written
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 from kimport.graph.ops.recurrence import RecurrentOperands, scan_cell
@@ -28,8 +28,7 @@ def project_in_loop(builder: Builder, node: Node, inputs: list[Any]) -> list[Ten
     activate, gate = (partial(builder.apply, function) for function in (op.activation, op.gate_activation))
 
     def project(x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-        y = builder.linear(x, kernel, bias)
-        return builder.apply(Routine(barrier, (), (y.type,)), y)  # fused into the gates, it is not vectorized
+        return written(builder, builder.linear(x, kernel, bias))  # or the gates' loop is not vectorized
 
     operands = RecurrentOperands(*inputs)
     return scan_cell(builder, op.cell, operands, activate, gate, op.reset_after, op.reverse, project=project)
