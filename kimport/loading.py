@@ -82,7 +82,7 @@ def load(
         for name, value in (("layout", layout), ("dtype", _dtype_name(dtype)))
         if value is not None
     }
-    options, processing = ReadOptions.of(keywords | {"outputs": None}), Processing.of(keywords)
+    options, processing = ReadOptions.of(keywords), Processing.of(keywords)
     settings = Settings(engine=engine, seed=seed, limits=options.limits)
     replace(settings, **chosen)  # wrong arguments fail before any file is read
     with open_model(path, weights, options.limits) as file:

@@ -39,7 +39,6 @@ Examples:
 @destination.force
 @options.reference
 @click.option("--check/--no-check", default=True, help="Run what was written, and compare.  [default: on]")
-@options.outputs
 @click.option("--streaming", is_flag=True, help="Export the step function, with its state in and out.")
 @options.reading
 @options.loading
@@ -52,7 +51,6 @@ def convert(
     atol: float | None,
     rtol: float | None,
     check: bool,
-    outputs: Sequence[str],
     streaming: bool,
     reading: ReadOptions,
     loading: dict[str, Any],
@@ -81,7 +79,7 @@ def convert(
 
     def work(found: Found) -> Outcome:
         def open_model() -> Model:
-            model = options.open_model(found.path, {"weights": found.weights, **loading}, outputs)
+            model = options.open_model(found.path, {"weights": found.weights, **loading})
             if check:
                 options.use_compile_cache()
             return model

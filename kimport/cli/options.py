@@ -138,6 +138,11 @@ _FILE_FLAGS: dict[str, dict[str, Any]] = {
     },
     "--argument": {"multiple": True, "metavar": "NAME=VALUE", "help": "A value for a name in the script."},
     "--by-name": {"is_flag": True, "default": None, "help": "Match layers and weights by their names."},
+    "--outputs": {
+        "multiple": True,
+        "metavar": "LAYER",
+        "help": "End the model at this layer, and ignore the rest. May be repeated.",
+    },
     "--keras-backend": {"metavar": "NAME", "help": "theano or tensorflow, if the file does not record it."},
     "--custom": {
         "type": click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -230,9 +235,6 @@ reading = _grouped("reading", _read_options, _READING_FLAGS)
 reading_rows = _grouped("reading", _read_options, _ROW_FLAGS | _READING_FLAGS)
 model_argument = click.argument("path", metavar="MODEL", type=PATH)
 batch_size = click.option("--batch-size", type=POSITIVE, metavar="N", help="Rows to run at a time.")
-outputs = click.option(
-    "--outputs", multiple=True, metavar="LAYER", help="End the model at this layer. May be repeated."
-)
 
 
 def reference(command: Function) -> Function:
@@ -258,11 +260,10 @@ def use_compile_cache() -> None:
         cache.enable()
 
 
-def open_model(path: Path, keywords: dict[str, Any], layers: Sequence[str] = ()) -> Model:
-    """Load a model, and cut it after `layers` if there are any."""
+def open_model(path: Path, keywords: dict[str, Any]) -> Model:
     from kimport.loading import load
 
-    return load(path, **({**keywords, "outputs": layers} if layers else keywords))
+    return load(path, **keywords)
 
 
 def open_inputs(paths: Sequence[Path], model: Model, options: ReadOptions) -> list[Dataset]:

@@ -43,7 +43,6 @@ Examples:
     "--labels", "labels_file", type=options.PATH, help="Class names, one a line, as JSON or pickled."
 )
 @click.option("--top", type=options.POSITIVE, metavar="N", help="Print the N best classes of each example.")
-@options.outputs
 @options.batch_size
 @click.option("--shard", is_flag=True, help="Spread each batch over all local devices.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
@@ -55,7 +54,6 @@ def run(
     output: Path | None,
     labels_file: Path | None,
     top: int | None,
-    outputs: Sequence[str],
     reading: ReadOptions,
     loading: dict[str, Any],
     **running: Any,
@@ -72,7 +70,7 @@ def run(
     from kimport.data.dataset import notes_of
     from kimport.data.outputs import RowLabels, check_writable, spool
 
-    model = options.open_model(path, loading, outputs)
+    model = options.open_model(path, loading)
     if output:
         check_writable(output, len(model.output_names), bool(reading.keep))
     classes = labels.read_labels(labels_file, reading) if labels_file else None

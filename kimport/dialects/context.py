@@ -71,6 +71,7 @@ _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
 
 _NOT_FOR_READING = (
     "weights",
+    "outputs",
     "layout",
     "dtype",
     "engine",

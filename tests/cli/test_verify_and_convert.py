@@ -173,3 +173,10 @@ def test_what_run_wrote_as_json_serves_as_a_reference(cli):
     cli("run digits/model.h5 digits/input.npy -o y.json --engine onnxruntime")
     line = "verify digits/model.h5 --input digits/input.npy --expected y.json --engine onnxruntime"
     assert "0 of 1,000 values" in cli(line).stdout
+
+
+def test_every_command_ignores_what_lies_past_the_outputs(cli):
+    case, cut = "cases/k3_cut_autoencoder_keras", "--outputs encoder/log_variance --outputs side"
+    cli(f"inspect {case}/model.keras {cut}")
+    cli(f"verify {case}/model.keras --input {case}/input.npy --expected {case}/predictions.npz {cut}")
+    cli(f"view {case}/model.keras -o page.html {cut}")
