@@ -86,7 +86,7 @@ class Project:
         self._written: dict[Path, str] = {} if text is None else {self.given: text}  # and by %%writefile
         self._bytes = 0
         self._is_inside = functools.cache(self._is_inside_now)
-        self._boundary = os.path.join(os.path.realpath(self.roots[-1]), "")
+        self._boundaries = tuple(os.path.join(os.path.realpath(root), "") for root in self.roots)
 
     def main_files(self) -> list[Path]:
         """The script, or those in its folder that may have to do with Keras."""
@@ -117,7 +117,7 @@ class Project:
     def _is_inside_now(self, path: Path) -> bool:
         """Also where links lead."""
         is_there = os.path.isfile(path) or os.path.isdir(path)
-        return is_there and os.path.join(os.path.realpath(path), "").startswith(self._boundary)
+        return is_there and os.path.join(os.path.realpath(path), "").startswith(self._boundaries)
 
     def name(self, path: Path) -> str:
         return path.name if path.parent == STOCK else Path(os.path.relpath(path, self.folder)).as_posix()
