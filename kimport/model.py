@@ -17,7 +17,7 @@ from kimport.execution.inputs import arrange, conform, fitted_shape, input_names
 from kimport.execution.layer_outputs import Activations
 from kimport.execution.lengths import Lengths
 from kimport.execution.ragged import Ragged
-from kimport.execution.runnable import Ends, as_returned
+from kimport.execution.runnable import Ends, as_returned, stateful_batch
 from kimport.execution.stepping import State, Stepper
 from kimport.execution.validity import Validity
 from kimport.execution.variants import arguments_of, signature_of
@@ -427,9 +427,7 @@ class Model:
         self, executor: Executor, arrays: list[Array], batch_size: int | None, seed: int | None, shard: bool
     ) -> list[Array]:
         if self.graph.states:
-            return self._state.run(
-                executor, arrays, batch_size or self.network.input_layers[0].shape[0], seed
-            )
+            return self._state.run(executor, arrays, batch_size or stateful_batch(self), seed)
         return executor.run(arrays, batch_size=batch_size, seed=seed, shard=shard)
 
     def _seed(self, seed: int | None) -> int | None:

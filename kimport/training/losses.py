@@ -1,7 +1,6 @@
 """Keras's standard losses. Each takes labels and outputs, and reduces their last axis."""
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kimport.backends.jax import apply
+from kimport.dialects.compile_names import measure_name, plain_name
 from kimport.errors import InputError, UnsupportedError, nearest
 from kimport.graph import Builder, Tensor
 from kimport.layers.functions.losses import EPSILON, binary_entropy, categorical_entropy, probabilities
@@ -118,27 +118,9 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "binary_focal_crossentropy": _binary_focal,
     "categorical_focal_crossentropy": _categorical_focal,
 }
-_ALIASES = {
-    "mse": "mean_squared_error",
-    "mae": "mean_absolute_error",
-    "mape": "mean_absolute_percentage_error",
-    "msle": "mean_squared_logarithmic_error",
-    "bce": "binary_crossentropy",
-    "kld": "kl_divergence",
-    "kullback_leibler_divergence": "kl_divergence",
-    "cosine": "cosine_similarity",
-    "cosine_proximity": "cosine_similarity",
-}
 _MEANS = ("auto", "mean", "sum_over_batch_size")
 _INERT_KEYS = ("name", "fn", "dtype")
-
-
-def plain_name(name: str) -> str:
-    """What a class name and a function name have in common."""
-    return re.sub(r"^(custom|keras)>|_", "", name.lower())
-
-
-_KNOWN = {plain_name(key): _ALIASES.get(key, key) for key in (*FUNCTIONS, *_ALIASES)}
+_KNOWN: dict[str | None, str] = {plain_name(key): key for key in FUNCTIONS}
 
 
 @dataclass(frozen=True)
@@ -161,7 +143,7 @@ def read_loss(given: Any) -> Loss:
         name, config = (config, {}) if isinstance(config, str) else (name, config)
     if not isinstance(name, str) or not isinstance(config, Mapping):
         raise InputError(f"a loss is a Keras name, its config, or a JAX function, not {given!r:.200}")
-    known = None if name.lower().startswith("custom>") else _KNOWN.get(plain_name(name))
+    known = _KNOWN.get(measure_name(name))
     if known is None:
         raise UnsupportedError(
             f"the loss {name!r} is not one of Keras's standard ones. {nearest(name, FUNCTIONS)} "

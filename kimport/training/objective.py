@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kimport.dialects.compile_names import plain_name
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.executor import fresh_state
@@ -16,7 +17,7 @@ from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.layers.model_graph import Lowered
 from kimport.layers.nests import leaves
 from kimport.model import Model
-from kimport.training.losses import Loss, plain_name, read_loss
+from kimport.training.losses import Loss, read_loss
 from kimport.training.penalties import activity_penalties, weigh, weight_penalties
 from kimport.training.sums import Sums, example_sums
 from kimport.training.targets import Labels, Target, fitted_labels, for_each_output, numbers

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kimport.dialects.compile_names import plain_name
 from kimport.errors import InputError, UnsupportedError, import_extra, nearest
-from kimport.training.losses import plain_name
 
 _MOMENTS = {"beta_1": "b1", "beta_2": "b2", "epsilon": "eps"}
 _ADAM = {"epsilon": 1e-7}

@@ -9,7 +9,6 @@ import pytest
 
 import kimport
 from kimport.backends.targets import BY_SUFFIX, EXPORTS, Target
-from kimport.formats import stored
 
 REFERENCE = "--input digits/input.npy --expected digits/predictions.npy"
 
@@ -84,7 +83,7 @@ def test_a_faulty_export_is_caught_without_a_reference(cli, monkeypatch):
 
 def test_a_new_target_is_a_package_and_a_row(cli, monkeypatch):
     def export(exported, path):
-        stored.write(path, exported.network, exported.params, exported.settings, source, None, False)
+        kimport.Model(exported.network, exported.params, exported.settings, source).save(path)
         return {exported.network.layers[-1].name: "the format lacks it"}
 
     source = kimport.load("digits/model.h5").source

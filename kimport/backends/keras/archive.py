@@ -15,9 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from kimport.backends.keras.models import as_model, wire
+from kimport.backends.keras.nesting import SharedUnlike, is_chain
 from kimport.backends.keras.nodes import Inexpressible
+from kimport.backends.keras.precision import in_float32
 from kimport.backends.keras.sameness import RELEASE
-from kimport.backends.keras.staging import Job, SharedUnlike, Staging, is_chain
+from kimport.backends.keras.stage import Job
+from kimport.backends.keras.staging import Staging
 from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.backends.keras.training import compile_config
 from kimport.backends.keras.wiring import KerasLayer, valid_name
@@ -37,27 +41,30 @@ _OLDEST_RELEASE = (3, 8)  # that opens the files
 
 
 def export(exported: Exported, path: Path) -> Rewritten:
-    network, settings = exported.network, exported.settings
-    if settings.dtype == "float64":
-        raise UnsupportedError(
-            f"the model {network.name!r} computes in float64, which Keras 3 on JAX silently narrows. If "
-            'float32 is exact enough, ask for it with dtype="float32" (--dtype float32); the check will tell.'
-        )
-    if settings.layout != "keras" or settings.dtype != "float32":
+    settings = exported.settings
+    if settings.layout != "keras" or settings.dtype not in ("float32", "float64"):
         raise InputError(
             "a .keras file has Keras's own layout, and float32. Load the model without layout= and dtype= "
             "(--layout, --dtype)."
         )
     has_strings = any(map(needs_host, exported.graph.nodes))
-    job = Job(network, exported.params, settings.dtype, settings.limits, has_strings)
+    is_wide = settings.dtype == "float64"
     try:
+        network, params = in_float32(exported) if is_wide else (exported.network, exported.params)
+        job = Job(network, params, settings.limits, has_strings)
         model = _whole_model(job, _input_shapes(exported))
     except Inexpressible as refusal:
         raise UnsupportedError(
             f"Keras 3 cannot express this model:\n  {describe_scope(refusal.scope)} {refusal.reason}.\n"
             "Run it with kimport, or leave that layer out with model.cut(...)."
         ) from None
+    if is_wide:
+        job.note((), "it computes in float32, since Keras on JAX has no float64 by default")
     if exported.graph.states:
+        rows = network.input_layers[0].shape[0]
+        job.note(
+            (), f"it takes batches of exactly {rows} rows; input_shapes= (--input-shapes) sets another size"
+        )
         job.note((), "on JAX, Keras's `predict` does not carry its state on; calling the model does")
     for scope, text in _left_out(exported):
         job.notes.setdefault(scope, []).append(text)
@@ -128,9 +135,8 @@ def _whole_model(job: Job, shapes: Sequence[Shape]) -> KerasLayer:
             job.note(
                 (), "Keras 3 does not bring the mask to its loss: give `fit` a sample_weight for each step"
             )
-        model = graph.model(
-            graph.wire(inputs, outputs, network.inputs, network), network, network.name or "model"
-        )
+        wiring = wire(graph, inputs, outputs, network.inputs, network)
+        model = as_model(graph, wiring, network, network.name or "model")
         model.name = valid_name(model)
         return model
 

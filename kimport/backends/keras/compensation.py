@@ -1,12 +1,15 @@
 """Exact changes to a record, its weights and its call, after which a stock layer can stand for it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.graph import Array, Tensor
+from kimport.backends.keras.nodes import Sorted
+from kimport.graph import Array, Tensor, ops
 from kimport.layers.arguments import operands
 from kimport.layers.attention import Attention, MultiHeadAttention
 from kimport.layers.base import Layer, Path, transform
@@ -25,6 +28,7 @@ from kimport.layers.windows import window_margins
 
 _OLD_SLOPE, _NEW_SLOPE = "hard_sigmoid_fifth", "hard_sigmoid_sixth"
 _STEEPER = 1.2  # 0.2 x = 1.2 x / 6
+_NO_STEP = 1 << 30
 _GATES = {"simple": (), "gru": (1, 1, 0), "lstm": (1, 1, 0, 1)}  # which blocks are gates
 
 
@@ -37,6 +41,7 @@ class Candidate:
     kwargs: dict[str, Any]
     weights: dict[Path, dict[str, Array]]
     changes: list[str] = field(default_factory=list)  # for the user
+    afterwards: Callable[[Tensor], Tensor] | None = None  # what is left to do to the first output
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -46,8 +51,11 @@ class Candidate:
 def compensate(graph: Lowering, call: Candidate) -> None:
     call.layer = transform(call.layer, lambda path, layer: _with_new_weights(graph, call, path, layer))
     match layer := call.layer:
-        case RNN() | Bidirectional():
+        case RNN():
             _name_states(call)
+        case Bidirectional():
+            _name_states(call)
+            _restate_bidirectional(graph, call, layer)
         case MultiHeadAttention():
             _join_masks(graph, call, layer)
         case Attention():
@@ -113,6 +121,44 @@ def _name_states(call: Candidate) -> None:
     call.args = [x]
     if states:
         call.kwargs["initial_state"] = [state.with_mask(None) for state in states]
+
+
+def _restate_bidirectional(graph: Lowering, call: Candidate, layer: Bidirectional) -> None:
+    """At a masked step Keras 3 gives zeros, where each half of older ones repeated its last output."""
+    forward, backward, mask = layer.forward_layer, layer.backward_layer, call.args[0].mask
+    if mask is None or mask.rank != 2 or layer.merge_mode != "concat" or "initial_state" in call.kwargs:
+        return
+    if forward.go_backwards or not backward.go_backwards or not isinstance(forward.cell, DenseCell):
+        return
+    if not all(_repeats_outputs(half) for half in (forward, backward)):
+        return
+    call.afterwards = partial(_repeated_at_masked_steps, graph, mask, forward.cell.units)
+    forward, backward = (replace(half, masked_output="zeros") for half in (forward, backward))
+    call.layer = replace(layer, forward_layer=forward, backward_layer=backward)
+    call.changes.append("nodes after it repeat its outputs at masked steps, where Keras 3 gives zeros")
+
+
+def _repeats_outputs(half: RNN) -> bool:
+    is_plain = isinstance(half.cell, DenseCell) and not (half.stateful or half.zeroes_mirrored_steps)
+    return is_plain and half.return_sequences and half.masked_output != "zeros"
+
+
+def _repeated_at_masked_steps(graph: Lowering, mask: Tensor, units: int, y: Tensor) -> Tensor:
+    """Each half reads the valid step that it saw last. Where it saw none, the step's own zeros stay."""
+    steps, flags = graph.expand_dims(graph.range(graph.size(mask, 1)), 0), graph.cast(mask, "int64")
+    valid_first = graph.apply(Sorted(), graph.where(mask, steps, _NO_STEP))
+    count = graph.apply(ops.CumSum(1), flags)
+    before = graph.apply(ops.TakeAlong(1), valid_first, graph.math("maximum", count - 1, 0))
+    after = graph.apply(ops.TakeAlong(1), valid_first, count - flags)
+    sources = graph.where(count > 0, before, steps), graph.where(after < _NO_STEP, after, steps)
+    halves = graph.slice(y, 2, 0, units), graph.slice(y, 2, units)
+    repeated = [
+        graph.apply(
+            ops.TakeAlong(1), half, graph.expand_dims(source, 2) + np.zeros(half.shape[2] or 0, np.int64)
+        )
+        for half, source in zip(halves, sources, strict=True)
+    ]
+    return graph.concat(repeated, 2)
 
 
 def _join_masks(graph: Lowering, call: Candidate, layer: MultiHeadAttention) -> None:

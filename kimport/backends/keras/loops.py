@@ -4,12 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.graph import (
-    Tensor,
-    ops,
-)
+from kimport.backends.keras.stage import Stage
+from kimport.backends.keras.stock_calls import as_stock
+from kimport.graph import Tensor, ops
 from kimport.layers.base import Layer, Path, transform
-from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, States
+from kimport.layers.cells import ConvLSTMCell, DenseCell, States
 from kimport.layers.recurrent import RNN
 
 
@@ -22,8 +21,7 @@ class _StockLoop:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.cell, name)
 
-    def run(self, graph: Any, x: Tensor, states: States, reverse: bool) -> list[Tensor]:
-        """`graph` is a `Staging`."""
+    def run(self, graph: Stage, x: Tensor, states: States, reverse: bool) -> list[Tensor]:
         plain: list[Tensor] = self.cell.run(graph, x, states, reverse)
         given = [state for state in states if state is not None]
         is_stateful = bool(given) and all(map(_is_carried, given))
@@ -32,7 +30,7 @@ class _StockLoop:
         cell = replace(self.cell, name="")
         loop = RNN(cell, True, True, reverse, is_stateful, masked_output="state", keras_class="LSTM")
         graph.weights[(*graph.path, "")] = graph.weights[graph.path]
-        made = graph.as_stock(loop, [x], kwargs, plain, ["jax"])
+        made = as_stock(graph, loop, [x], kwargs, plain, ["jax"])
         if made is None:
             return plain
         sequence, *last = made
@@ -45,11 +43,15 @@ class _StockLoop:
         return [sequence, *last]
 
 
-def with_stock_loops(cell: Cell) -> Any:
-    def change(path: Path, layer: Layer) -> Any:
-        return _StockLoop(layer) if isinstance(layer, DenseCell | ConvLSTMCell) else layer
+def written_out(layer: Layer, stage: Stage, /, *args: Any, **kwargs: Any) -> Any:
+    """Lower a layer to nodes, apart from any loop in it."""
 
-    return transform(cell, change)
+    def change(path: Path, inner: Layer) -> Any:
+        return _StockLoop(inner) if isinstance(inner, DenseCell | ConvLSTMCell) else inner
+
+    if isinstance(layer, RNN):
+        layer = replace(layer, cell=transform(layer.cell, change))
+    return layer.lower(stage, *args, **kwargs)
 
 
 def _is_carried(state: Tensor) -> bool:

@@ -61,6 +61,13 @@ class Ones(ops.Op, frozen=True):
         return TensorType((x.shape[self.axis],), "int64")
 
 
+class Sorted(ops.Op, frozen=True):
+    """Along the last axis, whose size need not be known."""
+
+    def labels(self, x: Tensor) -> ops.Labels:
+        return ops.Labels([[0]], [[0]])
+
+
 class FixedReshape(ops.Op, frozen=True):
     """To a shape with one unknown size, or with `keeps_rows` one more in the first place."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.keras.nodes import FixedReshape, Inexpressible, LayerCall, Ones, Slot, Unmasked
+from kimport.backends.keras.nodes import FixedReshape, Inexpressible, LayerCall, Ones, Slot, Sorted, Unmasked
 from kimport.backends.keras.wiring import Config, KerasCall, KerasLayer, Link, Wiring, snake_case
 from kimport.graph import Array, Graph, Node, Scope, Tensor, TensorType, ops
 from kimport.layers.nests import leaves, refill
@@ -320,5 +320,6 @@ OPERATIONS: dict[type[ops.Op], Callable[..., Any]] = {
     FixedReshape: _reshape,
     LayerCall: _layer_call,
     Ones: _ones,
+    Sorted: lambda keras, node, x: keras.node("Sort", x, axis=-1),
     Unmasked: lambda keras, node, x: keras.node("Copy", x),
 }

@@ -8,19 +8,16 @@ from msgspec.structs import replace
 
 from kimport.backends.keras.nodes import Inexpressible, call_layer
 from kimport.backends.keras.operations import ACTIVATIONS, OPERATIONS
+from kimport.backends.keras.precision import FLOAT32_MAX, in_32_bits
 from kimport.backends.keras.sizes import without_open_sizes
 from kimport.backends.keras.wiring import KerasLayer
-from kimport.graph import Array, Builder, Graph, Node, Tensor, ops, passes
+from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 from kimport.graph.passes.host import needs_host
 from kimport.graph.passes.padding import pad_with_slices
 
-_HASHING = ("Hashing", "HashedCrossing", "IntegerLookup", "DenseFeatures", "SequenceFeatures")
-_MOST_ROUNDING = 1e-4
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-
 
 def prepared(graph: Graph) -> Graph:
-    for rule in (_simpler, _in_32_bits):
+    for rule in (_simpler, in_32_bits):
         graph = passes.rewrite(passes.expand(graph, _is_native), rule)
     return without_open_sizes(graph)
 
@@ -50,6 +47,12 @@ def _simpler(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
             return _dropout(graph, op, *inputs)
         case ops.Random():
             return _noise(graph, op, inputs)
+        case ops.Host() if node.scope[-1].kind == "Tokenizer":
+            raise Inexpressible(
+                node.scope,
+                "splits, skips and pads words as TextVectorization cannot. Export the model without "
+                "preprocess=, and number the texts with kimport.text",
+            )
         case ops.Host() | ops.Constant() | ops.Pointwise() if needs_host(node):
             raise Inexpressible(node.scope, "works on strings or hashes in a way that no Keras layer does")
     return None
@@ -101,7 +104,7 @@ def _transposed_convolution(
 def _padded_pooling(graph: Builder, op: ops.Pool, padding: ops.Pads, x: Tensor) -> Tensor:
     pads, unpadded = _spatial_pads(op, x, padding), replace(op, padding=((0, 0),) * len(padding))
     if op.reduction == "max":
-        return graph.apply(unpadded, graph.pad(x, pads, value=-_FLOAT32_MAX))
+        return graph.apply(unpadded, graph.pad(x, pads, value=-FLOAT32_MAX))
     sizes = [graph.size(x, axis) if axis in op.spatial_axes(x) else 1 for axis in range(x.rank)]
     shares = graph.apply(unpadded, graph.pad(graph.full(sizes, 1, x.dtype), pads))
     return graph.apply(unpadded, graph.pad(x, pads)) / shares
@@ -120,55 +123,3 @@ def _noise(graph: Builder, op: ops.Random, sizes: list[Tensor]) -> Tensor:
     layer = KerasLayer("GaussianNoise", {"stddev": 1.0}, "noise", is_added=True)
     (normal,) = call_layer(graph, layer, [zeros], {"training": True}, [zeros.type])
     return normal if op.distribution == "normal" else (graph.math("erf", normal * math.sqrt(0.5)) + 1) / 2
-
-
-def _in_32_bits(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-    """Keras's nodes compute in 32 bits, whatever they are given."""
-    op = node.op
-    known = node.value
-    is_large = known is not None and known.dtype.kind in "iu" and (known != known.astype(np.int32)).any()
-    is_product = getattr(op, "function", None) == "multiply" and node.types[0].dtype == "int64"
-    if is_large or (is_product and any(frame.kind in _HASHING for frame in node.scope)):
-        raise Inexpressible(node.scope, "computes with integers of 64 bits, and Keras's nodes have 32")
-    if _with_constant(node, "multiply", "divide") and _with_constant(
-        node.operands[0].node, "add", "subtract"
-    ):
-        raw, offset = node.operands[0].node.operands
-        factor = inputs[1].value if _with_constant(node, "multiply") else 1 / inputs[1].value
-        _require_digits(node, raw, np.asarray(offset.value), factor)
-    if not _with_constant(node, "add", "subtract"):
-        return None
-    x, function = inputs[0], getattr(op, "function", "")
-    if not (_with_constant(x.node, "multiply") and np.all(x.node.operands[1].value)):
-        return _shifted(graph, function, x, inputs[1].value)
-    raw, scale = x.node.operands  # the product of a raw value would be rounded before the offset cancels it
-    _require_digits(node, raw, inputs[1].value / scale.value, np.asarray(scale.value))
-    return graph.math("multiply", _shifted(graph, function, raw, inputs[1].value / scale.value), scale)
-
-
-def _with_constant(node: Node, *functions: str) -> bool:
-    """Whether it is such a function of a float64 tensor and a constant."""
-    is_such = isinstance(node.op, ops.Elementwise) and node.op.function in functions
-    return is_such and node.types[0].dtype == "float64" and node.operands[1].value is not None
-
-
-def _shifted(graph: Builder, function: str, x: Tensor, offset: Array) -> Tensor:
-    """A large mean comes off in two parts. The step between keeps compilers from joining them again."""
-    coarse = offset.astype(np.float32).astype(np.float64)
-    moved = graph.math(function, x, coarse)
-    if (coarse == offset).all():
-        return moved
-    return graph.math(function, graph.math("maximum", moved, -_FLOAT32_MAX), offset - coarse)
-
-
-def _require_digits(node: Node, x: Tensor, offset: Array, factor: Array) -> None:
-    """Keras on JAX rounds a model's input to float32, before anything can take a mean off."""
-    while x.dtype == "float64" and x.node.operands:
-        x = x.node.operands[-1 if getattr(x.node.op, "function", "") == "where" else 0]
-    error = np.max(np.spacing(np.abs(offset).astype(np.float32)) / 2 * np.abs(factor))
-    if x.dtype == "float64" and error > _MOST_ROUNDING:
-        raise Inexpressible(
-            node.scope,
-            f"scales values that need float64: Keras on JAX would round them by {error:.2g} of their range. "
-            "Export the model without it, and scale the inputs first",
-        )

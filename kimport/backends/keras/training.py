@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kimport.backends.keras.wiring import Config, snake_case
+from kimport.dialects.compile_names import measure_name, plain_name
 from kimport.layers.base import Layer, walk
 from kimport.layers.images import Augmentation
 
@@ -74,15 +75,6 @@ _METRICS = {
     **dict.fromkeys(["Precision", "Recall"], "thresholds top_k class_id"),
     "AUC": "num_thresholds curve summation_method multi_label from_logits",
     "BinaryAccuracy": "threshold",
-}
-_SHORT_NAMES = {
-    "mse": "MeanSquaredError",
-    "mae": "MeanAbsoluteError",
-    "mape": "MeanAbsolutePercentageError",
-    "msle": "MeanSquaredLogarithmicError",
-    "bce": "BinaryCrossentropy",
-    **dict.fromkeys(["kld", "kullbackleiblerdivergence"], "KLDivergence"),
-    **dict.fromkeys(["cosine", "cosineproximity"], "CosineSimilarity"),
 }
 
 
@@ -175,10 +167,8 @@ def _class_and_config(saved: Any) -> tuple[str, Mapping[str, Any]]:
 
 def _known(module: str, table: Mapping[str, str], saved: Any, shared: str = "") -> Config:
     name, config = _class_and_config(saved)
-    letters = name.lower().replace("_", "")
-    if module == "optimizers":
-        letters = letters.removeprefix("custom>")  # as TensorFlow 2.11 and 2.12 saved their own
-    class_name = next((key for key in table if key.lower() == letters), _SHORT_NAMES.get(letters, ""))
+    letters = plain_name(name) if module == "optimizers" else measure_name(name)
+    class_name = next((key for key in table if key.lower() == letters), "")
     if class_name not in table:
         raise _NotStock(f"{name[:80]!r} among its {module}")
     keys = f"{table[class_name]} {shared}".split()

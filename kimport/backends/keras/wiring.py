@@ -136,6 +136,10 @@ class Wiring:
             and all(_takes_only(call, before) for before, call in pairs)
         )
 
+    @property
+    def only_layer(self) -> KerasLayer | None:
+        return self.calls[1].layer if len(self.calls) == 2 and self.is_chain else None
+
     def as_sequential(self, name: str, settings: Config) -> KerasLayer:
         layers = list(self._named_layers().values())
         config = {**settings, "layers": layers, "build_input_shape": self.inputs.type.shape}

@@ -3,6 +3,7 @@
 import json
 import sys
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from kimport.backends import keras as backend
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
 from kimport.dialects.era import objects
+from kimport.layers.merging import Merge
 from kimport.layers.network import Call, Input, Network, Ref
 from kimport.layers.tabular import ScaleColumns
 from tests.models import CASES, arrays, layer, load, sequential, write_model
@@ -38,6 +40,7 @@ IN_KERAS = [
     "tf28_pruned_h5",
     "tfk_activation_layers",
     "tfk_any_length_decoder",
+    "tfk_float64",
     "tfk_multi_head_masks",
 ]
 
@@ -187,7 +190,6 @@ def test_compile_settings_are_restated_or_left_out():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ("tfk_float64", "float64"),
         ("tfk_integer_hashes", "64 bits"),
         ("tf23_resumed_state", "'rnn' .* stored state"),
         ("tf28_string_features", "'dense_features' .* strings"),
@@ -232,3 +234,36 @@ def test_a_scaler_keeps_its_digits_or_is_refused(keras, tuned, path):
     np.testing.assert_allclose(backend.run(path, [years])[0], years - 2010.12345, atol=1e-6)
     with pytest.raises(kimport.UnsupportedError, match=r"'scale' .* need float64"):
         scaled(1.7e9, 100.0).export(path)
+
+
+def test_float64_is_refused_where_inputs_may_cancel(tuned, path):
+    inputs = (Input((None, 1), "float64", name=name) for name in ("start", "end"))
+    calls = (Call("start"), Call("end"), Call("gap", ([Ref(0), Ref(1)],)))
+    network = Network((*inputs, Merge("subtract", name="gap")), calls, [Ref(0), Ref(1)], Ref(2))
+    model = kimport.Model(network, {}, replace(tuned.settings, dtype="float64"), tuned.source)
+    with pytest.raises(kimport.UnsupportedError, match=r"'gap' .* float64 digits"):
+        model.export(path)
+
+
+def test_a_masked_bidirectional_of_keras_2_stays_one(keras, tmp_path, path):
+    inner = layer("SimpleRNN", "read", units=2, activation="tanh", use_bias=False, return_sequences=True)
+    config = sequential(
+        [None, None, 3],
+        layer("Masking", "mask", mask_value=0.0),
+        layer("Bidirectional", "both", layer=inner, merge_mode="concat"),
+    )
+    rng = np.random.default_rng(0)
+    weights = {
+        f"{half}_read/{name}": rng.normal(size=shape).astype("float32")
+        for half in ("forward", "backward")
+        for name, shape in (("kernel", (3, 2)), ("recurrent_kernel", (2, 2)))
+    }
+    write_model(tmp_path, config, {"both": weights})
+    original = kimport.load(tmp_path / "model.h5", engine="onnxruntime")
+    assert "repeat its outputs" in original.export(path)["both"]
+    assert layers_of(path)["both"]["class_name"] == "Bidirectional"
+    valid = np.array([[0, 1, 0, 0, 1, 0], [1, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0]])
+    x = (rng.normal(size=(3, 6, 3)) * valid[..., None]).astype("float32")
+    expected = original.predict(x)
+    assert expected[0, 2].all()
+    assert_close(backend.run(path, [x]), [expected])

@@ -1,0 +1,27 @@
+"""The many ways in which files name a loss, a metric or an optimizer."""
+
+import re
+
+_SYNONYMS = {
+    "mse": "mean_squared_error",
+    "mae": "mean_absolute_error",
+    "mape": "mean_absolute_percentage_error",
+    "msle": "mean_squared_logarithmic_error",
+    "bce": "binary_crossentropy",
+    "kld": "kl_divergence",
+    "kullbackleiblerdivergence": "kl_divergence",
+    "cosine": "cosine_similarity",
+    "cosineproximity": "cosine_similarity",
+}
+
+
+def plain_name(name: str) -> str:
+    """What a class name and a function name have in common. TensorFlow 2.11's optimizers are `Custom>`."""
+    return re.sub(r"^(custom|keras)>|_", "", name.lower())
+
+
+def measure_name(name: str) -> str | None:
+    """The plain form of a loss's or a metric's full name. None for one that its author registered."""
+    if name.lower().startswith("custom>"):
+        return None
+    return plain_name(_SYNONYMS.get(plain_name(name), name))
