@@ -1,13 +1,12 @@
 """Time `predict_ragged` against one `predict` for each example: python -m benchmarks.ragged
 
 The model is an LSTM for sequences of any length, and the examples have 1 to 500 steps. Both ways run in one
-process with no compile cache. One by one, every new length is compiled; the warm figure leaves that out.
+process with no compile cache. The warm figures leave compiling out.
 """
 
 import argparse
 import statistics
 import time
-from functools import partial
 
 import jax
 import numpy as np
@@ -52,7 +51,6 @@ def main():
     parser.add_argument("--examples", type=int, default=1000)
     parser.add_argument("--units", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--every", type=int, default=1, help="run every Nth length one by one, and scale up")
     options = parser.parse_args()
     cache.disable()
     random, model, compilations = np.random.default_rng(0), make_model(options.units), Compilations()
@@ -65,17 +63,15 @@ def main():
     first, found = timed(together)
     compiled = compilations.count
     warm = statistics.median(timed(together)[0] for _ in range(options.rounds))
-    first_alone = warm_alone = 0
-    order = np.argsort(lengths)  # a model keeps only its latest programs
-    sample = order[np.isin(lengths[order], np.unique(lengths)[options.every // 2 :: options.every])]
-    scale = lengths.sum() / lengths[sample].sum()
-    for index in sample:
-        runs = [timed(partial(model.predict, examples[index][None])) for _ in range(1 + options.rounds)]
-        first_alone += runs[0][0] * options.every
-        warm_alone += statistics.median(seconds for seconds, _ in runs[1:]) * scale
-        np.testing.assert_allclose(found[index], runs[0][1][0], atol=1e-5)
+
+    def one_by_one():
+        return [model.predict(example[None])[0] for example in examples]
+
+    first_alone, alone = timed(one_by_one)
+    warm_alone = statistics.median(timed(one_by_one)[0] for _ in range(options.rounds))
+    np.testing.assert_allclose(found, alone, atol=1e-5)
     print("| | `predict_ragged` | one by one | ratio |\n|---|---|---|---|")
-    print(f"| Compilations | {compiled} | {(compilations.count - compiled) * options.every} | |")
+    print(f"| Compilations | {compiled} | {compilations.count - compiled} | |")
     print(f"| First run | {first:.2f} s | {first_alone:.2f} s | {first_alone / first:.1f} |")
     print(f"| Compiled already | {warm:.3f} s | {warm_alone:.3f} s | {warm_alone / warm:.1f} |")
 
