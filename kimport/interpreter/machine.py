@@ -4,6 +4,7 @@ Whatever an unknown or a failed step could have changed becomes unknown with it.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -71,6 +72,8 @@ class Machine(Journal):
         super().__init__(solved)
         self.graph, self.semantics = graph, semantics
         self.steps = 0
+        # By a loop's id: how much of its allowance it has used under unknown conditions.
+        self.loop_shares: dict[int, float] = defaultdict(float)
         self.calls: list[tuple[Closure, dict[str, object], object]] = []  # with arguments and calling place
         self.is_python2 = False
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
@@ -92,6 +95,10 @@ class Machine(Journal):
 
     def imported(self, importer: Namespace, name: str, level: int, innermost: bool) -> object:
         raise NotImplementedError
+
+    def undefined(self, name: str) -> object:
+        """The value of a global that nothing defines."""
+        return self.unknown(f"{name!r} is not defined", is_harmless=False)
 
     def exported(self, package: Symbol, name: str) -> bool:
         """Whether `from package import *` gives this name."""

@@ -90,8 +90,8 @@ class Module(Namespace, World):
         if takes_aliases and is_known(name):
             return machine.symbol(name)
         missing = next((each for each in reversed(self.starred) if isinstance(each, Unknown)), None)
-        found = machine.unknown(
-            missing.reason if missing is not None else "it is not defined", is_harmless=False
+        found = (
+            machine.undefined(name) if missing is None else machine.unknown(missing.reason, is_harmless=False)
         )
         self.cells.setdefault(name, Cell()).value = value = machine.assigned(name, found, is_global=True)
         return value
@@ -228,7 +228,22 @@ class _Frame(Frame):
         items = None if step.test is not None else machine.items(self.stack.pop())
         if isinstance(items, Unknown):
             return self.unknown_rounds(step, items, items.holds)
+        if machine.branches and machine.loop_shares[id(step)] > 1:
+            return self.too_long(step, items)
         start, allowance = machine.steps, machine.loop_allowance()
+        outcome = self.known_rounds(step, items, allowance)
+        if machine.branches:  # nested loops multiply, so all the times that one is reached count together
+            machine.loop_shares[id(step)] += (machine.steps - start) / allowance()
+        return outcome
+
+    def too_long(self, step: p.Loop, items: Sequence[object] | None) -> _Outcome:
+        cause = self.machine.unknown("kimport does not follow so long a loop to its end")
+        return self.unknown_rounds(step, cause, [] if isinstance(items, range) else items or [])
+
+    def known_rounds(
+        self, step: p.Loop, items: Sequence[object] | None, allowance: Callable[[], int]
+    ) -> _Outcome:
+        machine, start = self.machine, self.machine.steps
         for done, item in enumerate(itertools.count() if items is None else items):
             if step.test is not None:
                 self.block(step.test)
@@ -241,8 +256,7 @@ class _Frame(Frame):
                 done >= (_SAMPLED_ROUNDS if rounds < _MANY_ROUNDS else 1)
                 and (machine.steps - start) * rounds > allowance() * done
             ):
-                cause = machine.unknown("kimport does not follow so long a loop to its end")
-                return self.unknown_rounds(step, cause, [] if isinstance(items, range) else items or [])
+                return self.too_long(step, items)
             if items is not None:
                 self.stack.append(machine.current(item))
             outcome = self.block(step.body)
@@ -265,7 +279,8 @@ class _Frame(Frame):
                 outcomes.append(self.either(cause, [(item, *step.body), ()]))
             else:
                 outcomes.append(self.either(cause, [(*step.test, p.Pop(), *step.body), ()]))
-            is_settled = len(outcomes) == _MAX_ROUNDS or all(born >= start for born in machine.losses[count:])
+            has_lost = machine.lost_cells or any(born < start for born in machine.losses[count:])
+            is_settled = len(outcomes) == _MAX_ROUNDS or not has_lost
         outcomes = [_after_loop(outcome) for outcome in outcomes]
         return self.joined([*outcomes, self.either(cause, [step.otherwise, ()])], cause)
 

@@ -72,7 +72,8 @@ class Journal:
         self.solved = solved  # sizes that an earlier reading has settled, by key
         self.clock = 0
         self.latest: Unknown | None = None
-        self.losses: list[int] = []  # for each known thing that has become unknown: when it was made
+        self.losses: list[int] = []  # for each collection that has become unknown: when it was made
+        self.lost_cells = False  # whether the latest `either` left less known than it found
         self._births: dict[int, tuple[object, int]] = {}  # of the collections that were made in a branch
         self.branches: list[_Branch] = []
         self._spoiled: dict[int, tuple[object, Unknown]] = {}
@@ -147,12 +148,12 @@ class Journal:
                     cell.value = value
         if not results:
             raise raised
+        self.lost_cells = False
         for cell in {cell: None for changed in changes for cell in changed}:
             values = [changed.get(cell, cell.value) for changed in changes]
             cell.may_be_empty |= any(value is EMPTY for value in values)
             value = self.merged(values, cause)
-            if len(values) > 1 and cell.value is not EMPTY and _known(value) < _known(cell.value):
-                self.losses.append(cell.born)
+            self.lost_cells |= cell.value is not EMPTY and _known(value) < _known(cell.value)
             self.write(cell, value)
         return results
 

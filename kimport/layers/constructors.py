@@ -108,6 +108,9 @@ class Constructor:
         for key in config.keys() & _PER_AXIS:
             if isinstance(config[key], int) and self._rank:
                 config[key] = [config[key]] * self._rank
+        for key in ("padding", "data_format"):
+            if isinstance(config.get(key), str):
+                config[key] = config[key].lower()
         if config.get("activation", "") is None:
             config["activation"] = "linear"
         if config.get("data_format", "") is None:

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import ReadOptions
 from kimport.dialects.models.networks import is_model
 from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
+from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InputError, KimportError, nearest
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
 from kimport.graph import Graph, Tensor, ops
@@ -300,6 +302,7 @@ class _Search:
             Fitter(self.target, functools.partial(self.read, start), session, draft)
             for start, session in readings.items()
             for draft in self._wanted(list(session.drafts.values()))
+            if not self._is_other_class(session, draft)
         ]
         for _, level in itertools.groupby(sorted(fitters, key=self._rank, reverse=True), self._rank):
             trials = self._fit_all(list(level))
@@ -328,6 +331,28 @@ class _Search:
             if any(builder in _titles(function) for function, _ in draft.model.makers)
         ]
         return named or within
+
+    def _is_other_class(self, session: Session, draft: Draft) -> bool:
+        """HDF5 names a subclass's weights after it, as in `actor_network/dense/kernel:0`."""
+        stored, model = self.target.file.weights, draft.model
+        if self.request.builder or not isinstance(stored, LayerLists) or model.is_graph or not model.prefix:
+            return False
+        scopes = {
+            class_stem(re.sub(r"_\d+$", "", scope))
+            for _, arrays in stored.layers
+            for array in arrays
+            for scope in array.name.split("/")[:-2]
+        }
+        subclasses = {
+            class_stem(value.name)
+            for module in session.modules.values()
+            for value in module.values().values()
+            if isinstance(value, Class)
+            and is_from_script(value)
+            and session.keras.classes.model in value.order
+        }
+        inner = {class_stem(layer.kind.name) for layer in all_layers(model)}
+        return class_stem(model.kind.name) not in scopes and bool(scopes & subclasses - inner)
 
     def _rank(self, fitter: Fitter) -> tuple[bool, int]:
         assert fitter.draft

@@ -541,7 +541,9 @@ def _roots(stored: Weights | None) -> list[Any]:
 def _one_level_down(stored: Any, model: ModelObject) -> Weights:
     """A subclassed model becomes the only layer of a functional one, which gives it inputs."""
     if isinstance(stored, ObjectTree):
-        return ObjectTree(children={"layers": ObjectTree(children={class_stem(model.kind.name): stored})})
+        # Its list of layers marks it as a model, whose optimizer and metrics are no weights.
+        inner = dataclasses.replace(stored, children={"layers": ObjectTree(), **stored.children})
+        return ObjectTree(children={"layers": ObjectTree(children={class_stem(model.kind.name): inner})})
     if isinstance(stored, Checkpoint):
         return Checkpoint(children={"layer_with_weights-0": stored})
     return stored  # type: ignore[no-any-return]

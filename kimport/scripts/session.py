@@ -21,7 +21,7 @@ from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import Instance, Namespace, Native, Super
 from kimport.interpreter.program import Program
 from kimport.interpreter.unknowns import Unknown
-from kimport.layers.functions.context import Context
+from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.lowering import Assumption, Lowering
 from kimport.limits import LimitError
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from kimport.scripts.tracing import Tape
 
 _TABLE_PACKAGES = {*KERAS_PACKAGES, "numpy", "math", "functools", "operator", "itertools", "theano", "jax"}
+_USUAL_IMPORTS = {"tf": "tensorflow", "np": "numpy", "keras": "keras", "layers": "keras.layers"}
 # Stand-ins for unknown sizes. They survive five halvings, and no real model is likely to have them.
 _STAND_INS = [32 * prime for prime in (17, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83)]
 # How many steps a loop is followed for. One that meets unknowns and makes no layers is about data.
@@ -234,6 +235,15 @@ class Session(Machine):
             self.unknown("it is a library's version") if path.endswith(("version__", ".version")) else EMPTY
         )
 
+    def undefined(self, name: str) -> object:
+        """Authors delete or comment out imports that their kernel has already run."""
+        homes = (home for home in ("keras.layers", "keras.models") if self.keras.exported(home, name))
+        home = next(homes, None) if name[0].isupper() and name != "K" else None
+        if not (path := f"{home}.{name}" if home else _USUAL_IMPORTS.get(name)):
+            return super().undefined(name)
+        self.assume(f"the script does not define {name!r}; it is taken to be {path}", changes_numbers=True)
+        return self.symbol(path)
+
     def exported(self, package: Symbol, name: str) -> bool:
         return self.keras.exported(package.path, name)
 
@@ -276,9 +286,9 @@ class Session(Machine):
             name: self.assigned(name, self.sizes.changed.get((title, name), value), is_builder)
             for name, value in values.items()
         }
-        owner = next(iter(values.values()), None)
+        owner, *others = [values.get(name) for name in program.positional] or [None]
         if program.name == "build" and isinstance(owner, LayerObject) and self.era.lineage == "keras3":
-            self.keras.classes.build(owner, *list(values.values())[1:2])  # it marks any layer as built
+            self.keras.classes.build(owner, *others[:1])  # it marks any layer as built
         if program.name == "__init__" and isinstance(owner, Instance):
             self.instances.append((owner, values))
             if isinstance(owner, ModelObject):
@@ -321,6 +331,8 @@ class Session(Machine):
         )
         if not is_library and not any(isinstance(value, SYMBOLIC) for value in read):
             return act(context, action, arguments, keywords)
+        if self.has_open_input and _squeezes_open_size(action, arguments, keywords):
+            raise Untranslatable("which axes it squeezes depends on the sizes of the input")
         return (self.tape or self.wiring).compute(context, action, arguments, keywords, read)
 
     def apply(
@@ -452,3 +464,10 @@ class Session(Machine):
 
     def assume(self, text: str, *, changes_numbers: bool = False) -> None:
         self.assumptions.append(Assumption(text, changes_numbers))
+
+
+def _squeezes_open_size(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> bool:
+    match action.name.rpartition(".")[2], arguments:
+        case "squeeze", [Tensor() as x] if keywords.get("axis") is None:
+            return not all(isinstance(size, int) for size in x.shape[1:])
+    return False

@@ -155,8 +155,12 @@ def canonical(path: str, semantics: Semantics) -> str | None:
 def not_in_table(path: str, semantics: Semantics) -> str:
     path = path[:MAX_NAME]
     space = candidates(path, semantics.conventions.bare_tf)[0].partition(".")[0].rstrip("12") + "."
-    siblings = [name.removeprefix(space) for name in FUNCTIONS if name.startswith(space)]
-    return f"kimport does not have the function {path}. {nearest(path.rpartition('.')[2], siblings)}".strip()
+    return f"kimport does not have the function {path}. {_nearest_in(space, path.rpartition('.')[2])}".strip()
+
+
+@functools.lru_cache(maxsize=1024)  # a script's loops ask again and again
+def _nearest_in(space: str, word: str) -> str:
+    return nearest(word, (name.removeprefix(space) for name in FUNCTIONS if name.startswith(space)))
 
 
 def imported(module: str) -> Symbol:

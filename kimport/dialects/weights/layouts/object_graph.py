@@ -42,10 +42,13 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
 
     @cached_property
     def _nodes(self) -> dict[Path, Checkpoint]:
-        return _locate(self.network, self.stored)
+        return self._located(())
+
+    def _located(self, wanted: Collection[Path]) -> dict[Path, Checkpoint]:
+        return _locate(self.network, self.stored, wanted, not self.context.file.weights_are_separate)
 
     def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
-        nodes = _locate(self.network, self.stored, {*holders, *taken.paths})
+        nodes = self._located({*holders, *taken.paths})
         owned = _own_variables(self.network, nodes)
         bound = bind_by_role(holders, owned)
         idle = uncalled(self.network)
@@ -63,7 +66,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         return {path: owned.get(path, {}) for path in layers}
 
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
-        nodes = _locate(self.network, self.stored, holders)
+        nodes = self._located(holders)
         return {each.path: _roles(each, nodes[each.path]) for each in wrappers if each.path in nodes}
 
     def vocabularies(self, lookups: Layers) -> dict[Path, Any]:
@@ -88,10 +91,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         }
 
     def states(self, layers: Layers) -> dict[Path, list[StoredArray]]:
-        nodes, weights_only = (
-            _locate(self.network, self.stored, layers),
-            self.context.file.weights_are_separate,
-        )
+        nodes, weights_only = self._located(layers), self.context.file.weights_are_separate
         return {path: _states(nodes[path], weights_only) for path in layers.keys() & nodes.keys()}
 
 
@@ -153,8 +153,13 @@ def _states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
     return found
 
 
-def _locate(network: Network, root: Checkpoint, wanted: Collection[Path] = ()) -> dict[Path, Checkpoint]:
-    """The node of each layer. `wanted` names those with weights, which helps if the other layers differ."""
+def _locate(
+    network: Network, root: Checkpoint, wanted: Collection[Path], has_own_config: bool
+) -> dict[Path, Checkpoint]:
+    """The node of each layer. `wanted` names those with weights, which helps if the other layers differ.
+
+    Names count only with the file's own config: Keras numbers the layers of another one anew.
+    """
     around_wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
     found: dict[Path, Checkpoint] = {}
 
@@ -162,7 +167,7 @@ def _locate(network: Network, root: Checkpoint, wanted: Collection[Path] = ()) -
         found[path] = node
         if isinstance(layer, Network):
             with_weights = [child for child in layer.layers if (*path, child.name) in around_wanted]
-            pairs = _pair_layers(layer, node, with_weights)
+            pairs = _pair_layers(layer, node, with_weights, has_own_config)
         else:
             pairs = _pair_attributes(layer, node)
         for child, child_node in pairs:
@@ -179,10 +184,10 @@ def _model_in(root: Checkpoint) -> Checkpoint:
 
 
 def _pair_layers(
-    network: Network, model: Checkpoint, with_weights: list[Layer]
+    network: Network, model: Checkpoint, with_weights: list[Layer], has_own_config: bool
 ) -> Iterator[tuple[Layer, Checkpoint]]:
     nodes = model.numbered("layer")
-    if nodes and all(node.name for node in nodes):
+    if has_own_config and nodes and all(node.name for node in nodes):
         by_name = {node.name: node for node in nodes}
         return ((layer, by_name[layer.name]) for layer in network.layers if layer.name in by_name)
     weighted = {layer.name for layer in with_weights}
