@@ -11,8 +11,7 @@ from kimport.backends.jax.threads import offer
 from kimport.backends.short_batches import with_rows
 from kimport.graph import Array
 
-SHARING_SECONDS = 1e-3  # less work than this is done before a second core is of help
-
+_SHARING_SECONDS = 2e-4  # less work than this is done before another core is of help
 _CALL_SECONDS = 1e-4
 _CACHE_BYTES = 4 << 20  # a chunk's largest tensor, if it is to stay in the cache
 _WEIGHT_SHARE = 0.1  # chunks outgrow the cache while fetching weights takes more than this of their time
@@ -33,7 +32,7 @@ def choose_split(row: Footprint, rows: int, batch_size: int | None, cores: int |
     most = max(_MEMORY_BYTES // row.largest_bytes, 1)
     threads = 1
     if cores is not None:
-        threads = max(min(cores, most, rows, int(rows * row.seconds / SHARING_SECONDS)), 1)
+        threads = max(min(cores, most, rows, int(rows * row.seconds / _SHARING_SECONDS)), 1)
         amortized = int(row.weight_seconds / (_WEIGHT_SHARE * row.seconds)) if row.seconds else 1
         most = min(most // threads, max(_CACHE_BYTES // row.largest_bytes, amortized, 1))
     most = min(most, _MOST_ROWS)

@@ -1,5 +1,6 @@
 """One graph, compiled for one set of argument types, with its weights in place."""
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -13,9 +14,12 @@ from kimport.backends.jax.tracing import Alarms, draws, exact_types, trace
 from kimport.backends.jax.weights import WeightStore, recipes
 from kimport.collector import collector_paused
 from kimport.errors import InputError
-from kimport.graph import Array, Graph, TensorType, ops
+from kimport.formats.alignment import aligned
+from kimport.graph import Array, Graph, Tensor, TensorType, ops
 
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
+# XLA copies an argument that is not aligned. From this size, another thread does, and then runs the program.
+_LARGE_BYTES = 100_000
 
 
 class ExtremeValues(Exception):
@@ -31,6 +35,7 @@ class Program:
         self.graph = graph
         self._devices, self._options = devices, options
         self._draws = any(map(draws, graph.nodes))
+        self._aligns = devices[0].platform == "cpu" and any(map(_is_large, graph.arguments))
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
         self._sources = list(wanted)
@@ -46,6 +51,8 @@ class Program:
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays."""
+        if self._aligns:
+            arguments = [aligned(x, x.dtype) for x in arguments]
         if self._draws:
             arguments = [*arguments, np.random.SeedSequence(seed % 2**64).generate_state(2)]
         is_untried = self._is_untried
@@ -115,3 +122,7 @@ class Program:
             return cache.load_or_compile(
                 self.graph, sources, self._lower, self._options, self._devices, afresh=afresh
             )
+
+
+def _is_large(x: Tensor) -> bool:
+    return math.prod(n or 0 for n in x.shape) * np.dtype(x.dtype).itemsize >= _LARGE_BYTES

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from kimport.backends.jax import devices, rewrites
-from kimport.backends.jax.batching import SHARING_SECONDS, Split, choose_split, run_in_chunks
+from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import Options, cpu_options
 from kimport.backends.jax.program import ExtremeValues, Program
@@ -29,6 +29,8 @@ Shapes = tuple[tuple[int, ...], ...]
 Plan = Callable[[Sequence[Array], int], list[Array]]
 
 _shape_of = attrgetter("shape")
+_BRIEF_SECONDS = 1e-3  # a shorter program loses more by waking XLA's threads than it gains
+_FEW_THREADS = 2
 _KEPT = 64  # programs and plans; inputs of ever new sizes must not fill the memory
 
 
@@ -44,7 +46,7 @@ class Runner:
         self._store = WeightStore(params)
         self._without = rewrites.switched_off(without)
         self._lock = threading.Lock()
-        self._programs: dict[tuple[Shapes, int, bool], _Guarded] = {}
+        self._programs: dict[tuple[Shapes, int, bool, bool], _Guarded] = {}
         self._plans: dict[tuple[Shapes, int | None, bool], Plan] = {}
         self._footprints: dict[Shapes, Footprint | None] = {}
         self._streams: dict[Hashable, tuple[int, Split]] = {}
@@ -116,19 +118,24 @@ class Runner:
 
     def _program(self, shapes: Shapes, shares: int, threads: int) -> "_Guarded":
         """The program for `shares` devices, which `threads` threads will call at once."""
-        key = shapes, shares, threads >= CORES
+        key = shapes, shares, threads >= CORES, threads > _FEW_THREADS
         return _remember(self._programs, key, partial(self._compile, *key))
 
-    def _compile(self, shapes: Shapes, shares: int, cores_are_busy: bool) -> "_Guarded":
+    def _compile(
+        self, shapes: Shapes, shares: int, cores_are_busy: bool, has_many_callers: bool
+    ) -> "_Guarded":
         graph = passes.specialize(self._graph, self._types(shapes))
+        is_brief = Footprint.of(graph).seconds < _BRIEF_SECONDS
         options: Options = {}
         if "compiler_options" in self._enabled:
-            is_brief = Footprint.of(graph).seconds < SHARING_SECONDS
             options = cpu_options(graph, on_one_core=cores_are_busy or is_brief)
         if shares > 1:
             chosen = devices.all_devices()[:shares]
+        elif "inline_calls" in self._enabled:
+            # A graph with many branches still hands work on, and all callers would queue for one thread.
+            chosen = [devices.inline_cpu(one_thread=is_brief and not has_many_callers)]
         else:
-            chosen = [devices.inline_cpu() if "inline_calls" in self._enabled else devices.default_device()]
+            chosen = [devices.default_device()]
 
         store, made = self._store, self._made  # not `self`: a cycle would keep a dropped model's weights
 

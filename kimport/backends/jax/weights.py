@@ -47,13 +47,18 @@ class WeightStore:
     def __init__(self, params: Params) -> None:
         self._params = params
         self._placed: WeakValueDictionary[Hashable, jax.Array] = WeakValueDictionary()
+        self._in_main_memory: WeakValueDictionary[Hashable, jax.Array] = WeakValueDictionary()
 
     def place(self, x: Tensor, recipe: Hashable, sharding: Sharding) -> jax.Array:
         placed = self._placed.get((recipe, sharding))
         if placed is None:
+            twin = self._in_main_memory.get(recipe)  # another CPU client shares its memory
+            values = self.compute(x) if twin is None else np.asarray(twin)
             with exact_types():
-                placed = jax.device_put(self.compute(x), sharding).block_until_ready()
+                placed = jax.device_put(values, sharding).block_until_ready()
             self._placed[recipe, sharding] = placed
+            if [device.platform for device in sharding.device_set] == ["cpu"]:
+                self._in_main_memory[recipe] = placed
         return placed
 
     def compute(self, x: Tensor) -> Array:

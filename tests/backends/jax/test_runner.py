@@ -141,7 +141,18 @@ def test_this_jax_has_the_options_and_the_client():
     assert (
         lowered.compile(cpu_options(g.graph(g.conv(g.normal(1, 4, 1), 1, (1,))), on_one_core=True))(1.0) == 2
     )
-    assert devices.inline_cpu().client is not devices.default_device().client
+    own = [devices.inline_cpu(one_thread=choice) for choice in (False, True)]
+    assert len({device.client for device in (*own, devices.default_device())}) == 3
+
+
+def test_brief_and_long_programs_share_their_prepared_weights():
+    g = Sketch()
+    run = g.runner(g.linear(g.normal(1, 300), 2 * g.weight(300, 200)))
+    x = g.generator.normal(size=4096 * 300 + 1).astype("float32")[1:].reshape(4096, 300)  # not aligned
+    for rows in (x[:1], x):
+        np.testing.assert_allclose(run.run([rows])[0], rows @ (2 * g.params["layer"]["w0"]), atol=1e-3)
+    placed = list(run._store._placed.values())
+    assert len(placed) == 2 and len({array.unsafe_buffer_pointer() for array in placed}) == 1
 
 
 def test_jax_still_tells_privately_that_it_is_running():

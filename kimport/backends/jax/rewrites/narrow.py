@@ -64,7 +64,7 @@ def covered_axis(builder: Builder, conv: Convolution) -> Tensor | None:
     axis = covered[-1]
     kept = [other for other in range(len(sizes)) if other != axis]
     x = builder.move_axis(conv.x, axis + 1, len(sizes))
-    x = builder.reshape(x, [*static_shape(x)[:-2], -1])
+    x = builder.reshape(x, [*static_shape(x)[:-2], sizes[axis] * conv.channels])
     kernel = builder.move_axis(conv.kernel, axis + 2, 1)
     kernel = builder.reshape(kernel, [conv.filters, -1, *(sizes[i] for i in kept)])
     op = ops.Conv(
