@@ -57,7 +57,7 @@ class WeightStore:
             with exact_types():
                 placed = jax.device_put(values, sharding).block_until_ready()
             self._placed[recipe, sharding] = placed
-            if [device.platform for device in sharding.device_set] == ["cpu"]:
+            if [device.platform for device in placed.devices()] == ["cpu"]:
                 self._in_main_memory[recipe] = placed
         return placed
 
