@@ -58,6 +58,18 @@ def other_eras(file: ModelFile, options: ReadOptions) -> Iterator[tuple[Era, str
     yield from ((era, name) for name, era in list(eras.items())[start:])
 
 
+def era_of_class(era: Era, path: str) -> Era:
+    """Whose defaults a class has. TensorFlow 2 kept the recurrent layers of 1 under other imports.
+
+    Keras 2.4's own `keras.layers.recurrent` only handed on those of TensorFlow 2.
+    """
+    *modules, name = path.split(".")
+    if era.lineage != "tf.keras" or name not in ("LSTM", "GRU", "LSTMCell", "GRUCell"):
+        return era
+    is_old_module = modules[-1] == "recurrent" and (modules[0] != "keras" or era.since("tf.keras", 2, 5))
+    return replace(era, release=(1, 15)) if is_old_module or "v1" in modules else era
+
+
 def data_formats(options: ReadOptions) -> list[str]:
     """What the global setting may have been before the script ran, the likeliest first."""
     given = options.assume.get("data_format")

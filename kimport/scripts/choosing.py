@@ -487,7 +487,9 @@ class _Search:
         count = "the model of" if len(trials) == 1 else f"any of the {len(trials)} models of"
         problem = closest.doubt if closest.lowered is None and closest.doubt else closest.error
         if closest.lowered is None:
-            return InputError(f"{_title(closest)} cannot be read: {problem}")
+            is_open = any(layer.demands for layer in closest.inputs)
+            hint = "\nIf that comes from the sizes of its input, give --input-shapes." if is_open else ""
+            return InputError(f"{_title(closest)} cannot be read: {problem}{hint}")
         downloaded = closest.session.stock.downloaded_among(closest.layers)
         if downloaded and len(closest.declared) > stored.total() and closest.draft and self.project.digests:
             return InputError(

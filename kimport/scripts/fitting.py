@@ -122,6 +122,8 @@ class Fitter:
             is_rank_open = self.shapes is not None or any(
                 isinstance(x.declared_input, Unknown) for x in first.inputs
             )
+            if trial.may_fit and is_rank_open and _lacks_batch(trial):
+                continue  # a layer has taken the input for one image
             if trial.may_fit or has_other_layers or not is_rank_open:
                 return trial
         return max(
@@ -461,6 +463,11 @@ class Fitter:
             "Its other settings may have differed too"
         )
         return trial
+
+
+def _lacks_batch(trial: Trial) -> bool:
+    results = trial.lowered.graph.results if trial.lowered else ()
+    return bool(results) and all(y.rank and isinstance(y.shape[0], int) for y in results)
 
 
 def _is_cut_off(trial: Trial, layer: LayerObject) -> bool:

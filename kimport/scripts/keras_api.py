@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kimport.dialects.dtypes import dtype_name
+from kimport.dialects.script_eras import era_of_class
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Instance, Native
@@ -140,7 +141,7 @@ class KerasApi:
             and not (within & _FOR_TRAINING and "layers" not in within)
             and not within & {"ops", "raw_ops", "losses"}
         ):
-            return self.classes.built_in(name) or EMPTY
+            return self.classes.built_in(name, era_of_class(session.era, path)) or EMPTY
         if (
             modules[-1] == "backend"
             and name in ("zeros", "ones")

@@ -1,6 +1,7 @@
 """Keras's classes as a script sees them: Layer, Model, Sequential and the built-in layers."""
 
 import dataclasses
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kimport.dialects.construction import constructor_in
+from kimport.dialects.era import Era
 from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
@@ -15,7 +17,7 @@ from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import Class, Decorated, Native
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
 from kimport.lambdas.traced import declare
-from kimport.layers.constructors import constructors
+from kimport.layers.constructors import Constructor, constructors
 from kimport.layers.functions.context import DType, StaticShape, Untranslatable
 from kimport.layers.functions.table import expand
 from kimport.layers.lowering import Lowering
@@ -67,7 +69,7 @@ class KerasClasses:
     def __init__(self, api: "KerasApi") -> None:
         self.api, self.session = api, api.session
         self.counts: Counter[str] = Counter()
-        self._built_ins: dict[str, Class] = {}
+        self._built_ins: dict[tuple[str, Era], Class] = {}
         properties = {
             "input": partial(self.tensors, 0),
             "output": partial(self.tensors, 1),
@@ -145,16 +147,18 @@ class KerasClasses:
         }
         return Class(self.session, name, bases, members, make)
 
-    def built_in(self, name: str) -> Class | None:
-        found = constructor_in(self.session.era, name) or next(constructors(name), None)
-        if found and found.class_name not in self._built_ins:
+    def built_in(self, name: str, era: Era | None = None) -> Class | None:
+        """With the constructor of `era`, by default the script's."""
+        era = era or self.session.era
+        found = constructor_in(era, name) or next(constructors(name), None)
+        if found and (found.class_name, era) not in self._built_ins:
             start = {"InputLayer": self.api.start_input, "Lambda": self.start_lambda}.get(found.class_name)
             weights = {key: partial(self.weight, key) for key in _WEIGHTS}
-            methods = {"__init__": start or partial(self.start_built_in, name)}
-            self._built_ins[found.class_name] = self._class(
+            methods = {"__init__": start or partial(self.start_built_in, found)}
+            self._built_ins[found.class_name, era] = self._class(
                 found.class_name, [self.layer], weights, None, methods
             )
-        return self._built_ins[found.class_name] if found else None
+        return self._built_ins[found.class_name, era] if found else None
 
     def _new_layer(self, kind: Class, make: Callable[[Class], LayerObject] = LayerObject) -> LayerObject:
         layer = make(kind)
@@ -226,10 +230,9 @@ class KerasClasses:
         self.set_attribute(wrapper, "layer", layer)
 
     def start_built_in(
-        self, name: str, layer: LayerObject, /, *arguments: object, **keywords: object
+        self, found: Constructor, layer: LayerObject, /, *arguments: object, **keywords: object
     ) -> None:
         session = self.session
-        found = constructor_in(session.era, name) or next(constructors(name))
         layer.class_name = found.class_name
         data_format: Any = session.data_format.value
         if (
@@ -243,7 +246,7 @@ class KerasClasses:
             self.api.fits_era = False
             layer.base_doubt = self.doubt(layer, str(error))
             return
-        is_subclass = layer.kind is not self._built_ins[found.class_name]
+        is_subclass = layer.kind not in self._built_ins.values()
         self.name(
             layer, config.pop("name", None), _snake_case(layer.kind.name) if is_subclass else found.prefix
         )
@@ -597,7 +600,13 @@ class KerasClasses:
             return session.made([layer for layer in layers if layer.class_name != "InputLayer"])
         if any(layer.is_operation for layer in layers):
             unknown = session.unknown("which operations count as layers depends on the release of Keras")
-            return session.derived(unknown, layers)
+            listing = session.derived(unknown, layers)
+            # Those after the last operation keep their places from the end, and so does a lone input.
+            after = itertools.takewhile(lambda layer: not layer.is_operation, reversed(layers))
+            listing.members |= {-place: layer for place, layer in enumerate(after, 1)}
+            if [layer for layer in layers if layer.class_name == "InputLayer"] == layers[:1]:
+                listing.members[0] = layers[0]
+            return listing
         if (
             session.era.is_standalone and model.is_graph
         ):  # there it is the model's own list, which scripts shorten

@@ -111,3 +111,41 @@ def test_the_nested_loops_of_a_game_take_few_steps(load):
                     score(move.board)
     """
     assert matches(load(NET + textwrap.dedent(source), limits=kimport.Limits(script_steps=12_000)))
+
+
+@pytest.mark.parametrize(
+    ("module", "gate"),
+    [
+        ("tensorflow.keras.layers", "sigmoid"),
+        ("keras.layers.recurrent", "hard_sigmoid"),
+        ("tensorflow.compat.v1.keras.layers", "hard_sigmoid"),
+    ],
+)
+def test_an_import_decides_the_default_gate(load, tmp_path, module, gate):
+    with h5py.File(layer_lists(tmp_path / "saved.h5", arrays=[]), "a") as file:
+        arrays = {"kernel": (4, 12), "recurrent_kernel": (3, 12), "bias": (12,)}
+        file.attrs["layer_names"] = np.array(["lstm"], "S")
+        file.create_group("lstm").update({name: RNG.normal(size=size) for name, size in arrays.items()})
+        file["lstm"].attrs["weight_names"] = np.array(list(arrays), "S")
+    source = "model = Sequential([LSTM(3, input_shape=(1, 4){})])"
+    by_default = load(f"from {module} import LSTM\n{source.format('')}", tmp_path / "saved.h5")
+    stated = load(source.format(f", recurrent_activation={gate!r}"), tmp_path / "saved.h5")
+    np.testing.assert_array_equal(by_default.predict(X[:, None]), stated.predict(X[:, None]))
+
+
+def test_layers_after_the_last_operation_are_counted_from_the_end(load):
+    source = """
+        x = Input((4,))
+        base = Model(x, Dense(9)(Dense(3, activation="tanh")(x * 1.0)))
+        for layer in base.layers[:-1]:
+            layer.trainable = False
+        model = Model(base.layers[0].input, Dense(2)(base.layers[{}].output))
+    """
+    assert matches(load(source.format(-2)))
+    with pytest.raises(InputError):
+        load(source.format(2))
+
+
+def test_an_input_that_the_script_leaves_open_has_a_batch(load):
+    source = "model = Sequential([Resizing(2, 1), Flatten(), Dense(3, activation='tanh'), Dense(2)])"
+    assert np.allclose(load(source).predict(X.reshape(5, 2, 1, 2)), Y, atol=1e-5)
