@@ -46,6 +46,13 @@ _INERT_KEYS = frozenset(
         "rng_type",
     }
 )
+# Keras makes a regularizer that is only named with its default factors.
+_NAMED_PENALTIES = {
+    "l1": Penalty(0.01, 0.0),
+    "l2": Penalty(0.0, 0.01),
+    "l1_l2": Penalty(0.01, 0.01),
+    "l1l2": Penalty(0.0, 0.0),
+}
 _INERT_SUFFIXES = ("_initializer", "_init", "_regularizer", "_constraint", "_learning_rate_multiplier")
 _ACTIVATION_ALIASES = {
     "softmax_v2": "softmax",
@@ -302,7 +309,7 @@ def common_fields(source: SavedLayer) -> dict[str, Any]:
 
 def _penalty(given: Any) -> Penalty:
     if not isinstance(given, dict):
-        return Penalty(unknown=str(given))
+        return _NAMED_PENALTIES.get(str(given).lower()) or Penalty(unknown=str(given))
     kind, config = str(given.get("class_name", given.get("name"))), given.get("config", given)
     factors = [config.get(key) or 0.0 for key in ("l1", "l2")] if isinstance(config, dict) else []
     is_standard = kind in ("L1", "L2", "L1L2", "L1L2Regularizer", "WeightRegularizer", "ActivityRegularizer")

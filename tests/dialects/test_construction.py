@@ -137,6 +137,8 @@ def test_a_record_class_takes_the_arguments_of_keras_too():
     )
     assert isinstance(made, L.Dense)
     assert (made.units, made.activation, made.penalties["kernel"].l2) == (4, "relu", 0.5)
+    named = L.Dense(4, kernel_regularizer="l2", bias_regularizer="l1_l2").penalties
+    assert [(it.l1, it.l2, it.unknown) for it in named.values()] == [(0, 0.01, ""), (0.01, 0.01, "")]
     both = L.Bidirectional(L.LSTM(2), input_shape=(5, 3))
     assert both.backward_layer == L.Bidirectional(L.LSTM(2)).backward_layer
     with pytest.raises(kimport.InputError, match=r"Dense\(units, .*\) has no argument 'unknown'"):
