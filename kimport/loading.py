@@ -21,7 +21,7 @@ from kimport.limits import DEFAULT_LIMITS, Limits
 from kimport.model import Model, from_stored
 from kimport.provenance import File, Settings
 from kimport.scripts import architecture_of
-from kimport.surgery.preprocessing import Processing, Steps
+from kimport.surgery.preprocessing import Processing, Steps, warn_of_double_scaling
 from kimport.writing.overwriting import identities
 
 
@@ -123,6 +123,7 @@ def _processed(model: Model, processing: Processing) -> Model:
     network = processing.applied(model.network, model.lowered.graph)
     if network is model.network:
         return model
+    warn_of_double_scaling(model.network, network, model.lowered.graph, model.held_params)
     settings = replace(model.settings, loaded_from=model.settings.loaded_from | identities(processing.paths))
     is_same = len(network.calls) == len(model.network.calls)
     return Model(network, model.held_params, settings, model.source, model.reference if is_same else None)

@@ -23,6 +23,17 @@ def identity(folder, *shape):
     return write_model(folder, sequential([None, *shape], layer("Activation", "same", activation="linear")))
 
 
+def identities(folder, widths):
+    """A model that returns its named inputs."""
+    layers = [
+        {**layer("InputLayer", name, batch_input_shape=[None, width]), "name": name, "inbound_nodes": []}
+        for name, width in widths.items()
+    ]
+    ends = [[name, 0, 0] for name in widths]
+    config = {"name": "model", "layers": layers, "input_layers": ends, "output_layers": ends}
+    return write_model(folder, {"class_name": "Model", "config": config})
+
+
 def instance(name, **attributes):
     """The pickle of an object of a class that need not exist."""
     module, _, kind = name.rpartition(".")

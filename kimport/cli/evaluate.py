@@ -99,8 +99,7 @@ def evaluate(
         check_writable(output, 2)
     model = options.open_model(path, loading)
     labels = read_labels(labels_file, reading) if labels_file else None
-    if "preprocess" not in loading:
-        check_none_forgotten(path, model, paths)
+    check_none_forgotten(path, model, paths, loading)
     datasets, truths = _examples(model, paths, targets, options.column_list(target_columns), labels, reading)
     terminal.note(*(note for note in notes_of(truths) if note not in notes_of(datasets)))
     both = aligned([*datasets, *truths])

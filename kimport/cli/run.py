@@ -76,8 +76,7 @@ def run(
     classes = labels.read_labels(labels_file, reading) if labels_file else None
     if top := top or (classes is not None and _DEFAULT_TOP):
         labels.check_classifier(model, classes)
-    if "preprocess" not in loading:
-        check_none_forgotten(path, model, inputs)
+    check_none_forgotten(path, model, inputs, loading)
     datasets = options.open_inputs(inputs, model, reading)
     rows = RowLabels.of(datasets, reading.keep)
     options.use_compile_cache()

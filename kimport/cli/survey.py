@@ -11,7 +11,7 @@ from typing import Any
 from kimport.data.dataset import listed
 from kimport.data.labels import read_labels
 from kimport.errors import KimportError, format_shape, printable
-from kimport.formats.companions import Companion, companions_in, read_companion
+from kimport.formats.companions import Companion, Unread, companions_in
 from kimport.formats.folder_search import MODEL_SUFFIXES
 from kimport.formats.open_model import contents_of
 from kimport.inspection.info import Info
@@ -44,7 +44,7 @@ class Found:
 class Survey:
     models: list[Found] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
-    companions: dict[str, Companion] = field(default_factory=dict)
+    companions: dict[str, Companion | Unread] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)
     is_complete: bool = True
 
@@ -168,8 +168,8 @@ def _models(files: ProjectFiles, clock: Clock, load_options: Mapping[str, Any]) 
 
 
 def _look_into(path: Path, is_packed: bool, result: Survey, load_options: Mapping[str, Any]) -> None:
-    if path.suffix.lower() not in (".txt", ".names") and (names := companions_in(path)):
-        result.companions |= {name: read_companion(name) for name in names}
+    if path.suffix.lower() not in (".txt", ".names") and (companions := companions_in(path)):
+        result.companions |= companions
     elif is_packed and contents_of(path):
         result.models.append(Found(attempt(path, {}, load_options), []))
     elif (is_packed or _LABEL_NAMES.search(path.name)) and path.stat().st_size <= _LABEL_BYTES:
@@ -196,7 +196,9 @@ def _defined_in(script: Path) -> set[str]:
     return set()
 
 
-def _uses(companion: Companion, info: Info) -> Iterator[str]:
+def _uses(companion: Companion | Unread, info: Info) -> Iterator[str]:
+    if isinstance(companion, Unread):
+        return
     has_tokens = any(row.kind == "Embedding" for row in info.layers)
     if isinstance(companion, Tokenize):
         if has_tokens or any(shape[1:] == (companion.vocabulary_size,) for shape in info.input_shapes):

@@ -112,8 +112,7 @@ def _example(
         return _Example(model, inputs, row), report
     if evidence.activations:
         raise InputError("--activations needs the --expected outputs of the same run")
-    if "preprocess" not in loading:
-        check_none_forgotten(path, model, evidence.inputs)
+    check_none_forgotten(path, model, evidence.inputs, loading)
     return _Example(model, *_around_row(model, evidence, row)), None
 
 

@@ -34,6 +34,8 @@ def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]
     if labels is None:
         with reading(path, ValueError, RecursionError):
             labels = json.loads(path.read_text(options.encoding))
+    if isinstance(labels, list) and labels and all(map(_is_numbered_name, labels)):
+        labels = dict(labels)
     if isinstance(labels, dict):
         if all(isinstance(number, int) for number in labels.values()):
             labels = _by_number(labels, path)
@@ -42,6 +44,11 @@ def read_labels(path: Path, options: ReadOptions = DEFAULT_READING) -> list[str]
     if not isinstance(labels, list) or None in labels:
         raise InputError(f"{path} must hold a list of names, or an object that pairs names with 0, 1, 2 ...")
     return [str(label[-1] if isinstance(label, list | tuple) and label else label) for label in labels]
+
+
+def _is_numbered_name(item: Any) -> bool:
+    """As `class_indices.items()` and `enumerate` give them."""
+    return isinstance(item, list | tuple) and list(map(type, item)) in ([str, int], [int, str])
 
 
 def _by_number(pairs: dict[Any, int], path: Path) -> dict[Any, Any]:

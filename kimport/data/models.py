@@ -9,11 +9,11 @@ import numpy as np
 from kimport.data.dataset import Array, Dataset
 from kimport.data.inputs import open_given
 from kimport.data.options import ReadOptions, Slot
-from kimport.data.preprocessing import scales_pixels
 from kimport.errors import InputError
 from kimport.execution.inputs import TokenRanges
 from kimport.graph import TensorType, ops, passes
 from kimport.graph.passes.channels import channels_last_ends
+from kimport.graph.passes.pixel_range import scales_pixels
 from kimport.layers.nests import leaves
 from kimport.layers.pixel_scalings import SCALINGS
 from kimport.model import Model

@@ -4,21 +4,32 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kimport.errors import InputError
+from kimport.errors import InputError, KimportError
 from kimport.formats.accounting import Reading, damage_reported
 from kimport.formats.containers import archives
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.pickles import estimators, labels, tokenizers
 from kimport.formats.pickles.estimators import Transformer
-from kimport.formats.pickles.values import Pickle, describe
+from kimport.formats.pickles.steps import is_estimator
+from kimport.formats.pickles.values import Pickle, class_of, describe
 from kimport.formats.signatures import check_arrived, check_unpackable, kind_of
 from kimport.layers.tokenizing import Tokenize
-from kimport.limits import DEFAULT_LIMITS, Limits
+from kimport.limits import DEFAULT_LIMITS, LimitError, Limits
 
 Companion = Transformer | Tokenize
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A scaler or Tokenizer that kimport cannot make layers of."""
+
+    kind: str
+    reason: str
+    columns: int | None = None  # that it takes, if it says
 
 
 def split_key(name: str) -> tuple[Path, str | None]:
@@ -63,43 +74,63 @@ def read_companion(name: str, limits: Limits = DEFAULT_LIMITS, *, inverse: bool 
                 f"{path} is neither a pickle nor a Tokenizer's JSON: it starts with {blob.head[:24]!r}"
             )
         pickle = Pickle(blob, reading)
-        if key is not None and estimators.is_estimator(pickle.root):
+        if key is not None and is_estimator(pickle.root):
             return estimators.read_scaler_columns(pickle, key.split(","), inverse=inverse)
-        found = _the_one(pickle, pickle.part(key), path)
-        if tokenizers.is_tokenizer(found):
-            return tokenizers.from_pickle(pickle, found)
-        return estimators.read_transformer(pickle, found, inverse=inverse)
+        return _as_layers(pickle, _the_one(pickle, path, key), inverse)
+
+
+def _as_layers(pickle: Pickle, value: Any, inverse: bool = False) -> Companion:
+    if tokenizers.is_tokenizer(value):
+        return tokenizers.from_pickle(pickle, value)
+    return estimators.read_transformer(pickle, value, inverse=inverse)
 
 
 def _is_companion(value: Any) -> bool:
-    return tokenizers.is_tokenizer(value) or (
-        estimators.is_estimator(value) and not labels.is_label_encoder(value)
-    )
+    return tokenizers.is_tokenizer(value) or (is_estimator(value) and not labels.is_label_encoder(value))
 
 
-def _the_one(pickle: Pickle, value: Any, path: Path) -> Any:
+def _the_one(pickle: Pickle, path: Path, key: str | None) -> Any:
+    value = pickle.part(key)
     found = pickle.search(value, _is_companion)
     if len(found) > 1:
-        listed = ", ".join(f"{key!r} ({describe(each)})" for key, each in found[:8])
-        raise InputError(f"{path} holds several: {listed}. Choose one, as in {path}:{found[0][0]}")
+        listed = ", ".join(f"{inner!r} ({describe(each)})" for inner, each in found[:8])
+        first = f"{key}/{found[0][0]}" if key else found[0][0]
+        raise InputError(f"{path} holds several: {listed}. Choose one, as in {path}:{first}")
     if not found:
         advice = " For class names, give it to --labels." if labels.is_label_encoder(value) else ""
         raise InputError(f"{path} holds {describe(value)}, not a scaler or a Tokenizer.{advice}")
     return found[0][1]
 
 
-def companions_in(path: Path, limits: Limits = DEFAULT_LIMITS) -> list[str]:
-    """The names under which `read_companion` finds something in a file, if it can make layers of that."""
+def companions_in(path: Path, limits: Limits = DEFAULT_LIMITS) -> dict[str, Companion | Unread]:
+    """The scalers and Tokenizers in any file, by the names that `read_companion` takes."""
+    with damage_reported(str(path)):
+        head = archives.unpacked_head(disk_blob(path))
+    if kind_of(head) == "json" and b"Tokenizer" in head:
+        return {str(path): read_companion(str(path), limits)}
+    if kind_of(head) != "pickle":
+        return {}
     with _unpacked(path, limits) as (blob, reading):
-        kind = kind_of(blob.head)
-        if kind == "json":
-            return [str(path)] if b"Tokenizer" in blob.head else []
         # Looking for the names is quick, and following a pickle of data is not.
-        if kind != "pickle" or not re.search(b"sklearn|Tokenizer", blob.read(limits)):
-            return []
+        if not re.search(b"sklearn|Tokenizer", blob.read(limits)):
+            return {}
         pickle = Pickle(blob, reading)
-        keys = [key for key, _ in pickle.search(pickle.root, _is_companion)]
-        return [str(path)] if len(keys) == 1 else [f"{path}:{key}" for key in keys]
+        found = pickle.search(pickle.root, _is_companion)
+        return {
+            str(path) if len(found) == 1 else f"{path}:{key}": _read_or_unread(pickle, value)
+            for key, value in found
+            if tokenizers.is_tokenizer(value) or estimators.prepares_tables(pickle, value)
+        }
+
+
+def _read_or_unread(pickle: Pickle, value: Any) -> Companion | Unread:
+    try:
+        with damage_reported(pickle.name):
+            return _as_layers(pickle, value)
+    except LimitError:
+        raise
+    except KimportError as error:
+        return Unread(class_of(value).partition(".")[2], str(error), estimators.fitted_width(pickle, value))
 
 
 def read_pickled_labels(name: str) -> list[Any] | dict[Any, Any] | None:

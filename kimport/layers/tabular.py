@@ -13,11 +13,13 @@ from kimport.layers.base import Count, Layer, Positive, Record
 from kimport.layers.lowering import Lowering
 
 Floats = tuple[float, ...]
-Function = Literal["log", "log1p", "exp", "expm1", "sqrt", "abs", "floor"]
+Function = Literal["log", "log1p", "exp", "expm1", "sqrt", "floor"]
 FUNCTIONS = get_args(Function)
 
-# What pandas.read_csv takes for no value, in lower case.
-_MISSING = frozenset({"", "nan", "-nan", "na", "<na>", "n/a", "#n/a", "#na", "null", "none"})
+# What pandas.read_csv takes for no value. In another case, such as "Na" or "none", it is a word.
+_MISSING = frozenset(
+    {"", "nan", "NaN", "-nan", "-NaN", "NA", "<NA>", "n/a", "N/A", "#N/A", "#NA", "null", "NULL", "None"}
+)
 _TRUTHS = {"True": 1.0, "False": 0.0}
 _UNKNOWN_WORD = -1.0
 
@@ -96,6 +98,35 @@ class MapColumns(ColumnLayer, frozen=True):
 
     def transform(self, graph: Lowering, x: Tensor) -> Tensor:
         return graph.math(self.function, x)
+
+
+class PowerColumns(ColumnLayer, frozen=True):
+    """Box and Cox's (x ** power - 1) / power. Yeo and Johnson give it 1 + |x|, and mirror it below zero."""
+
+    powers: Floats
+    is_box_cox: bool = False
+    inverse: bool = False
+
+    def transform(self, graph: Lowering, x: Tensor) -> Tensor:
+        powers = graph.constant(_vector(self.powers))
+        if self.is_box_cox and self.inverse:
+            return graph.math("exp", self._bent(graph, x, powers))
+        if self.is_box_cox:  # like scikit-learn, refuse what is not positive
+            places = graph.in_range(graph.where(x <= 0, -1.0, 0.0), 1)
+            x = x * graph.gather(graph.constant(_vector([1])), places, 0)
+            return self._bent(graph, graph.math("log", x), powers)
+        powers, size = graph.where(x >= 0, powers, 2 - powers), graph.math("abs", x)
+        if self.inverse:
+            size = graph.math("expm1", self._bent(graph, size, powers))
+        else:
+            size = self._bent(graph, graph.math("log1p", size), powers)
+        return graph.where(x >= 0, size, -size)
+
+    def _bent(self, graph: Lowering, x: Tensor, powers: Tensor) -> Tensor:
+        """From the logarithm of a value to its transform, or back. At a power of 0 they are the same."""
+        is_zero = graph.math("abs", powers) < math.ulp(1)
+        bent = graph.math("log1p" if self.inverse else "expm1", x * powers)
+        return graph.where(is_zero, x, bent / graph.where(is_zero, 1.0, powers))
 
 
 class Impute(ColumnLayer, frozen=True):
@@ -202,7 +233,7 @@ class ReadCells(Layer, frozen=True):
     def _number(self, cell: str, index: int, table: Mapping[str, float] | None) -> float:
         if table is not None and cell in table:
             return table[cell]
-        if cell.lower() in _MISSING:
+        if cell in _MISSING:
             return math.nan
         if table is not None and index not in self.strict:
             return _UNKNOWN_WORD

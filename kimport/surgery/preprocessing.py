@@ -14,8 +14,9 @@ from kimport.errors import InputError, KimportWarning, format_shape, nearest, pr
 from kimport.execution.inputs import TokenRanges, input_names
 from kimport.formats.companions import Companion, read_companion, split_key
 from kimport.formats.pickles.estimators import Transformer
-from kimport.graph import FLOATS, Graph, Shape, Tensor
+from kimport.graph import FLOATS, Graph, Params, Shape, Tensor
 from kimport.graph.passes.channels import channels_last_ends
+from kimport.graph.passes.pixel_range import scales_pixels
 from kimport.layers.base import Layer
 from kimport.layers.nests import leaves, map_leaves, refill
 from kimport.layers.network import Call, Input, Network, Ref
@@ -70,7 +71,7 @@ class Processing:
 
     @property
     def paths(self) -> list[Path]:
-        steps = _by_name("preprocess", self.preprocess) + _by_name("postprocess", self.postprocess)
+        steps = named_steps("preprocess", self.preprocess) + named_steps("postprocess", self.postprocess)
         return [split_key(step)[0] for _, step in steps if step not in SCALINGS]
 
     def applied(self, network: Network, graph: Graph) -> Network:
@@ -90,7 +91,7 @@ class Processing:
         """The steps are given in the order in which they run, so the last is fitted to the model first."""
         names = input_names(network)
         prepared: dict[int, _Prepared] = {}
-        for name, step in reversed(_by_name("preprocess", self.preprocess)):
+        for name, step in reversed(named_steps("preprocess", self.preprocess)):
             source = step if step in SCALINGS else read_companion(step, self.limits)
             options, misfits = {}, []
             for place in _places(name, names, "input") or _unnamed_places(source, graph):
@@ -162,7 +163,7 @@ class Processing:
         shapes = [y.shape for y in graph.outputs]
         known = {layer.name: layer for layer in network.layers}
         restored = [isinstance(known[network.calls[end.call].layer], ShapeColumns) for end in ends]
-        for name, step in _by_name("postprocess", self.postprocess):
+        for name, step in named_steps("postprocess", self.postprocess):
             source = read_companion(step, self.limits, inverse=True)
             if isinstance(source, Tokenize):
                 raise InputError(f"{step} holds a Tokenizer, which is for preprocess")
@@ -189,13 +190,25 @@ class Processing:
         return network
 
 
+def warn_of_double_scaling(before: Network, after: Network, graph: Graph, params: Params) -> None:
+    """No refusal, since authors do train on pixels that are scaled twice. `graph` is that of `before`."""
+    for old, new, x in zip(before.input_layers, after.input_layers, graph.inputs, strict=True):
+        is_added = new.preprocess in SCALINGS.keys() - {"none", old.preprocess}
+        if is_added and scales_pixels(graph, params, x):
+            text = (
+                f"the model scales the pixels of {new.name!r} itself, so with {new.preprocess} they are "
+                "scaled twice. Leave it out, unless the model was trained that way."
+            )
+            warnings.warn(printable(text), KimportWarning, stacklevel=4)
+
+
 def raw_inputs(network: Network) -> list[str]:
     """For people: what each input takes that does not take what Keras did."""
     pairs = zip(input_names(network), network.input_layers, strict=True)
     return [f"{name!r}: {layer.raw_values}" for name, layer in pairs if layer.raw_values]
 
 
-def _by_name(argument: str, steps: Steps | None) -> list[tuple[str, str]]:
+def named_steps(argument: str, steps: Steps | None) -> list[tuple[str, str]]:
     """Each step with the name of its input or output, which may be empty."""
     named = steps.items() if isinstance(steps, Mapping) else [("", steps)] if steps else []
     pairs: list[tuple[str, Any]] = [

@@ -1,3 +1,4 @@
+import gzip
 import json
 import pickle
 from pathlib import Path
@@ -6,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.pickled import FOLDER, expected, fitted, identity, scaler
+from tests.pickled import FOLDER, expected, fitted, identities, identity, instance, scaler
 
 NAMES = np.array(["age", "mass"], object)
 
@@ -42,6 +43,33 @@ def test_a_scaler_beside_the_model_stops_a_table_but_no_array(cli, run, tmp_path
     assert run("table.csv --preprocess scaler.pkl --columns age,weight") == [[-1, 2]]
     Path("table.csv").write_text("30,70\n")
     assert run("table.csv --preprocess scaler.pkl") == [[-1, 2]]
+
+
+def test_a_transformer_that_cannot_be_read_stops_a_table_too(cli, run, tmp_path):
+    identity(tmp_path, 2)
+    Path("table.csv").write_text("30,70\n")
+    quantiles = "sklearn.preprocessing._data.QuantileTransformer"
+    Path("forest.pkl").write_bytes(instance("sklearn.ensemble.RandomForestRegressor", n_features_in_=2))
+    Path("wide.pkl").write_bytes(instance(quantiles, n_features_in_=3))
+    assert run("table.csv") == [[30, 70]]
+    for recorded in ({"n_features_in_": 2}, {}):
+        Path("scaler.pkl.gz").write_bytes(gzip.compress(instance(quantiles, **recorded)))
+        assert "apply scaler.pkl.gz yourself" in cli("run model.h5 table.csv", 2).stderr
+    assert run("table.csv --preprocess none") == [[30, 70]]
+
+
+def test_one_input_with_its_scaler_does_not_excuse_another(cli, tmp_path):
+    widths = {"a": 2, "b": 3, "c": 2}
+    identities(tmp_path, widths)
+    for name, width in widths.items():
+        Path(f"{name}.csv").write_text(",".join("5" * width))
+    for name in "ab":
+        Path(f"{name}.pkl").write_bytes(scaler([1] * widths[name], [2] * widths[name]))
+    line = "run model.h5 a.csv b.csv c.csv --engine onnxruntime --preprocess a=./a.pkl"
+    stop = cli(line, 2).stderr
+    assert "--preprocess b=b.pkl" in stop
+    assert "a.pkl" not in stop
+    cli(f"{line} --preprocess b=b.pkl")
 
 
 def test_a_table_with_text_and_empty_cells(run, tmp_path):

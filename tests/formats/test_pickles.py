@@ -10,7 +10,7 @@ import pytest
 
 import kimport
 from kimport.data.labels import read_labels
-from kimport.formats.companions import read_companion
+from kimport.formats.companions import companions_in, read_companion
 from tests.pickled import FOLDER, expected, fitted, identity, instance, scaler
 
 
@@ -88,12 +88,41 @@ def cyclic():
         ({"scale_": doubled(60)}, "config_values"),
         ({"scale_": cyclic()}, "config_depth"),
         ({"copy": [0] * 9999}, "config_values"),
+        ({"copy": [{} for _ in range(200)]}, "members"),
     ],
 )
 def test_size_and_depth_are_bounded(tmp_path, attributes, limit):
     (tmp_path / "bomb").write_bytes(instance("sklearn.preprocessing.MaxAbsScaler", **attributes))
     with pytest.raises(kimport.InvalidFileError, match=limit):
-        read_companion(str(tmp_path / "bomb"), kimport.Limits(config_values=2000))
+        read_companion(str(tmp_path / "bomb"), kimport.Limits(config_values=2000, members=100))
+
+
+def test_what_is_referred_to_again_and_again_counts_each_time(tmp_path):
+    limits, part = kimport.Limits(config_values=20_000), ("all", "passthrough", slice(None))
+    columns = instance("sklearn.compose.ColumnTransformer", transformers_=[part] * 50, n_features_in_=1000)
+    (tmp_path / "bomb").write_bytes(columns)
+    with pytest.raises(kimport.InvalidFileError, match="config_values"):
+        read_companion(str(tmp_path / "bomb"), limits)
+    padded = pickle.dumps(bytes(99_999), 3)[:-1] + pickle.dumps(np.ones(1), 3)
+    for name, array in (("w" * 99_999, pickle.dumps(np.ones(1))), ("w", padded)):
+        groups = {"layer_names": ["a"], "a": {"weight_names": [name] * 50, name: array}}
+        model = instance("keras.engine.training.Model", model_config="{}", model_weights=groups)
+        with pytest.raises(kimport.InvalidFileError, match="config_values"):
+            kimport.load(io.BytesIO(model), limits=limits)
+
+
+def test_each_scaler_of_a_nested_dict_has_a_name(tmp_path):
+    def text(word):
+        return b"V" + word + b"\n"
+
+    x, y = (scaler([mean], [1])[2:-1] for mean in (1, 2))
+    inner = b"}(" + text(b"x") + x + text(b"y") + y + b"u"
+    (tmp_path / "all").write_bytes(b"\x80\x02}" + text(b"scalers") + inner + b"s.")
+    found = companions_in(tmp_path / "all")
+    assert list(found) == [f"{tmp_path / 'all'}:scalers/{key}" for key in "xy"]
+    assert [read_companion(name).layers[0].center for name in found] == [(1,), (2,)]
+    with pytest.raises(kimport.InputError, match=r"as in .*all:scalers/x"):
+        read_companion(f"{tmp_path / 'all'}:scalers")
 
 
 def test_a_key_is_never_hashed_by_its_contents():
@@ -126,7 +155,8 @@ def test_labels(tmp_path):
         for encoder in ("label_encoder", "label_binarizer", "label_one_hot"):
             assert read_labels(tmp_path / fitted(encoder, writer)) == names
     by_name = {"pig": np.int64(2), "cat": np.int64(0), "dog": np.int64(1)}
-    for value in (names, tuple(names), np.array(names), by_name, dict(enumerate(names))):
+    pairs = list(by_name.items()), list(enumerate(names))[::-1]
+    for value in (names, tuple(names), np.array(names), by_name, dict(enumerate(names)), *pairs):
         for protocol in (0, 1, 5):
             (tmp_path / "labels").write_bytes(pickle.dumps(value, protocol))
             assert read_labels(tmp_path / "labels") == names

@@ -31,7 +31,7 @@ def read_everything(path, choice):
     with suppress(KimportError):
         companions.read_pickled_labels(str(path))
     with suppress(KimportError):
-        names = companions.companions_in(path) or [str(path)]
+        names = list(companions.companions_in(path)) or [str(path)]
         companions.read_companion(names[choice % len(names)], inverse=choice > 200)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import kimport
 from kimport import InputError
-from tests.models import CASES, arrays, layer, write_model
-from tests.pickled import FOLDER, SCIKIT_LEARNS, expected, fitted, identity, instance, scaler
+from tests.models import CASES, arrays
+from tests.pickled import FOLDER, SCIKIT_LEARNS, expected, fitted, identities, identity, instance, scaler
 
 
 def load(path, **options):
@@ -41,18 +41,11 @@ def test_each_transformer_gives_what_its_scikit_learn_did(same, writer):
 @pytest.mark.parametrize("via", ["predict", "stored", "onnx", "torch"])
 def test_every_route_carries_the_layers(tmp_path, via):
     names = ["large_mean", "by_position", "imputer_flags", "one_hot_rare", "ordinal_unknown", "one_hot", "l2"]
+    names += ["yeo_johnson", "box_cox"]
     cases = [expected("sk19")[name] for name in names]
-    layers = [
-        {
-            **layer("InputLayer", name, batch_input_shape=[None, len(case["output"][0])]),
-            "name": name,
-            "inbound_nodes": [],
-        }
-        for name, case in zip(names, cases, strict=True)
-    ]
-    ends = [[name, 0, 0] for name in names]
-    config = {"name": "model", "layers": layers, "input_layers": ends, "output_layers": ends}
-    path = write_model(tmp_path, {"class_name": "Model", "config": config})
+    path = identities(
+        tmp_path, {name: len(case["output"][0]) for name, case in zip(names, cases, strict=True)}
+    )
     model = kimport.load(path, preprocess={name: fitted(name) for name in names})
     inputs, outputs = ([np.array(case[side][-2:]) for case in cases] for side in ("input", "output"))
     assert kimport.verify(model, inputs, outputs, via=via, atol=1e-6, rtol=1e-6).ok
@@ -64,6 +57,21 @@ def test_an_unknown_category_is_an_error(same):
     model = same(6, preprocess=fitted("mixed"))
     with pytest.raises(InputError, match="column 'size' holds 'XL', which is none of its categories"):
         model.predict([["a", 1, "Oslo", "XL", 2]])
+
+
+def test_box_cox_takes_only_positive_values(same):
+    with pytest.raises(InputError, match="outside its range"):
+        same(3, preprocess=fitted("box_cox")).predict([[1, 0, 1]])
+
+
+def test_columns_of_text_are_stored_and_only_what_pandas_misses_is_missing(same, tmp_path):
+    case = expected("sk19")["mixed"]
+    same(6, preprocess=fitted("mixed")).save(tmp_path / "m.safetensors")
+    model = load(tmp_path / "m.safetensors")
+    assert_close(model.predict(case["input"]), case["output"])
+    rows = [["b", "NaN", city, "L", 2] for city in ("Bern", "Na", "none", "NA")]
+    unknown, missing = case["output"][1][:3], case["output"][2][:3]
+    assert model.predict(rows)[:, :3].tolist() == [unknown, unknown, unknown, missing]
 
 
 def test_a_category_that_went_through_float32_is_found(same):
@@ -170,6 +178,12 @@ def test_image_modes(same, mode, scaled):
     np.testing.assert_allclose(same(4, 5, 3, preprocess=mode).predict(x), wanted, atol=1e-5)
     for model in (same(3, 4, 5, preprocess=mode), same(4, 5, 3, preprocess=mode, layout="channels_first")):
         np.testing.assert_allclose(model.predict(first), np.moveaxis(wanted, -1, 1), atol=1e-5)
+
+
+def test_pixels_are_not_scaled_twice_unnoticed(same, tmp_path):
+    same(4, 5, 3, preprocess="0-1").export(tmp_path / "m.keras")
+    with pytest.warns(kimport.KimportWarning, match="scaled twice"):
+        load(tmp_path / "m.keras", preprocess="0-1")
 
 
 def test_a_case_names_its_files_and_inspect_shows_them(tmp_path):

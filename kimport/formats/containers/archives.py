@@ -15,7 +15,14 @@ from typing import IO, cast
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
-from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, stream_blob, temporary_copy, window
+from kimport.formats.containers.blobs import (
+    CHUNK_BYTES,
+    HEAD_BYTES,
+    Blob,
+    stream_blob,
+    temporary_copy,
+    window,
+)
 from kimport.formats.containers.folders import ArchiveFolder, Folder, path_parts
 from kimport.formats.signatures import Kind, is_stored, kind_of
 
@@ -72,6 +79,14 @@ def decompress(blob: Blob, reading: Reading) -> Blob:
         cast(IO[bytes], DECOMPRESSORS[kind_of(blob.head)](packed)) as stream,
     ):
         return stream_blob(name, temporary_copy(name, chunks(stream, packed), reading))
+
+
+def unpacked_head(blob: Blob) -> bytes:
+    """The first bytes of a file or of what it compresses, without unpacking the rest."""
+    if (kind := kind_of(blob.head)) not in DECOMPRESSORS:
+        return blob.head
+    with blob.open() as packed, cast(IO[bytes], DECOMPRESSORS[kind](packed)) as stream:
+        return stream.read(HEAD_BYTES)
 
 
 def _read_chunk(stream: IO[bytes], name: str) -> bytes:

@@ -24,6 +24,8 @@ def ordinal(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
 
 def one_hot(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
     handling = _handling(fields, "ignore", "infrequent_if_exist", "warn")
+    if handling == "warn" and fields.is_older_than(1, 8):  # against its docs
+        handling = "ignore"
     encoded = []
     for column, values, groups, dropped in zip(
         columns, _values(fields), _groups(fields), dropped_places(fields), strict=True

@@ -1,25 +1,26 @@
 """The closed table of scikit-learn's transformers, and the layers that each stands for."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.errors import InputError, UnsupportedError, nearest
+from kimport.errors import InputError, nearest
 from kimport.formats.pickles import encoders
-from kimport.formats.pickles.columns import Trace, computed, is_missing, spellings
+from kimport.formats.pickles.columns import computed, is_missing, spellings
 from kimport.formats.pickles.fields import Fields, as_list
 from kimport.formats.pickles.machine import Instance, Name
+from kimport.formats.pickles.steps import Columns, Entry, Reader, Step, feature_names, is_estimator
 from kimport.formats.pickles.values import Pickle, as_text, class_of, describe
-from kimport.graph import Array
 from kimport.layers import tabular
 from kimport.layers.base import Layer
 from kimport.layers.network import Column
 
-Columns = list[Trace]
+_PREPARING = ("sklearn.preprocessing", "sklearn.impute", "sklearn.decomposition")
+_JOINING = ("sklearn.ColumnTransformer", "sklearn.FeatureUnion", "sklearn.Pipeline")
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,9 @@ class Transformer:
     width: int | None  # of the result
 
 
-class _Step(NamedTuple):
-    layers: list[Layer]
-    columns: Columns  # empty while no step has fixed their number
-
-
-def is_estimator(value: Any) -> bool:
-    return isinstance(value, Instance) and class_of(value).startswith("sklearn.")
-
-
 def read_transformer(pickle: Pickle, estimator: Instance, *, inverse: bool) -> Transformer:
     """`transform` or `inverse_transform` as layers."""
-    reader = _Reader(pickle, inverse)
+    reader = Reader(pickle, _TABLE, inverse)
     layers, results = reader.step(estimator, [])
     for column in results:
         column.use(as_text=False)
@@ -60,7 +52,7 @@ def read_scaler_columns(pickle: Pickle, wanted: Sequence[str], *, inverse: bool)
     if len(scalers) < len(whole.layers):
         raise InputError(f"the columns of {describe(pickle.root)} cannot be taken one by one")
     known = {str(index + 1): index for index in range(len(whole.columns))}
-    known |= {name: index for index, name in enumerate(_feature_names(Fields(pickle, pickle.root)))}
+    known |= {name: index for index, name in enumerate(feature_names(Fields(pickle, pickle.root)))}
     if missing := [name for name in wanted if name not in known]:
         raise InputError(f"{pickle.name} has no column {missing[0]!r}. {nearest(missing[0], known)}")
 
@@ -74,6 +66,24 @@ def read_scaler_columns(pickle: Pickle, wanted: Sequence[str], *, inverse: bool)
     return Transformer(whole.kind, tuple(layers), chosen(whole.columns), len(wanted))
 
 
+def prepares_tables(pickle: Pickle, estimator: Instance) -> bool:
+    """Whether it may transform columns, also in a way that kimport cannot read. A rival model does not."""
+    if class_of(estimator) == "sklearn.Pipeline":
+        estimator = Fields(pickle, estimator).get("steps")[-1][1]
+    if not is_estimator(estimator):  # the last step may be the Keras model itself
+        return True
+    return estimator.maker.module.startswith(_PREPARING) or class_of(estimator) in _JOINING
+
+
+def fitted_width(pickle: Pickle, estimator: Instance) -> int | None:
+    """The number of columns that it takes, which scikit-learn records from 0.23 on."""
+    fields = Fields(pickle, estimator)
+    if fields.kind == "Pipeline" and isinstance(first := fields.get("steps")[0][1], Instance):
+        fields = Fields(pickle, first)
+    count = fields.get("n_features_in_", None)
+    return count if isinstance(count, int) else None
+
+
 def _cell_reader(columns: Columns) -> Layer:
     return tabular.ReadCells(
         words=tuple(tuple(column.words) if column.is_text else None for column in columns),
@@ -83,108 +93,29 @@ def _cell_reader(columns: Columns) -> Layer:
     )
 
 
-class _Reader:
-    def __init__(self, pickle: Pickle, inverse: bool) -> None:
-        self.pickle, self.inverse = pickle, inverse
-        self.raw: Columns = []
-        self._names: list[str] = []
-        self._depth = self._count = 0
-
-    def step(self, estimator: Any, columns: Columns) -> _Step:
-        if estimator is None or (isinstance(estimator, str) and estimator == "passthrough"):
-            return _Step([], columns)
-        kind = class_of(estimator).partition(".")[2]
-        if not is_estimator(estimator) or kind not in _TABLE:
-            raise UnsupportedError(
-                f"{self.pickle.name} holds {describe(estimator)}, which kimport cannot make layers of. "
-                f"It reads scikit-learn's {', '.join(name for name in _TABLE if name != 'Imputer')}."
-            )
-        self._depth, self._count = self._depth + 1, self._count + 1
-        self.pickle.reading.limits.check(
-            "nesting", self._depth, f"transformers inside each other in {self.pickle.name}"
-        )
-        self.pickle.reading.limits.check("layers", self._count, f"transformers in {self.pickle.name}")
-        self.pickle.spend(len(columns))
-        fields, entry = Fields(self.pickle, estimator), _TABLE[kind]
-        if self.inverse and not entry.has_inverse:
-            raise fields.refusal("whose effect cannot be undone, so it cannot follow a model")
-        if not self.raw and not self._names and not self.inverse:
-            self._names = _feature_names(fields)
-        layers, columns = entry.read(self, fields, columns)
-        fields.finish([*entry.harmless.split(), *_ALWAYS_HARMLESS.split()])
-        self._depth -= 1
-        return _Step(
-            [layer if layer.keras_class else replace(layer, keras_class=kind) for layer in layers], columns
-        )
-
-    def taking(self, columns: Columns, count: int) -> Columns:
-        """The columns that reach a step which takes `count`."""
-        if not columns:
-            self.pickle.spend(count)
-            names = self._names if len(self._names) == count else [""] * count
-            columns = self.raw = [Trace(name) for name in names]
-        if len(columns) != count or not count:
-            raise ValueError(f"a step that was fitted on {count} columns is given {len(columns)}")
-        return columns
-
-    def numeric(self, columns: Columns, count: int | None) -> Columns:
-        """The same for a step of arithmetic; returns as many new columns."""
-        columns = columns if count is None else self.taking(columns, count)
-        for column in columns:
-            column.use(as_text=False)
-        return computed(len(columns))
-
-    def scale(
-        self,
-        columns: Columns,
-        center: Array | None = None,
-        factor: Array | None = None,
-        offset: Array | None = None,
-        clip: tuple[float, float] | None = None,
-    ) -> _Step:
-        sizes = {len(array) for array in (center, factor, offset) if array is not None}
-        if len(sizes) > 1:
-            raise ValueError("the arrays of a scaler differ in length")
-        if self.inverse:
-            center, factor, offset, clip = offset, None if factor is None else 1 / factor, center, None
-        center_, factor_, offset_ = (
-            () if array is None else tuple(array.tolist()) for array in (center, factor, offset)
-        )
-        layer = tabular.ScaleColumns(center=center_, factor=factor_, offset=offset_, clip=clip)
-        return _Step([layer], self.numeric(columns, max(sizes, default=None)))
-
-
-def _feature_names(fields: Fields) -> list[str]:
-    """From 1.0 every estimator records them, and before that a ColumnTransformer."""
-    for attribute in ("feature_names_in_", "_feature_names_in", "_df_columns"):
-        if isinstance(names := fields.get(attribute, None), np.ndarray):
-            return [str(name) for name in as_list(names)]
-    return []
-
-
-def _standard_scaler(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _standard_scaler(reader: Reader, fields: Fields, columns: Columns) -> Step:
     center = fields.numbers("mean_") if fields.get("with_mean") else None
     spread = "std_" if "std_" in fields else "scale_"  # renamed in 0.17
     return reader.scale(columns, center, 1 / fields.numbers(spread) if fields.get("with_std") else None)
 
 
-def _robust_scaler(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _robust_scaler(reader: Reader, fields: Fields, columns: Columns) -> Step:
     center = fields.numbers("center_") if fields.get("with_centering") else None
     return reader.scale(columns, center, 1 / fields.numbers("scale_") if fields.get("with_scaling") else None)
 
 
-def _min_max_scaler(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _min_max_scaler(reader: Reader, fields: Fields, columns: Columns) -> Step:
     low, high = map(float, fields.get("feature_range"))
     clip = (low, high) if fields.get("clip", False) else None
     return reader.scale(columns, None, fields.numbers("scale_"), fields.numbers("min_"), clip)
 
 
-def _max_abs_scaler(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _max_abs_scaler(reader: Reader, fields: Fields, columns: Columns) -> Step:
     clip = (-1.0, 1.0) if fields.get("clip", False) else None
     return reader.scale(columns, None, 1 / fields.numbers("scale_"), None, clip)
 
 
-def _normalizer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _normalizer(reader: Reader, fields: Fields, columns: Columns) -> Step:
     norm = fields.get("norm")
     if norm not in ("l1", "l2", "max"):
         raise fields.refusal(f"with norm={norm!r:.40}")
@@ -192,10 +123,10 @@ def _normalizer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
         norm="signed_max" if norm == "max" and fields.is_older_than(0, 23) else norm,
         least=0.0 if fields.is_older_than(1, 0) else 10 * math.ulp(1),
     )
-    return _Step([layer], reader.numeric(columns, fields.get("n_features_in_", None)))
+    return Step([layer], reader.numeric(columns, fields.get("n_features_in_", None)))
 
 
-def _pca(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _pca(reader: Reader, fields: Fields, columns: Columns) -> Step:
     components, mean = fields.numbers("components_", 2), fields.numbers("mean_")
     spread = np.ones(len(components))
     if fields.get("whiten"):
@@ -206,10 +137,20 @@ def _pca(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
     center, offset = ((), tuple(mean.tolist())) if reader.inverse else (tuple(mean.tolist()), ())
     reader.numeric(columns, len(matrix))
     layer = tabular.ProjectColumns(matrix=tuple(map(tuple, matrix.tolist())), center=center, offset=offset)
-    return _Step([layer], computed(matrix.shape[1]))
+    return Step([layer], computed(matrix.shape[1]))
 
 
-def _imputer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _power_transformer(reader: Reader, fields: Fields, columns: Columns) -> Step:
+    method, powers = fields.get("method"), tuple(fields.numbers("lambdas_").tolist())
+    if method not in ("yeo-johnson", "box-cox"):
+        raise fields.refusal(f"with method={method!r:.40}")
+    layer = tabular.PowerColumns(powers=powers, is_box_cox=method == "box-cox", inverse=reader.inverse)
+    scaler = fields.get("_scaler") if fields.get("standardize") else None
+    scaling, columns = reader.step(scaler, reader.numeric(columns, len(powers)))
+    return Step([*scaling, layer] if reader.inverse else [layer, *scaling], columns)
+
+
+def _imputer(reader: Reader, fields: Fields, columns: Columns) -> Step:
     if fields.get("axis", 0) != 0:
         raise fields.refusal("that fills in along rows")
     statistics, mark = fields.listed("statistics_"), as_text(fields.get("missing_values"))
@@ -230,14 +171,14 @@ def _imputer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
         kept=tuple(kept),
         flagged=tuple(flagged),
     )
-    return _Step([layer], [*(columns[index] for index in kept), *computed(len(flagged))])
+    return Step([layer], [*(columns[index] for index in kept), *computed(len(flagged))])
 
 
-def _function_transformer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _function_transformer(reader: Reader, fields: Fields, columns: Columns) -> Step:
     prefix = "inverse_" if reader.inverse else ""
     function, count = fields.get(f"{prefix}func", None), fields.get("n_features_in_", None)
     if function is None:  # also how a ColumnTransformer holds "passthrough", from 1.4 on
-        return _Step([], columns if columns or count is None else reader.taking(columns, count))
+        return Step([], columns if columns or count is None else reader.taking(columns, count))
     match function:
         case Instance(Name("numpy.core", "_ufunc_reconstruct"), (_, str(name))):
             function = Name("numpy", name)
@@ -245,15 +186,15 @@ def _function_transformer(reader: _Reader, fields: Fields, columns: Columns) -> 
     has_arguments = fields.get("inv_kw_args" if reader.inverse else "kw_args", None)
     if not isinstance(function, Name) or package != "numpy" or name not in tabular.FUNCTIONS or has_arguments:
         raise fields.refusal(f"that calls {package}.{name}, which is code that the file does not hold")
-    return _Step([tabular.MapColumns(function=cast(tabular.Function, name))], reader.numeric(columns, count))
+    return Step([tabular.MapColumns(function=cast(tabular.Function, name))], reader.numeric(columns, count))
 
 
-def _ordinal_encoder(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _ordinal_encoder(reader: Reader, fields: Fields, columns: Columns) -> Step:
     encoded = encoders.ordinal(fields, reader.taking(columns, len(fields.get("categories_"))))
-    return _Step([tabular.EncodeColumns(columns=tuple(encoded))], computed(len(encoded)))
+    return Step([tabular.EncodeColumns(columns=tuple(encoded))], computed(len(encoded)))
 
 
-def _one_hot_encoder(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _one_hot_encoder(reader: Reader, fields: Fields, columns: Columns) -> Step:
     # Up to 0.21 it could encode some of the columns, and cut numbers to integers.
     chosen = fields.get("_categorical_features", fields.get("categorical_features", None))
     if chosen is not None and not isinstance(chosen, str):
@@ -261,31 +202,32 @@ def _one_hot_encoder(reader: _Reader, fields: Fields, columns: Columns) -> _Step
     encoded = encoders.one_hot(fields, reader.taking(columns, len(fields.get("categories_"))))
     layers: list[Layer] = [tabular.MapColumns(function="floor")] if fields.get("_legacy_mode", False) else []
     layers.append(tabular.EncodeColumns(columns=tuple(encoded)))
-    return _Step(layers, computed(sum(each.width or 0 for each in encoded)))
+    return Step(layers, computed(sum(each.width or 0 for each in encoded)))
 
 
-def _pipeline(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
+def _pipeline(reader: Reader, fields: Fields, columns: Columns) -> Step:
     steps = [estimator for _, estimator in fields.get("steps")]
     layers = []
     for estimator in reversed(steps) if reader.inverse else steps:
         added, columns = reader.step(estimator, columns)
         layers += added
-    return _Step(layers, columns)
+    return Step(layers, columns)
 
 
-def _column_transformer(reader: _Reader, fields: Fields, columns: Columns) -> _Step:
-    parts, names = fields.get("transformers_"), _feature_names(fields)
+def _column_transformer(reader: Reader, fields: Fields, columns: Columns) -> Step:
+    parts, names = fields.get("transformers_"), feature_names(fields)
+    places = {name: place for place, name in enumerate(names)}
     known = fields.get("_transformer_to_input_indices", None)  # from 1.0 on
     count = fields.get("n_features_in_", None) or fields.get("_n_features", None) or len(names or columns)
     if not count:  # 0.20 does not record it, but lists the columns that remain
-        count = 1 + max(max(_positions(fields, chosen, names, 1 << 12), default=0) for _, _, chosen in parts)
+        count = 1 + max(max(_positions(fields, chosen, places, 1 << 12), default=0) for _, _, chosen in parts)
     columns, weights = reader.taking(columns, count), fields.get("transformer_weights", None) or {}
     branches: list[Layer] = []
     results: Columns = []
     for name, estimator, chosen in parts:
         if isinstance(estimator, str) and estimator == "drop":
             continue
-        positions = _positions(fields, known[name] if known else chosen, names, count)
+        positions = _positions(fields, known[name] if known else chosen, places, count)
         if not positions:
             continue
         layers, made = reader.step(estimator, [columns[position] for position in positions])
@@ -299,75 +241,68 @@ def _column_transformer(reader: _Reader, fields: Fields, columns: Columns) -> _S
         results += made
     if not results:
         raise fields.refusal("that drops every column")
-    return _Step([tabular.JoinColumns(branches=tuple(branches))], results)
+    return Step([tabular.JoinColumns(branches=tuple(branches))], results)
 
 
-def _positions(fields: Fields, chosen: Any, names: Sequence[str], count: int) -> list[int]:
+def _positions(fields: Fields, chosen: Any, places: Mapping[str, int], count: int) -> list[int]:
     """The columns that names, numbers, booleans or a slice choose."""
 
     def position(column: Any) -> int:
-        if isinstance(column, str) and column not in names:
+        if isinstance(column, str) and column not in places:
             raise fields.refusal(
                 f"that takes the column {column!r:.80}, but does not record the columns' order"
             )
-        return names.index(column) if isinstance(column, str) else range(count)[column]
+        return places[column] if isinstance(column, str) else range(count)[column]
 
     if isinstance(chosen, slice):
         start = position(chosen.start) if isinstance(chosen.start, str) else chosen.start
         stop = position(chosen.stop) + 1 if isinstance(chosen.stop, str) else chosen.stop  # as pandas's loc
-        return list(range(count)[start : stop : chosen.step])
+        positions = range(count)[start : stop : chosen.step]
+        fields.pickle.spend(len(positions))
+        return list(positions)
     listed = [chosen] if isinstance(chosen, str | int) else as_list(chosen)
     if listed and all(isinstance(flag, bool) for flag in listed):
         return [index for index, flag in enumerate(listed) if flag]
     return list(map(position, listed))
 
 
-class _Entry(NamedTuple):
-    read: Callable[[_Reader, Fields, Columns], _Step]
-    harmless: str  # the attributes that only fitting reads, or that follow from those that are used
-    has_inverse: bool = False
-
-
-_ALWAYS_HARMLESS = (
-    "_sklearn_version _sklearn_output_config _metadata_request copy verbose n_features_in_ feature_names_in_ "
-    "n_samples_seen_"
-)
 _ENCODER = (
     "categories _categories dtype min_frequency max_categories _infrequent_indices _missing_indices "
     "unknown_value"
 )
 _IMPUTER = "strategy fill_value indicator_ _fit_dtype _fill_dtype"
 _TABLE = {
-    "StandardScaler": _Entry(_standard_scaler, "mean_ var_ scale_ std_", has_inverse=True),
-    "MinMaxScaler": _Entry(
+    "StandardScaler": Entry(_standard_scaler, "mean_ var_ scale_ std_", has_inverse=True),
+    "MinMaxScaler": Entry(
         _min_max_scaler, "data_min_ data_max_ data_range_ data_min data_range", has_inverse=True
     ),
-    "MaxAbsScaler": _Entry(_max_abs_scaler, "max_abs_", has_inverse=True),
-    "RobustScaler": _Entry(_robust_scaler, "center_ scale_ quantile_range unit_variance", has_inverse=True),
-    "Normalizer": _Entry(_normalizer, ""),
-    "SimpleImputer": _Entry(_imputer, _IMPUTER),
-    "Imputer": _Entry(_imputer, _IMPUTER),  # its forerunner, up to 0.21
-    "PCA": _Entry(
+    "MaxAbsScaler": Entry(_max_abs_scaler, "max_abs_", has_inverse=True),
+    "RobustScaler": Entry(_robust_scaler, "center_ scale_ quantile_range unit_variance", has_inverse=True),
+    "PowerTransformer": Entry(_power_transformer, "_scaler", has_inverse=True),
+    "Normalizer": Entry(_normalizer, ""),
+    "SimpleImputer": Entry(_imputer, _IMPUTER),
+    "Imputer": Entry(_imputer, _IMPUTER),  # its forerunner, up to 0.21
+    "PCA": Entry(
         _pca,
         "n_components n_components_ svd_solver _fit_svd_solver tol iterated_power n_oversamples random_state "
         "power_iteration_normalizer noise_variance_ n_samples_ n_features_ explained_variance_ "
         "explained_variance_ratio_ singular_values_",
         has_inverse=True,
     ),
-    "OneHotEncoder": _Entry(
+    "OneHotEncoder": Entry(
         _one_hot_encoder,
         f"{_ENCODER} drop sparse sparse_output feature_name_combiner _n_features_outs n_values _n_values "
         "_n_values_ _active_features_ _feature_indices_",
     ),
-    "OrdinalEncoder": _Entry(_ordinal_encoder, _ENCODER),
-    "FunctionTransformer": _Entry(
+    "OrdinalEncoder": Entry(_ordinal_encoder, _ENCODER),
+    "FunctionTransformer": Entry(
         _function_transformer,
         "func inverse_func kw_args inv_kw_args validate _validate accept_sparse check_inverse pass_y "
         "feature_names_out",
         has_inverse=True,
     ),
-    "Pipeline": _Entry(_pipeline, "memory transform_input", has_inverse=True),
-    "ColumnTransformer": _Entry(
+    "Pipeline": Entry(_pipeline, "memory transform_input", has_inverse=True),
+    "ColumnTransformer": Entry(
         _column_transformer,
         "transformers remainder _remainder _columns _n_features _feature_names_in _df_columns "
         "_only_str_columns _name_to_fitted_passthrough sparse_threshold sparse_output_ n_jobs "

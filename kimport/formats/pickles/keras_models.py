@@ -16,6 +16,7 @@ _KERAS = ("keras", "tf_keras", "tensorflow", "scikeras")
 # Each takes a saved model as its first argument.
 _LOADERS = ("deserialize_model_from_bytecode", "_unpickle_model", "unpack_keras_model")
 _MODELS = ("Sequential", "Functional", "Model")
+_MOST_SPELLING = 6  # the characters in which protocol 0 may write a byte
 _HOLDERS = ("History", "KerasClassifier", "KerasRegressor")
 _HELD_AS = ("model_", "_model", "model")
 
@@ -83,13 +84,14 @@ def _from_groups(pickle: Pickle, root: dict[str, Any], digest: Callable[[], str]
         limits.check("config_bytes", len(as_bytes(value)), f"the size of {name} in bytes")
         return parse_json(_text(value), name, limits)
 
+    def names(listed: Any) -> list[str]:
+        return list(map(_text, pickle.plain(listed)))
+
     def arrays(group: dict[str, Any]) -> list[StoredArray]:
-        return [_array(pickle, weight, group[weight]) for weight in map(_text, group["weight_names"])]
+        return [_array(pickle, weight, group[weight]) for weight in names(group["weight_names"])]
 
     groups = pickle.entries(root["model_weights"]) or {}
-    layers = [
-        (layer, arrays(pickle.entries(groups[layer]) or {})) for layer in map(_text, groups["layer_names"])
-    ]
+    layers = [(layer, arrays(pickle.entries(groups[layer]) or {})) for layer in names(groups["layer_names"])]
     writer = Writer(_text(root["keras_version"]), _text(root["backend"]))
     training = parsed(root["training_config"]) if "training_config" in root else None
     return ModelFile(
@@ -105,8 +107,9 @@ def _from_groups(pickle: Pickle, root: dict[str, Any], digest: Callable[[], str]
 
 def _array(pickle: Pickle, name: str, pickled: Any) -> StoredArray:
     pickle.reading.count_members(1, pickle.name)
-    value = pickle.parse(io.BytesIO(as_bytes(pickled)))
-    array = pickle.array(value)
+    data = as_bytes(pickled)
+    array = pickle.array(pickle.parse(io.BytesIO(data)))
+    pickle.spend(max(len(data) - _MOST_SPELLING * array.nbytes, 0) // 64)  # whatever else came with it
     if array.dtype.kind not in "biuf":
         raise ValueError(f"the weight {name!r} holds no numbers")
     return StoredArray(name, array.shape, array.dtype, array.copy)

@@ -21,9 +21,8 @@ def read_labels(pickle: Pickle, key: str | None) -> list[Any] | dict[Any, Any]:
     value = pickle.part(key)
     found = pickle.search(value, lambda each: is_label_encoder(each) or class_of(each) in _WITH_CATEGORIES)
     if len(found) > 1:
-        raise InputError(
-            f"{pickle.name} holds several encoders. Choose one, as in {pickle.name}:{found[0][0]}"
-        )
+        first = f"{key}/{found[0][0]}" if key else found[0][0]
+        raise InputError(f"{pickle.name} holds several encoders. Choose one, as in {pickle.name}:{first}")
     if found:
         return _classes(Fields(pickle, found[0][1]))
     labels = pickle.plain(value)

@@ -44,6 +44,9 @@ _LITERALS = frozenset(
     | {"UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"}
     | {"BINBYTES", "SHORT_BINBYTES", "BINBYTES8"}
 )
+_MAKING_RECORDS = frozenset(
+    {"EMPTY_DICT", "EMPTY_SET", "DICT", "FROZENSET", "INST", "OBJ", "REDUCE", "NEWOBJ", "NEWOBJ_EX"}
+)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
@@ -56,7 +59,7 @@ class Machine:
     ) -> None:
         self._where, self._limits = where, limits
         self._after_build = after_build  # joblib writes an array's bytes between two instructions
-        self._steps = 0  # of all the pickles in one file
+        self._steps = self._records = 0  # of all the pickles in one file
 
     def run(self, stream: io.BytesIO) -> Any:
         """The object that the pickle at the stream's position stands for."""
@@ -71,6 +74,9 @@ class Machine:
                 self._limits.check(
                     "config_values", self._steps // 2, f"the number of values in {self._where}"
                 )
+            if name in _MAKING_RECORDS:  # one byte may ask for one, and it takes two hundred
+                self._records += 1
+                self._limits.check("members", self._records, f"the number of objects in {self._where}")
             if name in _LITERALS:
                 stack.append(argument)
             elif name == "MEMOIZE":

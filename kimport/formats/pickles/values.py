@@ -153,7 +153,9 @@ class Pickle:
     def _other(self, value: Instance, depth: int) -> Any:
         match class_of(value), value.args:
             case "numpy.scalar", _:
-                return self.plain(self.array(value, depth).item())
+                scalar = self.array(value, depth)
+                self.spend(scalar.nbytes // 64)
+                return self.plain(scalar.item())
             case "builtins.slice", bounds:
                 return slice(*self.plain(bounds, depth))
             case "builtins.range" | "builtins.xrange", bounds:
@@ -210,32 +212,35 @@ class Pickle:
         )
 
     def part(self, key: str | None) -> Any:
-        """What `file:key` names in a pickled dict, list or tuple."""
-        if key is None:
-            return self.root
-        members = self._members(self.root)
-        if key not in members:
-            raise InputError(
-                f"{self.name} holds {describe(self.root)} with no {key!r}. {nearest(key, members)}"
-            )
-        return members[key]
+        """What `file:key` or `file:key/inner` names in a pickled dict, list or tuple."""
+        value = self.root
+        while key is not None:
+            members = self._members(value)
+            first, slash, rest = (key, "", "") if key in members else key.partition("/")
+            if first not in members:
+                raise InputError(
+                    f"{self.name} holds {describe(value)} with no {first!r}. {nearest(first, members)}"
+                )
+            value, key = members[first], rest if slash else None
+        return value
 
     def search(self, value: Any, is_wanted: Callable[[Any], bool], depth: int = 0) -> list[tuple[str, Any]]:
-        """The value if it is wanted, else those that are in its dicts, lists and tuples, by outermost key."""
+        """The value if it is wanted, else those that are in its dicts, lists and tuples, by their keys."""
         if is_wanted(value):
             return [("", value)]
         members = self._members(value) if depth < _DEEPEST_CONTAINER else {}
-        return [
-            (key, found)
-            for key, member in members.items()
-            for _, found in self.search(member, is_wanted, depth + 1)
-        ]
+        found = []
+        for key, member in members.items():
+            for inner, each in self.search(member, is_wanted, depth + 1):
+                self.spend((len(key) + len(inner)) // 64)
+                found.append((f"{key}/{inner}" if inner else key, each))
+        return found
 
     def _members(self, value: Any) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             self.spend(len(value))
             return {str(index): item for index, item in enumerate(value)}
-        return {str(key): item for key, item in (self.entries(value) or {}).items()}
+        return {str(as_text(key)): item for key, item in (self.entries(value) or {}).items()}
 
 
 def is_array(value: Any) -> bool:
