@@ -14,6 +14,7 @@ from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.graph.passes.size_origins import BATCH, SizeOrigins
 from kimport.layers.arguments import operands
 from kimport.layers.base import Layer
+from kimport.layers.composite import Composite
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves, refill
 from kimport.layers.network import Network, Ref
@@ -197,6 +198,8 @@ def is_chain(layer: Layer) -> bool:
     """Whether it is a model in which each layer takes the one before it, and nothing else."""
     if not isinstance(layer, Network):
         return False
+    if any(isinstance(inner, Composite) and inner.is_whole_model for inner in layer.layers):
+        return False  # its layers take its place
     taken = [leaves([call.args, call.kwargs], Ref) for call in layer.calls]
     is_linear = all(refs == [Ref(index)] for index, refs in enumerate(taken[1:]))
     return is_linear and len({call.layer for call in layer.calls}) == len(layer.calls)

@@ -68,6 +68,7 @@ _LOSSES = {
     "Huber": "delta",
     "SparseCategoricalCrossentropy": "from_logits ignore_class",
 }
+_ACCURACY = ("acc", "accuracy")  # Keras picks the kind by the output
 _METRICS = {
     **dict.fromkeys(["CategoricalAccuracy", "SparseCategoricalAccuracy", "RootMeanSquaredError"], ""),
     **dict.fromkeys(["MeanSquaredError", "MeanAbsoluteError", "MeanAbsolutePercentageError"], ""),
@@ -220,10 +221,18 @@ def _weight(saved: Any) -> float:
 
 
 def _metric(saved: Any) -> Any:
+    """Under the name that it had in the logs, which callbacks go by."""
     name, config = _class_and_config(saved)
     if name == "MeanMetricWrapper":  # around a function that `compile` was given by name
-        return "accuracy" if config.get("name") in ("acc", "accuracy") else _metric(config.get("fn"))
-    return "accuracy" if saved in ("acc", "accuracy") else _known("metrics", _METRICS, saved, "name")
+        shown, function = str(config.get("name")), config.get("fn")
+        is_same = measure_name(shown) == measure_name(_class_and_config(function)[0])
+        return _metric(shown if is_same or shown in _ACCURACY else function)
+    if saved in _ACCURACY:
+        return saved
+    entry = _known("metrics", _METRICS, saved, "name")
+    if isinstance(saved, str) and saved.isidentifier():
+        entry["config"]["name"] = saved
+    return entry
 
 
 def _metrics(saved: Any, output_names: Sequence[str]) -> Any:

@@ -17,6 +17,7 @@ from kimport.dialects.era import objects
 from kimport.layers.merging import Merge
 from kimport.layers.network import Call, Input, Network, Ref
 from kimport.layers.tabular import ScaleColumns
+from kimport.verification.cases import Case
 from tests.models import CASES, arrays, layer, load, sequential, write_model
 
 pytestmark = pytest.mark.filterwarnings(
@@ -175,7 +176,7 @@ def test_compile_settings_are_restated_or_left_out():
     config, _ = compile_config(
         {"loss": {"b": "mae"}, "optimizer_config": sgd, "metrics": ["acc"]}, ["a", "b"]
     )
-    assert (config["loss"], config["metrics"]) == ([None, "mean_absolute_error"], [["accuracy"]] * 2)
+    assert (config["loss"], config["metrics"]) == ([None, "mean_absolute_error"], [["acc"]] * 2)
     settings = config["optimizer"]["config"]
     assert settings.keys() == {"momentum", "learning_rate"}
     assert settings["learning_rate"]["config"] == {
@@ -183,6 +184,9 @@ def test_compile_settings_are_restated_or_left_out():
         "decay_steps": 1,
         "decay_rate": 0.1,
     }
+    wrapped = {"class_name": "MeanMetricWrapper", "config": {"name": "mae", "fn": "mean_absolute_error"}}
+    config, _ = compile_config({"loss": "mse", "metrics": ["mse", wrapped]}, ["a"])
+    assert [metric["config"]["name"] for metric in config["metrics"]] == ["mse", "mae"]
     config, remark = compile_config({"loss": "dice_coef", "optimizer_config": sgd}, ["a"])
     assert config is None and "'dice_coef'" in remark
 
@@ -267,3 +271,19 @@ def test_a_masked_bidirectional_of_keras_2_stays_one(keras, tmp_path, path):
     expected = original.predict(x)
     assert expected[0, 2].all()
     assert_close(backend.run(path, [x]), [expected])
+
+
+def test_a_subclass_hands_over_its_layers_and_they_train(keras, path):
+    folder = CASES.parent / "authors_scripts" / "k3tf_subclassed"
+    case = Case(folder)
+    original = kimport.load(case.model, **case.load_options)
+    original.export(path)
+    assert {"Functional", "Dense"} <= {entry["class_name"] for entry in layers_of(path).values()}
+    calls = [item["kwargs"] for item in objects(config_of(path)) if "kwargs" in item]
+    assert not any("training" in kwargs for kwargs in calls)
+    model = keras.saving.load_model(path)
+    assert_close(
+        [model.predict_on_batch(np.load(folder / "input.npy"))], [np.load(folder / "predictions.npy")]
+    )
+    held = [x.size for own in original.params.values() for name, x in own.items() if "moving" not in name]
+    assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == sum(held)
