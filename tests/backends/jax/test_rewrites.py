@@ -146,9 +146,9 @@ def volume_as_images(draw, g):
 def winograd(draw, g):
     # The first is large enough for tiles of 4, the second has so many weights that tiles of 2 are better.
     batch, space, channels = draw(st.sampled_from([(2, each(draw, 2, 21, 25), 96), (1, (10, 10), 512)]))
-    return any_conv(
-        draw, g, g.normal(batch, *space, channels), channels + 3, (3, 3), strides=None, dilations=None
-    )
+    fixed = {"padding": "same"} if batch == 1 else {}  # with other padding, it may not be worth it
+    x = g.normal(batch, *space, channels)
+    return any_conv(draw, g, x, channels + 3, (3, 3), strides=None, dilations=None, **fixed)
 
 
 def kernel_layout(draw, g):
