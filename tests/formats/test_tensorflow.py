@@ -193,3 +193,14 @@ def test_searches_through_shared_objects_are_bounded(monkeypatch):
         assert variables(file.weights) == {}
         with pytest.raises(InvalidFileError, match=r"repeated visits.*--limit members="):
             list(map(variables, file.weights.children.values()))
+
+
+def test_another_config_takes_a_saved_models_weights_by_position(folder, tmp_path):
+    """Keras numbers layers as they are made, so the same code gives other names in another run."""
+    with open_model(folder, None, kimport.Limits()) as file:
+        config = json.dumps(file.config)
+    (tmp_path / "model.json").write_text(
+        config.replace('"dense_1"', '"dense_2"').replace('"dense"', '"dense_1"')
+    )
+    model = kimport.load(tmp_path / "model.json", folder, engine="onnxruntime")
+    assert kimport.verify(model, folder.parent / "input.npy", folder.parent / "predictions.npy").ok
