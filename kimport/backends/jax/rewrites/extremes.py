@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from kimport.backends.jax.rewrites.common import barrier
 from kimport.backends.jax.weights import recipes
 from kimport.graph import Array, Graph, Tensor, ops
 
@@ -37,11 +38,19 @@ def large(x: jax.Array) -> jax.Array:
 
 def uneven(images: jax.Array, pads: ops.Pads, tile: int) -> jax.Array:
     """Whether a pixel dwarfs another of its tile, as a fill value does. A faint one counts as of size 1."""
-    power = jnp.mean(images * images, -1)
-    tiles = (1, tile + 2, tile + 2), (1, tile, tile), ((0, 0), *pads)
-    strongest = lax.reduce_window(power, -np.inf, lax.max, *tiles)
-    faintest = jnp.maximum(lax.reduce_window(power, np.inf, lax.min, *tiles), 1)
-    return not_finite(power) | jnp.any(strongest >= _TILE_SPREAD**2 * faintest)
+    # XLA compiles a mean, or a window with padding of its own, twice as slowly.
+    channels = images.shape[-1]
+    power = jnp.dot(images * images, np.full(channels, 1 / channels, images.dtype), precision="highest")
+
+    def in_each_tile(extreme: Callable[..., jax.Array], neutral: float) -> jax.Array:
+        padded = barrier(jnp.pad(power, ((0, 0), *pads), constant_values=neutral))
+        found: jax.Array = lax.reduce_window(
+            padded, neutral, extreme, (1, tile + 2, tile + 2), (1, tile, tile), "VALID"
+        )
+        return found
+
+    strongest, faintest = in_each_tile(lax.max, -np.inf), in_each_tile(lax.min, np.inf)
+    return jnp.any(~(strongest < _TILE_SPREAD**2 * jnp.maximum(faintest, 1)))  # true of NaN too
 
 
 def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:
