@@ -68,7 +68,9 @@ def convert(
             model.save(draft, reference=(as_argument(keras.inputs), keras.expected) if keras else None)
         else:
             rewritten = model.export(draft, target.name, streaming=streaming)
-        gc.collect(1)  # an export's graph is a cycle, and holds the weights that it rearranged
+        # An export's graph is a cycle, and holds the weights that it rearranged. What survives a collection
+        # moves up a generation, so the model's own needs the next one.
+        gc.collect(0)
         trial = _trial(model, target, evidence, keras) if check else "as asked"
         if isinstance(trial, str):
             outcome = Outcome(trial)
@@ -76,7 +78,7 @@ def convert(
             model = _without_weights(model)
             trial = replace(trial, model=model)
             keras = keras and trial
-            gc.collect(1)  # so is a model
+            gc.collect(1)
             outcome = _checked(trial, draft, target, "Keras's outputs" if keras else _own_basis(evidence))
         if not outcome.ok:
             raise _Rejected

@@ -20,14 +20,16 @@ _FATAL_ONLY = 4  # failures arrive as exceptions, and need no second report on s
 
 def run(path: Path, inputs: Sequence[Array]) -> list[Array]:
     """Run an ONNX file. Arrays after the model's inputs are its states; those left out are fresh."""
-    return _Session(path).run(inputs)
+    return _Session(path, runs_once=True).run(inputs)
 
 
 class _Session:
-    def __init__(self, model: Path | bytes) -> None:
+    def __init__(self, model: Path | bytes, runs_once: bool = False) -> None:
         runtime = import_extra("onnxruntime", "onnx")
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        if runs_once:  # packed weights would be a second copy, made for one call
+            options.add_session_config_entry("session.disable_prepacking", "1")
         try:
             self.session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its errors share no base class
