@@ -145,10 +145,9 @@ def volume_as_images(draw, g):
 
 def winograd(draw, g):
     # The first is large enough for tiles of 4, the second has so many weights that tiles of 2 are better.
-    batch, space, channels = draw(st.sampled_from([(2, each(draw, 2, 21, 25), 96), (1, (10, 10), 512)]))
-    fixed = {"padding": "same"} if batch == 1 else {}  # with other padding, it may not be worth it
+    batch, space, channels = draw(st.sampled_from([(2, each(draw, 2, 21, 25), 96), (1, (10, 10), 508)]))
     x = g.normal(batch, *space, channels)
-    return any_conv(draw, g, x, channels + 3, (3, 3), strides=None, dilations=None, **fixed)
+    return any_conv(draw, g, x, channels + 3, (3, 3), strides=None, dilations=None)
 
 
 def kernel_layout(draw, g):
@@ -237,7 +236,7 @@ def test_all_rewrites_together(dtype, tolerance):
 
 
 def test_both_tile_sizes_are_tested_and_small_layers_stay_direct():
-    assert (best_tile(2, (19, 21), 96, 99), best_tile(1, (10, 10), 512, 515)) == (4, 2)
+    assert (best_tile(2, (19, 21), 96, 99), best_tile(1, (10, 10), 508, 511)) == (4, 2)
     assert best_tile(1, (8, 8), 16, 16) is None
 
 

@@ -31,7 +31,7 @@ from kimport.graph.passes.rewrite import Result, Rule
 # These look at a node's neighbours, so each goes over the whole graph, in this order.
 _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "channels_last": partial(passes.with_layout, channels_last=True),
-    "flatten_order": absorb_flatten_order,
+    "flatten_order": partial(absorb_flatten_order, most_weights=1 << 20),  # it makes a second copy
     "fold_batch_norm": folding.fold_batch_norm,
     "merge_padding": partial(passes.rewrite, rule=absorb_zeros),
     "subsample_early": subsampling.subsample_early,
