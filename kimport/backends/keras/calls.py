@@ -30,6 +30,8 @@ def is_callable(call: Candidate) -> bool:
     x, states = call.args[0], call.kwargs.get("initial_state", [])
     if call.kwargs.keys() - {"initial_state"}:
         return False
+    if x.mask is not None and x.mask.rank > 2:  # on JAX, Keras cannot mask a part of a frame
+        return False
     if any(isinstance(inner, StackedCells) for _, inner in walk(call.layer)):  # Keras nests their states
         has_states = any(getattr(inner, "return_state", False) for _, inner in walk(call.layer))
         return not (states or has_states or x.mask is not None)

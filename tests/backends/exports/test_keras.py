@@ -42,6 +42,7 @@ IN_KERAS = [
     "tfk_activation_layers",
     "tfk_any_length_decoder",
     "tfk_float64",
+    "tfk_masked_frames",
     "tfk_multi_head_masks",
 ]
 
