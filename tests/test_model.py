@@ -138,7 +138,11 @@ def test_weights_change_only_through_with_params(digits):
         digits.with_params({"digit": {"bias": np.zeros(3)}})
 
 
-@pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/second_call.np?")))
+# A model that resumes a stored state is reset to zeros, not to its start; test_stored_state.py has that.
+FROM_ZEROS = {path.parent.name for path in CASES.glob("*/second_call.np?")} - {"tf23_resumed_state"}
+
+
+@pytest.mark.parametrize("case", sorted(FROM_ZEROS))
 def test_state_is_carried_until_reset(case):
     model, x = load(case), arrays(case, "input")
     assert_outputs(model.predict(x), arrays(case, "predictions"))

@@ -21,7 +21,7 @@ from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain
 from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Positive
 from kimport.layers.failures import MALFORMED, reported
-from kimport.layers.network import Network
+from kimport.layers.network import Column, Network
 from kimport.layers.output_names import Names
 from kimport.provenance import Source
 
@@ -70,6 +70,8 @@ def read_model(context: Context, outputs: Names | None) -> Architecture:
         if not isinstance(network, Network):
             reason = network.problem() or "it is a single layer"
             raise UnsupportedError(f"the model {network.name!r} ({network.kind}) cannot run: {reason}")
+        if file.raw_inputs is not None:
+            network = _with_raw_inputs(network, file.raw_inputs)
         if options.input_shapes is not None:
             network = _with_input_shapes(network, options.input_shapes)
         network = in_run_order(network)
@@ -79,6 +81,16 @@ def read_model(context: Context, outputs: Names | None) -> Architecture:
         note_stale_masks(context, network)
         network = user_code.with_stored_weights(context, network)
         return Architecture(with_stored_fields(context, network), _float_dtype(context), context)
+
+
+def _with_raw_inputs(network: Network, described: object) -> Network:
+    """So that a table's columns are still picked by heading, and no second scaler goes on top."""
+    pairs = msgspec.convert(described, list[tuple[str, tuple[Column, ...]]])
+    changed = {
+        layer.name: msgspec.structs.replace(layer, preprocess=preprocess, columns=columns)
+        for layer, (preprocess, columns) in zip(network.input_layers, pairs, strict=True)
+    }
+    return msgspec.structs.replace(network, layers=tuple(changed.get(it.name, it) for it in network.layers))
 
 
 def _with_input_shapes(network: Network, shapes: Sequence[Sequence[int | None]]) -> Network:

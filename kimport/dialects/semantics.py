@@ -73,5 +73,7 @@ def _doubts(context: Context) -> Iterator[Doubt]:
         yield "torch_bicubic"
     if not era.release_is_known:
         yield "sparsemax"
+    if context.on_jax():
+        yield "floor_by_zero"
     if era.before("keras3", 3, 3) and context.on_jax():
         yield "median_rank"

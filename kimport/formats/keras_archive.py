@@ -16,6 +16,7 @@ from kimport.formats.signatures import check_arrived
 
 _CONFIG = "config.json"
 _METADATA = "metadata.json"
+RAW_INPUTS = "kimport_raw_inputs"  # a key of the metadata, which Keras passes over
 _WEIGHTS = "model.weights.h5"
 _FIRST_WEIGHTS = "variables.h5"  # Keras 2.11, which used this format for pickles
 _SHARD_INDEX = "model.weights.json"
@@ -65,7 +66,17 @@ def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
     tree = _read_shards(shards, reading)
     assets = _add_assets(tree, folder.folder("assets"), reading) if "assets" in folder.folders else []
     digest = digest_of(source, *shards, *assets)
-    return ModelFile(".keras archive", config, tree, writer, writer, digest, training_config_of(config))
+    raw_inputs = metadata.get(RAW_INPUTS) if isinstance(metadata, dict) else None
+    return ModelFile(
+        ".keras archive",
+        config,
+        tree,
+        writer,
+        writer,
+        digest,
+        training_config_of(config),
+        raw_inputs=raw_inputs,
+    )
 
 
 def read_sharded_weights(index: dict[str, Any], source: Blob, folder: Folder, reading: Reading) -> ModelFile:

@@ -114,6 +114,7 @@ class ModelFile:
     missing_weights: str | None = None  # why a whole model has none; its architecture can still be described
     subclass: Subclass | None = None  # in the place of a config
     stored: Blob | None = None  # kimport's own file, for `stored.read`; there is then no config
+    raw_inputs: Any = None  # what a .keras file that kimport wrote says of the preprocessing that it holds
     paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read
 
     @property

@@ -19,7 +19,7 @@ from kimport.layers.functions.context import (
     Untranslatable,
     describe,
 )
-from kimport.layers.functions.elementwise import arithmetic, floor_of_quotient
+from kimport.layers.functions.elementwise import arithmetic, floor_divide, floor_of_quotient
 from kimport.layers.functions.names import call
 
 MAX_INTEGER_BITS = 1_100  # past the largest float
@@ -120,6 +120,8 @@ def _elementwise(context: Context, function: str, *values: object) -> object:
     with context.metered():
         if function == "floor_divide" and context.conventions.floors_quotient:
             result = floor_of_quotient(context.graph, *context.graph.promote(operands))
+        elif function == "floor_divide":
+            result = floor_divide(context, *operands)
         else:
             result = arithmetic(function)(context.graph, *operands)
     return result if symbolic else to.to_python(result)

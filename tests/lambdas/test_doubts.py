@@ -48,6 +48,14 @@ def test_a_function_that_depends_on_the_back_end_warns_under_any_name():
         kimport.load(file)
 
 
+@pytest.mark.parametrize("source", ["lambda x: 3.0 // x", "lambda x: keras.ops.floor_divide(3.0, x)"])
+def test_floor_division_warns_where_the_divisor_may_be_zero(source):
+    with pytest.warns(kimport.KimportWarning, match="Older JAX gave NaN"):
+        kimport.load(lambda_file(source, version="3.8.0", backend="jax"))
+    kimport.load(lambda_file("lambda x: x // 2.0", version="3.8.0", backend="jax"))
+    np.testing.assert_array_equal(run(source, "3.8.0"), [[3, 1, np.inf, 1]])  # on TensorFlow
+
+
 def test_assigning_through_a_reshaped_array_changes_the_first_as_in_numpy():
     source = (
         "def f(x):\n    a = np.zeros(4)\n    a.reshape(2, 2)[1, 0] = 5\n    np.reshape(a, (4, 1))[0] = 1\n"

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -182,8 +183,13 @@ def test_image_modes(same, mode, scaled):
 
 def test_pixels_are_not_scaled_twice_unnoticed(same, tmp_path):
     same(4, 5, 3, preprocess="0-1").export(tmp_path / "m.keras")
-    with pytest.warns(kimport.KimportWarning, match="scaled twice"):
+    with pytest.raises(kimport.InputError, match="in the model already"):
         load(tmp_path / "m.keras", preprocess="0-1")
+    with zipfile.ZipFile(tmp_path / "m.keras") as archive:  # as Keras saves it again, without that record
+        archive.extractall(tmp_path / "again")
+    (tmp_path / "again" / "metadata.json").write_text('{"keras_version": "3.16.0"}')
+    with pytest.warns(kimport.KimportWarning, match="scaled twice"):
+        load(tmp_path / "again", preprocess="0-1")
 
 
 def test_a_case_names_its_files_and_inspect_shows_them(tmp_path):

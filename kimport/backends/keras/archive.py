@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kimport.backends.keras.models import as_model, wire
@@ -28,13 +29,14 @@ from kimport.backends.keras.wiring import KerasLayer, valid_name
 from kimport.backends.targets import Exported, Rewritten
 from kimport.dialects.era import objects, parse_version
 from kimport.errors import InputError, UnsupportedError
+from kimport.formats.keras_archive import RAW_INPUTS
 from kimport.graph import Array, Shape, Tensor, describe_scope
 from kimport.graph.passes.host import needs_host
 from kimport.layers.base import join_path, walk
 from kimport.layers.failures import reported
 from kimport.layers.model_graph import add_input
 from kimport.layers.nests import leaves, listed
-from kimport.layers.network import Network
+from kimport.layers.network import Input, Network
 from kimport.writing.marks import blank_mark, seal
 
 _OLDEST_RELEASE = (3, 8)  # that opens the files
@@ -75,7 +77,7 @@ def export(exported: Exported, path: Path) -> Rewritten:
         entry["compile_config"] = compiled
     if remark:
         job.note((), remark)
-    _write(path, entry, model.arrays)
+    _write(path, entry, model.arrays, exported.network.input_layers)
     return {layer: "; ".join(texts) for layer, texts in job.notes.items()}
 
 
@@ -141,12 +143,16 @@ def _whole_model(job: Job, shapes: Sequence[Shape]) -> KerasLayer:
         return model
 
 
-def _write(path: Path, entry: dict[str, Any], arrays: dict[str, Array]) -> None:
+def _write(path: Path, entry: dict[str, Any], arrays: dict[str, Array], inputs: Sequence[Input]) -> None:
     import h5py  # libhdf5 is kept from strangers' files only
+
+    described: dict[str, Any] = {"keras_version": RELEASE}
+    if any(layer.preprocess for layer in inputs):
+        described[RAW_INPUTS] = msgspec.to_builtins([(layer.preprocess, layer.columns) for layer in inputs])
 
     with zipfile.ZipFile(path, "w") as archive, tempfile.TemporaryFile(dir=path.parent) as weights:
         archive.comment = blank_mark("keras").encode()
-        archive.writestr(_member("metadata.json"), json.dumps({"keras_version": RELEASE}))
+        archive.writestr(_member("metadata.json"), json.dumps(described))
         archive.writestr(_member("config.json"), json.dumps(entry))
         with h5py.File(weights, "w") as file:
             file.create_group("vars")

@@ -14,6 +14,7 @@ Doubt = Literal[
     "fractional_classes",
     "sparsemax",
     "median_rank",
+    "floor_by_zero",
 ]
 
 _CHOOSE_BACKEND = 'keras_backend="theano" or "tensorflow" (--keras-backend) decides it'
@@ -45,6 +46,11 @@ ASSUMED: dict[Doubt, Assumption] = {
     "fractional_classes": Assumption(
         "one_hot gives zeros for a fraction, as on JAX; the file does not say which back end wrote it. "
         'With keras_backend="tensorflow" (--keras-backend) it drops the fraction'
+    ),
+    "floor_by_zero": Assumption(
+        "floor division by zero gives infinity, as on TensorFlow and recent JAX. Older JAX gave NaN, and the "
+        'file does not record what ran it. If that was TensorFlow, keras_backend="tensorflow" settles it',
+        changes_numbers=True,
     ),
     "sparsemax": Assumption(
         "sparsemax is that of Keras 3.16; the file records no version, and earlier releases got it "

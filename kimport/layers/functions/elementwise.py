@@ -150,7 +150,6 @@ _BINARY: dict[str, Binary] = {
     "{tf,ops}.multiply {tf1,T}.mul raw.Mul": arithmetic("multiply"),
     "{tf,ops}.divide tf.{truediv,realdiv} ops.true_divide T.true_div raw.RealDiv": arithmetic("divide"),
     "tf.{floordiv,floor_div} raw.FloorDiv": floor_of_quotient,
-    "ops.floor_divide T.int_div": arithmetic("floor_divide"),
     "tf.truncatemod {ops,math}.fmod raw.TruncateMod": _remainder,
     "ops.fmax": _ignoring_nan("maximum"),
     "ops.fmin": _ignoring_nan("minimum"),
@@ -206,6 +205,15 @@ TABLE.define("tf.scalar_mul", binary, "scalar, x", function=arithmetic("multiply
 for names, comparison in [("eq raw.Equal", "equal"), ("ne raw.NotEqual", "not_equal")]:
     signature = "self|x, other|y, ~incompatible_shape_error"
     TABLE.define(f"tf.__operators__.{names}", binary, signature, function=arithmetic(comparison))
+
+
+@offer("ops.floor_divide T.int_div", "x|x1, y|x2")
+def floor_divide(context: Context, x: Operand, y: Operand) -> Tensor:
+    graph = context.graph
+    dividend, divisor = graph.promote([x, y])
+    if divisor.dtype in FLOATS and (divisor.value is None or not divisor.value.all()):
+        context.depend_on("floor_by_zero")
+    return arithmetic("floor_divide")(graph, dividend, divisor)
 
 
 @offer("{K,tf,ops}.sign T.sgn raw.Sign", "x|input|variable|variables|tensor")

@@ -215,6 +215,17 @@ def test_string_layers_stay_and_are_read_back(path):
     assert_close([again.predict(texts)], arrays("tfk_text_classifier", "predictions"))
 
 
+def test_an_export_remembers_that_it_takes_raw_values(path):
+    project = CASES.parent / "inherited"
+    scaler = project / "scaler.pkl"
+    model = kimport.load(project / "weights.h5", script=project / "train.ipynb", preprocess=scaler)
+    model.export(path)
+    (before,), (after,) = model.network.input_layers, kimport.load(path).network.input_layers
+    assert (after.preprocess, after.columns) == ("StandardScaler", before.columns)
+    with pytest.raises(kimport.InputError, match="in the model already"):
+        kimport.load(path, preprocess=scaler)
+
+
 def test_convert_says_where_it_checked(keras, path, monkeypatch):
     arguments = ["convert", str(CASES / "k20tf_text_classifier" / "model.h5"), "-o", str(path)]
     said = CliRunner().invoke(command, arguments).stdout
