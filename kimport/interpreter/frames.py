@@ -78,6 +78,10 @@ class Closure(Callee):
         context.spend(len(arguments))
         return self.world.run(context, self, self.bind(arguments, keywords))
 
+    def default_values(self) -> dict[str, object]:
+        by_position = zip(self.program.positional[::-1], self.defaults[::-1], strict=False)
+        return {**self.keyword_defaults, **dict(by_position)}
+
     def bind(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
         program = self.program
         names = dict.fromkeys([*program.positional, *program.keyword_only])
@@ -85,13 +89,7 @@ class Closure(Callee):
         extra, unknown = arguments[len(given) :], {k: v for k, v in keywords.items() if k not in names}
         if (extra and not program.star) or (unknown and not program.double_star) or given.keys() & keywords:
             raise Untranslatable(f"{program.name} is called with arguments that it does not take")
-        defaults = dict(zip(program.positional[::-1], self.defaults[::-1], strict=False))
-        values = {
-            **self.keyword_defaults,
-            **defaults,
-            **given,
-            **{k: keywords[k] for k in names if k in keywords},
-        }
+        values = self.default_values() | given | {k: keywords[k] for k in names if k in keywords}
         if missing := [name for name in names if name not in values]:
             raise Untranslatable(f"{program.name} is not given its argument {missing[0]!r}")
         stars = {program.star: tuple(extra), program.double_star: unknown}

@@ -75,7 +75,8 @@ class Machine(Journal):
         # By a loop's id: how much of its allowance it has used under unknown conditions.
         self.loop_shares: dict[int, float] = defaultdict(float)
         self.calls: list[tuple[Closure, dict[str, object], object]] = []  # with arguments and calling place
-        self.is_python2 = False
+        self.is_python2 = False  # of the code that is being followed
+        self.has_met_python2 = False
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
 
     def context(self) -> Context:
@@ -155,17 +156,19 @@ class Machine(Journal):
         return self.unknown(reason)
 
     def flattened(self, values: Iterable[object]) -> list[object]:
-        """All that these values hold, and they themselves."""
-        found, seen, pending = [], set(), list(values)[::-1]
+        """All that these values hold, and they themselves.
+
+        A collection counts each time it is met, as it does for the work that follows on the same values.
+        """
+        found: dict[int, object] = {}
+        pending = list(values)[::-1]
         while pending:
-            value = pending.pop()
-            if isinstance(value, PLAIN) or id(value) in seen:
+            if isinstance(value := pending.pop(), PLAIN):
                 continue
-            seen.add(id(value))
-            found.append(value := self.current(value))
-            pending += (parts := _parts(value))[::-1]
-            self.spend(len(parts) // 16)
-        return found
+            parts = _parts(found.setdefault(id(value), self.current(value)))
+            pending += (inner := [part for part in reversed(parts) if not isinstance(part, PLAIN)])
+            self.spend(len(parts) // 16 + sum(isinstance(part, list | tuple | dict) for part in inner))
+        return list(found.values())
 
     def first_unknown(self, *values: object) -> Unknown | None:
         return next((value for value in self.flattened(values) if isinstance(value, Unknown)), None)
@@ -180,6 +183,7 @@ class Machine(Journal):
         self._changing(changed := _changed(action, arguments, keywords))
         cause = next((value for value in read if isinstance(value, Unknown)), None)
         if cause is not None:
+            self._spoil_by_callbacks(read, cause)
             result: object = self._through(cause, action, arguments, read)
         elif changed is not None and self.is_older(changed):
             result = self.unknown("it is changed only under a condition that is unknown")
@@ -200,6 +204,16 @@ class Machine(Journal):
         if isinstance(array, np.ndarray) and array.base is None:
             self.spend(array.size // 64)
         return self.current(result)
+
+    def _spoil_by_callbacks(self, given: Iterable[object], cause: Unknown) -> None:
+        """A library that leaves its arguments alone still calls the functions among them."""
+        for value in given:
+            if isinstance(value, Method) and isinstance(value.function, Closure):
+                value = value.function
+            if isinstance(value, Closure) or (
+                isinstance(value, Method | _Method) and _CHANGING.fullmatch(value.name)
+            ):
+                self.spoil([value], cause)
 
     def _changing(self, collection: object) -> None:
         if id(collection) in self.views:
@@ -312,7 +326,7 @@ class Machine(Journal):
             found = self.derived(
                 kind.unknown_base, [owner.owner if isinstance(owner, Super) else owner], name
             )
-            found.member = "" if found.is_harmless else name
+            found.member = "" if found.is_harmless and not _CHANGING.fullmatch(name) else name
             return found
         if name == "__dict__":
             return self.derived(self.unknown("kimport does not follow __dict__"), [owner])
@@ -332,6 +346,7 @@ class Machine(Journal):
                 self.set_item(owner, name, value)
             case Unknown():
                 owner.members.pop(name, None)
+                self._keep_in(owner, name, value)
                 if name not in _INERT_ATTRIBUTES:
                     self.spoil(owner.holds, owner)
             case np.ndarray():
@@ -340,6 +355,11 @@ class Machine(Journal):
                 self.replaced(f"{path}.{name}", value)
             case Tensor() if name == "_keras_mask":
                 self.replaced("a tensor's mask", value)
+
+    def _keep_in(self, container: Unknown, key: object, value: object) -> None:
+        """What is read back from there may be this object, so that a change to it counts."""
+        if isinstance(key, int | str) and isinstance(value, Namespace | list | dict):
+            container.members[key] = self.derived(container, [value], key)
 
     def replaced(self, what: str, value: object) -> None:
         """The script assigns to something in a library."""
@@ -352,7 +372,10 @@ class Machine(Journal):
             self.call(self.attribute(container, special), [key] if value is EMPTY else [key, value])
             return
         if isinstance(container, Unknown):
-            container.members.clear()
+            container.members = {
+                k: x for k, x in container.members.items() if isinstance(x, Unknown) and x.holds
+            }
+            self._keep_in(container, key, value)
             self.spoil(container.holds, container)
             return
         cause = self.first_unknown(
@@ -401,10 +424,11 @@ class Machine(Journal):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
             )
+        self._spoil_by_callbacks(given, callee)
         if callee.member and not is_reading:
             self.spoil(callee.holds, callee)
         elif not callee.member:  # it may be any of the functions that it holds
-            functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method)]
+            functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method | _Method)]
             self.spoil([*functions, *given] if functions else [], callee)
         result = self.derived(callee, callee.holds if callee.member not in ("predict", "fit") else ())
         result.is_in_model |= any(
@@ -430,13 +454,17 @@ class Machine(Journal):
             match value:
                 case list() | dict() | np.ndarray():
                     self.forget(value, cause)
-                case Class():
-                    pass
+                case Class() if value.make:
+                    pass  # a layer's class is handed over to be made
                 case Namespace():
                     pending += value.lose(cause)
                 case Method(function, owner):
                     pending += [function, owner]
-                case Closure(program, Namespace() as module) if program.origin:
+                case _Method(_, owner):
+                    pending.append(owner)
+                case Closure(program, Namespace() as module, cells) if program.origin:
+                    for name in program.origin.changed_names:
+                        pending.append(cells[name].value if name in cells else module.own(name))
                     for name in program.origin.stored_globals:
                         module.assign(
                             name, self.assigned(name, self.derived(cause, [module.own(name)], name))

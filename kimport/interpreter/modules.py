@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from kimport.errors import InvalidFileError
 from kimport.interpreter import program as p
 from kimport.interpreter.actions import Action
 from kimport.interpreter.builtins import is_builtin
@@ -43,6 +44,10 @@ class Module(Namespace, World):
                 self.run(self.machine.context(), Closure(program, self), {})
             except Raised:
                 continue
+            except RecursionError:
+                assert program.origin
+                place = Place(program.origin.file, program.origin.line)
+                raise InvalidFileError(f"the statement at {place} is nested too deeply to follow") from None
 
     def run(self, context: Context, function: Closure, values: dict[str, object]) -> object:
         return self.frame(function, values)[1]
@@ -60,7 +65,10 @@ class Module(Namespace, World):
         variables = {name: Cell(value, born) for name, value in values.items()}
         frame = _Frame(self, function, {**function.cells, **variables}, born)
         machine.calls.append((function, values, machine.place))
-        machine.is_python2 = function.program.is_python2
+        origin = function.program.origin
+        machine.has_met_python2 |= function.program.is_python2 and origin is not None
+        follows_others = machine.has_met_python2 and origin is not None and origin.may_be_python2
+        machine.is_python2 = function.program.is_python2 or follows_others
         try:
             result = frame.run()
             machine.returned(function, result)
@@ -108,6 +116,9 @@ class Module(Namespace, World):
             for name in self.values():
                 if isinstance(source, Symbol) and self.machine.exported(source, name):
                     self.assign(name, self.machine.attribute(source, name))
+        if isinstance(source, Unknown) and not source.is_harmless:  # as in `from local_settings import *`
+            settings = self.settings().items()
+            self.lose(source, {k: x for k, x in settings if k[0] != "_" and not isinstance(x, Unknown)})
 
 
 @dataclass(frozen=True)
@@ -313,6 +324,7 @@ class _Frame(Frame):
             case p.Attribute(name):
                 return [machine.attribute(operands[0], name)]
             case p.Operator(symbol):
+                symbol = symbol if machine.is_python2 else symbol.removeprefix("classic")
                 return [machine.operator(symbol, *operands)]
             case p.StoreGlobal(name):
                 self.module.assign(name, machine.assigned(name, operands[0], is_global=True))

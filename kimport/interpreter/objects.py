@@ -60,11 +60,15 @@ class Namespace:
     def assign(self, name: str, value: object) -> None:
         self.journal.write(self.cells.setdefault(name, Cell(born=self.born)), value)
 
-    def lose(self, cause: Unknown) -> list[object]:
-        """Note that anything in it may have changed. Returns what it held, which may have changed too."""
-        held = {name: value for name, value in self.values().items() if not is_code(value)}
+    def settings(self) -> dict[str, object]:
+        """The attributes that are not code, inherited ones too."""
+        return {name: value for name, value in self.values().items() if not is_code(value)}
+
+    def lose(self, cause: Unknown, held: Mapping[str, object] | None = None) -> list[object]:
+        """Note that its settings, or these, may have changed. Returns them: their content may have too."""
+        held = self.settings() if held is None else held
         for name, value in held.items():
-            lost = self.journal.derived(cause, [value], name)
+            lost = self.journal.derived(cause, value.holds if isinstance(value, Unknown) else [value], name)
             lost.name, lost.keeps_name = name, True
             self.assign(name, lost)
         self.journal.write(self.doubt, cause)
@@ -107,6 +111,10 @@ class Class(Namespace, Callee):
     def find(self, name: str) -> object:
         return self.name if name == "__name__" else bound(self.member(name), None, self, name)
 
+    def settings(self) -> dict[str, object]:
+        values = {name: value for each in reversed(self.order) for name, value in each.values().items()}
+        return {name: value for name, value in values.items() if not is_code(value) and name[:2] != "__"}
+
     def functions(self) -> Iterator[tuple[str, Closure]]:
         """The methods that come from the script."""
         for name in dict.fromkeys(name for each in self.order for name in each.cells):
@@ -134,6 +142,9 @@ class Instance(Namespace, Callee):
         if name == "__class__":
             return self.kind
         return bound(self.kind.member(name), self, self.kind, name)
+
+    def settings(self) -> dict[str, object]:
+        return self.kind.settings() | super().settings()
 
     def assign(self, name: str, value: object) -> None:
         if self.journal.branches and name not in self.cells and self.kind.member(name) is not EMPTY:

@@ -272,6 +272,10 @@ class Origin:
     title: str  # with its class: `Agent.build`
     mentions: frozenset[str]  # every name and attribute in it
     stored_globals: frozenset[str]
+    changed_names: frozenset[
+        str
+    ]  # of outer objects that it seems to change: `cfg["a"] = 1`, `model.add(...)`
+    may_be_python2: bool  # whether nothing in its file tells the Python
 
 
 @dataclass(frozen=True)

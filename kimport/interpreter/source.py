@@ -3,6 +3,7 @@
 import ast
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -22,13 +23,21 @@ _SYMBOLS: dict[type, str] = {
     ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
     ast.Not: "not", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
 }  # fmt: skip
+_CHANGING_METHODS = ("add", "append", "extend", "insert", "pop", "remove", "update", "setdefault", "clear")
+_CHANGE = re.compile(
+    rf"(?<![\w.])([A-Za-z_]\w*+)(?:[\w.]{{0,80}}\.(?:{'|'.join(_CHANGING_METHODS)})\b|[.\[][^\n=(]{{0,200}}=(?!=))"
+)
 _EXITS = ("exit", "quit", "sys.exit", "os._exit")
 
 
-def compile_module(tree: ast.Module, file: str, is_python2: bool) -> list[p.Program]:
-    """A program for each statement, so that one which fails does not hide those after it."""
+def compile_module(tree: ast.Module, file: str, is_python2: bool | None) -> list[p.Program]:
+    """A program for each statement, so that one which fails does not hide those after it.
+
+    With None for the Python, that of the other files decides.
+    """
     futures = (node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
-    divides_whole = is_python2 and all(alias.name != "division" for node in futures for alias in node.names)
+    features = {alias.name for node in futures for alias in node.names}
+    divides_whole = is_python2 is not False and "division" not in features
     programs = []
     for statement in tree.body:
         scope = _Scope(_File(file, is_python2, divides_whole), "module", "")
@@ -39,7 +48,7 @@ def compile_module(tree: ast.Module, file: str, is_python2: bool) -> list[p.Prog
 @dataclass(frozen=True)
 class _File:
     name: str
-    is_python2: bool
+    is_python2: bool | None
     divides_whole: bool
     numbers: Iterator[int] = field(default_factory=itertools.count)  # for hidden variables
 
@@ -56,6 +65,7 @@ class _Scope:
         self.declared_global: set[str] = set()
         self.free: dict[str, None] = {}
         self.mentions: set[str] = set()
+        self.changed: set[str] = set()
         self.first_parameter = ""
         self.yields = False
 
@@ -65,6 +75,7 @@ class _Scope:
         given = given or ast.arguments([], [], None, [], [], None, [])
         if self.outer:
             self.outer.mentions |= self.mentions
+            self.outer.changed |= {name for name in self.changed if name not in self.outer.variables}
         return p.Program(
             name=name,
             positional=tuple(each.arg for each in [*given.posonlyargs, *given.args]),
@@ -74,9 +85,15 @@ class _Scope:
             free=tuple(self.free),
             generator=self.yields,
             instructions=(*steps, p.Constant(None), p.Return()),
-            is_python2=self.file.is_python2,
+            is_python2=bool(self.file.is_python2),
             origin=p.Origin(
-                self.file.name, line, self.title, frozenset(self.mentions), frozenset(self.declared_global)
+                self.file.name,
+                line,
+                self.title,
+                frozenset(self.mentions),
+                frozenset(self.declared_global),
+                frozenset(self.changed),
+                self.file.is_python2 is None,
             ),
         )
 
@@ -102,6 +119,12 @@ class _Scope:
             self.variables.setdefault(name, name)
         cell = self.variable(name)
         return p.Store(cell) if cell else p.StoreGlobal(name)
+
+    def note_change(self, node: ast.expr) -> None:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        if isinstance(node, ast.Name) and node.id not in self.variables:
+            self.changed.add(node.id)
 
     def block(self, statements: Iterable[ast.stmt]) -> p.Block:
         return tuple(step for node in statements for step in [p.Line(node.lineno), *self.statement(node)])
@@ -214,6 +237,8 @@ class _Scope:
         return [*steps, p.Pop()]
 
     def assign(self, target: ast.expr | None) -> Steps:
+        if isinstance(target, ast.Attribute | ast.Subscript):
+            self.note_change(target)
         match target:
             case ast.Name(name):
                 return [self.store(name)]
@@ -234,6 +259,7 @@ class _Scope:
         return [] if isinstance(target, ast.Name) else [p.Opaque("what was deleted"), *self.assign(target)]
 
     def augment(self, node: ast.AugAssign) -> Steps:
+        self.note_change(node.target)
         change = [*self.value(node.value), p.Operator(f"{self.symbol(node.op)}=")]
         match node.target:
             case ast.Attribute(owner, name):
@@ -319,8 +345,7 @@ class _Scope:
             case ast.UnaryOp(operator, operand):
                 return [*self.value(operand), p.Operator(self.symbol(operator), 1)]
             case ast.Compare(left, operators, others):
-                pairs = zip(itertools.pairwise([left, *others]), operators, strict=True)
-                return _chain([[*self.values(pair), p.Operator(self.symbol(op))] for pair, op in pairs], True)
+                return self.comparison(left, operators, others)
             case ast.BoolOp(operator, operands):
                 return _chain(list(map(self.value, operands)), isinstance(operator, ast.And))
             case ast.IfExp(test, then, otherwise):
@@ -339,6 +364,19 @@ class _Scope:
                 self.yields = True
                 return [*self.value(items), p.Loop((p.Yield(), p.Pop())), p.Constant(None)]
         return self.collection(node)
+
+    def comparison(self, left: ast.expr, operators: list[ast.cmpop], others: list[ast.expr]) -> Steps:
+        """In `a < b < c`, `b` is computed once."""
+        tests, first = [], self.value(left)
+        for operator, other in zip(operators[:-1], others, strict=False):
+            cell = self.hidden()
+            tests.append(
+                [*first, *self.value(other), p.Copy(1), p.Store(cell), p.Operator(self.symbol(operator))]
+            )
+            first = [self.load(cell)]
+        return _chain(
+            [*tests, [*first, *self.value(others[-1]), p.Operator(self.symbol(operators[-1]))]], True
+        )
 
     def collection(self, node: ast.expr) -> Steps:
         match node:
@@ -385,8 +423,9 @@ class _Scope:
         return steps
 
     def comprehension(self, node: Comprehension) -> Steps:
-        first, outside = self.value(node.generators[0].iter), dict(self.variables)
+        first = self.value(node.generators[0].iter)
         targets = _bound([clause.target for clause in node.generators])
+        outside = {name: self.variables[name] for name in targets if name in self.variables}
         for name in targets:
             self.hidden(name)
         result = self.hidden()
@@ -415,6 +454,10 @@ class _Scope:
         arguments = node.args
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not arguments:
             arguments = [ast.Name("__class__"), ast.Name(self.first_parameter)]
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGING_METHODS:
+            self.note_change(node.func)
+        if isinstance(node.func, ast.Name) and node.func.id in ("exec", "eval"):
+            arguments = [*arguments, *map(ast.Name, _changed_by_text(arguments))]
         star = any(isinstance(argument, ast.Starred) for argument in arguments)
         steps = [
             *self.value(node.func),
@@ -437,6 +480,18 @@ def _chain(operands: list[Steps], while_true: bool) -> Steps:
         return [*first, p.Copy(1), p.If(onward, (), True) if while_true else p.If((), onward, True)]
 
     return functools.reduce(joined, reversed(operands))
+
+
+def changed_in(text: str) -> list[str]:
+    """The names whose objects code that kimport does not follow seems to change."""
+    return list(dict.fromkeys(_CHANGE.findall(text)))
+
+
+def _changed_by_text(arguments: Sequence[ast.expr]) -> list[str]:
+    texts = (
+        each.value for node in arguments[:1] for each in ast.walk(node) if isinstance(each, ast.Constant)
+    )
+    return [name for text in texts if isinstance(text, str) for name in changed_in(text)]
 
 
 def _exits(node: ast.stmt) -> bool:

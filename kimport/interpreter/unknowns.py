@@ -79,6 +79,9 @@ class Journal:
         self._spoiled: dict[int, tuple[object, Unknown]] = {}
         self._repeats: Counter[int] = Counter()
 
+    def spend(self, steps: int) -> None:
+        raise NotImplementedError
+
     def tick(self) -> int:
         self.clock += 1
         return self.clock
@@ -153,7 +156,7 @@ class Journal:
             values = [changed.get(cell, cell.value) for changed in changes]
             cell.may_be_empty |= any(value is EMPTY for value in values)
             value = self.merged(values, cause)
-            self.lost_cells |= cell.value is not EMPTY and _known(value) < _known(cell.value)
+            self.lost_cells |= cell.value is not EMPTY and self._known(value) < self._known(cell.value)
             self.write(cell, value)
         return results
 
@@ -164,6 +167,7 @@ class Journal:
             return first
         tuples = [value for value in given if type(value) is tuple]
         if len(tuples) == len(given) and len(set(map(len, tuples))) == 1:
+            self.spend(len(tuples[0]))
             return tuple(self.merged(column, cause) for column in zip(*tuples, strict=True))
         unknowns = [value for value in given if isinstance(value, Unknown)]
         held = [part for value in given for part in (value.holds if isinstance(value, Unknown) else [value])]
@@ -174,14 +178,16 @@ class Journal:
         )
         return result
 
+    def _known(self, value: object) -> int:
+        if type(value) is not tuple:
+            return int(not isinstance(value, Unknown))
+        self.spend(1 + len(value) // 16)
+        return 1 + sum(map(self._known, value))
+
 
 def is_same(first: object, second: object) -> bool:
     by_value = isinstance(first, (*PLAIN, Symbol)) and type(first) is type(second)
     return first is second or (by_value and first == second)
-
-
-def _known(value: object) -> int:
-    return 1 + sum(map(_known, value)) if type(value) is tuple else int(not isinstance(value, Unknown))
 
 
 def _memory(collection: object) -> object:

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ from kimport.interpreter.objects import Class, Method
 from kimport.interpreter.unknowns import Place, Raised, Unknown
 from kimport.layers.base import join_path
 from kimport.layers.output_names import Names
+from kimport.limits import LimitError
+from kimport.scripts.call_sites import VARIES, CallSites
 from kimport.scripts.configs import differing_layers, direct_layers
 from kimport.scripts.fitting import Fitter, Target, Trial, stored_shapes
 from kimport.scripts.keras_objects import all_layers, is_from_script, parameters, required_parameters
@@ -38,6 +40,8 @@ from kimport.scripts.session import Draft, Request, Session, Sizes
 _MAKING = {"Sequential", "Model", "Functional", "applications"}
 _MAX_STARTS = 64  # functions that are tried on their own
 _MAX_LISTED = 8
+_READINGS = 4  # all readings together may take as many steps as so many of the longest
+_READING_STEPS = 1_000  # what it costs to start one
 _UNBOUNDED = 1 << 62
 
 
@@ -99,6 +103,7 @@ class _Search:
         self.target = Target(file, changes.get("era") or script_era(file, options), options, outputs)
         self.trials: list[tuple[Fitter, Trial]] = []
         self.sessions: list[Session] = []
+        self.unread: list[str] = []  # why, for the files of a folder that are past a limit
         # Stand-ins for sizes are large. What is chosen is lowered again, within the real limits.
         roomy = dataclasses.replace(options.limits, weight_bytes=_UNBOUNDED, activation_values=_UNBOUNDED)
         blank = dataclasses.replace(file, config={}, weights_are_separate=False)
@@ -141,13 +146,20 @@ class _Search:
                 yield self._changed(era=era, remarks=[remark])
 
     def read(self, start: _Start, sizes: Sizes) -> Session:
+        project = self.project
+        project.limits.check(
+            "script_steps", project.steps // _READINGS, f"steps in all readings, over {_READINGS}"
+        )
         session = Session(self.request, sizes, start.main)
-        session.run(start.main, "__main__")
-        if start.module:
-            session.drafts, session.models = {}, []
-            with suppress(Raised):
-                self._call(session, start)
-        session.finish()
+        try:
+            session.run(start.main, "__main__")
+            if start.module:
+                session.drafts, session.models = {}, []
+                with suppress(Raised):
+                    self._call(session, start)
+            session.finish()
+        finally:
+            project.steps += session.steps + _READING_STEPS
         return session
 
     def _call(self, session: Session, start: _Start) -> None:
@@ -164,9 +176,32 @@ class _Search:
             made = [instance for instance, _ in session.instances if instance.kind is found]
             is_static = not isinstance(found.member(method), Closure)
             found = session.attribute(
-                found if is_static else made[-1] if made else _call_blindly(session, found), method
+                found if is_static else made[-1] if made else self._call_blindly(session, found), method
             )
-        _call_blindly(session, found)
+        self._call_blindly(session, found)
+
+    def _call_blindly(self, session: Session, callee: object) -> object:
+        """With an unknown for each parameter that has no default, or that the script's text gives a value."""
+        method = _started(callee) if isinstance(callee, Class) else callee
+        function = method.function if isinstance(method, Method) else method
+        if not (isinstance(function, Closure) and (origin := function.program.origin)):
+            return session.call(callee)
+        session.place = Place(origin.file, origin.line)
+        given: dict[str, object] = {
+            name: session.unknown("it is a parameter that the script gives no value", is_harmless=False)
+            for name in required_parameters(method)
+        }
+        if id(function.program) not in session.called:
+            name = callee.name if isinstance(callee, Class) else function.program.name
+            defaults = function.default_values()
+            for key, value in self._call_sites.passed(name, parameters(method), defaults).items():
+                reason = "the script gives it a value in a call that kimport does not follow"
+                given[key] = session.unknown(reason) if value is VARIES else value
+        return session.call(callee, (), given)
+
+    @functools.cached_property
+    def _call_sites(self) -> CallSites:
+        return CallSites(tree for trees in self.project.trees.values() for tree in trees)
 
     def best(self) -> Trial | None:
         mains = [_Start(path) for path in self.project.main_files()]
@@ -198,9 +233,13 @@ class _Search:
         for start in starts:
             try:
                 readings[start] = self.read(start, Sizes())
-            except KimportError:
+            except KimportError as error:
                 if not self.project.given.is_dir():  # in a folder, another file may be the one
                     raise
+                if isinstance(error, LimitError):
+                    self.unread.append(
+                        f"{self.project.name(start.main)} was not held against the weights: {error}"
+                    )
         self.sessions += readings.values()
         return readings
 
@@ -521,26 +560,15 @@ class _Search:
         if trial.draft and session.uses_defaults:
             context.assume("the script's command-line options have their defaults; --argument gives others")
         context.assumptions += session.assumptions
-        for text in dict.fromkeys([*trial.remarks, *(script_doubts(context) if trial.draft else ())]):
+        for text in dict.fromkeys(
+            [*trial.remarks, *self.unread[:_MAX_LISTED], *(script_doubts(context) if trial.draft else ())]
+        ):
             context.assume(text, changes_numbers=True)
         return trial.architecture
 
 
 def _started(value: object) -> Method:
     return Method(value.member("__init__") if isinstance(value, Class) else None, None, "__init__")
-
-
-def _call_blindly(session: Session, callee: object) -> object:
-    """With an unknown for each parameter that has no default."""
-    method = _started(callee) if isinstance(callee, Class) else callee
-    function = method.function if isinstance(method, Method) else method
-    if isinstance(function, Closure) and (origin := function.program.origin):
-        session.place = Place(origin.file, origin.line)
-    given = {
-        name: session.unknown("it is a parameter that the script gives no value", is_harmless=False)
-        for name in required_parameters(method)
-    }
-    return session.call(callee, (), given)
 
 
 def _short(start: _Start) -> str:
@@ -575,15 +603,17 @@ def _makers(definitions: dict[_Start, Any], sessions: list[Session]) -> dict[_St
         for start, value in definitions.items()
         if start.title.partition(".")[0] not in layers or (start.title in names)
     }
-    found: dict[_Start, Any] = {}
-    while more := {
-        s: value
-        for s, value in others.items()
-        if s not in found and (_mentions(value) & names or (isinstance(value, Class) and s.title in names))
-    }:
-        found |= more
-        names |= set(map(_short, more))
-    return found
+    mentioning = defaultdict(list)
+    for start, value in others.items():
+        is_model = isinstance(value, Class) and start.title in names
+        for name in _mentions(value) | ({start.title} if is_model else set()):
+            mentioning[name].append(start)
+    found, pending = set(), list(names)
+    while pending:
+        starts = mentioning.pop(pending.pop(), [])
+        found.update(starts)
+        pending += map(_short, starts)
+    return {start: value for start, value in others.items() if start in found}
 
 
 def _titles(function: Closure) -> set[str]:

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 Entry = dict[str, Any]
 
+_ENTRY_STEPS = 10  # a layer counts at each of its places
 OBJECT = "object"  # the key under which an entry holds the script's layer, where its code is needed
 SUBCLASS = "subclass"  # and the name of a class that adds nothing to a built-in but arguments
 
 
 def entry_of(session: "Session", layer: LayerObject, name: str = "") -> Entry:
+    session.spend(_ENTRY_STEPS)
     config = {"name": name or layer.saved_name, "trainable": layer.own("trainable") is not False}
     if layer.has_own_code:
         own = {

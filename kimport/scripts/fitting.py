@@ -170,6 +170,8 @@ class Fitter:
             if draft and draft.by_name and isinstance(self.target.file.weights, LayerLists)
             else [False]
         )
+        if draft is None:
+            session.restore_saving(self.target.file.paths)
         try:
             model = self._completed(trial, draft) if draft else None
             for by_name in [True] if self.target.options.by_name else by_names:
@@ -182,6 +184,8 @@ class Fitter:
             raise
         except KimportError as error:
             trial.error = error
+        except RecursionError:
+            trial.error = InputError("its layers are nested too deeply, or contain themselves")
         finally:
             roots = [*readers.layers, *trial.layers]
             trial.layers = list(dict.fromkeys(layer for root in roots for layer in all_layers(root)))
@@ -194,6 +198,10 @@ class Fitter:
         session, model = trial.session, draft.model
         session.restore(draft)
         session.place, trial.layers = model.place, [model]
+        if model.overrides("predict_step") and not model.has_own_code:
+            session.keras.classes.doubt(
+                model, "kimport does not follow the predict_step of a graph of layers"
+            )
         if self.shapes is not None:
             model = self._with_inputs(session, model, self.shapes)
         nodes = map(session.wiring.node_of, listed(session.wiring.inputs_of(model)))
@@ -222,7 +230,8 @@ class Fitter:
             )
         else:
             is_spread = len(inputs) == 1 or len(_input_parameters(model)) > 1
-            outputs = session.call(model, inputs if is_spread else [inputs])
+            predict = model.find("predict_step") if model.overrides("predict_step") else model
+            outputs = session.call(predict, inputs if is_spread else [inputs])
             outer = session.call(classes.model, [inputs, outputs, "model"])
         assert isinstance(outer, ModelObject)
         return outer

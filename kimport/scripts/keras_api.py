@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.script_eras import era_of_class
 from kimport.graph import Tensor
-from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.objects import Class, Instance, Native
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.activations import COMPOSED, NATIVE
@@ -61,6 +61,8 @@ class KerasApi:
         self.builds_graphs = era.builds_graphs
         self.counts_outputs_from_one = era.lineage == "keras3"
         self.floatx = "float32"
+        self.policy: str | None = None  # the layers' dtype, where that is not `floatx`
+        self.epsilon = Cell(1e-7)
         self.fits_era = True  # False once a constructor has refused its arguments
         self.custom_objects: dict[object, object] = {}
         self.activations: set[object] = set()  # the script's functions that it uses as such
@@ -87,7 +89,12 @@ class KerasApi:
             "set_floatx": self.set_floatx,
             "floatx": lambda: DType(self.floatx),
             "clear_session": lambda **_: classes.counts.clear(),
-            "set_epsilon": lambda value: self.replace("epsilon", Native(lambda: value)),
+            "set_epsilon": lambda value: session.write(self.epsilon, value),
+            "epsilon": lambda: self.epsilon.value,
+            "set_global_policy set_policy set_dtype_policy": self.set_policy,
+            "Policy DTypePolicy": lambda name, *_, **__: name,
+            "disable_eager_execution disable_v2_behavior": self.build_graphs,
+            "set_value": self.set_value,
             "get_custom_objects": lambda: session.made(self.custom_objects),
             "load_model": self.load_model,
             "CustomObjectScope custom_object_scope": self.custom_objects.update,
@@ -179,10 +186,12 @@ class KerasApi:
 
     def replace(self, what: str, value: object) -> None:
         name = what.rpartition(".")[2]
-        if "." not in what and what != "epsilon":
+        if "." not in what:
             if self.session.tape:
                 self.session.tape.refuse(f"kimport does not follow an assignment to {what}")
-        elif what.partition(".")[0] in (*KERAS_PACKAGES, "epsilon"):
+        elif what.partition(".")[0] in KERAS_PACKAGES:
+            if self.session.branches:
+                value = self.session.unknown(f"{what} is replaced under a condition that is unknown")
             self._replaced[name] = self.custom_objects[name] = value
 
     def set_data_format(self, given: object) -> None:
@@ -198,6 +207,20 @@ class KerasApi:
 
     def set_floatx(self, dtype: object) -> None:
         self.floatx = self.dtype(dtype)
+
+    def set_policy(self, policy: object) -> None:
+        self.policy = policy if isinstance(policy, str) else None
+
+    def build_graphs(self) -> None:
+        self.builds_graphs = True
+
+    def set_value(self, variable: object, *_: object, **__: object) -> object:
+        """The file has a weight's last value. That of a variable which no layer saves is lost."""
+        if self.session.tape:
+            self.session.tape.refuse("its call assigns to a variable")
+        if isinstance(variable, Variable):
+            variable.initial = None
+        return variable
 
     def dtype(self, given: object) -> str:
         name = given.path if isinstance(given, Symbol) else given
@@ -283,15 +306,20 @@ class KerasApi:
             given = given.get("config") if given.get("class_name") == "function" else self.deserialize(given)
         if not isinstance(given, str | None):
             return given
-        own = self.custom_objects.get(given, EMPTY)
+        own = self._registered_activation(given)
         if own is EMPTY and given not in (*NATIVE, *COMPOSED, "hard_sigmoid", None):
             own = self.session.definition(given or "")
         return self.session.symbol(f"keras.activations.{given or 'linear'}") if own is EMPTY else own
 
+    def _registered_activation(self, name: str | None) -> object:
+        """In Keras 3, one of the script's cannot take the name of one of Keras's."""
+        is_taken = self.session.era.lineage == "keras3" and name in (*NATIVE, *COMPOSED, "hard_sigmoid")
+        return EMPTY if is_taken else self.custom_objects.get(name, EMPTY)
+
     def activation_setting(self, given: object) -> object:
         """A name, or a layer that serves as the activation."""
-        if isinstance(given, str | None):
-            given = self.custom_objects.get(given, given)
+        if isinstance(given, str | None) and (own := self._registered_activation(given)) is not EMPTY:
+            given = own
         if isinstance(given, Symbol):
             name = (canonical(given.path, self.session.semantics) or given.path).partition(".")
             if name[2] in _SAME_EVERYWHERE or (

@@ -13,7 +13,6 @@ from kimport.dialects.era import Era
 from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
-from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import Class, Decorated, Native
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
 from kimport.lambdas.traced import declare
@@ -75,9 +74,7 @@ class KerasClasses:
             "output": partial(self.tensors, 1),
             "input_shape": partial(self.shapes, 0),
             "output_shape": partial(self.shapes, 1),
-            "dtype compute_dtype _compute_dtype variable_dtype": lambda layer: DType(
-                layer.config.get("dtype") or api.floatx
-            ),
+            "dtype compute_dtype _compute_dtype variable_dtype": self.dtype_of,
             "trainable_weights": partial(self.weights, True),
             "non_trainable_weights": partial(self.weights, False),
             "weights variables": partial(self.weights, None),
@@ -178,6 +175,10 @@ class KerasClasses:
         self.session.new_model(model)
         return model
 
+    def dtype_of(self, layer: LayerObject) -> DType:
+        dtype = layer.config.get("dtype")
+        return DType(dtype if dtype and not dtype.startswith("mixed_") else self.api.floatx)
+
     def name(self, layer: LayerObject, given: object, prefix: str, counts_first: bool = False) -> None:
         if not (isinstance(given, str) and given):
             self.counts[prefix] += 1
@@ -254,7 +255,7 @@ class KerasClasses:
         layer.declared_input = config.pop("batch_input_shape", None)
         for key in ("input_length", "input_dim") if found.class_name != "Embedding" else ("input_length",):
             config.pop(key, None)
-        config["dtype"] = self.api.dtype(config.get("dtype"))
+        config["dtype"] = self.api.dtype(config.get("dtype") or self.api.policy)
         for key, value in config.items():
             layer.config[key] = self._setting(layer, key, value, found.defaults.get(key))
             shown = self.api.activation_function(value) if key in _ACTIVATIONS else layer.config[key]
@@ -325,14 +326,12 @@ class KerasClasses:
 
     def _pinned(self, function: object) -> object:
         """A Keras that builds a graph runs a Lambda once, so later values of its variables do not count."""
-        if not (
-            self.api.builds_graphs and isinstance(function, Closure) and isinstance(function.world, Module)
-        ):
+        if not (self.api.builds_graphs and isinstance(function, Closure)):
             return function
         cells = {
             name: cell if cell.value is EMPTY else Cell(cell.value) for name, cell in function.cells.items()
         }
-        return dataclasses.replace(function, world=function.world.snapshot(), cells=cells)
+        return dataclasses.replace(function, cells=cells)
 
     def set_attribute(self, layer: LayerObject, name: str, value: object) -> None:
         name = f"_{name}" if f"_{name}" in WEIGHT_LISTS else name
@@ -369,6 +368,7 @@ class KerasClasses:
 
     def adopt(self, layer: LayerObject, name: str, value: object) -> None:
         """A variable becomes a layer's weight by being listed, or from tf.keras on, by being an attribute."""
+        self.session.flattened([value])  # counts its size
         for variable in leaves(value, Variable) if not isinstance(value, dict) else ():
             is_listed = name in WEIGHT_LISTS
             if variable.owner is None and (

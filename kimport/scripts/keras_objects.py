@@ -78,6 +78,8 @@ class LayerObject(Instance):
         self.is_built = False
         self.base_doubt: Unknown | None = None  # why its built-in's own `call` cannot be used
         self.has_unknown_rate = False
+        self.call_problem = ""  # found in an earlier call, and not to be seen in later ones
+        self.globals_then: dict[Cell, object] = {}  # as they were when a Keras that builds a graph called it
         self.demands: list[Demand] = []
         self.axes: list[Demand | None] = []  # of an input, after the batch
         self.nodes: list[Node] = []
@@ -101,7 +103,7 @@ class LayerObject(Instance):
             or any(map(self.overrides, ("call", "compute_mask", "__call__")))
         )
 
-    def lose(self, cause: Unknown) -> list[object]:
+    def lose(self, cause: Unknown, held: Mapping[str, object] | None = None) -> list[object]:
         doubt = self.journal.derived(cause)
         doubt.is_in_model = True
         self.journal.write(self.doubt, doubt)
@@ -118,6 +120,7 @@ class LayerObject(Instance):
             if isinstance(value, LayerObject):
                 found.setdefault(value, path)
             elif isinstance(value, list | tuple | dict) and len(path) < _MAX_DEPTH:
+                self.journal.spend(len(value) // 4)
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                     visit(item, (*path, str(key)))
 
@@ -186,9 +189,4 @@ def required_parameters(method: object) -> tuple[str, ...]:
     function = method.function if isinstance(method, Method) else method
     if not isinstance(function, Closure):
         return ()
-    program = function.program
-    optional = {
-        *program.positional[len(program.positional) - len(function.defaults) :],
-        *function.keyword_defaults,
-    }
-    return tuple(name for name in parameters(method) if name not in optional)
+    return tuple(name for name in parameters(method) if name not in function.default_values())

@@ -3,67 +3,25 @@
 import ast
 import functools
 import hashlib
-import io
-import keyword
 import os
 import re
-import textwrap
-import tokenize
-import warnings
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import msgspec
 
 from kimport.errors import InputError, InvalidFileError
 from kimport.interpreter.program import Program
 from kimport.interpreter.source import compile_module
 from kimport.limits import Limits
+from kimport.scripts.notebooks import Notebook, parse_script
+from kimport.scripts.parsing import Source
 
-RUN = "__run__"  # the function that `%run` becomes
-UNREAD = "__unread__"  # and the one that stands for what cannot be read
 STOCK = Path(__file__).with_name("applications")  # kimport's own scripts for keras.applications
 
 _SUFFIXES = (".py", ".ipynb")
 _LEVELS_ABOVE = 4  # how far above a lone file its project's folder may be
 _MAX_ENTRIES = 20_000  # in a project's folder
 _NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|site-packages|v?env")
-_PYTHON2_NAMES = re.compile(r"\bxrange\(|\.iter(items|values|keys)\(\)|\braw_input\(")
-_FROM_PYTHON2 = [
-    (r"(?m)(^\s*|[:;]\s*)(print|exec)(?:[ \t]+(?=[^\s(=])|(?=['\"]))", r"\1\2, "),
-    (r"(?m)^(\s*except\s+(?:\(.*\)|[\w.]+))\s*,\s*(\w+\s*:)", r"\1 as \2"),
-    (r"(?m)^(\s*raise\s+[\w.]+)\s*,", r"\1 or"),
-    (r"(?<![\w.'\"/-])0+([1-7][0-7]*)(?![\w.'\"])", r"0o\1"),
-    (r"(?<![\w.'\"])(\d+)[lL]\b", r"\1"),
-    (r"\bur(?=['\"])", "r"),
-    (r"<>", "!="),
-    (r"`([^`\n]+)`", r"repr(\1)"),
-    (r"\b(async|await)\b", r"\1_"),
-]
-_MAGIC_NAMES = "pip|conda|cd|ls|pwd|cat|mkdir|cp|mv|rm|unzip|wget|matplotlib|tensorboard|load_ext"
-
-
-class _Cell(msgspec.Struct):
-    cell_type: str = ""
-    source: str | list[str] = ""
-    input: str | list[str] = ""  # up to format 3
-
-
-class _Language(msgspec.Struct):
-    version: str = ""
-
-
-class _Metadata(msgspec.Struct):
-    language_info: _Language | None = None
-
-
-class _Sheet(msgspec.Struct):
-    cells: list[_Cell] = []
-
-
-class _Notebook(_Sheet):
-    worksheets: list[_Sheet] = []
-    metadata: _Metadata | None = None
 
 
 class Project:
@@ -77,11 +35,12 @@ class Project:
         # The folders that imports may start from, nearest first.
         self.roots = [self.folder]
         for folder in above:
-            if (self.roots[-1] / ".git").exists() or folder in (Path.home(), folder.parent):
+            if (self.roots[-1] / ".git").exists() or _is_shared(folder):
                 break
             self.roots.append(folder)
         self.digests: dict[Path, str] = {}
-        self.is_python2 = False
+        self.trees: dict[Path, list[ast.Module]] = {}  # of the author's files that have been read
+        self.steps = 0  # of all readings together
         self._programs: dict[Path, list[Program]] = {}
         self._written: dict[Path, str] = {} if text is None else {self.given: text}  # and by %%writefile
         self._bytes = 0
@@ -160,10 +119,23 @@ class Project:
             data = self._written[path].encode() if path in self._written else self._read(path)
             if path.parent != STOCK:
                 self.digests[path] = hashlib.sha256(data).hexdigest()
-            is_notebook = path.suffix == ".ipynb" or data.lstrip().startswith(b"{")
-            read = self._notebook if is_notebook else self._module
-            self._programs[path] = read(path, data)
+            try:
+                sources = self._parsed(path, data.decode("utf-8-sig", "replace"))
+                self._programs[path] = [
+                    program
+                    for each in sources
+                    for program in compile_module(each.tree, each.name, each.is_python2)
+                ]
+            except (RecursionError, MemoryError):
+                raise InvalidFileError(f"{self.name(path)} is nested too deeply to read") from None
+            self.trees[path] = [each.tree for each in sources if path.parent != STOCK]
         return self._programs[path]
+
+    def is_redefined(self, path: Path, name: str) -> bool:
+        """Whether the file has functions or classes of this name that differ."""
+        statements = (each for tree in self.trees.get(path, ()) for each in tree.body)
+        found = [each for each in statements if getattr(each, "name", "") == name]
+        return len(found) > 1 and len(set(map(ast.dump, found))) > 1
 
     def _read(self, path: Path) -> bytes:
         try:
@@ -172,100 +144,26 @@ class Project:
         except OSError as error:
             raise InputError(f"cannot read the script {self.name(path)}: {error.strerror}") from error
 
-    def _module(self, path: Path, data: bytes) -> list[Program]:
+    def _parsed(self, path: Path, text: str) -> list[Source]:
         name = self.name(path)
+        if path.suffix == ".ipynb" or text.lstrip().startswith("{"):
+            notebook = Notebook(text, name, self._count)
+            self._written |= {path.parent / file: code for file, code in notebook.written.items()}
+            return notebook.sources()
+        self._count(len(text))
         try:
-            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-        except SyntaxError:
-            encoding = "utf-8"
-        try:
-            text = data.decode(encoding, "replace")
-            try:
-                return self._compile(text, name)
-            except SyntaxError:  # a notebook that was saved as a script
-                return self._compile(_without_magics(text), name)
-        except (SyntaxError, ValueError, LookupError) as error:
+            source = parse_script(text, name)
+        except (SyntaxError, ValueError) as error:
             where = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
             cause = error.msg if isinstance(error, SyntaxError) else error
             raise InvalidFileError(f"{name}{where} is not Python that kimport can read: {cause}") from None
+        return [source._replace(is_python2=False) if path.parent == STOCK else source]
 
-    def _notebook(self, path: Path, data: bytes) -> list[Program]:
-        try:
-            notebook = msgspec.json.decode(data.decode("utf-8-sig", "replace"), type=_Notebook)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InvalidFileError(f"{self.name(path)} is not a notebook: {error}") from None
-        language = notebook.metadata and notebook.metadata.language_info
-        self.is_python2 |= bool(language and language.version.startswith("2"))
-        cells = [cell for sheet in [notebook, *notebook.worksheets] for cell in sheet.cells]
-        texts = ["".join(cell.source or cell.input) for cell in cells if cell.cell_type == "code"]
-        futures = "".join(re.findall(r"from __future__ import .*division.*", "\n".join(texts))[:1])
-        programs = []
-        for number, text in enumerate(texts, 1):
-            name = f"{self.name(path)}, cell {number}"
-            if magic := re.match(r"\s*%%(\w+)(.*)", text):
-                text = text[magic.end() :]
-                if magic[1] in ("writefile", "file"):
-                    self._written[path.parent / magic[2].strip()] = text
-                if magic[1] not in ("time", "timeit", "capture", "prun"):
-                    continue
-            try:
-                programs += self._compile(f"{textwrap.dedent(_without_magics(text))}\n{futures}", name)
-            except (SyntaxError, ValueError):
-                programs += self._compile(_as_unread(text), name)
-        return programs
-
-    def _compile(self, text: str, name: str) -> list[Program]:
-        self._bytes += len(text)
+    def _count(self, size: int) -> None:
+        self._bytes += size
         self.limits.check("script_bytes", self._bytes, "bytes of source")
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                try:
-                    tree, is_python2 = (
-                        ast.parse(text),
-                        bool(_PYTHON2_NAMES.search(text)) and "six" not in text,
-                    )
-                except SyntaxError:
-                    tree, is_python2 = ast.parse(_as_python3(text)), True
-            self.is_python2 |= is_python2
-            return compile_module(tree, name, self.is_python2 and not name.endswith(".in"))
-        except (RecursionError, MemoryError):
-            raise InvalidFileError(f"{name} is nested too deeply to read") from None
 
 
-def _as_python3(text: str) -> str:
-    """Python 2 in words that `ast` takes. Its arithmetic is still read as Python 2's."""
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text)
-    for pattern, replacement in _FROM_PYTHON2:
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
-def _without_magics(text: str) -> str:
-    text = re.sub(r"(?m)^([ \t]*)%run\s+(?:-\w+\s+)*(\"[^\"\n]*\"|'[^'\n]*'|\S+).*", _as_run, text)
-    text = re.sub(r"(?m)^([ \t]*)%time(it)?[ \t]+", r"\1", text)
-    text = re.sub(r"(?m)^([ \t]*\w+[ \t]*=[ \t]*)[!%].*", rf"\1{UNREAD}()", text)
-    shell = rf"(?:!(?!=)|%[a-zA-Z]|\?|[\w.]+\?+$|(?:{_MAGIC_NAMES})(?:[ \t]+[\w/~'\"-]|[ \t]+\.|[ \t]*$))"
-    return re.sub(
-        rf"(?m)^([ \t]*){shell}(?:.*\\\n)*.*",
-        lambda line: line[1] + "pass" + "\n" * line[0].count("\n"),
-        text,
-    )
-
-
-def _as_run(line: re.Match[str]) -> str:
-    name = line[2].strip("\"'")
-    return f"{line[1]}{RUN}({name!r})"
-
-
-def _as_unread(text: str) -> str:
-    """A cell that cannot be read may have assigned any name, and changed any object, that it seems to."""
-    assigned = re.findall(r"\b([A-Za-z_]\w*)[ \t]*[-+*/]?=(?!=)", text) + re.findall(
-        r"\b(?:def|class) +(\w+)", text
-    )
-    changed = re.findall(r"\b([A-Za-z_]\w*)(?:\.(?:add|append|extend|update|pop)\b|\[.*\][ \t]*=)", text)
-    names = [[name for name in dict.fromkeys(found) if _is_name(name)] for found in (assigned, changed)]
-    return "".join(f"{name} = " for name in names[0]) + f"{UNREAD}({', '.join(names[1])})"
-
-
-def _is_name(word: str) -> bool:
-    return word.isidentifier() and not keyword.iskeyword(word)
+def _is_shared(folder: Path) -> bool:
+    """Whether the files in it are likely to belong to other projects, or to other people."""
+    return folder in (Path.home(), folder.parent) or bool(folder.stat().st_mode & stat.S_ISVTX)

@@ -46,6 +46,11 @@ if TYPE_CHECKING:
 
 _TABLE_PACKAGES = {*KERAS_PACKAGES, "numpy", "math", "functools", "operator", "itertools", "theano", "jax"}
 _USUAL_IMPORTS = {"tf": "tensorflow", "np": "numpy", "keras": "keras", "layers": "keras.layers"}
+# The parts of Keras's layers, and their methods, through which a script can change what they compute.
+_REACHING_INSIDE = re.compile(
+    "cells?|(forward|backward)_layer|_.*_(dense|layers?)|submodules|(set|add|insert|remove|replace)_.*"
+    "|__setattr__|_init_graph_network|quantize|enable_lora"
+)
 # Stand-ins for unknown sizes. They survive five halvings, and no real model is likely to have them.
 _STAND_INS = [32 * prime for prime in (17, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83)]
 # How many steps a loop is followed for. One that meets unknowns and makes no layers is about data.
@@ -119,6 +124,8 @@ class Session(Machine):
         self.uses_defaults = self.widens_path = self.was_hasty = self.has_open_input = False
         self.trainings = 0
         self.tape: Tape | None = None
+        self._reassigned: set[Cell] = set()  # attributes of layers
+        self._is_at_saving = False
         self._model_sites: Counter[int] = Counter()
         self.wiring, self.stock = Wiring(self), Stock(self)
         self.standard, self.keras = StandardLibrary(self), KerasApi(self)
@@ -216,13 +223,21 @@ class Session(Machine):
                 return given
             found = (module.own(spelled) for path, module in self.modules.items() if path.parent != STOCK)
             if own := next((value for value in found if is_from_script(value)), None):
+                if not self._is_at_saving and self._is_redefined(spelled):
+                    text = f"the script defines {spelled!r} in several ways; the last is taken"
+                    self.assume(text, changes_numbers=True)
                 return own
         return EMPTY
+
+    def _is_redefined(self, name: str) -> bool:
+        return any(self.request.project.is_redefined(path, name) for path in self.files)
 
     def supplied(self, path: str) -> object:
         root, _, rest = path.partition(".")
         if path in self.standard.names:
             return self.standard.names[path]
+        if path == "sys.argv":
+            return self.standard.command_line()
         if path == "collections.OrderedDict":
             return self.symbol("dict")
         if root in KERAS_PACKAGES and rest:
@@ -248,7 +263,10 @@ class Session(Machine):
         return self.keras.exported(package.path, name)
 
     def replaced(self, what: str, value: object) -> None:
-        self.keras.replace(what, value)
+        if what == "sys.argv":
+            self.standard.set_command_line(value)
+        else:
+            self.keras.replace(what, value)
 
     def assigned(self, name: str, value: object, is_global: bool = False) -> object:
         request = self.request
@@ -333,6 +351,7 @@ class Session(Machine):
             return act(context, action, arguments, keywords)
         if self.has_open_input and _squeezes_open_size(action, arguments, keywords):
             raise Untranslatable("which axes it squeezes depends on the sizes of the input")
+        self.flattened(arguments)  # counts their size, before they are copied
         return (self.tape or self.wiring).compute(context, action, arguments, keywords, read)
 
     def apply(
@@ -365,14 +384,28 @@ class Session(Machine):
             and isinstance(instance, LayerObject)
             and instance.kind.unknown_base is None
         ):
-            found.is_harmless = True  # it is a part of Keras that has nothing to do with predictions
+            found.is_harmless = True  # most of what kimport lacks of Keras has nothing to do with predictions
+            found.holds = (instance,) if _REACHING_INSIDE.fullmatch(name) else ()
         return found
 
     def set_attribute(self, owner: object, name: str, value: object) -> None:
         if isinstance(owner, LayerObject):
+            self._keep_for_drafts(owner, name)
             self.keras.set_attribute(owner, name, self.assigned(name, value))
         else:
             super().set_attribute(owner, name, value)
+
+    def _keep_for_drafts(self, layer: LayerObject, name: str) -> None:
+        """What the script assigns to a layer later does not count for a model that it has saved."""
+        is_own_code = self.tape or any(values.get("self") is layer for _, values, _ in self.calls)
+        if not self.drafts or is_own_code or name not in layer.cells:
+            return
+        for each in all_layers(layer) if name == "trainable" else [layer]:
+            if (cell := each.cells[name]) not in self._reassigned:
+                self._reassigned.add(cell)
+                self.spend(len(self.drafts))
+                for draft in self.drafts.values():
+                    draft.state[cell] = cell.value
 
     def call_unknown(
         self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
@@ -438,15 +471,20 @@ class Session(Machine):
         )
         draft = self.drafts.setdefault(key, Draft(model, key, {}, is_certain=model.is_certain))
         if not draft.is_frozen:
-            cells = [cell for module in self.modules.values() for cell in module.cells.values()]
-            cells += [model.stack, model.tensors, *(layer.doubt for layer in all_layers(model))]
+            cells = [model.stack, model.tensors, self.data_format, self.keras.epsilon, *self._reassigned]
+            cells += [layer.doubt for layer in all_layers(model)]
             self.spend(len(cells) // 8)
-            draft.state = {cell: cell.value for cell in [*cells, self.data_format]}
+            draft.state = self.global_values() | {cell: cell.value for cell in cells}
         draft.standing = max(draft.standing, standing)
         ending = f"*{file.ending}" if isinstance(file, Unknown) and file.ending else file
         if isinstance(ending, str):
-            draft.files.append(re.sub(r"{.*?}", "*", PureWindowsPath(ending).name.replace("[", "?")))
+            draft.files.append(re.sub(r"{.*?}", "*", PureWindowsPath(ending[-255:]).name.replace("[", "?")))
         return draft
+
+    def global_values(self) -> dict[Cell, object]:
+        values = {cell: cell.value for module in self.modules.values() for cell in module.cells.values()}
+        self.spend(len(values) // 8)
+        return {cell: value for cell, value in values.items() if value is not EMPTY}
 
     def finish(self) -> None:
         """Each model's last state is a draft too."""
@@ -461,6 +499,13 @@ class Session(Machine):
             if value is not EMPTY:
                 cell.value = value
         self.keras.set_data_format(self.data_format.value)
+
+    def restore_saving(self, paths: Sequence[Path]) -> None:
+        """For a whole model's file: the script's names as they were when it last saved one of that name."""
+        named = [draft for draft in self.drafts.values() if any(draft.names(path.name) for path in paths)]
+        if named and all("*" not in file for file in named[-1].files):
+            self.restore(named[-1])
+            self._is_at_saving = True
 
     def assume(self, text: str, *, changes_numbers: bool = False) -> None:
         self.assumptions.append(Assumption(text, changes_numbers))

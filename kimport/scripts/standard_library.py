@@ -1,6 +1,7 @@
 """What a script uses of Python's library beyond the interpreter's tables: classes, options and paths."""
 
 import posixpath
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,13 +13,13 @@ from kimport.graph import Tensor
 from kimport.interpreter.actions import Action
 from kimport.interpreter.collections import Members
 from kimport.interpreter.frames import EMPTY, Closure
-from kimport.interpreter.objects import Class, Decorated, Instance, Namespace, Native, Super
+from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.source import FIELDS
 from kimport.interpreter.unknowns import PLAIN, Unknown
 from kimport.layers.functions.context import Callee, Fields, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.table import expand
-from kimport.scripts.project import RUN, UNREAD
+from kimport.scripts.notebooks import REORDERED, RUN, UNREAD
 
 if TYPE_CHECKING:
     from kimport.scripts.session import Session
@@ -36,6 +37,10 @@ HARMLESS_PACKAGES = sys.stdlib_module_names | set(
 )
 
 
+_OWN_OPTIONS = "kimport does not parse the options that the script gives itself"
+_COMMAND_LINE = re.compile(r"sys\.argv|the command line|it is a parameter")  # in an unknown's reason
+
+
 class _Dotted(dict[object, object]):
     """A dict whose keys are attributes too."""
 
@@ -46,21 +51,25 @@ class StandardLibrary:
         self.object = Class(session, "object")
         self.namespace = Class(session, "Namespace", members={"__init__": Native(self.fill)})
         self.flags = Instance(self.namespace)
+        self.own_options: Unknown | None = None  # if the script fills in the command line itself
         functions = {
             "super": Super,
             "isinstance": self.is_instance,
             "hasattr": self.has_attribute,
             "type": self.class_of,
             "getattr": self.get_attribute,
-            "setattr": session.set_attribute,
+            "setattr": self.set_attribute,
             "callable": _is_callable,
             "print": _nothing,
             "vars": self.view,
             "globals": lambda: self.view(session.module),
             "set": self.make_set,
-            "exec execfile locals": self.execute,
-            RUN: session.run_here,
+            "locals": self.local_names,
+            "exec execfile": self.execute,
+            "eval": lambda text, *changed: self.unread(*changed),
+            RUN: self.run,
             UNREAD: self.unread,
+            REORDERED: lambda: session.unknown("the notebook's cells were run in another order"),
             "copy.{copy,deepcopy}": self.copy,
             "collections.namedtuple": _named_tuple,
             "dataclasses.dataclass": self.dataclass,
@@ -131,6 +140,8 @@ class StandardLibrary:
                 return (
                     session.derived(found) if isinstance(found, Unknown) and name not in owner.cells else True
                 )
+            if kind and kind.member("__getattr__") is not EMPTY:
+                return session.unknown(f"kimport does not follow the __getattr__ of {kind.name}")
             cause = owner.doubt.value if kind is None or kind.unknown_base is None else kind.unknown_base
             return session.derived(cause) if isinstance(cause, Unknown) else False
         if name in ("__len__", "__iter__") and isinstance(owner, (*PLAIN, list, tuple, dict)):
@@ -140,16 +151,39 @@ class StandardLibrary:
     def get_attribute(self, owner: object, name: object, default: object = EMPTY) -> object:
         session = self.session
         if not isinstance(name, str):
-            return (
-                session.derived(name, [owner])
-                if isinstance(name, Unknown)
-                else session.unknown("a name is no text")
-            )
+            found = session.derived(self._cause(name), [owner])
+            found.member = "" if isinstance(owner, Symbol | Unknown) else "any method"
+            return found
         if default is not EMPTY and isinstance(owner, Namespace):
             present = self.has_attribute(owner, name)
             if present is not True:
                 return default if present is False else present
         return session.attribute(owner, name)
+
+    def set_attribute(self, owner: object, name: object, value: object) -> None:
+        if isinstance(name, str):
+            self.session.set_attribute(owner, name, value)
+        else:
+            self.session.spoil([owner], self._cause(name))
+
+    def _cause(self, name: object) -> Unknown:
+        return name if isinstance(name, Unknown) else self.session.unknown("a name is no text")
+
+    def local_names(self) -> object:
+        if self.session.calls[-1][0].program.name == "<module>":
+            return self.view(self.session.module)
+        return self.session.unknown("kimport does not follow `locals` in a function")
+
+    def command_line(self) -> Unknown:
+        words = self.session.unknown("it comes from sys.argv")
+        extend = Native(lambda *_: self.set_command_line(None))
+        words.members |= dict.fromkeys(["append", "insert", "extend"], extend)
+        return words
+
+    def set_command_line(self, words: object) -> None:
+        """`sys.argv = [""]` only keeps a notebook's own options away."""
+        if not isinstance(words, list | tuple) or len(words) > 1:
+            self.own_options = self.session.unknown(_OWN_OPTIONS)
 
     def view(self, owner: object) -> object:
         if not isinstance(owner, Namespace):
@@ -164,12 +198,18 @@ class StandardLibrary:
 
     def execute(self, *code: object) -> Unknown:
         cause = self.session.unknown("kimport does not follow code that is held as text", is_harmless=False)
-        if code:
-            self.session.spoil([self.session.module], cause)
+        self.session.spoil([self.session.module, *code], cause)
         return cause
 
+    def run(self, name: str, options: str) -> None:
+        """`%run`."""
+        before = self.own_options
+        self.set_command_line([name, *options.split()])
+        self.session.run_here(name)
+        self.own_options = before
+
     def unread(self, *changed: object) -> Unknown:
-        cause = self.session.unknown("kimport cannot read this cell or command", is_harmless=False)
+        cause = self.session.unknown("kimport cannot read this cell, command or text", is_harmless=False)
         self.session.spoil(changed, cause)
         return cause
 
@@ -197,6 +237,7 @@ class StandardLibrary:
 
     def join(self, *names: Any) -> object:
         if all(isinstance(name, str) for name in names):
+            self.session.spend(sum(map(len, names)) // 16)
             return posixpath.join(*names)
         return self.session.apply(Action("function", "os.path.join"), names)
 
@@ -237,18 +278,19 @@ class _Parser:
         self.library, self.session = library, library.session
         self.options = Instance(library.namespace)
         self.instance = Instance(library.namespace)
-        methods = {
+        methods: dict[str, Any] = {
             "add_argument add_option": self.add,
             "add_{argument_group,mutually_exclusive_group,parser}": lambda *_, **__: self.instance,
             "add_subparsers": self.add_commands,
-            "set_defaults": partial(library.fill, self.options),
             "parse_args": self.parse,
             "parse_known_args": lambda *given, **named: (self.parse(*given, **named), []),
             "print_help print_usage error": _nothing,
         }
         for names, method in methods.items():
             for name in expand(names):
-                self.instance.assign(name, Native(method))  # type: ignore[arg-type]
+                self.instance.assign(name, Native(method))
+        # As a method of the options, it shows what a call with unknown arguments may change.
+        self.instance.assign("set_defaults", Method(Native(library.fill), self.options, "set_defaults"))
 
     def add(self, *flags: str, **named: Any) -> None:
         long = next((flag for flag in flags if flag.startswith("--")), flags[0])
@@ -275,8 +317,14 @@ class _Parser:
 
     def parse(self, args: object = None, **others: object) -> object:
         self.session.uses_defaults = True
-        if others or (isinstance(args, list | tuple) and args):
-            return self.session.unknown("kimport does not parse the options that the script gives itself")
+        if isinstance(args, Unknown) and _COMMAND_LINE.search(args.reason):
+            args = None
+        cause = self.library.own_options if args is None else None
+        if cause is None and (others or isinstance(args, Unknown) or args):
+            cause = self.session.unknown(_OWN_OPTIONS)
+        if cause is not None:
+            self.session.spoil(others.values(), cause)
+            return self.session.derived(cause)
         parsed = Instance(self.library.namespace)
         for name, value in self.options.values().items():
             parsed.assign(name, value)

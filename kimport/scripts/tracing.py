@@ -5,6 +5,7 @@ puts a `Traced` in its place, which needs the script no more.
 """
 
 import itertools
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from kimport.formats.model_file import LayerLists
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import Instance, Method
 from kimport.interpreter.unknowns import PLAIN, Raised, Unknown
 from kimport.lambdas.traced import (
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
 
 _VALUES: Any = Tensor | Complex | OpenSize
 _FUNCTIONS: Any = Closure | Method | Instance | Partial
+_STATE_DEPTH = 3  # of the lists, dicts and objects in which a change is seen
 _BASE = "base"  # the name of the built-in that a layer extends
 
 
@@ -131,12 +134,19 @@ class Tracer:
         session = self.session
         outer = session.graph, session.tape, session.branches
         session.graph, session.tape, session.branches = graph, tape, []
+        later = {
+            cell: cell.value for cell, value in self.layer.globals_then.items() if cell.value is not value
+        }
+        for cell in later:
+            cell.value = self.layer.globals_then[cell]
         try:
             yield
         except Raised as error:
             raise UnsupportedError(f"for these inputs its code does `{error}`") from None
         finally:
             session.graph, session.tape, session.branches = outer
+            for cell, value in later.items():
+                cell.value = value
 
     def trace(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._build(args, kwargs)
@@ -144,24 +154,64 @@ class Tracer:
         call = describe_call(graph, args, kwargs)
         if known := next((each for each in self.calls if replace(each, body=call.body) == call), None):
             return Replay(graph, self.session.semantics, self.records).body(known.body, [args, kwargs])
-        tape, before = Tape(self, graph), self._counters()
+        before = self._state()
+        tape, body = self._taped(graph, args, kwargs)
+        changed = [name for name, value in self._state().items() if before.get(name, value) != value]
+        counters = [name for name in changed if type(before[name]) in (int, float)]
+        # A flag or a cache does no harm if the next call takes the same steps.
+        if counters or (changed and self._taped(graph, args, kwargs)[1] != body):
+            self.layer.call_problem = (
+                f"its call changes {(counters or changed)[0]!r}, so one call depends on those before it "
+                f"({self.layer.place})"
+            )
+        if self.layer.call_problem:
+            raise UnsupportedError(self.layer.call_problem)
+        self.calls.append(replace(call, body=body))
+        return tape.replay.thawed(body.result)
+
+    def _taped(
+        self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple["Tape", TracedBody]:
+        tape = Tape(self, graph)
         with self._working(graph, tape):
             slot = tape.register([args, kwargs])
             result = self._with_masks(tape, *self._call(graph, args, kwargs))
             self._build_idle_layers(tape)
-            self._check(tape, result, before)
+            self._check(tape, result)
             frozen = tape.frozen(result)
-        self.calls.append(replace(call, body=TracedBody(slot, tuple(tape.steps), frozen)))
-        return tape.replay.thawed(frozen)
+        return tape, TracedBody(slot, tuple(tape.steps), frozen)
 
-    def _counters(self) -> dict[str, object]:
-        return {name: value for name, value in self.layer.values().items() if type(value) in (int, float)}
+    def _state(self) -> dict[str, object]:
+        """The settings in the layer's attributes, and in the globals that its code assigns or changes."""
+        layer = self.layer
+        values = layer.settings()
+        for function in [layer.function, *(function for _, function in layer.kind.functions())]:
+            if isinstance(function, Closure) and isinstance(module := function.world, Module):
+                origin = function.program.origin
+                names = origin.stored_globals | origin.changed_names if origin else ()
+                values |= {name: module.own(name) for name in names if name not in values}
+        return {
+            name: value if isinstance(value, PLAIN) else self._outline(value)
+            for name, value in values.items()
+            if value is not None and name not in WEIGHT_LISTS
+        }
 
-    def _check(self, tape: "Tape", result: object, before: dict[str, object]) -> None:
+    def _outline(self, value: object, depth: int = 0) -> object:
+        """What shows a change to a setting, in place or not. Tensors of a call and layers are no settings."""
+        self.session.spend(1)
+        array = value.value if isinstance(value, Tensor) else value
+        if isinstance(array, np.ndarray):
+            return zlib.crc32(array.tobytes()), array.shape
+        if isinstance(value, Instance) and not isinstance(value, LayerObject):
+            value = value.settings()
+        if isinstance(value, list | tuple | dict) and depth < _STATE_DEPTH:
+            items = value.values() if isinstance(value, dict) else value
+            return [self._outline(item, depth + 1) for item in items]
+        return value if isinstance(value, PLAIN) else None
+
+    def _check(self, tape: "Tape", result: object) -> None:
         if (cause := self.session.first_unknown(result)) is not None:
             raise UnsupportedError(cause.explanation())
-        if changed := [name for name, value in self._counters().items() if before.get(name, value) != value]:
-            tape.refuse(f"its call changes {changed[0]!r}, so one call depends on those before it")
         if self.layer.own("stateful") is True and not self.layer.class_name:
             tape.refuse("it keeps a state of its own")
         if tape.problem:
@@ -424,7 +474,9 @@ class Tape:
         tracer, owner = self.tracer, variable.owner
         if owner is None:
             if variable.initial is None:
-                raise Untranslatable("it uses a variable that Keras does not save, and whose value is random")
+                raise Untranslatable(
+                    "it uses a variable that Keras does not save, and whose value is not known"
+                )
             return self.replay.graph.constant(variable.initial)
         if owner is self.layer and variable.path is None:
             tracer.declare_weights(self.replay.graph)  # `call` may have added it just now

@@ -19,7 +19,7 @@ from kimport.layers.nests import leaves, listed, map_leaves, refill
 from kimport.layers.network import Call, Ref
 from kimport.scripts.configs import entry_of
 from kimport.scripts.data_shapes import shape_of, with_shape
-from kimport.scripts.keras_objects import Deferred, LayerObject, ModelObject, Node, Variable
+from kimport.scripts.keras_objects import Deferred, LayerObject, ModelObject, Node, Variable, all_layers
 
 if TYPE_CHECKING:
     from kimport.scripts.session import Session
@@ -72,9 +72,17 @@ class Wiring:
             cause = layer.doubt.value
         if isinstance(cause, Unknown):
             return self._finish(Node(layer, args, kwargs), session.derived(cause))
+        if session.keras.builds_graphs:
+            self._note_globals(layer)
         local = self._local((args, kwargs))
         outputs = session.attempt(lambda _: self.graph.call(self.record(layer), *local[0], **local[1]))
         return self._finish(Node(layer, args, kwargs), outputs)
+
+    def _note_globals(self, layer: LayerObject) -> None:
+        """A Keras that builds a graph runs a layer's code now, so later values of globals do not count."""
+        for each in [] if layer.nodes else all_layers(layer):
+            if each.has_own_code and not each.globals_then:
+                each.globals_then = self.session.global_values()
 
     def note_inputs(self, model: ModelObject, args: Sequence[object], is_declared: bool = False) -> None:
         shapes = [shape_of(value) for value in listed(list(args)) if not isinstance(value, bool | None)]

@@ -1,59 +1,12 @@
 """What a script means, around unknowns. Each builds Dense(3) and Dense(2) on four features."""
 
 import json
-import textwrap
 
-import h5py
-import numpy as np
 import pytest
 
 import kimport
 from kimport import InputError, InvalidFileError, KimportWarning
-
-RNG = np.random.default_rng(0)
-SHAPES = {"dense_7": [(4, 3), (3,)], "dense_8": [(3, 2), (2,)]}
-ARRAYS = {name: [RNG.normal(size=s).astype("float32") for s in shapes] for name, shapes in SHAPES.items()}
-X = RNG.normal(size=(5, 4)).astype("float32")
-FUNCTIONS = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0)}
-START = """
-import os, sys, argparse, json, numpy as np, pandas as pd, mystery
-from tensorflow.keras import Model, Sequential, Input
-from tensorflow.keras.layers import *
-data = pd.read_csv("missing.csv")
-def net(act="tanh", units=3):
-    return Sequential([Dense(units, activation=act, input_shape=(4,)), Dense(2)])
-"""
-
-
-@pytest.fixture(scope="module")
-def weights(tmp_path_factory):
-    path = tmp_path_factory.mktemp("weights") / "best.h5"
-    with h5py.File(path, "w") as file:
-        file.attrs.update(
-            layer_names=np.array(list(ARRAYS), "S"), keras_version="2.8.0", backend="tensorflow"
-        )
-        for name, arrays in ARRAYS.items():
-            names = [f"{name}/kernel:0", f"{name}/bias:0"]
-            group = file.create_group(name)
-            group.attrs["weight_names"] = np.array(names, "S")
-            group.update(zip(names, arrays, strict=True))
-    return path
-
-
-@pytest.fixture
-def load(weights, tmp_path):
-    def load(source, name="train.py", **options):
-        (tmp_path / name).write_text(source if name != "train.py" else START + textwrap.dedent(source))
-        return kimport.load(weights, script=tmp_path / name, engine="onnxruntime", **options)
-
-    return load
-
-
-def activation_of(model):
-    (first, b), (second, c) = ARRAYS.values()
-    y = model.predict(X)
-    return [name for name, f in FUNCTIONS.items() if np.allclose(y, f(X @ first + b) @ second + c, atol=1e-5)]
-
+from tests.scripts.two_layers import START, activation_of
 
 RELU = [
     "model = net(**{'act': 're' + 'lu'})",

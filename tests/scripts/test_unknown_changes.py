@@ -1,0 +1,240 @@
+"""What could change a model's numbers behind kimport's back is followed or refused, never passed over."""
+
+import json
+
+import numpy as np
+import pytest
+
+import kimport
+from kimport import InputError, KimportWarning
+from tests.scripts.two_layers import ARRAYS, START, X, activation_of, write_weights
+
+CLASS = "class C:\n    act = 'tanh'\n"
+PARSER = "p = argparse.ArgumentParser()\np.add_argument('--act', default='tanh')\n"
+
+UNKNOWN_SETTINGS = [
+    CLASS + "c = C()\nfor key, value in data.items():\n    setattr(c, key, value)\nnet(c.act)",
+    CLASS + "    def __init__(self, **given): self.__dict__.update(given)\nnet(C(act='relu').act)",
+    CLASS + "mystery.override(C)\nnet(C.act)",
+    "class C:\n    def __getattr__(self, key): return 'relu'\nact = getattr(C(), 'act', 'tanh')\nnet(act)",
+    "c = {'act': 'tanh'}\nc.update(**data)\nnet(c['act'])",
+    "c = {'act': 'tanh'}\ndef tune(): c['act'] = 'relu'\nmystery.run(tune)\nnet(c['act'])",
+    "act = 'tanh'\ndef see(row):\n    global act\n    act = row\ndata.apply(see)\nnet(act)",
+    "act = 'tanh'\nfrom local_settings import *\nnet(act)",
+    "act = 'tanh'\nlocals().update(data)\nnet(act)",
+    "act = 'tanh'\nexec open('settings.py').read()\nnet(act)",
+    PARSER + "p.set_defaults(**data)\nnet(p.parse_args().act)",
+    PARSER + "sys.argv = ['train.py', '--act', 'relu']\nnet(p.parse_args().act)",
+    PARSER + "sys.argv.extend(['--act', 'relu'])\nnet(p.parse_args().act)",
+    PARSER + "import shlex\nnet(p.parse_args(shlex.split('--act relu')).act)",
+    "net(**json.load(open('settings.json')))",
+    "mystery.Classifier(net, act='relu')",
+    "mystery.search(mystery.Classifier(net), {'model__act': ['relu']})",
+    "TRAIN = False\nif TRAIN:\n    net(data.act)",
+]
+
+
+@pytest.mark.parametrize("source", UNKNOWN_SETTINGS)
+def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load, source):
+    with pytest.raises(InputError, match=r"(?s)train\.py, line \d+.*--argument act=VALUE"):
+        load(source)
+    assert activation_of(load(source, arguments={"act": "relu"})) == ["relu"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "getattr(m, data.method)(Activation('relu'))",
+        "setattr(m.layers[0], data.key, None)",
+        "m.layers[0].__setattr__('activation', None)",
+        "list(map(m.add, data))",
+        "eval('m.add(%s)' % data.layer)",
+        "def grow(model):\n    exec('model.add(Activation(\"relu\"))')\ngrow(m)",
+        "def grow(): m.add(Activation('relu'))\nmystery.run(grow)",
+        "kept = mystery.Table()\nkept['a'] = m\nkept['b'] = 1\nkept['a'].add(Activation('relu'))",
+        "try:\n    m.add(Activation(data.act))\nexcept ValueError:\n    pass",
+        "import keras\nif data.empty:\n    keras.layers.ReLU = ELU\nm.add(keras.layers.ReLU())",
+    ],
+)
+def test_a_model_that_may_have_been_changed_is_refused(load, change):
+    with pytest.raises(InputError, match=r"line \d+"):
+        load(f"m = net()\n{change}\nm.save_weights('w.h5')")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "TRAIN = False\nif TRAIN:\n    net('relu')",
+        "def relu_net(act='relu'): return net(act)\nmystery.Classifier(relu_net, epochs=3)",
+        "sys.argv = ['']\n" + PARSER.replace("tanh", "relu") + "net(p.parse_args(sys.argv[1:]).act)",
+        "acts = iter([1, 0])\nnet('relu' if 0 < next(acts) < 2 and 0 < 1 < 2 < 3 else 'tanh')",
+        "get_ipython().run_cell_magic('time', '', 'act = \"relu\"')\nnet(act)",
+        "for key, column in data.iteritems(): pass\nnet('relu' if 3 / 2 > 1 else 'tanh')",
+        "def old(): return xrange(3)\nnet('relu' if 1 / 255 else 'tanh')",
+        "data.cuda(async=True)\nnet('relu' if 3 / 2 > 1 else 'tanh')",
+        "for i in xrange(3): pass\nnet('relu' if 3 / 2 == 1 else 'tanh')",
+    ],
+)
+def test_the_script_is_followed(load, source):
+    assert activation_of(load(source)) == ["relu"]
+
+
+def test_python_2_spreads_through_imports_and_not_through_a_folder(load, weights, tmp_path):
+    (tmp_path / "a_model_tool.py").write_text("print 'model'")
+    choice = "net('relu' if 3 / 2 == 1 else 'tanh')"
+    assert activation_of(load(f"import a_model_tool\n{choice}")) == ["relu"]
+    assert activation_of(load(choice)) == ["tanh"]
+    assert activation_of(kimport.load(weights, script=tmp_path, engine="onnxruntime")) == ["tanh"]
+
+
+def notebook(*cells, version="3.7"):
+    listed = [{"cell_type": "code", "source": text, "execution_count": count} for count, text in cells]
+    return json.dumps({"cells": listed, "metadata": {"language_info": {"version": version}}})
+
+
+def test_a_notebook_has_the_python_of_its_kernel(load):
+    cells = [(1, START), (2, "print 'a slip'"), (3, "net('relu' if 3 / 2 == 1 else 'tanh')")]
+    assert activation_of(load(notebook(*cells), "a.ipynb")) == ["tanh"]
+    assert activation_of(load(notebook(*cells, version="2.7"), "a.ipynb")) == ["relu"]
+
+
+@pytest.mark.parametrize("count", [2, None])
+def test_a_setting_from_cells_that_ran_out_of_order_is_unknown(load, count):
+    cells = [(1, START), (3, "act = 'relu'"), (count, "act = 'tanh'"), (4, "def f(): net(act)"), (5, "f()")]
+    with pytest.raises(InputError, match=r"another order.*--argument act=VALUE"):
+        load(notebook(*cells), "a.ipynb")
+    assert activation_of(load(notebook(*cells), "a.ipynb", arguments={"act": "relu"})) == ["relu"]
+
+
+def test_the_weights_choose_between_functions_from_cells_that_ran_out_of_order(load):
+    def cells(later):
+        return notebook((1, START), (2, "def f(): return net()"), (4, "m = f()"), (3, later))
+
+    with pytest.raises(InputError, match="2 of the script's models"):
+        load(cells("def f(): return net('relu')"), "a.ipynb")
+    assert activation_of(load(cells("def f(): return net('relu', 5)"), "a.ipynb")) == ["tanh"]
+
+
+def test_options_of_run_are_not_taken_for_defaults(load, tmp_path):
+    (tmp_path / "nets.py").write_text(START + PARSER + "net(p.parse_args().act)")
+    with pytest.raises(InputError, match="--argument act=VALUE"):
+        load(notebook((1, "%run nets.py --act relu")), "a.ipynb")
+
+
+LAYER = """
+COUNT, SCALE = [0], 1.0
+class Mine(Layer):
+    def __init__(self):
+        super().__init__()
+        self.is_first, self.scale, self.seen = True, 1.0, [1.0]
+    def call(self, x):
+        {}
+m = net('relu')
+m.add(Mine())
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y = 2 * x if self.is_first else x; self.is_first = False; return y",
+        "self.seen[0] += 1; return x * self.seen[0]",
+        "self.seen.append(1); return x * len(self.seen)",
+        "COUNT[0] += 1; return x * COUNT[0]",
+        "global SCALE; SCALE *= 2; return x * SCALE",
+    ],
+)
+def test_a_call_that_depends_on_those_before_it_is_refused(load, line):
+    with pytest.raises(InputError, match="one call depends on those before"):
+        load(LAYER.format(line))
+
+
+def test_a_flag_that_changes_no_step_does_no_harm(load):
+    assert activation_of(load(LAYER.format("self.is_first = False; return x * 1"))) == ["relu"]
+
+
+def test_a_layer_is_as_it_was_when_it_was_saved(load):
+    source = LAYER.format("return x * self.scale") + "m.save_weights('best.h5')\nm.layers[-1].scale = 5.0"
+    assert activation_of(load(source)) == ["relu"]
+
+
+def test_a_keras_that_builds_graphs_sees_the_globals_of_that_moment(load):
+    source = LAYER.format("return x * SCALE") + (
+        "def scaled(x): return x * SCALE\nm.add(Lambda(lambda x: scaled(x)))\nSCALE = 3.0\n"
+    )
+    once = load(source, assume={"keras_version": "2.2.4"})
+    assert activation_of(once) == ["relu"]
+    np.testing.assert_allclose(load(source).predict(X), 9 * once.predict(X), rtol=1e-5)
+
+
+def test_epsilon_is_read_when_it_is_used(load):
+    source = "from tensorflow.keras.backend import epsilon, set_epsilon\nset_epsilon(1.0)\n"
+    assert activation_of(load(source + LAYER.format("return x * epsilon()"))) == ["relu"]
+
+
+def test_a_mixed_precision_policy_is_told(load):
+    source = (
+        "from tensorflow.keras import mixed_precision as mp\nmp.set_global_policy(mp.Policy('mixed_float16'))"
+    )
+    assert any("mixed_float16" in text for text in load(f"{source}\nnet()").assumptions)
+
+
+def test_predict_step_counts(load):
+    source = """
+        class Net(Model):
+            def __init__(self):
+                super().__init__()
+                self.first, self.second = Dense(3, 'relu'), Dense(2)
+            def call(self, x):
+                return self.second(self.first(x)) / 2
+            def predict_step(self, data):
+                return 2 * self(data, training=False)
+        Net()
+    """
+    assert activation_of(load(source)) == ["relu"]
+
+
+@pytest.mark.parametrize(
+    ("module", "gate"),
+    [
+        ("keras.layers", "sigmoid"),
+        ("keras.layers.recurrent", "hard_sigmoid"),
+        ("tensorflow.compat.v1.keras.layers", "hard_sigmoid"),
+    ],
+)
+def test_tensorflow_2_keeps_the_first_lstm_in_some_modules(tmp_path, module, gate):
+    rng = np.random.default_rng(0)
+    shapes = {"kernel": (4, 8), "recurrent_kernel": (2, 8), "bias": (8,)}
+    write_weights(
+        tmp_path / "w.h5", {"lstm": {k: rng.normal(size=s).astype("f4") for k, s in shapes.items()}}
+    )
+
+    def predict(module, options=""):
+        script = f"from {module} import LSTM\nSequential([LSTM(2, {options}input_shape=(5, 4))])"
+        (tmp_path / "a.py").write_text(START + script)
+        return kimport.load(tmp_path / "w.h5", script=tmp_path / "a.py", engine="onnxruntime").predict(
+            X[None]
+        )
+
+    np.testing.assert_array_equal(
+        predict(module), predict("keras.layers", f"recurrent_activation={gate!r}, ")
+    )
+
+
+def test_a_whole_file_takes_the_class_that_it_was_saved_with(tmp_path):
+    layers = [
+        {"class_name": "Dense", "config": {"name": "dense_7", "units": 3, "batch_input_shape": [None, 4]}},
+        {"class_name": "Mine", "config": {"name": "mine"}},
+        {"class_name": "Dense", "config": {"name": "dense_8", "units": 2}},
+    ]
+    config = {"class_name": "Sequential", "config": {"name": "m", "layers": layers}}
+    write_weights(tmp_path / "best.h5", ARRAYS, config)
+    define = "import tensorflow as tf\nclass Mine(Layer):\n    def call(self, x): return tf.nn.{}(x)\n".format
+
+    def load(saving):
+        (tmp_path / "a.py").write_text(START + define("relu") + saving + define("tanh"))
+        return kimport.load(tmp_path / "best.h5", script=tmp_path / "a.py", engine="onnxruntime")
+
+    assert activation_of(load("Sequential([Mine()]).save('best.h5')\n")) == ["relu"]
+    with pytest.warns(KimportWarning, match="defines 'Mine' in several ways"):
+        load("")
