@@ -348,11 +348,10 @@ class KerasClasses:
                 layer.base_doubt = cause
             else:
                 self.session.write(layer.doubt, cause)
-        if before is None:  # Keras lists sublayers in the order in which they were assigned
-            layer.cells[name] = layer.cells.pop(name)
-        if before is None or before is EMPTY:
-            layer.assigned_at[name] = self.session.tick()
         layer.assign(name, value)
+        if before is not value:  # Keras lists sublayers in the order in which they were assigned
+            layer.cells[name] = layer.cells.pop(name)
+            layer.assigned_at[name] = self.session.tick()
         self.adopt(layer, name, value)
 
     def _changes_built_in(self, layer: LayerObject, name: str, value: object) -> bool:

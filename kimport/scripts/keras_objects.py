@@ -112,7 +112,7 @@ class LayerObject(Instance):
     def listed_weights(self) -> list[Variable]:
         return leaves([self.own(name) for name in WEIGHT_LISTS], Variable)
 
-    def attribute_layers(self) -> "dict[LayerObject, Path]":
+    def attribute_layers(self, sorts_keys: bool = False) -> "dict[LayerObject, Path]":
         """The layers in its attributes, each with the first way to it."""
         found: dict[LayerObject, Path] = {}
 
@@ -121,7 +121,12 @@ class LayerObject(Instance):
                 found.setdefault(value, path)
             elif isinstance(value, list | tuple | dict) and len(path) < _MAX_DEPTH:
                 self.journal.spend(len(value) // 4)
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                items = list(value.items() if isinstance(value, dict) else enumerate(value))
+                if sorts_keys:
+                    items.sort(
+                        key=lambda pair: (0, pair[0]) if isinstance(pair[0], int) else (1, str(pair[0]))
+                    )
+                for key, item in items:
                     visit(item, (*path, str(key)))
 
         for name, value in self.values().items():

@@ -261,7 +261,7 @@ class Tracer:
         """Its result, and its first input with the mask that Keras hands over."""
         session, layer, era = self.session, self.layer, self.session.era
         method = layer.function if layer.function is not None else session.attribute(layer, "call")
-        names = parameters(method)
+        names = self.call_parameters(method)
         inputs = args[0] if args else kwargs.get(names[0]) if names else None
         given, keywords = dict(zip(names, args, strict=False)) | kwargs, {**layer.arguments, **kwargs}
         mask = given.get("mask")
@@ -284,6 +284,16 @@ class Tracer:
         ):
             keywords["training"] = graph.training
         return session.call(method, args, keywords), inputs, mask
+
+    def call_parameters(self, method: object) -> tuple[str, ...]:
+        """TensorFlow 2 also hands `training` and `mask` to a `call` that takes any keywords."""
+        function = method.function if isinstance(method, Method) else None
+        takes_any = (
+            isinstance(function, Closure) and function.program.double_star and not function.program.star
+        )
+        if takes_any and self.session.era.lineage == "tf.keras" and not self.session.era.builds_graphs:
+            return tuple(dict.fromkeys([*parameters(method), "training", "mask"]))
+        return parameters(method)
 
     def _masks(self, inputs: Any) -> Any:
         if all(x.mask is None for x in leaves(inputs, Tensor)):
@@ -369,9 +379,10 @@ class Tracer:
     def _attributes(self) -> dict[LayerObject, Path]:
         """The way to each sublayer. It may lead through one that is not called, but for its methods."""
         found: dict[LayerObject, Path] = {}
+        sorts_keys = self.session.era.lineage == "tf.keras"  # it lists a dict's layers so
 
         def visit(owner: LayerObject, start: Path) -> None:
-            for inner, path in owner.attribute_layers().items():
+            for inner, path in owner.attribute_layers(sorts_keys).items():
                 if inner not in found and inner is not self.layer:
                     found[inner] = (*start, *path)
                     if inner not in self.names and not (isinstance(inner, ModelObject) and inner.is_graph):
@@ -513,7 +524,7 @@ class Tape:
             tracer.dialect, tracer.records[name], Call(name, self.frozen(args), self.frozen(kwargs))
         )
         # What only hands the caller's flag on leaves a sublayer free to train.
-        is_handed_on = training == self.replay.graph.training and "training" in parameters(
+        is_handed_on = training == self.replay.graph.training and "training" in tracer.call_parameters(
             self.layer.find("call")
         )
         flag = {} if training is None or is_handed_on else {"training": self.frozen(training)}

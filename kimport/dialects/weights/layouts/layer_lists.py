@@ -305,6 +305,9 @@ def _bind_group(
         if None not in owned or not weighted:  # otherwise the names are another build's, and tell nothing
             left_out = {array for name in idle for array in owned[name]}
             arrays = [array for array in arrays if array not in left_out]
+    if isinstance(layer, Composite):
+        with suppress(InvalidFileError):
+            return _bind_sublayers(layer, path, holders, arrays)
     with suppress(InvalidFileError):
         if len(weighted) > 1:
             owned = _by_owner(names, arrays)
@@ -342,6 +345,17 @@ def _bind_shares(
     for key, path, layer in shares:
         bound |= _bind_group(layer, path, holders, owned[key])
     return bound
+
+
+def _bind_sublayers(
+    layer: Composite, path: Path, holders: Holders, arrays: Sequence[StoredArray]
+) -> dict[Path, Bound]:
+    """By their names. The arrays that have none of those are the layer's own."""
+    inner = [unit for _, child in layer.sublayers() for unit in _units(child, (*path, child.name), holders)]
+    owned = _by_owner({unit.name for _, unit in inner}, arrays)
+    own = [(holders[path], flag) for flag in (True, False) if path in holders]
+    bound = _bind_in_order(own, owned.pop(None, []), layer.name)
+    return bound | _bind_shares([(unit.name, key, unit) for key, unit in inner], holders, owned)
 
 
 def _by_owner(names: set[str], arrays: Sequence[StoredArray]) -> dict[str | None, list[StoredArray]]:

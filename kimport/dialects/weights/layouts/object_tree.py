@@ -207,7 +207,7 @@ def _locate(
 
     def visit_attributes(layer: Composite, path: Path, node: ObjectTree) -> None:
         """A sublayer is stored where Keras first met it: in its attribute, or in a model's `layers`."""
-        lists: dict[Path, list[Layer]] = defaultdict(list)
+        lists: dict[Path, list[tuple[int, Layer]]] = defaultdict(list)
         for way, child in layer.placed_layers():
             if (*path, child.name) not in inside:
                 continue
@@ -215,8 +215,10 @@ def _locate(
                 visit(child, (*path, child.name), group)
             else:
                 is_listed = len(way) > 1 and any(map(has_content, _subtrees(reduce(_child, way[:-1], node))))
-                lists[way[:-1] if is_listed else ("layers",)].append(child)
-        for way, children in lists.items():
+                index = int(way[-1]) if is_listed and way[-1].isdecimal() else 0
+                lists[way[:-1] if is_listed else ("layers",)].append((index, child))
+        for way, numbered in lists.items():
+            children = [child for _, child in sorted(numbered, key=lambda pair: pair[0])]
             visit_list(children, path, _numbered(reduce(_child, way[:-1], node), way[-1], has_content))
 
     def visit_list(children: list[Layer], path: Path, groups: dict[str, list[ObjectTree]]) -> None:
