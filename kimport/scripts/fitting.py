@@ -164,7 +164,7 @@ class Fitter:
         return trial
 
     def _try(self, session: Session, draft: Draft | None) -> Trial:
-        trial, readers = Trial(session, draft), Readers(session)
+        trial, readers, steps = Trial(session, draft), Readers(session), session.steps
         by_names = (
             [True, False]
             if draft and draft.by_name and isinstance(self.target.file.weights, LayerLists)
@@ -187,6 +187,7 @@ class Fitter:
         except RecursionError:
             trial.error = InputError("its layers are nested too deeply, or contain themselves")
         finally:
+            session.request.project.steps += session.steps - steps
             roots = [*readers.layers, *trial.layers]
             trial.layers = list(dict.fromkeys(layer for root in roots for layer in all_layers(root)))
             causes = (layer.doubt.value for layer in trial.layers if not _is_cut_off(trial, layer))

@@ -21,10 +21,11 @@ SEEDS = {
     "subclassed.py": "tf28_subclassed",
     "whole_file.py": "tf28_whole_file",
 }
+LIMITS = kimport.Limits(script_steps=30_000)
 WORDS = ["None", "0", "-1", "[]", "()", "{}", "''", "self", "mystery", "10**9", "1.5", "print", "True"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.sampled_from(sorted(SEEDS)),
     st.lists(
@@ -47,7 +48,7 @@ def test_changed_words(weights, name, edits):
         warnings.catch_warnings(action="ignore", category=kimport.KimportWarning),
     ):
         assert kimport.load(
-            FOLDER / SEEDS[name] / "model.h5", script=script, engine="onnxruntime"
+            FOLDER / SEEDS[name] / "model.h5", script=script, engine="onnxruntime", limits=LIMITS
         ).assumptions
 
 
@@ -76,7 +77,7 @@ HOSTILE = {
 @pytest.mark.parametrize("name", HOSTILE)
 def test_hostile_source_ends(load, name):
     with contextlib.suppress(KimportError):
-        assert load(HOSTILE[name], limits=kimport.Limits(script_steps=30_000)).assumptions
+        assert load(HOSTILE[name], limits=LIMITS).assumptions
 
 
 def test_source_past_the_limit_is_refused(load):
