@@ -75,6 +75,8 @@ class Machine(Journal):
         # By a loop's id: how much of its allowance it has used under unknown conditions.
         self.loop_shares: dict[int, float] = defaultdict(float)
         self.calls: list[tuple[Closure, dict[str, object], object]] = []  # with arguments and calling place
+        # By name: the classes that functions have made, each with its body.
+        self.inner_classes: dict[str, list[tuple[Class, Closure]]] = defaultdict(list)
         self.is_python2 = False  # of the code that is being followed
         self.has_met_python2 = False
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner

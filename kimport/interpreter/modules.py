@@ -401,6 +401,8 @@ class _Frame(Frame):
         ]
         made = Class(self.machine, body.program.name, listed, members)
         frame.cell("__class__").value = made
+        if self.closure.program.name != "<module>":
+            self.machine.inner_classes[made.name].append((made, body))
         return made
 
     def unpack(self, step: p.Unpack, sequence: object) -> list[object]:

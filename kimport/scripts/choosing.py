@@ -17,16 +17,18 @@ from typing import Any
 
 from kimport.dialects.architecture import Architecture
 from kimport.dialects.context import ReadOptions
+from kimport.dialects.era import objects
 from kimport.dialects.models.networks import is_model
 from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
 from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InputError, KimportError, nearest
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
 from kimport.graph import Graph, Tensor, ops
-from kimport.interpreter.frames import Closure
+from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Method
 from kimport.interpreter.unknowns import Place, Raised, Unknown
 from kimport.layers.base import join_path
+from kimport.layers.constructors import constructors
 from kimport.layers.output_names import Names
 from kimport.limits import LimitError
 from kimport.scripts.call_sites import VARIES, CallSites
@@ -215,7 +217,7 @@ class _Search:
             self.sessions = []
             readings = self._read_all(mains)
         if not self.target.needs_model and not self._adopt_subclass(readings):
-            return self._own_config(readings)
+            return self._own_config(readings) or self._own_config(self._read_all(self._loaders(readings)))
         for starts in self._stages(readings):
             found = self._choose(
                 readings if starts is None else self._read_all(starts), is_own_run=starts is None
@@ -268,6 +270,21 @@ class _Search:
             fitter = Fitter(self.target, functools.partial(self.read, start), session, None)
             self.trials.append((fitter, fitter.fit()))
         return self._one_of([trial for _, trial in self.trials if trial.may_fit])
+
+    def _loaders(self, readings: dict[_Start, Session]) -> list[_Start]:
+        """The functions that are never called, and may define a class that the file needs."""
+        names = {str(each.get("class_name")).rpartition(">")[2] for each in objects(self.target.file.config)}
+        needed = {
+            name
+            for name in names - _MAKING
+            if not any(constructors(name))
+            and all(session.definition(name) is EMPTY for session in readings.values())
+        }
+        return [
+            start
+            for start, value in self._definitions(readings).items()
+            if isinstance(value, Closure) and needed & _mentions(value) and not self._was_called(value)
+        ][:_MAX_LISTED]
 
     def _definitions(self, readings: dict[_Start, Session]) -> dict[_Start, Any]:
         """Each function, class and method of the project, once."""
@@ -526,9 +543,7 @@ class _Search:
         count = "the model of" if len(trials) == 1 else f"any of the {len(trials)} models of"
         problem = closest.doubt if closest.lowered is None and closest.doubt else closest.error
         if closest.lowered is None:
-            is_open = any(layer.demands for layer in closest.inputs)
-            hint = "\nIf that comes from the sizes of its input, give --input-shapes." if is_open else ""
-            return InputError(f"{_title(closest)} cannot be read: {problem}{hint}")
+            return InputError(f"{_title(closest)} cannot be read: {problem}{_about_stand_ins(closest)}")
         downloaded = closest.session.stock.downloaded_among(closest.layers)
         if downloaded and len(closest.declared) > stored.total() and closest.draft and self.project.digests:
             return InputError(
@@ -538,6 +553,7 @@ class _Search:
             )
         return InputError(
             f"the weights do not fit {count} {script}. The nearest is {_title(closest)}: {problem}"
+            + _about_stand_ins(closest)
         )
 
     def explained(self, trial: Trial) -> Architecture:
@@ -565,6 +581,16 @@ class _Search:
         ):
             context.assume(text, changes_numbers=True)
         return trial.architecture
+
+
+def _about_stand_ins(trial: Trial) -> str:
+    """An error may show sizes that are in neither the script nor the file."""
+    of_inputs = {each.unknown.key for layer in trial.inputs for each in layer.demands}
+    others = [each for key, each in trial.demands.items() if key not in of_inputs]
+    lines = [f"Another size stood in for {each.what}: {each.unknown.explanation()}" for each in others[:1]]
+    if of_inputs:
+        lines.append("The sizes of its input are unknown, and others stood in. --input-shapes gives them.")
+    return "".join(f"\n{line}" for line in lines)
 
 
 def _started(value: object) -> Method:

@@ -18,9 +18,9 @@ from kimport.interpreter.actions import Action, act
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
-from kimport.interpreter.objects import Instance, Namespace, Native, Super
+from kimport.interpreter.objects import Class, Instance, Namespace, Native, Super
 from kimport.interpreter.program import Program
-from kimport.interpreter.unknowns import Unknown
+from kimport.interpreter.unknowns import Unknown, is_same
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.lowering import Assumption, Lowering
@@ -227,7 +227,20 @@ class Session(Machine):
                     text = f"the script defines {spelled!r} in several ways; the last is taken"
                     self.assume(text, changes_numbers=True)
                 return own
-        return EMPTY
+        return self._inner_class(name.rpartition(">")[2])
+
+    def _inner_class(self, name: str) -> object:
+        """One that is defined in a function, if it is the same in each call of that."""
+        made = self.inner_classes.get(name)
+        if not made:
+            return EMPTY
+        kind, first = made[0]
+        is_alike = all(
+            body.program is first.program
+            and all(_is_alike(cell.value, first.cells[key].value) for key, cell in body.cells.items())
+            for _, body in made
+        )
+        return kind if is_alike else EMPTY
 
     def _is_redefined(self, name: str) -> bool:
         return any(self.request.project.is_redefined(path, name) for path in self.files)
@@ -516,3 +529,8 @@ def _squeezes_open_size(action: Action, arguments: Sequence[object], keywords: M
         case "squeeze", [Tensor() as x] if keywords.get("axis") is None:
             return not all(isinstance(size, int) for size in x.shape[1:])
     return False
+
+
+def _is_alike(first: object, second: object) -> bool:
+    are_namesakes = isinstance(first, Class) and isinstance(second, Class) and first.name == second.name
+    return are_namesakes or is_same(first, second)
