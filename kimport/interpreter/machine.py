@@ -79,6 +79,8 @@ class Machine(Journal):
         self.inner_classes: dict[str, list[tuple[Class, Closure]]] = defaultdict(list)
         self.is_python2 = False  # of the code that is being followed
         self.has_met_python2 = False
+        # By a program's id, while it calls itself: the steps when that began, and how many it is allowed.
+        self.recursions: dict[int, tuple[int, Callable[[], int]]] = {}
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
 
     def context(self) -> Context:

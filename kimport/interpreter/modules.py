@@ -59,6 +59,11 @@ class Module(Namespace, World):
             raise Untranslatable(f"calls are nested more than {2 * MAX_CALL_DEPTH} deep")
         if is_recursive and any(isinstance(value, Unknown) for value in values.values()):
             raise Untranslatable(f"{function.program.name} calls itself with an unknown")
+        if is_recursive:
+            begun = machine.steps, machine.loop_allowance()
+            start, allowance = machine.recursions.setdefault(id(function.program), begun)
+            if machine.steps - start > allowance():
+                raise Untranslatable(f"kimport does not follow {function.program.name} through so many calls")
         outer, born = (machine.place, machine.is_python2), machine.tick()
         values = machine.entered(function, values)
         machine.made(values.get(function.program.double_star or ""))
@@ -75,6 +80,8 @@ class Module(Namespace, World):
             return frame, result
         finally:
             machine.calls.pop()
+            if not is_recursive:
+                machine.recursions.pop(id(function.program), None)
             machine.place, machine.is_python2 = outer
 
     def find(self, name: str) -> object:

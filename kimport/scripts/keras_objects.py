@@ -10,7 +10,7 @@ from kimport.interpreter.actions import Action
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.objects import Class, Instance, Method
 from kimport.interpreter.source import FIELDS
-from kimport.interpreter.unknowns import Unknown
+from kimport.interpreter.unknowns import Place, Unknown
 from kimport.layers.base import Path
 from kimport.layers.nests import leaves
 
@@ -25,6 +25,7 @@ class Demand(NamedTuple):
     factor: int
     offset: int
     what: str
+    place: Place  # where it is asked for
 
 
 @dataclass(eq=False)

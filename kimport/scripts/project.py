@@ -95,8 +95,8 @@ class Project:
         return folder / f"{name}.ipynb" if self.holds(folder / f"{name}.ipynb") else None
 
     def top_level(self, main: Path, names: Sequence[str], widens_path: bool) -> Path | None:
-        """Where the first of an import's names is. Above the script, only a package is looked for, as long
-        as the script does not widen `sys.path`."""
+        """Where the first of an import's names is. Above a lone script, it must be a package that holds
+        the script, or a neighbour of the script's own, unless the script widens `sys.path`."""
         folders = [
             main.parent,
             *(folder for folder in main.parents if folder in self.roots or self.folder in folder.parents),
@@ -108,7 +108,7 @@ class Project:
         for folder in folders:
             found = self.child(folder, names[0])
             is_near = widens_path or folder == main.parent or self.given.is_dir()
-            if found and (is_near or found.is_dir() or (main.parent / "__init__.py").exists()):
+            if found and (is_near or found in main.parents or (main.parent / "__init__.py").exists()):
                 is_source = not found.is_dir() or any(self.child(found, n) for n in names[1:2])
                 if is_source or any(found.glob("*.py")):
                     return found

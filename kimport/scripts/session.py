@@ -42,7 +42,7 @@ from kimport.scripts.stock import Stock
 from kimport.scripts.wiring import SYMBOLIC, Wiring
 
 if TYPE_CHECKING:
-    from kimport.scripts.tracing import Tape
+    from kimport.scripts.tape import Tape
 
 _TABLE_PACKAGES = {*KERAS_PACKAGES, "numpy", "math", "functools", "operator", "itertools", "theano", "jax"}
 _USUAL_IMPORTS = {"tf": "tensorflow", "np": "numpy", "keras": "keras", "layers": "keras.layers"}
@@ -448,7 +448,7 @@ class Session(Machine):
             value = value.value.item()
         if not isinstance(value, Unknown):
             return int(value) if isinstance(value, float) and value.is_integer() else value
-        demand = Demand(*(value.multiple or (value, 1, 0)), what)
+        demand = Demand(*(value.multiple or (value, 1, 0)), what, self.place)
         key, tried = demand.unknown.key, self.sizes.tried
         if key not in self.solved:
             layer.demands.append(demand)

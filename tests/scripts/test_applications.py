@@ -14,7 +14,8 @@ import kimport
 from fixtures import stock_networks
 from kimport.dialects import ReadOptions
 from kimport.formats.model_file import LayerLists, ModelFile, Writer
-from kimport.scripts import choosing, configs
+from kimport.scripts import configs, model_choice
+from kimport.scripts.builders import Start
 from kimport.scripts.project import Project
 from kimport.scripts.session import Sizes
 from tests.models import ROOT, sequential, write_model
@@ -38,7 +39,7 @@ def config_of(source, version):
     writer, options = Writer(version, "tensorflow"), ReadOptions()
     file = ModelFile("weights", None, LayerLists([]), writer, writer, str)
     project = Project(FOLDER / "train.py", options.limits, source)
-    session = choosing._Search(project, file, options, None).read(choosing._Start(project.given), Sizes())
+    session = model_choice._Search(project, file, options, None).read(Start(project.given), Sizes())
     return configs.entry_of(session, session.modules[project.given].own("model"))["config"]
 
 

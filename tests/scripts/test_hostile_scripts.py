@@ -80,6 +80,23 @@ def test_hostile_source_ends(load, name):
         assert load(HOSTILE[name], limits=LIMITS).assumptions
 
 
+def test_runaway_recursion_is_passed_over(load):
+    source = "def f(n): return n if n < 2 else f(n - 1) + f(n - 2)\nf(40)\nnet()"
+    assert load(source, limits=kimport.Limits(script_steps=100_000)).assumptions
+
+
+def test_a_lone_script_does_not_import_the_folders_beside_its_own(weights, tmp_path):
+    for name in ("project", "outside"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "nets.py").write_text(START)
+    script = tmp_path / "project" / "train.py"
+    script.write_text("from project.nets import net\nnet()")
+    assert kimport.load(weights, script=script, engine="onnxruntime").assumptions
+    script.write_text("from outside.nets import net\nnet()")
+    with pytest.raises(InputError, match="makes no Keras model"):
+        kimport.load(weights, script=script)
+
+
 def test_source_past_the_limit_is_refused(load):
     with pytest.raises(InvalidFileError, match="script_bytes"):
         load("#" * 2000, limits=kimport.Limits(script_bytes=1000))

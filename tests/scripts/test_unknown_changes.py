@@ -115,6 +115,13 @@ def test_the_weights_choose_between_functions_from_cells_that_ran_out_of_order(l
     assert activation_of(load(cells("def f(): return net('relu', 5)"), "a.ipynb")) == ["tanh"]
 
 
+def test_a_solved_size_is_placed_where_the_layer_asks_for_it(load):
+    model = load(
+        notebook((1, START), (2, "\nSequential([Dense(len(data), input_dim=4), Dense(2)])")), "a.ipynb"
+    )
+    assert "(a.ipynb, cell 2, line 2) is 3" in model.assumptions[1]
+
+
 def test_options_of_run_are_not_taken_for_defaults(load, tmp_path):
     (tmp_path / "nets.py").write_text(START + PARSER + "net(p.parse_args().act)")
     with pytest.raises(InputError, match="--argument act=VALUE"):

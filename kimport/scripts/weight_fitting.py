@@ -35,8 +35,8 @@ from kimport.layers.nests import listed
 from kimport.layers.network import Network
 from kimport.layers.output_names import Names
 from kimport.scripts import configs
+from kimport.scripts.custom_entries import EntryReader
 from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, required_parameters
-from kimport.scripts.readers import Readers
 from kimport.scripts.session import Draft, Session, Sizes
 from kimport.scripts.tracing import Live, finished
 
@@ -164,7 +164,7 @@ class Fitter:
         return trial
 
     def _try(self, session: Session, draft: Draft | None) -> Trial:
-        trial, readers, steps = Trial(session, draft), Readers(session), session.steps
+        trial, readers, steps = Trial(session, draft), EntryReader(session), session.steps
         by_names = (
             [True, False]
             if draft and draft.by_name and isinstance(self.target.file.weights, LayerLists)
@@ -261,7 +261,7 @@ class Fitter:
                 weights=_one_level_down(root, own) if is_subclass else root,
             )  # fmt: skip
 
-    def _hold(self, trial: Trial, readers: Readers, file: ModelFile, by_name: bool, is_cut: bool) -> None:
+    def _hold(self, trial: Trial, readers: EntryReader, file: ModelFile, by_name: bool, is_cut: bool) -> None:
         options = dataclasses.replace(
             trial.session.dialect.options, by_name=by_name, input_shapes=self.target.options.input_shapes
         )
@@ -530,7 +530,7 @@ def _in_words(demand: Demand, value: int) -> str:
         else ""
     )
     size = value * demand.factor + demand.offset
-    return f"{demand.what} ({named}{unknown.place}) is {size}, as the weights have it"
+    return f"{demand.what} ({named}{demand.place}) is {size}, as the weights have it"
 
 
 def stored_shapes(stored: Weights | None) -> Iterator[tuple[int, ...]]:

@@ -5,14 +5,11 @@ The models that the script makes when it runs come first, then those of the func
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kimport.dialects.architecture import Architecture
@@ -23,38 +20,35 @@ from kimport.dialects.script_eras import data_formats, other_eras, script_doubts
 from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InputError, KimportError, nearest
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
-from kimport.graph import Graph, Tensor, ops
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Method
 from kimport.interpreter.unknowns import Place, Raised, Unknown
-from kimport.layers.base import join_path
 from kimport.layers.constructors import constructors
 from kimport.layers.output_names import Names
 from kimport.limits import LimitError
+from kimport.scripts.builders import (
+    MODEL_WORDS,
+    Start,
+    definitions_in,
+    initializer_of,
+    mentioned_names,
+    model_makers,
+    short_name,
+)
 from kimport.scripts.call_sites import VARIES, CallSites
 from kimport.scripts.configs import differing_layers, direct_layers
-from kimport.scripts.fitting import Fitter, Target, Trial, stored_shapes
+from kimport.scripts.custom_entries import EntryReader
+from kimport.scripts.fingerprints import fingerprint
 from kimport.scripts.keras_objects import all_layers, is_from_script, parameters, required_parameters
 from kimport.scripts.project import STOCK, Project
-from kimport.scripts.readers import Readers
 from kimport.scripts.session import Draft, Request, Session, Sizes
+from kimport.scripts.weight_fitting import Fitter, Target, Trial, stored_shapes
 
-_MAKING = {"Sequential", "Model", "Functional", "applications"}
 _MAX_STARTS = 64  # functions that are tried on their own
 _MAX_LISTED = 8
 _READINGS = 4  # all readings together may take as many steps as so many of the longest
 _READING_STEPS = 1_000  # what it costs to start one
 _UNBOUNDED = 1 << 62
-
-
-@dataclass(frozen=True)
-class _Start:
-    """Where a reading starts: at a file, and perhaps goes on to one of the functions that it knows."""
-
-    main: Path
-    module: Path | None = None
-    title: str = ""
-    takes_config: bool = False  # whether that is a class, which is given the file's config
 
 
 def read_with_script(file: ModelFile, options: ReadOptions, outputs: Names | None = None) -> Architecture:
@@ -111,7 +105,7 @@ class _Search:
         blank = dataclasses.replace(file, config={}, weights_are_separate=False)
         self.request = Request(
             project,
-            lambda session: Readers(session).context(
+            lambda session: EntryReader(session).context(
                 blank, self.target.era, dataclasses.replace(options, limits=roomy, input_shapes=None)
             ),
             options.builder or "",
@@ -147,7 +141,7 @@ class _Search:
                 remark = f"the script is read as {name}, since only then do the weights fit"
                 yield self._changed(era=era, remarks=[remark])
 
-    def read(self, start: _Start, sizes: Sizes) -> Session:
+    def read(self, start: Start, sizes: Sizes) -> Session:
         project = self.project
         project.limits.check(
             "script_steps", project.steps // _READINGS, f"steps in all readings, over {_READINGS}"
@@ -164,13 +158,13 @@ class _Search:
             project.steps += session.steps + _READING_STEPS
         return session
 
-    def _call(self, session: Session, start: _Start) -> None:
+    def _call(self, session: Session, start: Start) -> None:
         assert start.module
         module, (name, _, method) = session.run(start.module, start.module.stem), start.title.partition(".")
         found = module.own(name)
         if start.takes_config and isinstance(found, Class) and self.target.file.subclass:
             try:
-                Readers(session).from_config(found, self.target.file.subclass.config)
+                EntryReader(session).from_config(found, self.target.file.subclass.config)
             except KimportError:
                 session.models.clear()
             return
@@ -184,7 +178,7 @@ class _Search:
 
     def _call_blindly(self, session: Session, callee: object) -> object:
         """With an unknown for each parameter that has no default, or that the script's text gives a value."""
-        method = _started(callee) if isinstance(callee, Class) else callee
+        method = initializer_of(callee) if isinstance(callee, Class) else callee
         function = method.function if isinstance(method, Method) else method
         if not (isinstance(function, Closure) and (origin := function.program.origin)):
             return session.call(callee)
@@ -206,7 +200,7 @@ class _Search:
         return CallSites(tree for trees in self.project.trees.values() for tree in trees)
 
     def best(self) -> Trial | None:
-        mains = [_Start(path) for path in self.project.main_files()]
+        mains = [Start(path) for path in self.project.main_files()]
         readings = self._read_all(mains)
         unused = self.request.arguments.keys() - {
             name for session in self.sessions for name in session.used_arguments
@@ -230,7 +224,7 @@ class _Search:
         loosened = (fitter.loosened(trial) for fitter, trial in misfits[:_MAX_LISTED])
         return self._one_of([trial for trial in loosened if trial])
 
-    def _read_all(self, starts: Sequence[_Start]) -> dict[_Start, Session]:
+    def _read_all(self, starts: Sequence[Start]) -> dict[Start, Session]:
         readings = {}
         for start in starts:
             try:
@@ -245,7 +239,7 @@ class _Search:
         self.sessions += readings.values()
         return readings
 
-    def _adopt_subclass(self, readings: dict[_Start, Session]) -> bool:
+    def _adopt_subclass(self, readings: dict[Start, Session]) -> bool:
         """A file of a subclassed model holds only the arguments of its class."""
         file = self.target.file
         entry = file.config or {}
@@ -264,73 +258,48 @@ class _Search:
         )
         return True
 
-    def _own_config(self, readings: dict[_Start, Session]) -> Trial | None:
+    def _own_config(self, readings: dict[Start, Session]) -> Trial | None:
         """The file has the architecture. In a folder, each file is tried for its code."""
         for start, session in readings.items():
             fitter = Fitter(self.target, functools.partial(self.read, start), session, None)
             self.trials.append((fitter, fitter.fit()))
         return self._one_of([trial for _, trial in self.trials if trial.may_fit])
 
-    def _loaders(self, readings: dict[_Start, Session]) -> list[_Start]:
+    def _loaders(self, readings: dict[Start, Session]) -> list[Start]:
         """The functions that are never called, and may define a class that the file needs."""
         names = {str(each.get("class_name")).rpartition(">")[2] for each in objects(self.target.file.config)}
         needed = {
             name
-            for name in names - _MAKING
+            for name in names - MODEL_WORDS
             if not any(constructors(name))
             and all(session.definition(name) is EMPTY for session in readings.values())
         }
         return [
             start
-            for start, value in self._definitions(readings).items()
-            if isinstance(value, Closure) and needed & _mentions(value) and not self._was_called(value)
+            for start, value in definitions_in(readings).items()
+            if isinstance(value, Closure) and needed & mentioned_names(value) and not self._was_called(value)
         ][:_MAX_LISTED]
 
-    def _definitions(self, readings: dict[_Start, Session]) -> dict[_Start, Any]:
-        """Each function, class and method of the project, once."""
-        found: dict[tuple[Path, str], tuple[_Start, object]] = {}
-        for start, session in sorted(readings.items(), key=lambda item: len(item[1].modules)):
-            for path, module in session.modules.items():
-                for name, value in module.values().items():
-                    own: list[Any] = (
-                        [f for _, f in value.functions()] if isinstance(value, Class) else [value]
-                    )
-                    if (
-                        not is_from_script(value)
-                        or path.parent == STOCK
-                        or not any(f.world is module for f in own)
-                    ):
-                        continue
-                    methods = value.functions() if isinstance(value, Class) else ()
-                    for title, each in [
-                        (name, value),
-                        *((f"{name}.{key}", f) for key, f in methods if not key.startswith("__")),
-                    ]:
-                        is_own_file = path == start.main
-                        if is_own_file or (path, title) not in found:
-                            found[path, title] = _Start(start.main, path, title), each
-        return dict(found.values())
-
-    def _builders(self, readings: dict[_Start, Session]) -> list[_Start]:
+    def _builders(self, readings: dict[Start, Session]) -> list[Start]:
         builder = self.request.builder
         return (
             [
                 start
-                for start in self._definitions(readings)
+                for start in definitions_in(readings)
                 if builder in (start.title, start.title.partition(".")[2])
             ]
             if builder
             else []
         )
 
-    def _parameters(self, readings: dict[_Start, Session], start: _Start) -> list[str]:
-        definitions = self._definitions(readings)
+    def _parameters(self, readings: dict[Start, Session], start: Start) -> list[str]:
+        definitions = definitions_in(readings)
         owner = definitions[dataclasses.replace(start, title=start.title.partition(".")[0])]
-        return [*parameters(_started(owner)), *parameters(definitions[start])]
+        return [*parameters(initializer_of(owner)), *parameters(definitions[start])]
 
-    def _stages(self, readings: dict[_Start, Session]) -> Iterator[list[_Start] | None]:
+    def _stages(self, readings: dict[Start, Session]) -> Iterator[list[Start] | None]:
         """What to try, in order. None stands for the script's own run."""
-        definitions, subclass = self._definitions(readings), self.target.file.subclass
+        definitions, subclass = definitions_in(readings), self.target.file.subclass
         if subclass:
             classes = [start for start in definitions if start.title == subclass.name.rpartition(">")[2]]
             if subclass.config.keys() - {"name", "trainable", "dtype"}:
@@ -340,20 +309,22 @@ class _Search:
             yield self._builders(readings)
             return
         uncalled = {start: value for start, value in definitions.items() if not self._was_called(value)}
-        makers = _makers(uncalled, list(readings.values()))
+        makers = model_makers(uncalled, list(readings.values()))
         while waiting := [start for start in makers if not self._was_called(makers[start])]:
-            named = {name for start in waiting for name in _mentions(makers[start]) - {_short(start)}}
-            outermost = [start for start in waiting if _short(start) not in named] or waiting
+            named = {
+                name for start in waiting for name in mentioned_names(makers[start]) - {short_name(start)}
+            }
+            outermost = [start for start in waiting if short_name(start) not in named] or waiting
             yield outermost[:_MAX_STARTS]
             makers = {start: value for start, value in makers.items() if start not in outermost}
 
     def _was_called(self, value: object) -> bool:
-        function = _started(value).function if isinstance(value, Class) else value
+        function = initializer_of(value).function if isinstance(value, Class) else value
         return isinstance(function, Closure) and any(
             id(function.program) in each.called for each in self.sessions
         )
 
-    def _choose(self, readings: dict[_Start, Session], is_own_run: bool) -> Trial | None:
+    def _choose(self, readings: dict[Start, Session], is_own_run: bool) -> Trial | None:
         fitters = [
             Fitter(self.target, functools.partial(self.read, start), session, draft)
             for start, session in readings.items()
@@ -437,7 +408,7 @@ class _Search:
         closest = min(map(self._distance, fits))
         fits = [trial for trial in fits if self._distance(trial) == closest]
         in_order = sorted(fits, key=lambda trial: not trial.doubt)  # the last of a kind stands for it
-        kinds = {_fingerprint(trial) if len(fits) > 1 else "": trial for trial in in_order}
+        kinds = {fingerprint(trial) if len(fits) > 1 else "": trial for trial in in_order}
         if len(kinds) > 1 and self._is_last_meant(fits):
             fits[-1].remarks.append(
                 "several of the script's models fit the weights; the last that has their name is taken"
@@ -593,55 +564,6 @@ def _about_stand_ins(trial: Trial) -> str:
     return "".join(f"\n{line}" for line in lines)
 
 
-def _started(value: object) -> Method:
-    return Method(value.member("__init__") if isinstance(value, Class) else None, None, "__init__")
-
-
-def _short(start: _Start) -> str:
-    return start.title.rpartition(".")[2]
-
-
-def _mentions(value: Any) -> set[str]:
-    function = _started(value).function if isinstance(value, Class) else value
-    return (
-        set(function.program.origin.mentions)
-        if isinstance(function, Closure) and function.program.origin
-        else set()
-    )
-
-
-def _makers(definitions: dict[_Start, Any], sessions: list[Session]) -> dict[_Start, Any]:
-    """The definitions that may make a model, going by the names in them."""
-    models = {session.keras.classes.model for session in sessions}
-    names = set(_MAKING)
-    for module in (module for session in sessions for module in session.modules.values()):
-        for name, value in module.values().items():
-            is_stock = (
-                isinstance(value, Closure)
-                and value.program.origin
-                and value.program.origin.file.endswith(".in")
-            )
-            if is_stock or (isinstance(value, Class) and models & set(value.order)):
-                names.add(name)
-    layers = {start.title for start, value in definitions.items() if isinstance(value, Class) and value.make}
-    others = {
-        start: value
-        for start, value in definitions.items()
-        if start.title.partition(".")[0] not in layers or (start.title in names)
-    }
-    mentioning = defaultdict(list)
-    for start, value in others.items():
-        is_model = isinstance(value, Class) and start.title in names
-        for name in _mentions(value) | ({start.title} if is_model else set()):
-            mentioning[name].append(start)
-    found, pending = set(), list(names)
-    while pending:
-        starts = mentioning.pop(pending.pop(), [])
-        found.update(starts)
-        pending += map(_short, starts)
-    return {start: value for start, value in others.items() if start in found}
-
-
 def _titles(function: Closure) -> set[str]:
     title = function.program.origin.title if function.program.origin else ""
     return {function.program.name, title, title.removesuffix(".__init__")}
@@ -666,38 +588,3 @@ def _title(trial: Trial) -> str:
     ]
     names = [*made_by, *sorted(model.variables)[:2]] or [model.kind.name]
     return f"{' or '.join(map(repr, dict.fromkeys(names)))} ({model.place})"
-
-
-def _fingerprint(trial: Trial) -> str:
-    """The same for models that compute the same from the file's arrays, whatever their names and dropout."""
-    if trial.lowered is None or trial.bound is None or (trial.doubt and not trial.lacks_sizes):
-        return str(id(trial))
-    arrays = {
-        (join_path(path), name): array.name
-        for path, found in trial.bound.items()
-        for name, array in found.arrays.items()
-    }
-
-    def digest(graph: Graph) -> str:
-        seen: dict[Tensor, str] = {x: f"argument {index}" for index, x in enumerate(graph.arguments)}
-        for node in graph.nodes:
-            op, operands = node.op, [None if x is None else seen.get(x) for x in node.inputs]
-            if isinstance(op, ops.Dropout):
-                seen[node.outputs[0]] = str(operands[0])
-                continue
-            if isinstance(op, ops.Weight):
-                shown = arrays.get((op.path, op.name), op.name)
-            elif node.value is not None:
-                shown = repr(
-                    (
-                        node.value.shape,
-                        node.value.tobytes() if node.value.dtype.kind != "O" else node.value.tolist(),
-                    )
-                )
-            else:
-                shown = digest(op.subgraph) + repr(getattr(op, "reverse", "")) if op.subgraph else repr(op)
-            text = hashlib.sha256(repr((shown, operands)).encode()).hexdigest()
-            seen |= {y: f"{text} {y.index}" for y in node.outputs}
-        return repr([seen[y] for y in graph.results])
-
-    return digest(trial.lowered.graph)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _EVERY_LAYER = ("name", "trainable", "dtype", "batch_input_shape")
 
 
-class Readers:
+class EntryReader:
     def __init__(self, session: "Session") -> None:
         self.session = session
         self.layers: list[LayerObject] = []  # that it has made from a file's entries
