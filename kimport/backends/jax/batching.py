@@ -11,7 +11,7 @@ from kimport.backends.jax.threads import offer
 from kimport.backends.short_batches import with_rows
 from kimport.graph import Array
 
-_SHARING_SECONDS = 2e-4  # less work than this is done before another core is of help
+_SHARING_SECONDS = 3e-4  # less work than this is done before another core is of help
 _CALL_SECONDS = 1e-4
 _CACHE_BYTES = 4 << 20  # a chunk's largest tensor, if it is to stay in the cache
 _WEIGHT_SHARE = 0.1  # chunks outgrow the cache while fetching weights takes more than this of their time

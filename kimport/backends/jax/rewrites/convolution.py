@@ -3,13 +3,13 @@
 from functools import partial, reduce
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     Window,
-    barrier,
     convolution_rule,
     shifted_views,
     written,
@@ -76,13 +76,9 @@ def _taps(builder: Builder, conv: Convolution) -> Tensor:
 
 @partial(jax.jit, static_argnums=3)
 def _weigh_views(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window: Window) -> jax.Array:
-    channels, views = x.shape[-1], shifted_views(x, window)
-    if taps.shape[1] == channels:
-        return add_bias(_weighted_sum(views, taps), bias)
-    # Each channel has several filters. The channels stay last, where they fill a vector.
-    apart = barrier(taps.reshape(len(taps), channels, -1).swapaxes(1, 2))
-    y = barrier(_weighted_sum([view[..., None, :] for view in views], apart))
-    return add_bias(barrier(y.swapaxes(-1, -2)).reshape(*y.shape[:-2], -1), bias)
+    if taps.shape[1] != x.shape[-1]:
+        x = jnp.repeat(x, taps.shape[1] // x.shape[-1], -1)
+    return add_bias(_weighted_sum(shifted_views(x, window), taps), bias)
 
 
 @partial(jax.jit, static_argnums=3)
@@ -93,7 +89,7 @@ def _weigh_planes(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window:
 
 
 def _weighted_sum(parts: list[jax.Array], taps: jax.Array) -> jax.Array:
-    rows = lax.expand_dims(taps, range(1, parts[0].ndim - taps.ndim + 1))
+    rows = lax.expand_dims(taps, range(1, parts[0].ndim - 1))
     return reduce(lax.add, [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)])
 
 
