@@ -13,7 +13,7 @@ import numpy as np
 from kimport.backends.targets import EXPORTS, Exported, Rewritten
 from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
-from kimport.execution.inputs import arrange, conform, fitted_shape, input_names, positive
+from kimport.execution.inputs import arrange, conform, fitted_shape, flatten_early, input_names, positive
 from kimport.execution.layer_outputs import Activations
 from kimport.execution.lengths import Lengths
 from kimport.execution.ragged import Ragged
@@ -170,7 +170,8 @@ class Model:
 
     def prepare(self, x: Any) -> list[Array]:
         """The inputs as checked arrays, in the model's order."""
-        slots = zip(arrange(self.network, x), self.graph.inputs, self._input_names, strict=True)
+        values = flatten_early(self.network, arrange(self.network, x), self.settings.layout)
+        slots = zip(values, self.graph.inputs, self._input_names, strict=True)
         arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
         if len({len(array) for array in arrays if array.ndim}) > 1:
             raise InputError(
@@ -289,9 +290,8 @@ class Model:
                 f"{describe_scope(host.scope)} works on the host, outside JAX. Cut the model after it."
             )
         arguments = []
-        for value, slot, name in zip(
-            arrange(self.network, x), self.graph.inputs, self.input_names, strict=True
-        ):
+        values = flatten_early(self.network, arrange(self.network, x), self.settings.layout)
+        for value, slot, name in zip(values, self.graph.inputs, self.input_names, strict=True):
             array = value if hasattr(value, "reshape") else np.asarray(value)
             arguments.append(array.reshape(fitted_shape(array.shape, slot.shape, name, self.settings.layout)))
         state = stored_state(self.graph) or fresh_state(self.graph)

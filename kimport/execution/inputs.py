@@ -10,6 +10,7 @@ from kimport.errors import InputError, format_shape, nearest, plain_cause
 from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, ops
 from kimport.layers.nests import leaves
 from kimport.layers.network import Input, Network, Ref
+from kimport.layers.reshaping import Flatten
 
 
 def input_names(network: Network) -> list[str]:
@@ -100,6 +101,35 @@ def _along(slots: Any, given: Any) -> list[Any] | None:
     else:
         return None
     return None if any(part is None for part in parts) else [x for part in parts for x in part or ()]
+
+
+def flatten_early(network: Network, values: list[Any], layout: str) -> list[Any]:
+    """An input of flat rows that only Flatten reads takes any shape with as many values, as in Keras."""
+    if layout != "keras" or all(getattr(value, "ndim", 0) == 2 for value in values):
+        return values  # with another layout, flat rows do not tell where Keras had the channels
+    slots = zip(values, leaves(network.inputs, Ref), network.input_layers, strict=True)
+    return [_flat_rows(network, value, ref, layer.shape) for value, ref, layer in slots]
+
+
+def _flat_rows(network: Network, value: Any, ref: Ref, wanted: Shape) -> Any:
+    shape = getattr(value, "shape", ())
+    if len(wanted) != 2 or len(shape) < 3 or math.prod(shape[1:]) != wanted[1]:
+        return value
+    orders = _flattening_orders(network, ref)
+    if len(orders) != 1 or None in orders:
+        return value
+    array = value if hasattr(value, "__array_namespace__") else np.asarray(value)  # JAX's may be traced
+    if orders == {"channels_first"}:
+        array = array.transpose(0, *range(2, len(shape)), 1)
+    return array.reshape(shape[0], wanted[1])
+
+
+def _flattening_orders(network: Network, ref: Ref) -> set[str | None]:
+    """The data format of each Flatten that reads this tensor, and None for any other use of it."""
+    layers = {layer.name: layer for layer in network.layers}
+    readers = [layers[call.layer] for call in network.calls if ref in leaves([call.args, call.kwargs], Ref)]
+    orders: set[str | None] = {x.data_format if isinstance(x, Flatten) else None for x in readers}
+    return orders | {None} if ref in leaves(network.outputs, Ref) else orders
 
 
 def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:

@@ -160,3 +160,32 @@ def test_a_files_class_may_be_defined_in_a_function(load_with, tmp_path, call):
             return tf.keras.models.load_model("whole.h5", custom_objects=mystery.wrap(Squash))
     """
     assert matches(load_with(textwrap.dedent(source) + call, tmp_path / "whole.h5"))
+
+
+@pytest.mark.parametrize(
+    ("data_format", "axes"), [("channels_last", (0, 1, 2)), ("channels_first", (0, 2, 1))]
+)
+def test_a_leading_flatten_takes_any_shape_with_as_many_values(load, data_format, axes):
+    source = f"model = Sequential([Flatten(data_format={data_format!r}), Dense(3, 'tanh'), Dense(2)])"
+    model, images = load(source), X.reshape(5, 2, 2).transpose(axes)
+    assert matches(model)
+    np.testing.assert_array_equal(model.predict(images), model.predict(X))
+    np.testing.assert_allclose(model.apply(model.params, images), model.predict(X), atol=1e-5)
+    with pytest.raises(InputError, match="was built for"):
+        model.predict(np.zeros((5, 2, 3)))
+    with pytest.raises(InputError, match="was built for"):
+        load(source, layout="channels_first").predict(images)
+    with pytest.raises(InputError, match="was built for"):
+        load(NET).predict(images)
+
+
+def test_a_saved_sequential_that_starts_with_flatten_takes_images(tmp_path):
+    layers = [
+        {"class_name": "Flatten", "config": {"name": "flatten"}},
+        {"class_name": "Dense", "config": {"name": "dense_7", "units": 3, "activation": "tanh"}},
+        {"class_name": "Dense", "config": {"name": "dense_8", "units": 2, "activation": "linear"}},
+    ]
+    write_weights(tmp_path / "m.h5", ARRAYS, {"class_name": "Sequential", "config": {"layers": layers}})
+    model = kimport.load(tmp_path / "m.h5", engine="onnxruntime")
+    assert matches(model)
+    np.testing.assert_array_equal(model.predict(X.reshape(5, 2, 2, 1)), model.predict(X))
