@@ -435,6 +435,7 @@ class Machine(Journal):
             functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method | _Method)]
             self.spoil([*functions, *given] if functions else [], callee)
         result = self.derived(callee, callee.holds if callee.member not in ("predict", "fit") else ())
+        result.used_as_code()
         result.is_in_model |= any(
             isinstance(x, Tensor) or getattr(x, "is_in_model", False) for x in self.flattened(given)
         )
@@ -443,7 +444,9 @@ class Machine(Journal):
         return result
 
     def blamed(self, callee: Unknown) -> Unknown:
-        return self.unknown(f"it is handed to unknown code ({callee.reason})", is_harmless=False)
+        found = self.unknown(f"it is handed to unknown code ({callee.reason})", is_harmless=False)
+        found.lacks_module = callee.lacks_module
+        return found
 
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""

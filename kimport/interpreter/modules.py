@@ -108,6 +108,8 @@ class Module(Namespace, World):
         found = (
             machine.undefined(name) if missing is None else machine.unknown(missing.reason, is_harmless=False)
         )
+        if missing is not None and isinstance(found, Unknown):
+            found.lacks_module = missing.lacks_module
         self.cells.setdefault(name, Cell()).value = value = machine.assigned(name, found, is_global=True)
         return value
 

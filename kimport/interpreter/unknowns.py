@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 PLAIN = (type(None), bool, int, float, str)
 _MAX_HELD = 64  # more are held as one list
+_SUPPLY_MODULE = "If that module is the project's own, put it beside the script or give the project's folder"
 
 
 class Place(NamedTuple):
@@ -35,6 +36,7 @@ class Unknown:
     place: Place  # of that cause
     key: int  # the same in each reading of the script
     is_harmless: bool = True  # whether it comes from a library that leaves its arguments alone
+    lacks_module: bool = False  # whether its cause is a module that may be the author's, and was not found
     name: str = ""  # what an argument could replace it under
     keeps_name: bool = False  # True once it has been assigned to a name
     is_in_model: bool = False  # then it is a tensor or a layer, and later names settle nothing
@@ -49,9 +51,18 @@ class Unknown:
         raise Untranslatable(self.explanation())
 
     def explanation(self) -> str:
-        advice = f". Give it with --argument {self.name}=VALUE (arguments=)" if self.name else ""
+        advice = f". {_SUPPLY_MODULE}" if self.lacks_module else ""
+        if self.name:
+            start = "Or give the value" if advice else "Give it"
+            advice += f". {start} with --argument {self.name}=VALUE (arguments=)"
         subject = f"{self.name!r} is unknown, since " if self.name else ""
         return f"{subject}{self.reason.removesuffix('.')} ({self.place}){advice}"
+
+    def used_as_code(self) -> "Unknown":
+        """An argument is plain data, so none can stand in for a missing module's function, class or layer."""
+        if self.lacks_module:
+            self.name = ""
+        return self
 
 
 class Raised(Exception):
@@ -93,8 +104,9 @@ class Journal:
     def derived(self, source: Unknown, holds: Iterable[object] = (), detail: Hashable = None) -> Unknown:
         held = tuple({id(value): value for value in holds if not isinstance(value, PLAIN)}.values())
         self.latest = Unknown(
-            source.reason, source.place, self._key((source.key, detail)), source.is_harmless, source.name,
-            is_in_model=source.is_in_model, holds=held if len(held) <= _MAX_HELD else (held,),
+            source.reason, source.place, self._key((source.key, detail)), source.is_harmless,
+            source.lacks_module, source.name, is_in_model=source.is_in_model,
+            holds=held if len(held) <= _MAX_HELD else (held,),
         )  # fmt: skip
         return self.latest
 

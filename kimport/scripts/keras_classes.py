@@ -13,7 +13,7 @@ from kimport.dialects.era import Era
 from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
-from kimport.interpreter.objects import Class, Decorated, Native
+from kimport.interpreter.objects import Class, Decorated, Instance, Native
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
 from kimport.lambdas.traced import declare
 from kimport.layers.constructors import Constructor, constructors
@@ -164,7 +164,7 @@ class KerasClasses:
             key: Cell(value, layer.born) for key, value in (("trainable", True), ("built", False))
         }
         if kind.unknown_base is not None:
-            layer.doubt.value = self.session.derived(kind.unknown_base)
+            layer.doubt.value = self.session.derived(kind.unknown_base).used_as_code()
         self.session.layers.append(layer)
         self.session.spend(20)
         return layer
@@ -577,8 +577,10 @@ class KerasClasses:
         if isinstance(layer, LayerObject):
             session.wiring.append(model, layer)
         else:
+            if isinstance(layer, Instance) and layer.kind.unknown_base is not None:
+                layer = layer.kind.unknown_base
             cause = (
-                session.derived(layer)
+                session.derived(layer).used_as_code()
                 if isinstance(layer, Unknown)
                 else session.unknown("what is added is no layer")
             )

@@ -494,7 +494,7 @@ class _Search:
                 for s in self.sessions
                 for m in s.modules.values()
                 for each in m.values().values()
-                if isinstance(each, Unknown) and "the module" in each.reason and not each.is_harmless
+                if isinstance(each, Unknown) and each.lacks_module
             }
             hint = (
                 f" If it is built in another file, give the project's folder; {min(unread)}."

@@ -188,10 +188,12 @@ class Session(Machine):
             names = names[1:]
         if found is None or (not level and name.partition(".")[0] in HARMLESS_PACKAGES and found.is_dir()):
             package = name.partition(".")[0]
-            return self.unknown(
+            unread = self.unknown(
                 f"it comes from the module {name}, which kimport does not read",
                 is_harmless=package in HARMLESS_PACKAGES and not level,
             )
+            unread.lacks_module = not unread.is_harmless
+            return unread
         first = value = self._imported_file(found)
         for child in names:
             inner = self._child(found, child) if found and found.is_dir() else EMPTY

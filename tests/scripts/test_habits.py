@@ -189,3 +189,28 @@ def test_a_saved_sequential_that_starts_with_flatten_takes_images(tmp_path):
     model = kimport.load(tmp_path / "m.h5", engine="onnxruntime")
     assert matches(model)
     np.testing.assert_array_equal(model.predict(X.reshape(5, 2, 2, 1)), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        NET + "model.add(Gate())",
+        NET + "gate = Gate()\nmodel.add(gate)",
+        NET + "model.add(Lambda(lambda x: Gate(x)))",
+        NET + "class Mine(Gate): pass\nmodel.add(Mine())",
+        "x = Input((4,))\nmodel = Model(x, Dense(2)(Gate()(Dense(3)(x))))",
+        "x = Input((4,))\ngate = Gate()\nmodel = Model(x, Dense(2)(gate(Dense(3)(x))))",
+    ],
+)
+@pytest.mark.parametrize("names", ["Gate", "*"])
+def test_a_missing_module_is_named_and_no_argument_is_offered_for_its_code(load, names, source):
+    with pytest.raises(InputError, match=r"(?s)module blocks.*project's folder") as refusal:
+        load(f"from blocks import {names}\nnet = None\n{source}")
+    assert "--argument" not in str(refusal.value)
+
+
+def test_a_setting_from_a_missing_module_may_be_given(load):
+    source = "from settings import ACT\nnet(ACT)"
+    with pytest.raises(InputError, match=r"project's folder.*--argument ACT=VALUE"):
+        load(source)
+    assert matches(load(source, arguments={"ACT": "tanh"}))
