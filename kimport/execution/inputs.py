@@ -112,7 +112,7 @@ def flatten_early(network: Network, values: list[Any], layout: str) -> list[Any]
 
 
 def _flat_rows(network: Network, value: Any, ref: Ref, wanted: Shape) -> Any:
-    shape = getattr(value, "shape", ())
+    shape = list(getattr(value, "shape", ()))
     if len(wanted) != 2 or len(shape) < 3 or math.prod(shape[1:]) != wanted[1]:
         return value
     orders = _flattening_orders(network, ref)
@@ -121,7 +121,7 @@ def _flat_rows(network: Network, value: Any, ref: Ref, wanted: Shape) -> Any:
     array = value if hasattr(value, "__array_namespace__") else np.asarray(value)  # JAX's may be traced
     if orders == {"channels_first"}:
         array = array.transpose(0, *range(2, len(shape)), 1)
-    return array.reshape(shape[0], wanted[1])
+    return array.reshape(shape[0], math.prod(shape[1:]))
 
 
 def _flattening_orders(network: Network, ref: Ref) -> set[str | None]:

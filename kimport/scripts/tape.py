@@ -1,5 +1,6 @@
 """The steps that one call of a script's layer takes on tensors."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kimport.dialects.models.calls import as_meant
+from kimport.dialects.models.carried_training import TrainingFlow, training_flow
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.frames import Closure
@@ -51,6 +53,7 @@ class Tape:
         self.steps: list[TracedStep] = []
         self.problem = ""
         self.base_output: object = None
+        self.training_flow = TrainingFlow()
         self._refs: dict[int, Ref] = {}
         self._slots = itertools.count()
         self._lowered: set[LayerObject] = set()
@@ -181,7 +184,19 @@ class Tape:
         self._lowered.add(layer)
         if layer is self.layer:
             self.base_output = result
+        if session.era.lineage == "keras3":
+            self._note_training(layer, training, is_handed_on)
         return session.made(session.resolved(result))
+
+    def _note_training(self, layer: LayerObject, given: object, is_handed_on: bool) -> None:
+        flow = self.training_flow
+        inner = training_flow(self.tracer.records[self.tracer.child(layer)], self.session.era)
+        flow.reads_flag |= inner.reads_flag and is_handed_on
+        if given is not None and (layer is self.layer or (is_handed_on and flow.left is None)):
+            # Neither changes the flag: `super().call` passes Keras's bookkeeping by.
+            given, inner = None, dataclasses.replace(inner, reads_flag=False)
+        if problem := flow.add(layer.name, given, inner, self.replay.graph.training):
+            self.refuse(problem)
 
     def compute(
         self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],

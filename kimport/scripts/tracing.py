@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from kimport.dialects.context import Context as Dialect
+from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
 from kimport.formats.model_file import LayerLists
 from kimport.graph import Tensor
@@ -56,6 +57,10 @@ _BASE = "base"  # the name of the built-in that a layer extends
 class Live(Traced, frozen=True, kw_only=True):
     tracer: Any
 
+    @property
+    def training_flow(self) -> object:
+        return self.tracer.training_flow
+
     def follow(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.tracer.trace(graph, args, kwargs)
 
@@ -79,6 +84,7 @@ class Tracer:
         self.records: dict[str, Layer] = {}
         self.calls: list[TracedCall] = []
         self.weights: dict[Variable, TracedWeight] = {}
+        self.training_flow = TrainingFlow()
 
     def child(self, layer: LayerObject) -> str:
         """The name of a sublayer's record, which is read on first use. The layer stands for its base."""
@@ -153,6 +159,7 @@ class Tracer:
         if self.layer.call_problem:
             raise UnsupportedError(self.layer.call_problem)
         self.calls.append(replace(call, body=body))
+        self.training_flow = tape.training_flow
         return tape.replay.thawed(body.result)
 
     def _taped(

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from kimport.dialects.architecture import Architecture, read_model
 from kimport.dialects.context import ReadOptions
 from kimport.dialects.era import Era
+from kimport.dialects.models.carried_training import refuse_carried_training
 from kimport.dialects.weights.binding import SizePairs, bind, paired_sizes
 from kimport.dialects.weights.layouts.object_graph import variables
 from kimport.dialects.weights.layouts.object_tree import class_stem
@@ -270,6 +271,7 @@ class Fitter:
             architecture = read_model(context, self.target.outputs if is_cut else None)
             trial.lowered = self._lower(trial, architecture)
             if any(isinstance(layer, Live) for _, layer in walk(architecture.network)):
+                refuse_carried_training(architecture.network, context.era)  # now that their code is read
                 context.assumptions += trial.lowered.assumptions
                 network = self._finished(architecture.network, trial)
                 architecture = dataclasses.replace(architecture, network=with_stored_fields(context, network))

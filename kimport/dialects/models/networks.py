@@ -7,6 +7,7 @@ from typing import Any
 from kimport.dialects.context import Context, SavedLayer, common_fields, is_keras_own
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.models.calls import as_meant
+from kimport.dialects.models.carried_training import refuse_carried_training
 from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant
 from kimport.dialects.models.run_order import parents_first
 from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
@@ -69,7 +70,7 @@ def read_network(context: Context, source: SavedLayer) -> Layer:
     if not wiring.order or not leaves(outputs, Link):
         raise InvalidFileError("it has no inputs or no outputs")
     wiring.add_calls()
-    return Network(
+    network = Network(
         tuple(layers.values()),
         tuple(as_meant(context, layers[call.layer], call) for call in wiring.order),
         wiring.resolve(inputs),
@@ -77,6 +78,8 @@ def read_network(context: Context, source: SavedLayer) -> Layer:
         **_entering(context, source, layers[wiring.order[0].layer]),
         **common_fields(source),
     )
+    refuse_carried_training(network, context.era)
+    return network
 
 
 def _read_calls(context: Context, entries: dict[str, dict[str, Any]]) -> dict[CallKey, Call]:
