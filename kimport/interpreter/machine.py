@@ -16,6 +16,7 @@ from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.builtins import resolve
 from kimport.interpreter.collections import Members, delete_item, set_item
+from kimport.interpreter.effects import CHANGING, changed_by, is_new_result, operands_read
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
@@ -32,27 +33,6 @@ T = TypeVar("T")
 ARRAY_VALUES = 6 << 20  # a table of 10,000 positions by 512 fits
 _REFUSED_STEPS = 10_000  # what a step costs that asks for too much
 
-# These move items without looking at them.
-_MOVING = {
-    "len",
-    "list",
-    "tuple",
-    "zip",
-    "enumerate",
-    "reversed",
-    "iter",
-    "next",
-    "dict",
-    "functools.partial",
-}
-_MOVING_METHODS = {
-    "append": 1, "copy": 1, "items": 1, "iteritems": 1, "keys": 1, "values": 1, "reverse": 1, "as_list": 1,
-    "extend": 2, "insert": 2, "get": 2, "pop": 2, "setdefault": 2, "update": 2,
-}  # fmt: skip
-_CHANGING = re.compile(
-    "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize|put"
-    "|shuffle|copyto|fill_diagonal|place|putmask|setattr|setitem|heap.*|insort.*|__setitem__"
-)
 # The methods of layers, models and collections that leave the architecture alone.
 _READING = re.compile(
     "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
@@ -182,9 +162,9 @@ class Machine(Journal):
     ) -> object:
         keywords = keywords or {}
         arguments = list(map(self.current, arguments))
-        shallow, deep = _operands(action, arguments, keywords)
+        shallow, deep = operands_read(action, arguments, keywords)
         read = [*shallow, *self.flattened(deep)]
-        self._changing(changed := _changed(action, arguments, keywords))
+        self._changing(changed := changed_by(action, arguments, keywords))
         cause = next((value for value in read if isinstance(value, Unknown)), None)
         if cause is not None:
             self._spoil_by_callbacks(read, cause)
@@ -202,7 +182,7 @@ class Machine(Journal):
                 result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         if changed is not None and isinstance(result, Unknown):
             self.forget(changed, result, arguments[1:])
-        elif isinstance(result, list | dict | np.ndarray) and _is_new(action, arguments, result):
+        elif isinstance(result, list | dict | np.ndarray) and is_new_result(action, arguments, result):
             self.made(result)
         array = result.value if isinstance(result, Tensor) else result
         if isinstance(array, np.ndarray) and array.base is None:
@@ -215,7 +195,7 @@ class Machine(Journal):
             if isinstance(value, Method) and isinstance(value.function, Closure):
                 value = value.function
             if isinstance(value, Closure) or (
-                isinstance(value, Method | _Method) and _CHANGING.fullmatch(value.name)
+                isinstance(value, Method | _Method) and CHANGING.fullmatch(value.name)
             ):
                 self.spoil([value], cause)
 
@@ -313,7 +293,7 @@ class Machine(Journal):
                 return _Method(self, owner, name)
             case dict() if name in owner:  # EasyDict and its like
                 return self.current(owner[name])
-            case np.ndarray() | dict() if _CHANGING.fullmatch(name) or isinstance(owner, dict):
+            case np.ndarray() | dict() if CHANGING.fullmatch(name) or isinstance(owner, dict):
                 return _Method(self, owner, name)
         found = self.apply(Action("attribute", name), [owner])
         return (
@@ -330,7 +310,7 @@ class Machine(Journal):
             found = self.derived(
                 kind.unknown_base, [owner.owner if isinstance(owner, Super) else owner], name
             )
-            found.member = "" if found.is_harmless and not _CHANGING.fullmatch(name) else name
+            found.member = "" if found.is_harmless and not CHANGING.fullmatch(name) else name
             return found
         if name == "__dict__":
             return self.derived(self.unknown("kimport does not follow __dict__"), [owner])
@@ -424,7 +404,7 @@ class Machine(Journal):
         is_reading = _READING.fullmatch(callee.member) is not None
         if not callee.is_harmless and not (is_reading and callee.holds):
             self.spoil(given, self.blamed(callee))
-        elif _CHANGING.fullmatch(callee.member):
+        elif CHANGING.fullmatch(callee.member):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
             )
@@ -517,46 +497,3 @@ def _overloads(instance: Instance) -> bool:
     kind = instance.kind
     special = ("__getitem__", "__len__", "__bool__", "__eq__")
     return kind.unknown_base is not None or any(kind.member(name) is not EMPTY for name in special)
-
-
-def _operands(
-    action: Action, arguments: Sequence[object], keywords: Mapping[str, object]
-) -> tuple[Sequence[object], Sequence[object]]:
-    """The operands of which an action needs only the outside, and those whose content it looks at."""
-    is_collection = bool(arguments) and isinstance(arguments[0], list | tuple | dict | Fields)
-    match action:
-        case "operator", "[]" if is_collection:
-            return arguments[:1], arguments[1:]
-        case "operator", "+" | "+=" | "*" if all(isinstance(x, list | tuple | int) for x in arguments):
-            return arguments, ()
-        case ("operator", "is" | "is not") | ("attribute" | "items", _):
-            return arguments, ()
-        case "method", name if is_collection and name in _MOVING_METHODS:
-            return arguments[: _MOVING_METHODS[name]], ()
-        case "function" | "function of Python 2", name if name in _MOVING:
-            return arguments[:1] if name in ("next", "functools.partial") else arguments, ()
-    return (), [*arguments, *keywords.values()]
-
-
-def _changed(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-    """The collection that an action changes in place, if any."""
-    target = keywords.get("out", arguments[0] if arguments else None)
-    if isinstance(target, Members):
-        target = target.items
-    if not isinstance(target, list | dict | np.ndarray):
-        return None
-    if action.kind == "operator":
-        return target if action.name.endswith("=") and action.name not in ("==", "!=", "<=", ">=") else None
-    word = action.name.rpartition(".")[2]
-    is_changing = _CHANGING.fullmatch(word) and (action.kind == "method" or word not in _COPYING)
-    return target if is_changing or "out" in keywords else None
-
-
-_COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
-
-
-def _is_new(action: Action, arguments: Sequence[object], result: object) -> bool:
-    if action == ("operator", "[]"):
-        return isinstance(arguments[1], slice) and isinstance(result, list)
-    hands_on = action.name in ("get", "pop", "setdefault", "next", "max", "min") or action.kind == "attribute"
-    return not hands_on and all(result is not argument for argument in arguments)

@@ -3,15 +3,21 @@
 import ast
 import functools
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from kimport.interpreter import program as p
+from kimport.interpreter.source_names import (
+    CHANGING_METHODS,
+    Definition,
+    bound_names,
+    changed_by_text,
+    exits,
+    own_nodes,
+)
 
 Steps = list[p.Instruction]
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
 FIELDS = "__fields__"  # a class's annotated names, which a dataclass takes
@@ -23,11 +29,6 @@ _SYMBOLS: dict[type, str] = {
     ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
     ast.Not: "not", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
 }  # fmt: skip
-_CHANGING_METHODS = ("add", "append", "extend", "insert", "pop", "remove", "update", "setdefault", "clear")
-_CHANGE = re.compile(
-    rf"(?<![\w.])([A-Za-z_]\w*+)(?:[\w.]{{0,80}}\.(?:{'|'.join(_CHANGING_METHODS)})\b|[.\[][^\n=(]{{0,200}}=(?!=))"
-)
-_EXITS = ("exit", "quit", "sys.exit", "os._exit")
 
 
 def compile_module(tree: ast.Module, file: str, is_python2: bool | None) -> list[p.Program]:
@@ -131,7 +132,7 @@ class _Scope:
 
     def statement(self, node: ast.stmt) -> Steps:
         match node:
-            case ast.Raise() | ast.Expr() if _exits(node):
+            case ast.Raise() | ast.Expr() if exits(node):
                 return [p.Constant(ast.unparse(node)[:120]), p.Raise(1)]
             case ast.Expr(value):
                 return [*self.value(value), p.Pop()]
@@ -192,7 +193,7 @@ class _Scope:
         handlers = tuple(
             (p.Opaque("an exception"), self.store(each.name or self.hidden()), *self.block(each.body))
             for each in node.handlers
-            if not _exits(each.body[-1])
+            if not exits(each.body[-1])
         )
         return [*([p.Try(body, handlers)] if handlers else body), *self.block(node.finalbody)]
 
@@ -214,7 +215,7 @@ class _Scope:
         read = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
         steps: Steps = [p.Opaque(f"the construct {type(node).__name__}"), *map(self.load, read)]
         steps.append(p.Call(1 + len(read)))
-        return steps + [step for name in _bound([node]) for step in (p.Copy(1), self.store(name))]
+        return steps + [step for name in bound_names([node]) for step in (p.Copy(1), self.store(name))]
 
     def hidden(self, name: str = "") -> str:
         cell = f"{name}@{next(self.file.numbers)}"
@@ -288,12 +289,12 @@ class _Scope:
         body = [ast.Return(node.body, lineno=node.lineno)] if isinstance(node, ast.Lambda) else node.body
         every = [*given.posonlyargs, *given.args, *given.kwonlyargs, given.vararg, given.kwarg]
         parameters = [each.arg for each in every if each]
-        declarations = [each for each in _own_nodes(body) if isinstance(each, ast.Global | ast.Nonlocal)]
+        declarations = [each for each in own_nodes(body) if isinstance(each, ast.Global | ast.Nonlocal)]
         declared = {name for each in declarations for name in each.names}
         scope.declared_global = {
             n for each in declarations if isinstance(each, ast.Global) for n in each.names
         }
-        scope.variables = {each: each for each in [*parameters, *_bound(body)] if each not in declared}
+        scope.variables = {each: each for each in [*parameters, *bound_names(body)] if each not in declared}
         scope.first_parameter = next(iter(parameters), "")
         steps: Steps = [*self.values(given.defaults), p.Build("tuple", len(given.defaults))]
         named = {
@@ -424,7 +425,7 @@ class _Scope:
 
     def comprehension(self, node: Comprehension) -> Steps:
         first = self.value(node.generators[0].iter)
-        targets = _bound([clause.target for clause in node.generators])
+        targets = bound_names([clause.target for clause in node.generators])
         outside = {name: self.variables[name] for name in targets if name in self.variables}
         for name in targets:
             self.hidden(name)
@@ -454,10 +455,10 @@ class _Scope:
         arguments = node.args
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not arguments:
             arguments = [ast.Name("__class__"), ast.Name(self.first_parameter)]
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGING_METHODS:
+        if isinstance(node.func, ast.Attribute) and node.func.attr in CHANGING_METHODS:
             self.note_change(node.func)
         if isinstance(node.func, ast.Name) and node.func.id in ("exec", "eval"):
-            arguments = [*arguments, *map(ast.Name, _changed_by_text(arguments))]
+            arguments = [*arguments, *map(ast.Name, changed_by_text(arguments))]
         star = any(isinstance(argument, ast.Starred) for argument in arguments)
         steps = [
             *self.value(node.func),
@@ -480,48 +481,3 @@ def _chain(operands: list[Steps], while_true: bool) -> Steps:
         return [*first, p.Copy(1), p.If(onward, (), True) if while_true else p.If((), onward, True)]
 
     return functools.reduce(joined, reversed(operands))
-
-
-def changed_in(text: str) -> list[str]:
-    """The names whose objects code that kimport does not follow seems to change."""
-    return list(dict.fromkeys(_CHANGE.findall(text)))
-
-
-def _changed_by_text(arguments: Sequence[ast.expr]) -> list[str]:
-    texts = (
-        each.value for node in arguments[:1] for each in ast.walk(node) if isinstance(each, ast.Constant)
-    )
-    return [name for text in texts if isinstance(text, str) for name in changed_in(text)]
-
-
-def _exits(node: ast.stmt) -> bool:
-    match node:
-        case ast.Expr(ast.Call(ast.Name(name))):
-            return name in _EXITS
-        case ast.Expr(ast.Call(ast.Attribute(ast.Name(module), name))):
-            return f"{module}.{name}" in _EXITS
-    return isinstance(node, ast.Raise)
-
-
-def _own_nodes(roots: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes of one scope. An inner scope shows only as its definition."""
-    pending = list(roots)
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, ast.comprehension):
-            pending += [node.iter, *node.ifs]
-        elif not isinstance(node, Definition | ast.ClassDef):
-            pending += ast.iter_child_nodes(node)
-
-
-def _bound(roots: Sequence[ast.AST]) -> list[str]:
-    """The names that these nodes assign to."""
-    names = []
-    for node in _own_nodes(roots):
-        if isinstance(node, ast.Name):
-            names += [node.id] if isinstance(node.ctx, ast.Store) else []
-        elif isinstance(node, ast.alias):
-            names.append(node.asname or node.name.partition(".")[0])
-        elif isinstance(name := getattr(node, "name", None), str):  # a definition, a handler or a pattern
-            names.append(name)
-    return list(dict.fromkeys(names))

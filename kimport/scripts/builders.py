@@ -9,7 +9,7 @@ from kimport.interpreter.frames import Closure
 from kimport.interpreter.objects import Class, Method
 from kimport.scripts.keras_objects import is_from_script
 from kimport.scripts.project import STOCK
-from kimport.scripts.session import Session
+from kimport.scripts.script_machine import Session
 
 MODEL_WORDS = {"Sequential", "Model", "Functional", "applications"}
 

@@ -15,7 +15,7 @@ from kimport.layers.nests import map_leaves
 from kimport.scripts.keras_objects import LayerObject, ModelObject, Node
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 Entry = dict[str, Any]
 

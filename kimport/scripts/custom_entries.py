@@ -32,7 +32,7 @@ from kimport.scripts.keras_objects import LayerObject, parameters, required_para
 from kimport.scripts.tracing import Live, LiveCell, Tracer
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 _EVERY_LAYER = ("name", "trainable", "dtype", "batch_input_shape")
 

@@ -4,7 +4,7 @@ import hashlib
 
 from kimport.graph import Graph, Tensor, ops
 from kimport.layers.base import join_path
-from kimport.scripts.weight_fitting import Trial
+from kimport.scripts.trials import Trial
 
 
 def fingerprint(trial: Trial) -> str:

@@ -25,7 +25,7 @@ from kimport.scripts.keras_objects import LayerObject, ModelObject, Variable
 from kimport.scripts.standard_library import as_decorator
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 KERAS_PACKAGES = ("keras", "tf_keras", "keras_core", "keras_applications", "tensorflow", "tensorflow_core")
 SEALING = re.compile("fit|fit_generator|train_on_batch|save|save_weights|load_weights")

@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,11 +17,11 @@ from kimport.dialects.era import objects
 from kimport.dialects.models.networks import is_model
 from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
 from kimport.dialects.weights.layouts.object_tree import class_stem
-from kimport.errors import InputError, KimportError, nearest
+from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Method
-from kimport.interpreter.unknowns import Place, Raised, Unknown
+from kimport.interpreter.unknowns import Place, Raised
 from kimport.layers.constructors import constructors
 from kimport.layers.output_names import Names
 from kimport.limits import LimitError
@@ -40,9 +39,12 @@ from kimport.scripts.configs import differing_layers, direct_layers
 from kimport.scripts.custom_entries import EntryReader
 from kimport.scripts.fingerprints import fingerprint
 from kimport.scripts.keras_objects import all_layers, is_from_script, parameters, required_parameters
+from kimport.scripts.misfits import title_of, why_none_fits
 from kimport.scripts.project import STOCK, Project
-from kimport.scripts.session import Draft, Request, Session, Sizes
-from kimport.scripts.weight_fitting import Fitter, Target, Trial, stored_shapes
+from kimport.scripts.readings import Draft, Request, Sizes
+from kimport.scripts.script_machine import Session
+from kimport.scripts.trials import Target, Trial
+from kimport.scripts.weight_fitting import Fitter
 
 _MAX_STARTS = 64  # functions that are tried on their own
 _MAX_LISTED = 8
@@ -415,9 +417,9 @@ class _Search:
             )
             kinds = {"": fits[-1]}
         if doubted := next((trial for trial in kinds.values() if trial.doubt), None):
-            raise InputError(f"{_title(doubted)} fits the weights, but {doubted.doubt}.")
+            raise InputError(f"{title_of(doubted)} fits the weights, but {doubted.doubt}.")
         if len(kinds) > 1:
-            listed = "".join(f"\n- {_title(trial)}" for trial in list(kinds.values())[:_MAX_LISTED])
+            listed = "".join(f"\n- {title_of(trial)}" for trial in list(kinds.values())[:_MAX_LISTED])
             raise InputError(
                 f"{len(kinds)} of the script's models fit the weights, and give different numbers. Name the "
                 f"function, class or variable with --builder (builder=), or give --argument:{listed}"
@@ -461,71 +463,14 @@ class _Search:
                 and rival.draft.model.variables & found.draft.model.variables
             ):
                 raise InputError(
-                    f"{_title(found)} fits the weights, but so may {_title(rival)}, which cannot be read: "
-                    f"{rival.doubt or rival.error}. If the first is meant, name it with --builder (builder=)."
+                    f"{title_of(found)} fits the weights, but so may {title_of(rival)}, which cannot be "
+                    f"read: {rival.doubt or rival.error}. If the first is meant, name it with --builder "
+                    "(builder=)."
                 )
-            found.remarks.append(f"{_title(rival)} cannot be read, so it was not held against the weights")
+            found.remarks.append(f"{title_of(rival)} cannot be read, so it was not held against the weights")
 
     def refusal(self) -> KimportError:
-        script, builder = self.project.given.name, self.request.builder
-        trials = [trial for _, trial in self.trials]
-        if not self.target.needs_model and trials and trials[0].error:
-            return max(trials, key=lambda trial: len(trial.declared)).error or trials[0].error
-        if lacking := next((trial for trial in trials if trial.lacks_sizes), None):
-            return InputError(f"{_title(lacking)} fits the weights, but {lacking.doubt}.")
-        if not trials and builder:
-            names = {
-                name
-                for s in self.sessions
-                for module in s.modules.values()
-                for name, value in module.values().items()
-                if is_from_script(value)
-            }
-            names |= {
-                title for session in self.sessions for model in session.models for title in model.titles
-            }
-            return InputError(
-                f"{script} has no function, class or variable {builder!r} that gives a model. "
-                f"{nearest(builder, names - {builder})}"
-            )
-        if not trials:
-            unread = {
-                each.reason
-                for s in self.sessions
-                for m in s.modules.values()
-                for each in m.values().values()
-                if isinstance(each, Unknown) and each.lacks_module
-            }
-            hint = (
-                f" If it is built in another file, give the project's folder; {min(unread)}."
-                if unread
-                else ""
-            )
-            return InputError(f"{script} makes no Keras model that kimport can follow.{hint}")
-        stored = Counter(stored_shapes(self.target.file.weights))
-        closest = max(
-            trials,
-            key=lambda t: (
-                t.pairs is not None,
-                bool(t.doubt) or not t.declared,
-                (Counter(t.declared) & stored).total(),
-            ),
-        )
-        count = "the model of" if len(trials) == 1 else f"any of the {len(trials)} models of"
-        problem = closest.doubt if closest.lowered is None and closest.doubt else closest.error
-        if closest.lowered is None:
-            return InputError(f"{_title(closest)} cannot be read: {problem}{_about_stand_ins(closest)}")
-        downloaded = closest.session.stock.downloaded_among(closest.layers)
-        if downloaded and len(closest.declared) > stored.total() and closest.draft and self.project.digests:
-            return InputError(
-                f"{_title(closest)} takes the weights of {downloaded[0]!r} from a download "
-                "(weights='imagenet'), and the file lacks them. kimport downloads nothing: save the whole "
-                f"model's weights, or name a model without that network with --builder (builder=). {problem}"
-            )
-        return InputError(
-            f"the weights do not fit {count} {script}. The nearest is {_title(closest)}: {problem}"
-            + _about_stand_ins(closest)
-        )
+        return why_none_fits(self.request, self.target, self.sessions, [trial for _, trial in self.trials])
 
     def explained(self, trial: Trial) -> Architecture:
         assert trial.architecture
@@ -537,7 +482,7 @@ class _Search:
             f"{self.project.name(path)} (SHA-256 {self.project.digests[path][:16]})" for path in files
         )
         subject = (
-            f"the architecture is that of {_title(trial)}" if trial.draft else "custom code is the script's"
+            f"the architecture is that of {title_of(trial)}" if trial.draft else "custom code is the script's"
         )
         context.assume(
             f"{subject}, read from {sources}. Weights cannot show whether it was edited after training"
@@ -554,16 +499,6 @@ class _Search:
         return trial.architecture
 
 
-def _about_stand_ins(trial: Trial) -> str:
-    """An error may show sizes that are in neither the script nor the file."""
-    of_inputs = {each.unknown.key for layer in trial.inputs for each in layer.demands}
-    others = [each for key, each in trial.demands.items() if key not in of_inputs]
-    lines = [f"Another size stood in for {each.what}: {each.unknown.explanation()}" for each in others[:1]]
-    if of_inputs:
-        lines.append("The sizes of its input are unknown, and others stood in. --input-shapes gives them.")
-    return "".join(f"\n{line}" for line in lines)
-
-
 def _titles(function: Closure) -> set[str]:
     title = function.program.origin.title if function.program.origin else ""
     return {function.program.name, title, title.removesuffix(".__init__")}
@@ -575,16 +510,3 @@ def _with_weights(draft: Draft) -> list[Any]:
         for layer in direct_layers(draft.model)
         if layer.inner_layers() or layer.config.keys() & {"use_bias", "bias"}
     ]
-
-
-def _title(trial: Trial) -> str:
-    if trial.draft is None:
-        return "the file's model"
-    model = trial.draft.model
-    made_by = [
-        function.program.origin.title.removesuffix(".__init__")
-        for function, _ in model.makers[-1:]
-        if function.program.origin
-    ]
-    names = [*made_by, *sorted(model.variables)[:2]] or [model.kind.name]
-    return f"{' or '.join(map(repr, dict.fromkeys(names)))} ({model.place})"

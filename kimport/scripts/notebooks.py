@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from kimport.errors import InvalidFileError
-from kimport.interpreter.source import changed_in
+from kimport.interpreter.source_names import changed_in
 from kimport.scripts.parsing import Source, parse
 
 RUN = "__run__"  # the function that `%run` becomes

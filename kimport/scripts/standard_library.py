@@ -22,7 +22,7 @@ from kimport.layers.functions.table import expand
 from kimport.scripts.notebooks import REORDERED, RUN, UNREAD
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 # These may be handed a model or its settings, and leave them as they are. Any other package may not.
 HARMLESS_PACKAGES = sys.stdlib_module_names | set(

@@ -15,7 +15,7 @@ from kimport.scripts.keras_objects import LayerObject, ModelObject, all_layers
 from kimport.scripts.project import STOCK
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 
 @cache

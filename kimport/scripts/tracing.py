@@ -48,7 +48,7 @@ from kimport.scripts.keras_objects import (
 from kimport.scripts.tape import Tape
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 _STATE_DEPTH = 3  # of the lists, dicts and objects in which a change is seen
 _BASE = "base"  # the name of the built-in that a layer extends

@@ -10,36 +10,32 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from kimport.dialects.architecture import Architecture, read_model
-from kimport.dialects.context import ReadOptions
-from kimport.dialects.era import Era
 from kimport.dialects.models.carried_training import refuse_carried_training
 from kimport.dialects.weights.binding import SizePairs, bind, paired_sizes
-from kimport.dialects.weights.layouts.object_graph import variables
-from kimport.dialects.weights.layouts.object_tree import class_stem
-from kimport.dialects.weights.slots import Bound
 from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, KimportError
-from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, NamedArrays, ObjectTree, Weights
+from kimport.formats.model_file import LayerLists, ModelFile
 from kimport.interpreter.machine import OutOfSteps
 from kimport.interpreter.unknowns import Unknown
 from kimport.lambdas.traced import Traced
-from kimport.layers.base import Path, walk
+from kimport.layers.base import walk
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, free_batch_shapes, lower_with
 from kimport.layers.nests import listed
 from kimport.layers.network import Network
-from kimport.layers.output_names import Names
 from kimport.scripts import configs
 from kimport.scripts.custom_entries import EntryReader
 from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, required_parameters
-from kimport.scripts.session import Draft, Session, Sizes
+from kimport.scripts.readings import Draft, Sizes
+from kimport.scripts.script_machine import Session
+from kimport.scripts.stored_weights import one_level_down, possible_roots, stored_shapes
 from kimport.scripts.tracing import Live, finished
+from kimport.scripts.trials import Target, Trial
 
 _ROUNDS = 16  # of solving, each of which settles at least one size
 _GUESSES = 4  # stored arrays that are tried for a weight of a model that fails further on
@@ -48,53 +44,6 @@ _LARGEST = 1 << 22
 _RANKS = (1, 2, 3, 4)
 
 Shapes = Sequence[Sequence[object]]  # None for any size, and `...` for one that is to be solved
-
-
-@dataclass(frozen=True)
-class Target:
-    """The file, and how it is read."""
-
-    file: ModelFile
-    era: Era
-    options: ReadOptions
-    outputs: Names | None
-
-    @property
-    def needs_model(self) -> bool:
-        """Whether the script is to give the architecture, and not only code that the file's config names."""
-        return self.file.config is None
-
-
-@dataclass
-class Trial:
-    """One of a script's models, or the file's own, with one choice of sizes."""
-
-    session: Session
-    draft: Draft | None
-    architecture: Architecture | None = None
-    lowered: Lowered | None = None
-    bound: dict[Path, Bound] | None = None  # if it fits
-    error: KimportError | None = None  # why not
-    pairs: SizePairs | None = None  # if the weights fit but for their sizes
-    declared: list[tuple[int, ...]] = field(default_factory=list)  # as far as it could be lowered
-    layers: list[LayerObject] = field(default_factory=list)
-    inputs: list[LayerObject] = field(default_factory=list)
-    doubt: str = ""  # what is unknown about it and would change its numbers
-    lacks_sizes: bool = False  # whether that is a size
-    solved: list[str] = field(default_factory=list)  # in words
-    remarks: list[str] = field(default_factory=list)
-
-    @property
-    def demands(self) -> dict[int, Demand]:
-        return {each.unknown.key: each for layer in self.layers for each in layer.demands}
-
-    @property
-    def differing(self) -> SizePairs:
-        return {place: pair for place, pair in (self.pairs or {}).items() if pair[0] != pair[1]}
-
-    @property
-    def may_fit(self) -> bool:
-        return self.bound is not None or self.lacks_sizes
 
 
 class Fitter:
@@ -256,10 +205,10 @@ class Fitter:
                 f"the file lists other layers than the script makes: {', '.join(differing[:5])}"
             )
         config = configs.entry_of(trial.session, model)
-        for root in _roots(file.weights):
+        for root in possible_roots(file.weights):
             yield dataclasses.replace(
                 file, format=f"{file.format} + script", config=config, weights_are_separate=True,
-                weights=_one_level_down(root, own) if is_subclass else root,
+                weights=one_level_down(root, own) if is_subclass else root,
             )  # fmt: skip
 
     def _hold(self, trial: Trial, readers: EntryReader, file: ModelFile, by_name: bool, is_cut: bool) -> None:
@@ -533,36 +482,3 @@ def _in_words(demand: Demand, value: int) -> str:
     )
     size = value * demand.factor + demand.offset
     return f"{demand.what} ({named}{demand.place}) is {size}, as the weights have it"
-
-
-def stored_shapes(stored: Weights | None) -> Iterator[tuple[int, ...]]:
-    match stored:
-        case LayerLists():
-            yield from (array.shape for _, arrays in stored.layers for array in arrays)
-        case ObjectTree():
-            yield from (array.shape for array in stored.variables)
-            for name, child in stored.children.items():
-                yield from () if name == "optimizer" else stored_shapes(child)
-        case Checkpoint():
-            yield from (array.shape for array in variables(stored).values())
-        case NamedArrays():
-            yield from (array.shape for array in stored.arrays.values())
-
-
-def _roots(stored: Weights | None) -> list[Any]:
-    """`tf.train.Checkpoint(model=model)` keeps a model one level down."""
-    if not isinstance(stored, Checkpoint) or "save_counter" not in stored.children:
-        return [stored]
-    held = [child for name, child in stored.children.items() if "optimizer" not in name and variables(child)]
-    return [*held[:8], stored]
-
-
-def _one_level_down(stored: Any, model: ModelObject) -> Weights:
-    """A subclassed model becomes the only layer of a functional one, which gives it inputs."""
-    if isinstance(stored, ObjectTree):
-        # Its list of layers marks it as a model, whose optimizer and metrics are no weights.
-        inner = dataclasses.replace(stored, children={"layers": ObjectTree(), **stored.children})
-        return ObjectTree(children={"layers": ObjectTree(children={class_stem(model.kind.name): inner})})
-    if isinstance(stored, Checkpoint):
-        return Checkpoint(children={"layer_with_weights-0": stored})
-    return stored  # type: ignore[no-any-return]

@@ -22,7 +22,7 @@ from kimport.scripts.data_shapes import shape_of, with_shape
 from kimport.scripts.keras_objects import Deferred, LayerObject, ModelObject, Node, Variable, all_layers
 
 if TYPE_CHECKING:
-    from kimport.scripts.session import Session
+    from kimport.scripts.script_machine import Session
 
 SYMBOLIC: Any = Tensor | Complex | OpenSize | Variable | Deferred
 _OUTPUTS: Any = Tensor | Complex

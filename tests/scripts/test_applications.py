@@ -17,7 +17,7 @@ from kimport.formats.model_file import LayerLists, ModelFile, Writer
 from kimport.scripts import configs, model_choice
 from kimport.scripts.builders import Start
 from kimport.scripts.project import Project
-from kimport.scripts.session import Sizes
+from kimport.scripts.readings import Sizes
 from tests.models import ROOT, sequential, write_model
 from tests.strategies import QUICK
 

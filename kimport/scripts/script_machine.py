@@ -1,16 +1,13 @@
-"""One reading of a script: its modules, the arguments and sizes that it is given, and its models."""
+"""The interpreter with Keras behind it. A session reads a script once: its modules, layers and models."""
 
 import copy
-import fnmatch
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
-from kimport.dialects.context import Context as Dialect
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
 from kimport.graph import Tensor
@@ -36,7 +33,8 @@ from kimport.scripts.keras_objects import (
     all_layers,
     is_from_script,
 )
-from kimport.scripts.project import STOCK, Project
+from kimport.scripts.project import STOCK
+from kimport.scripts.readings import Draft, Request, Sizes
 from kimport.scripts.standard_library import HARMLESS_PACKAGES, StandardLibrary
 from kimport.scripts.stock import Stock
 from kimport.scripts.wiring import SYMBOLIC, Wiring
@@ -55,52 +53,6 @@ _REACHING_INSIDE = re.compile(
 _STAND_INS = [32 * prime for prime in (17, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71, 73, 79, 83)]
 # How many steps a loop is followed for. One that meets unknowns and makes no layers is about data.
 _LOOP_STEPS = {"data": 1_500, "training": 10_000, "arithmetic": 30_000, "building": 1_000_000}
-
-
-@dataclass
-class Sizes:
-    """What a reading takes for the sizes that the script leaves unknown. Keys are those of unknowns."""
-
-    solved: dict[int, int] = field(default_factory=dict)
-    tried: dict[int, int] = field(default_factory=dict)
-    ranks: dict[int, int] = field(default_factory=dict)  # of inputs whose whole shape is unknown
-    rank: int = 1  # of the others among those, without the batch
-    changed: dict[tuple[str, str], int] = field(default_factory=dict)  # by function and parameter
-    is_final: bool = False  # then a size that is not solved stays open
-
-
-@dataclass(frozen=True)
-class Request:
-    """What is the same in each reading."""
-
-    project: Project
-    dialect: Callable[["Session"], Dialect]  # for layers that are read before there is a whole config
-    builder: str = ""
-    arguments: Mapping[str, object] = field(default_factory=dict)
-    everywhere: frozenset[str] = frozenset()  # the arguments that replace local variables and attributes too
-    data_format: str = "channels_last"
-    is_patient: bool = False  # whether long loops of plain arithmetic are followed
-
-
-@dataclass(eq=False)
-class Draft:
-    """A model as it was when the script trained, saved or loaded it, or else at the end."""
-
-    model: ModelObject
-    key: tuple[int, int]
-    state: dict[Cell, object]
-    standing: int = 0  # 1 if it was trained, 2 if it was saved or loaded
-    files: list[str] = field(default_factory=list)  # patterns
-    by_name: bool = False
-    is_certain: bool = True  # False if that happened under an unknown condition
-    is_frozen: bool = False
-
-    def names(self, file_name: str) -> bool:
-        return any(
-            fnmatch.fnmatchcase(name, pattern)
-            for pattern in self.files
-            for name in (file_name, Path(file_name).stem)
-        )
 
 
 class Session(Machine):
