@@ -153,8 +153,19 @@ def test_a_signal_ends_code_that_ignores_it(stuck, sent, status):
         f"    draft.write_text('half')\n    print('stuck', flush=True)\n    {stuck}\n"
     )
     before = set(os.listdir())
+    # A test run in the background ignores Ctrl-C, and its children would too.
+    start = "import signal, kimport.cli\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
     with subprocess.Popen(
-        [sys.executable, "-m", "kimport", "inspect", "digits", "--custom", "stuck.py", "--json"],
+        [
+            sys.executable,
+            "-c",
+            f"{start}kimport.cli.main()",
+            "inspect",
+            "digits",
+            "--custom",
+            "stuck.py",
+            "--json",
+        ],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     ) as process:
