@@ -25,6 +25,7 @@ from kimport.backends.keras.stage import Job
 from kimport.backends.keras.staging import Staging
 from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.backends.keras.training import compile_config
+from kimport.backends.keras.training_flags import confine_training
 from kimport.backends.keras.wiring import KerasLayer, valid_name
 from kimport.backends.targets import Exported, Rewritten
 from kimport.dialects.era import objects, parse_version
@@ -72,6 +73,8 @@ def export(exported: Exported, path: Path) -> Rewritten:
         job.notes.setdefault(scope, []).append(text)
     entry = model.entry()
     _keep_wrapped_layers(entry)
+    if confine_training(entry):
+        job.note((), "calls get training=False, since Keras 3 would carry another's training=True on to them")
     compiled, remark = compile_config(exported.training_config, exported.graph.output_names)
     if compiled:
         entry["compile_config"] = compiled

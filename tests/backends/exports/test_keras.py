@@ -285,6 +285,21 @@ def test_a_masked_bidirectional_of_keras_2_stays_one(keras, tmp_path, path):
     assert_close(backend.run(path, [x]), [expected])
 
 
+def test_training_true_reaches_no_later_layer(keras, tmp_path, path):
+    """Keras 2 normalized by the batch in the first layer alone."""
+    plain = {"axis": -1, "epsilon": 0.0, "center": False, "scale": False}
+    entries = [
+        layer("InputLayer", "x", batch_input_shape=[None, 1]),
+        {**layer("BatchNormalization", "a", **plain), "inbound_nodes": [[["x", 0, 0, {"training": True}]]]},
+        {**layer("BatchNormalization", "b", **plain), "inbound_nodes": [[["a", 0, 0, {}]]]},
+    ]
+    config = layer("Model", "m", layers=entries, input_layers=[["x", 0, 0]], output_layers=[["b", 0, 0]])
+    statistics = {"moving_mean": [3], "moving_variance": [4]}
+    file = write_model(tmp_path, config, {"a": statistics, "b": statistics})
+    assert "training=False" in kimport.load(file).export(path)["m"]
+    assert_close(backend.run(path, [np.array([[0], [4]], "float32")]), [np.array([[-2], [-1]], "float32")])
+
+
 def test_a_subclass_hands_over_its_layers_and_they_train(keras, path):
     folder = CASES.parent / "authors_scripts" / "k3tf_subclassed"
     case = Case(folder)
