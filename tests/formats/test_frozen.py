@@ -38,11 +38,12 @@ def test_every_record_is_in_a_listed_module():
     assert {kind.__module__ for kind in kinds if kind.__module__.startswith("kimport.")} == {*FAMILIES, *CODE}
 
 
-def test_records_keep_their_names_and_fields():
+@pytest.mark.parametrize("listed", sorted(FROZEN.glob("v*/records.json")), ids=lambda path: path.parent.name)
+def test_records_keep_their_names_and_fields(listed):
     """Covers the records that no frozen file happens to hold. A field may be added only with a default."""
     records = [kind for module in (*FAMILIES, *CODE) for kind in records_in((module,)).values()]
     current = {kind.__name__: msgspec.structs.fields(kind) for kind in records}
     assert len(current) == len(set(records)), "two records share a name"
-    for name, frozen in json.loads((FROZEN / "v1" / "records.json").read_text()).items():
+    for name, frozen in json.loads(listed.read_text()).items():
         assert {field.name for field in current[name] if field.required} <= set(frozen), name
         assert set(frozen) <= {field.name for field in current[name]}, name
