@@ -96,3 +96,9 @@ def window_views(x: jax.Array, window: Window) -> list[jax.Array]:
         lax.slice(x, [0, *start, 0], [len(x), *np.add(start, lengths), x.shape[-1]], [1, *window.strides, 1])
         for start in itertools.product(*reaches)
     ]
+
+
+def tile_cells(x: jax.Array, axis: int, tile: int) -> list[jax.Array]:
+    """The first cell of every tile, then the second, and so on. Tiles overlap by two."""
+    length = x.shape[axis] - tile - 1
+    return [lax.slice_in_dim(x, cell, cell + length, tile, axis) for cell in range(tile + 2)]

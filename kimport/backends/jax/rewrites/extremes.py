@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from kimport.backends.jax.rewrites.common import barrier
+from kimport.backends.jax.rewrites.common import barrier, tile_cells
 from kimport.backends.jax.weights import recipes
 from kimport.graph import Array, Graph, Tensor, ops
 
@@ -38,15 +39,14 @@ def large(x: jax.Array) -> jax.Array:
 
 def uneven(images: jax.Array, pads: ops.Pads, tile: int) -> jax.Array:
     """Whether a pixel dwarfs another of its tile, as a fill value does. A faint one counts as of size 1."""
-    # XLA compiles a mean, or a window with padding of its own, twice as slowly.
+    # XLA compiles a mean twice as slowly, and `reduce_window` ten times on a large image.
     channels = images.shape[-1]
     power = jnp.dot(images * images, np.full(channels, 1 / channels, images.dtype), precision="highest")
 
     def in_each_tile(extreme: Callable[..., jax.Array], neutral: float) -> jax.Array:
-        padded = barrier(jnp.pad(power, ((0, 0), *pads), constant_values=neutral))
-        found: jax.Array = lax.reduce_window(
-            padded, neutral, extreme, (1, tile + 2, tile + 2), (1, tile, tile), "VALID"
-        )
+        found = barrier(jnp.pad(power, ((0, 0), *pads), constant_values=neutral))
+        for axis in (1, 2):
+            found = reduce(extreme, tile_cells(found, axis, tile))
         return found
 
     strongest, faintest = in_each_tile(lax.max, -np.inf), in_each_tile(lax.min, np.inf)

@@ -22,6 +22,7 @@ from kimport.backends.jax.rewrites.common import (
     convolution_rule,
     pad_space,
     static_shape,
+    tile_cells,
 )
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Array, Builder, Tensor, ops
@@ -101,7 +102,7 @@ def _convolve(
     data, _, output = transforms(tile)
     height, width = (n + sum(pair) - 2 for n, pair in zip(x.shape[1:3], pads, strict=True))
     filled = _whole_tiles(pads, (height, width), tile)
-    lines = _tile_cells(barrier(pad_space(x, filled)), 1, tile)
+    lines = tile_cells(barrier(pad_space(x, filled)), 1, tile)
     products = [
         line
         for half, weights in zip(np.split(data, 2), (upper, lower), strict=True)
@@ -114,17 +115,11 @@ def _convolve(
 def _multiply_lines(x: jax.Array, weights: jax.Array, tile: int) -> jax.Array:
     """Convolve (lines, batch, rows, width, in) along the width, each line with its own weights."""
     data, _, output = transforms(tile)
-    x = barrier(_mix(data, _tile_cells(barrier(x), 3, tile), 1))
+    x = barrier(_mix(data, tile_cells(barrier(x), 3, tile), 1))
     y = jnp.matmul(x.reshape(len(weights), -1, x.shape[-1]), weights, precision="highest")
     y = barrier(y).reshape(*x.shape[:-1], -1)  # (lines, tile + 2, batch, rows, columns, out)
     y = barrier(_mix(output, _slabs(y, 1), 4))
     return y.reshape(*y.shape[:3], -1, y.shape[-1])
-
-
-def _tile_cells(x: jax.Array, axis: int, tile: int) -> list[jax.Array]:
-    """The first cell of every tile, then the second, and so on. Tiles overlap by two."""
-    length = x.shape[axis] - tile - 1
-    return [lax.slice_in_dim(x, cell, cell + length, tile, axis) for cell in range(tile + 2)]
 
 
 def _slabs(x: jax.Array, axis: int = 0) -> list[jax.Array]:
