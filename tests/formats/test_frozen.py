@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 
 import msgspec
 import pytest
@@ -30,12 +31,14 @@ def test_the_current_version_has_frozen_files():
 
 def test_every_record_is_in_a_listed_module():
     for path in (ROOT / "kimport").rglob("*.py"):
-        if "frozen=True):" in path.read_text(encoding="utf-8"):
+        if re.search(r"^class .*frozen=True", path.read_text(encoding="utf-8"), re.MULTILINE):
             importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     kinds = [Record]
     for kind in kinds:
         kinds += kind.__subclasses__()
-    assert {kind.__module__ for kind in kinds if kind.__module__.startswith("kimport.")} == {*FAMILIES, *CODE}
+    modules = {kind.__module__ for kind in kinds if kind.__module__.startswith("kimport.")}
+    # The tracer's records last only while a script is read, and no file may name them.
+    assert modules == {*FAMILIES, *CODE, "kimport.scripts.tracing"}
 
 
 @pytest.mark.parametrize("listed", sorted(FROZEN.glob("v*/records.json")), ids=lambda path: path.parent.name)

@@ -1,11 +1,9 @@
 """JSON as plain, bounded data, and the Keras architecture in it."""
 
-import gc
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
+from kimport.collector import collector_paused
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import NotAModelError, damaged, truncated
 from kimport.formats.model_file import Writer
@@ -15,19 +13,7 @@ _PREPROCESSORS = ("Tokenizer", "TimeseriesGenerator")
 _TRAINING_KEYS = ("loss", "optimizer", "metrics", "loss_weights")
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """JSON has no cycles to collect, and looking for them takes most of the time on a large file."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def parse_json(text: bytes | str, name: str, limits: Limits) -> Any:
     limits.check("config_bytes", len(text), f"the size of {name} in bytes")
     marks = sum(text.count(mark) if isinstance(text, str) else text.count(ord(mark)) for mark in ",:[{")
