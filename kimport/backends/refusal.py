@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Graph, Node, describe_scope, ops
+from kimport.graph import FLOATS, Graph, Node, describe_scope, ops
 
 # These copy or convert values, which both targets can do in every numeric dtype.
 _MOVES = (ops.Cast, ops.Concat, ops.ExpandDims, ops.Reshape, ops.Size, ops.Slice, ops.Squeeze, ops.Transpose)
@@ -33,6 +33,8 @@ def _reason(node: Node, no_arithmetic: Collection[str]) -> str | None:
         return "works on strings"
     if isinstance(node.op, ops.Host):
         return "runs in NumPy, outside the network"
+    if isinstance(node.op, ops.InRange) and dtypes.isdisjoint(FLOATS):
+        return None  # it widens whole numbers before it compares them
     if node.operands and not isinstance(node.op, _MOVES) and (lacking := dtypes.intersection(no_arithmetic)):
         return f"computes in {min(lacking)}"
     return None

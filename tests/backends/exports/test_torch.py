@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -16,6 +17,7 @@ from kimport.backends.torch.identifiers import attribute_name
 from kimport.graph import ops
 from tests.backends.exports.graphs import GRAPHS
 from tests.backends.exports.samples import Sample, case_arrays, load_case
+from tests.models import layer, sequential, write_model
 
 
 @pytest.fixture
@@ -142,6 +144,14 @@ def test_inputs_may_have_any_dtype(export):
     model, _ = export("digits")
     x = torch.ones(1, 8, 8, 1)
     assert all(model(x.to(dtype)).equal(model(x)) for dtype in (torch.float64, torch.int32, torch.uint8))
+
+
+def test_tokens_may_be_unsigned(tmp_path):
+    config = sequential([None, 2], layer("Embedding", "words", input_dim=3, output_dim=1))
+    config["config"]["layers"][0]["config"]["dtype"] = "uint16"
+    model = kimport.load(write_model(tmp_path, config, {"words": {"embeddings": [[10], [20], [30]]}}))
+    assert model.input_dtypes == ["uint16"]
+    assert kimport.verify(model, [[2, 0]], np.array([[[30.0], [10.0]]]), via="torch").ok
 
 
 def test_it_runs_on_another_device(export):
