@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -140,3 +141,8 @@ def transform(layer: Layer, change: Callable[[Path, Layer], Layer], path: Path =
 def join_path(path: Path) -> str:
     """The path as users write it, and as `params` has it."""
     return "/".join(name for name in path if name)
+
+
+def snake_case(class_name: str) -> str:
+    """As Keras spells a class in its own names and in the paths of weights: PReLU is `p_re_lu`."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()

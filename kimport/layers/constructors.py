@@ -2,7 +2,8 @@
 
 constructors.json holds what changed in each release, as fixtures/constructor_table.py found it. In a
 signature, `rate|p` has an older spelling, `seed=` defaults to None, `~fused=` is saved only if given,
-and keywords follow a `*`.
+and keywords follow a `*`. `a b -> c` replaces those words in the signature that a class had, and `-> c` adds
+one at its end. `prefixes` has only those that Keras did not make from the class's name by the usual rule.
 """
 
 import ast
@@ -17,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import InputError
-from kimport.layers.base import DataFormat
+from kimport.layers.base import DataFormat, snake_case
 
 Config = dict[str, Any]
+Release = dict[str, dict[str, str]]  # "signatures", "aliases" and "prefixes", each by a class's name
 
 _OF_EVERY_LAYER = frozenset(
     {"name", "trainable", "dtype", "autocast", "dynamic", "weights", "activity_regularizer", "implementation"}
@@ -146,17 +148,39 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
+def usual_prefix(class_name: str, release: str) -> str:
+    return class_name.lower() if release.startswith("keras1") else snake_case(class_name)
+
+
+def inherited(before: Release, release: str) -> Release:
+    """What a release starts from. tf.keras began without Keras 1's spellings."""
+    if release != "tf.keras 1.15":
+        return dict(before)
+    signatures = {name: re.sub(r"\|\w+", "", words) for name, words in before["signatures"].items()}
+    return before | {"signatures": signatures}
+
+
+def _changed(before: str, change: str) -> str:
+    old, is_edit, new = change.partition("->")
+    if not is_edit:
+        return change
+    return f" {before} ".replace(f" {old}", f"{new} ") if old else before + new
+
+
 @functools.cache
-def releases() -> dict[str, dict[str, dict[str, str]]]:
+def releases() -> dict[str, Release]:
     """For each release, oldest first: the signatures, aliases and prefixes of its classes."""
     changes = json.loads(Path(__file__).with_suffix(".json").read_bytes())
-    whole, current = {}, dict[str, dict[str, str]]()
+    whole, current = {}, Release(signatures={}, aliases={}, prefixes={})
     for release, parts in changes.items():
+        whole[release] = current = inherited(current, release)
         for part, changed in parts.items():
-            spread = {name: value for names, value in changed.items() for name in names.split()}
-            merged = current.get(part, {}) | spread
-            current[part] = {name: value for name, value in merged.items() if value is not None}
-        whole[release] = dict(current)
+            current[part] = entries = dict(current[part])
+            for names, change in changed.items():
+                for name in names.split():
+                    before = entries.pop(name, "")
+                    if change is not None:
+                        entries[name] = _changed(before, change).strip()
     return whole
 
 
@@ -179,7 +203,7 @@ def constructor(name: str, release: str) -> Constructor | None:
         elif not spelled.startswith("~"):
             defaults[names[0]] = ast.literal_eval(literal or "None")
     positional = tuple(dict.fromkeys(spellings.values()))[: [*words, "*"].index("*")]
-    prefix = table["prefixes"][name]
+    prefix = table["prefixes"].get(name) or usual_prefix(name, release)
     return Constructor(release, name, prefix, positional, spellings, tuple(required), defaults)
 
 

@@ -16,6 +16,7 @@ from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Native
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
 from kimport.lambdas.traced import declare
+from kimport.layers.base import snake_case
 from kimport.layers.constructors import Constructor, constructors
 from kimport.layers.functions.context import DType, StaticShape, Untranslatable
 from kimport.layers.functions.table import expand
@@ -159,7 +160,7 @@ class KerasClasses:
 
     def _new_layer(self, kind: Class, make: Callable[[Class], LayerObject] = LayerObject) -> LayerObject:
         layer = make(kind)
-        layer.name = layer.saved_name = _snake_case(kind.name)
+        layer.name = layer.saved_name = snake_case(kind.name)
         layer.cells |= {
             key: Cell(value, layer.born) for key, value in (("trainable", True), ("built", False))
         }
@@ -198,7 +199,7 @@ class KerasClasses:
     def start(self, layer: LayerObject, /, *arguments: object, **keywords: Any) -> None:
         """`Layer.__init__`."""
         given = dict(zip(("trainable", "name", "dtype"), arguments, strict=False)) | keywords
-        prefix = layer.kind.name.lower() if self.session.era.is_early else _snake_case(layer.kind.name)
+        prefix = layer.kind.name.lower() if self.session.era.is_early else snake_case(layer.kind.name)
         self.name(layer, given.get("name"), prefix)
         layer.assign("trainable", given.get("trainable") is not False)
         layer.config.setdefault("dtype", self.api.dtype(given.get("dtype")))
@@ -249,7 +250,7 @@ class KerasClasses:
             return
         is_subclass = layer.kind not in self._built_ins.values()
         self.name(
-            layer, config.pop("name", None), _snake_case(layer.kind.name) if is_subclass else found.prefix
+            layer, config.pop("name", None), snake_case(layer.kind.name) if is_subclass else found.prefix
         )
         layer.assign("trainable", config.pop("trainable") is not False)
         layer.declared_input = config.pop("batch_input_shape", None)
@@ -632,8 +633,3 @@ def input_shapes(layer: LayerObject) -> list[Any]:
     return [
         tuple(n if isinstance(n, int) else None for n in shape) for shape in ([given] if is_one else given)
     ]
-
-
-def _snake_case(name: str) -> str:
-    spaced = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", name))
-    return spaced.lower()

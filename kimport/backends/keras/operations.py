@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from kimport.backends.keras.nodes import FixedReshape, Inexpressible, LayerCall, Ones, Slot, Sorted, Unmasked
-from kimport.backends.keras.wiring import Config, KerasCall, KerasLayer, Link, Wiring, snake_case
+from kimport.backends.keras.wiring import Config, KerasCall, KerasLayer, Link, Wiring
 from kimport.graph import Array, Graph, Node, Scope, Tensor, TensorType, ops
+from kimport.layers.base import snake_case
 from kimport.layers.nests import leaves, refill
 
 Value = Link | Array

@@ -6,9 +6,9 @@ Every name comes from a table here, so nothing that the original file says is pa
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kimport.backends.keras.wiring import Config, snake_case
+from kimport.backends.keras.wiring import Config
 from kimport.dialects.compile_names import measure_name, plain_name
-from kimport.layers.base import Layer, walk
+from kimport.layers.base import Layer, snake_case, walk
 from kimport.layers.images import Augmentation
 
 _CONSTRAINTS = {

@@ -12,6 +12,7 @@ import numpy as np
 
 from kimport.backends.unique_names import Names
 from kimport.graph import Array, TensorType
+from kimport.layers.base import snake_case
 from kimport.layers.nests import leaves, map_leaves
 
 Config = dict[str, Any]
@@ -85,11 +86,6 @@ def serialized(value: Any) -> Any:
         case np.ndarray() | np.generic():
             return value.item()
     return value
-
-
-def snake_case(class_name: str) -> str:
-    """As Keras spells a class in its own names and in the paths of weights: PReLU is `p_re_lu`."""
-    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
 
 
 def in_groups(parent: str, layers: Iterable[KerasLayer]) -> dict[str, Array]:
