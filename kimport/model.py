@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.targets import EXPORTS, Exported, Rewritten
+from kimport.backends.exported import Exported, Rewritten
 from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
 from kimport.execution.inputs import arrange, conform, fitted_shape, flatten_early, input_names, positive
@@ -38,6 +38,7 @@ from kimport.surgery.cutting import cut
 from kimport.surgery.extending import extend
 from kimport.writing.atomic import output_path
 from kimport.writing.overwriting import writing
+from kimport.writing.targets import EXPORTS
 
 
 class Model:

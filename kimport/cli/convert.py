@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.backends.targets import BY_SUFFIX, STORED, TARGETS, Target
 from kimport.cli import destination, options, terminal
 from kimport.cli.command import MISMATCH, Command, wants_json
 from kimport.cli.jobs import Attempt, attempt, overall_status
 from kimport.cli.verify import remark, show
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError, printable
+from kimport.writing.targets import BY_SUFFIX, STORED, TARGETS, Target
 
 if TYPE_CHECKING:
     from kimport.cli.discovery import Found

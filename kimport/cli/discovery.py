@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kimport.backends.targets import TARGETS
 from kimport.cli import terminal
 from kimport.errors import InputError
 from kimport.formats.model_collection import is_one_model, models_below
 from kimport.writing.overwriting import kind_named
+from kimport.writing.targets import TARGETS
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kimport.backends.targets import EXPORTS, ROUTES
 from kimport.cli import options, terminal
 from kimport.cli.command import MISMATCH, Command, wants_json
 from kimport.cli.jobs import Attempt, attempt, overall_status
 from kimport.data.options import ReadOptions
 from kimport.errors import InputError, printable
+from kimport.writing.targets import EXPORTS, ROUTES
 
 if TYPE_CHECKING:
     from kimport.verification import Report

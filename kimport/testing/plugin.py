@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
-from kimport.backends.targets import ROUTES
 from kimport.errors import KimportError
 from kimport.testing import Cases, assert_matches
+from kimport.writing.targets import ROUTES
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

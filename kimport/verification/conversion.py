@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kimport.backends.targets import STORED, Rewritten, Target
+from kimport.backends.exported import Rewritten
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, open_inputs, seeded_inputs
 from kimport.errors import InputError, KimportWarning
@@ -21,6 +21,7 @@ from kimport.verification.comparison import DEFAULT_TOLERANCE, Tolerance
 from kimport.verification.explaining import Trial
 from kimport.verification.report import Report
 from kimport.verification.verifying import judged, read_trial
+from kimport.writing.targets import STORED, Target
 
 _SEEDED_ROWS = 3
 _NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}

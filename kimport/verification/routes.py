@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from kimport.backends.targets import ROUTES, STORED, Target
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, as_list, with_settings
 from kimport.errors import InputError, KimportWarning
@@ -13,6 +12,7 @@ from kimport.execution.runnable import stateful_batch
 from kimport.loading import load
 from kimport.model import Model
 from kimport.writing.atomic import scratch_folder
+from kimport.writing.targets import ROUTES, STORED, Target
 
 
 def predict(model: Model, inputs: Sequence[Array], batch_size: int | None = None) -> list[Array]:

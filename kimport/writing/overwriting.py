@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kimport.backends.targets import BY_SUFFIX, TARGETS
 from kimport.errors import InputError
 from kimport.writing.atomic import output_path, staged
 from kimport.writing.marks import sealed_kind
+from kimport.writing.targets import BY_SUFFIX, TARGETS
 
 # The device and the inode, which links and spellings share; the size and the time, as inodes are reused.
 FileIdentity = tuple[int, int, int, int]

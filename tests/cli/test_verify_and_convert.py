@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kimport
-from kimport.backends.targets import BY_SUFFIX, EXPORTS, Target
+from kimport.writing.targets import BY_SUFFIX, EXPORTS, Target
 
 REFERENCE = "--input digits/input.npy --expected digits/predictions.npy"
 
@@ -97,7 +97,7 @@ def test_a_new_target_is_a_package_and_a_row(cli, monkeypatch):
 
 
 def test_convert_says_when_it_could_not_check(cli, monkeypatch):
-    monkeypatch.setattr("kimport.backends.targets.find_spec", lambda _: None)
+    monkeypatch.setattr("kimport.writing.targets.find_spec", lambda _: None)
     result = cli("convert digits/model.h5 -o m --to torch")
     assert "not checked: torch is not installed (pip install torch)" in result.stdout
 

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from kimport.backends.exported import Exported, Rewritten
 from kimport.backends.keras.models import as_model, wire
 from kimport.backends.keras.nesting import SharedUnlike, is_chain
 from kimport.backends.keras.nodes import Inexpressible
@@ -27,7 +28,6 @@ from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.backends.keras.training import compile_config
 from kimport.backends.keras.training_flags import confine_training
 from kimport.backends.keras.wiring import KerasLayer, valid_name
-from kimport.backends.targets import Exported, Rewritten
 from kimport.dialects.era import objects, parse_version
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.keras_archive import RAW_INPUTS

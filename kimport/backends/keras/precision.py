@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from kimport.backends.exported import Exported
 from kimport.backends.keras.nodes import Inexpressible
-from kimport.backends.targets import Exported
 from kimport.graph import Array, Builder, Node, Params, Tensor, ops, scope_path
 from kimport.layers.base import Layer, Path
 from kimport.layers.network import Input, Network, transform_network

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kimport.backends.exported import Exported
 from kimport.backends.onnx.program import MOVES, Operator, Program, Value
 from kimport.backends.onnx.translation import translate
-from kimport.backends.targets import Exported
 from kimport.backends.unique_names import Names
 from kimport.errors import import_extra, printable
 from kimport.graph import Array, Graph, Params

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from kimport.backends.targets import Exported
+from kimport.backends.exported import Exported
 from kimport.backends.torch.rendering import render
 from kimport.backends.torch.translation import translate
 from kimport.errors import InputError, UnsupportedError

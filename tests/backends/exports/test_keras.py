@@ -230,7 +230,7 @@ def test_convert_says_where_it_checked(keras, path, monkeypatch):
     arguments = ["convert", str(CASES / "k20tf_text_classifier" / "model.h5"), "-o", str(path)]
     said = CliRunner().invoke(command, arguments).stdout
     assert "scaled by 1.2" in said and f"run in Keras {keras.__version__} on jax" in said
-    monkeypatch.setattr("kimport.backends.targets.find_spec", lambda _: None)
+    monkeypatch.setattr("kimport.writing.targets.find_spec", lambda _: None)
     monkeypatch.setitem(sys.modules, "keras", None)
     assert "read back by kimport" in CliRunner().invoke(command, arguments).stdout
 

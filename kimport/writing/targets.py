@@ -2,36 +2,16 @@
 
 An export is a row here, and a package in `backends/` of the row's name with two functions:
 
-- `export(exported: Exported, path)` writes it, and may return the layers that it had to rewrite.
+- `export(exported: backends.exported.Exported, path)` writes it, and may return the layers that it rewrote.
 - `run(path, arrays)` gives the outputs of what was written, and then its states. A target that holds
   layers takes a batch size too, keeps its states to itself, and has `runtime_for(path)`.
 """
 
-from __future__ import annotations
-
 import importlib
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from kimport.graph import Graph, Params
-    from kimport.layers.network import Network
-    from kimport.provenance import Settings
-
-Rewritten = dict[str, str]  # {layer path: why it could not stay as it is}
-
-
-class Exported(NamedTuple):
-    """The model as a back end gets it: both of its graphs, and their weights."""
-
-    network: Network
-    graph: Graph
-    params: Params
-    settings: Settings
-    training_config: dict[str, Any] | None
+from typing import NamedTuple
 
 
 class Target(NamedTuple):
