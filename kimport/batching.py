@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kimport.errors import InputError, format_shape
-from kimport.execution.padding import pad_to
+from kimport.execution.padding import stack_padded
 from kimport.graph import Array
 
 __all__ = ["Batch", "Padded", "merge_examples", "pad_examples", "valid_rows"]
@@ -141,12 +141,12 @@ def _merge(
                 f"examples may differ only in steps or pixels, but example 0 has the shape {first} and "
                 f"example {index} has {array.shape}"
             )
-    values = pad_to(arrays, before=before, value=value)
+    values = stack_padded(arrays, before=before, value=value)
     if channel is None and all(array.shape == first for array in arrays) and all(m is None for m in masks):
         return Padded(values, None)
     per_value = channel is None or any(mask is not None and np.ndim(mask) == len(first) for mask in masks)
     valid = [_own_mask(array, mask, channel) for array, mask in zip(arrays, masks, strict=True)]
-    padded = pad_to(valid, before=before)
+    padded = stack_padded(valid, before=before)
     return Padded(values, padded if per_value or channel is None else padded.any(axis=channel + 1))
 
 

@@ -11,26 +11,25 @@ from typing import Any
 import numpy as np
 
 from kimport.backends.exported import Exported, Rewritten
-from kimport.errors import InputError, UnsupportedError, nearest, plain_cause
+from kimport.errors import InputError, UnsupportedError, plain_cause
 from kimport.execution.executor import CarriedState, Executor, fresh_state
-from kimport.execution.inputs import arrange, conform, fitted_shape, flatten_early, input_names, positive
+from kimport.execution.inputs import arrange, fitted_shape, flatten_early, positive
 from kimport.execution.layer_outputs import Activations
 from kimport.execution.lengths import Lengths
 from kimport.execution.ragged import Ragged
-from kimport.execution.runnable import Ends, as_returned, stateful_batch
+from kimport.execution.runnable import Runnable, as_returned, read_only, stateful_batch
 from kimport.execution.stepping import State, Stepper
 from kimport.execution.validity import Validity
 from kimport.execution.variants import arguments_of, signature_of
 from kimport.formats import stored
 from kimport.formats.containers.blobs import stream_blob
-from kimport.graph import Array, Graph, Params, Shape, Tensor, describe_scope
+from kimport.graph import Array, Params, Shape, describe_scope
 from kimport.graph.ops import stored_state
 from kimport.graph.passes.host import needs_host
 from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import Lowered, lower_model
-from kimport.layers.nests import refill
 from kimport.layers.network import Network
-from kimport.layers.output_names import Names
+from kimport.layers.output_names import Names, unknown_layer
 from kimport.layers.summary import layer_rows, layer_table
 from kimport.limits import Limits
 from kimport.provenance import Reference, Settings, Source
@@ -41,7 +40,7 @@ from kimport.writing.overwriting import writing
 from kimport.writing.targets import EXPORTS
 
 
-class Model:
+class Model(Runnable):
     """Made by `kimport.load`. Its weights never change; `with_params` gives a model with others."""
 
     def __init__(
@@ -53,12 +52,8 @@ class Model:
         reference: Reference | None = None,
         lowered: Lowered | None = None,
     ) -> None:
-        self.network, self.settings, self.source, self.reference = network, settings, source, reference
-        self.lowered = lowered or lower_model(network, settings.dtype, settings.limits)
-        self._params = {
-            join_path(path): {name: _read_only(params[join_path(path)][name]) for name in specs}
-            for path, specs in self.lowered.weights.items()
-        }
+        super().__init__(network, params, settings, lowered)
+        self.source, self.reference = source, reference
         self.origin: tuple[str | os.PathLike[str], dict[str, Any]] | None = None  # the arguments of `load`
         self._state = CarriedState(stored_state(self.lowered.graph))
 
@@ -83,11 +78,6 @@ class Model:
         return {path: dict(weights) for path, weights in self._params_in_c_order.items()}
 
     @property
-    def held_params(self) -> Params:
-        """As `params`, but never a copy: a kernel may be a view that is not contiguous."""
-        return {path: dict(weights) for path, weights in self._params.items()}
-
-    @property
     def layers(self) -> list[Layer]:
         return list(self.network.layers)
 
@@ -97,10 +87,6 @@ class Model:
         return list(
             dict.fromkeys(item.text for item in (*self.source.assumptions, *self.lowered.assumptions))
         )
-
-    @property
-    def input_names(self) -> list[str]:
-        return list(self._input_names)
 
     @property
     def input_shapes(self) -> list[Shape]:
@@ -118,15 +104,6 @@ class Model:
     def output_shapes(self) -> list[Shape]:
         return [y.shape for y in self.graph.outputs]
 
-    @cached_property
-    def graph(self) -> Graph:
-        """The operation graph, in the model's layout."""
-        return self.ends.for_caller(self.lowered.graph)
-
-    @cached_property
-    def executor(self) -> Executor:
-        return Executor(self.graph, self._params, self.settings.engine)
-
     def get_layer(self, name: str) -> Layer:
         """A layer by its name or, inside a nested model, by its path.
 
@@ -135,7 +112,7 @@ class Model:
         """
         known = {join_path(path): layer for path, layer in walk(self.network) if path and path[-1]}
         if not isinstance(name, str) or name not in known:
-            raise InputError(f"the model has no layer {name!r}. {nearest(str(name), known)}")
+            raise unknown_layer(str(name), known)
         return known[name]
 
     def summary(self) -> str:
@@ -168,17 +145,6 @@ class Model:
                         f"{path}/{name} must be an array of numbers: {plain_cause(error)}"
                     ) from None
         return Model(self.network, merged, self.settings, self.source, lowered=self.lowered)
-
-    def prepare(self, x: Any) -> list[Array]:
-        """The inputs as checked arrays, in the model's order."""
-        values = flatten_early(self.network, arrange(self.network, x), self.settings.layout)
-        slots = zip(values, self.graph.inputs, self._input_names, strict=True)
-        arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
-        if len({len(array) for array in arrays if array.ndim}) > 1:
-            raise InputError(
-                f"the inputs differ in their number of rows: {[array.shape for array in arrays]}"
-            )
-        return arrays
 
     def rows_are_independent(self, x: Any) -> bool:
         """Whether predicting such inputs piece by piece gives the same as all at once."""
@@ -299,14 +265,6 @@ class Model:
         results = apply(self.graph, params, [*arguments, *state], key)
         return self.nest(results[: len(self.graph.outputs)])
 
-    def nest(self, outputs: list[Any]) -> Any:
-        """One value for each output, arranged as Keras returns them."""
-        return (
-            outputs[0]
-            if isinstance(self.lowered.outputs, Tensor)
-            else refill(self.lowered.outputs, Tensor, outputs)
-        )
-
     def save(
         self,
         path: str | os.PathLike[str],
@@ -363,10 +321,6 @@ class Model:
         return rewritten
 
     @cached_property
-    def ends(self) -> Ends:
-        return Ends(self.lowered.graph, self.settings.layout)
-
-    @cached_property
     def validity(self) -> Validity:
         return Validity(self)
 
@@ -374,13 +328,9 @@ class Model:
     def _params_in_c_order(self) -> Params:
         """Some libraries, safetensors among them, would scramble a transposed view without a word."""
         return {
-            path: {name: _read_only(np.asarray(x, order="C")) for name, x in weights.items()}
+            path: {name: read_only(np.asarray(x, order="C")) for name, x in weights.items()}
             for path, weights in self._params.items()
         }
-
-    @cached_property
-    def _input_names(self) -> tuple[str, ...]:
-        return tuple(input_names(self.network))
 
     @cached_property
     def _activations(self) -> Activations:
@@ -461,10 +411,3 @@ def _unpickle(data: bytes, own: Sequence[Any], settings: dict[str, Any], state: 
 def require_model(given: object) -> None:
     if not isinstance(given, Model):
         raise InputError(f"expected a model from kimport.load, not a {type(given).__name__}")
-
-
-def _read_only(array: Array) -> Array:
-    """Back ends keep re-laid copies of the weights, so a change in place would go unnoticed."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

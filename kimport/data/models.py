@@ -75,7 +75,7 @@ def with_settings(model: Model, **changes: Any) -> Model:
 
 def in_keras_layout(model: Model, inputs: Sequence[Array]) -> list[Array]:
     """The model's inputs, checked, with their axes as Keras had them."""
-    return list(map(model.ends.to_keras, model.prepare(as_argument(inputs)), model.lowered.graph.inputs))
+    return model.ends.inputs_for_keras(model.prepare(as_argument(inputs)))
 
 
 def seeded_inputs(model: Model, rows: int, *, varied: bool = False) -> list[Array]:

@@ -31,7 +31,7 @@ class Activations:
     def _make_executor(self, names: tuple[str, ...] | None) -> Executor:
         settings = self._model.settings
         graph = _tapped(lower_model(self._model.network, settings.dtype, settings.limits), names)
-        return Executor(self._model.ends.for_caller(graph), self._model.held_params, settings.engine)
+        return self._model.executor_for(self._model.ends.for_caller(graph))
 
 
 def layer_outputs(lowered: Lowered) -> Iterator[tuple[LoweredCall, list[Tensor]]]:

@@ -40,7 +40,7 @@ class Lengths:
         """For a call of `predict`, which this counts."""
         if not self._may_pad:
             return False
-        shapes = shapes_of(self._in_keras_layout(arrays))
+        shapes = shapes_of(self._model.ends.inputs_for_keras(arrays))
         if shapes in self._unpadded or not 0 < sum(x.size for x in arrays) <= _MOST_VALUES:
             return False
         recurs = self._padded_calls[shapes] >= _CALLS_TO_RECUR
@@ -54,7 +54,7 @@ class Lengths:
 
     def run_padded(self, arrays: Sequence[Array], batch_size: int | None, shard: bool) -> list[Array]:
         """What `predict` gives for arrays that should be padded."""
-        arrays = self._in_keras_layout(arrays)
+        arrays = self._model.ends.inputs_for_keras(arrays)
         shapes = shapes_of(arrays)
         outputs = self.run([[x] for x in arrays], self.group(shapes)[0], batch_size, shard)
         return self._model.ends.outputs_for_caller(self.trim(outputs, shapes))
@@ -88,9 +88,6 @@ class Lengths:
             and not (self._graph.states or self._graph.holds(ops.Random))
             and not any(layer.ragged for layer in model.network.input_layers)
         )
-
-    def _in_keras_layout(self, arrays: Sequence[Array]) -> list[Array]:
-        return [*map(self._model.ends.to_keras, arrays, self._graph.inputs)]
 
     def _group_for(self, shapes: Shapes) -> tuple[Shapes, bool]:
         """The shapes that an example runs with, and whether that is with padding and validity."""

@@ -7,11 +7,9 @@ import numpy as np
 from kimport.graph import Array
 
 
-def pad_to(
-    arrays: Sequence[Array], shape: Sequence[int] = (), *, before: bool = False, value: float = 0
-) -> Array:
-    """One array of (len(arrays), *shape), by default the largest, with each in a corner of its row."""
-    shape = shape or [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
+def stack_padded(arrays: Sequence[Array], *, before: bool = False, value: float = 0) -> Array:
+    """One array with a row of the largest sizes for each, and each in a corner of its row."""
+    shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
     # An empty list has become float64, which says nothing about the others.
     dtype = np.result_type(*({array.dtype for array in arrays if array.size} or {arrays[0].dtype}))
     is_text = dtype.kind in "OSUT"

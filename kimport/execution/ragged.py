@@ -1,18 +1,19 @@
 """Predict examples of different sizes, each as if it were alone, in few and full batches."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kimport.errors import InputError, UnsupportedError
+from kimport.errors import InputError, KimportWarning, UnsupportedError
 from kimport.execution.executor import Executor
+from kimport.execution.inputs import arrange
 from kimport.execution.lengths import Lengths, Shapes, shapes_of
-from kimport.execution.padding import pad_to
+from kimport.execution.padding import stack_padded
 from kimport.execution.runnable import Runnable, as_returned
-from kimport.execution.uneven_rows import uneven_examples
-from kimport.execution.validity import Validity
+from kimport.execution.validity import Validity, as_mask
 from kimport.graph import Array
 from kimport.graph.passes import rows_are_independent
 from kimport.layers.recurrent import RNN
@@ -38,7 +39,7 @@ class Ragged:
 
         Outputs that are ragged too come back padded with zeros, as by TensorFlow's `to_tensor`.
         """
-        if (examples := uneven_examples(self._model, x, self._validity.one_for_each(mask))) is None:
+        if (examples := _uneven_examples(self._model, x, self._validity.one_for_each(mask))) is None:
             return None
         prepared = [self._prepare(index, example) for index, example in enumerate(examples)]
         if self._depends_on_batch(max(map(shapes_of, prepared))):
@@ -47,7 +48,7 @@ class Ragged:
                 "so they must have one length. predict_ragged gives what each row gives alone"
             )
         outputs = zip(*map(self._finish, self._run_each(prepared, batch_size, seed)), strict=True)
-        return self._model.nest([pad_to(rows) for rows in outputs])
+        return self._model.nest([stack_padded(rows) for rows in outputs])
 
     def _depends_on_batch(self, shapes: Shapes) -> bool:
         from kimport.layers.functions.ragged import PADS_TO_LONGEST  # the table is slow to import
@@ -91,7 +92,7 @@ class Ragged:
             arrays = self._model.prepare(batch)
         except (InputError, ValueError) as error:
             raise InputError(f"example {index}, given a batch axis of 1: {error}") from None
-        return [*map(self._model.ends.to_keras, arrays, self._graph.inputs)]
+        return self._model.ends.inputs_for_keras(arrays)
 
     def _finish(self, outputs: Example) -> list[Array]:
         moved = self._model.ends.outputs_for_caller(outputs)
@@ -119,10 +120,62 @@ class Ragged:
 
     @cached_property
     def _executor(self) -> Executor:
-        if not self._model.ends.moved:
-            return self._model.executor
-        return Executor(self._graph, self._model.held_params, self._model.settings.engine)
+        return self._model.executor_for(self._graph) if self._model.ends.moved else self._model.executor
 
 
 def _as_row(value: Any) -> Array:
     return np.asarray(value)[None]
+
+
+def _uneven_examples(model: Runnable, x: Any, masks: Sequence[Any]) -> list[tuple[Any, ...]] | None:
+    """What is given for `Input(ragged=True)`, as examples. None for plain arrays, whose rows count whole."""
+    given = arrange(model.network, x)
+    slots = list(zip(model.network.input_layers, model.input_names, given, masks, strict=True))
+    found = [_rows(name, value, mask) if layer.ragged else None for layer, name, value, mask in slots]
+    if all(rows is None for rows in found):
+        return None
+    if masked := [name for layer, name, _, mask in slots if mask is not None and not layer.ragged]:
+        raise InputError(f"input {masked[0]!r} cannot have a mask beside a ragged input with uneven rows")
+    columns = [
+        np.atleast_1d(value) if rows is None else rows for rows, value in zip(found, given, strict=True)
+    ]
+    if len(counts := set(map(len, columns))) > 1:
+        raise InputError(f"the inputs differ in their number of rows: {sorted(counts)}")
+    return list(zip(*columns, strict=True)) or None
+
+
+def _rows(name: str, value: Any, mask: Any) -> Sequence[Any] | None:
+    if hasattr(value, "row_splits"):  # a tf.RaggedTensor
+        return list(value.to_list())
+    holds_rows = isinstance(value, list | tuple) or (
+        np.ndim(value) == 1 and np.asarray(value).dtype == object
+    )
+    if mask is None and holds_rows and len({len(row) for row in value if isinstance(row, Sized)}) > 1:
+        return list(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"input {name!r} has uneven rows, which need no mask") from None
+    if mask is None:
+        _warn_of_padding(name, array)
+        return None
+    valid = as_mask(mask, f"the mask of input {name!r}")
+    if valid.ndim != 2 or valid.shape != array.shape[:2]:
+        raise InputError(
+            f"input {name!r} has shape {array.shape} and needs a mask of {array.shape[:2]}, "
+            f"but got {valid.shape}"
+        )
+    return [row[kept] for row, kept in zip(array, valid, strict=True)]
+
+
+def _warn_of_padding(name: str, array: Array) -> None:
+    if array.ndim < 2 or not array.size:
+        return
+    ends = array[:, [0, -1]].reshape(2 * len(array), -1)
+    if not ends.astype(bool).any(axis=1).all():
+        warnings.warn(
+            f"input {name!r} is ragged, and some rows start or end in zeros or empty strings. They count as "
+            "values. If they are padding, pass mask=, or a list of the rows without it.",
+            KimportWarning,
+            stacklevel=7,
+        )

@@ -1,42 +1,76 @@
-"""What this package needs of a model, and the layout of the caller's arrays."""
+"""The part of a model that this package runs, and the layout of the caller's arrays."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from kimport.errors import InputError
 from kimport.execution.executor import Executor
+from kimport.execution.inputs import arrange, conform, flatten_early, input_names
 from kimport.graph import Array, Graph, Params, Tensor
 from kimport.graph.passes.channels import channels_last_ends, with_channels_first_ends
-from kimport.layers.model_graph import Lowered
+from kimport.layers.base import join_path
+from kimport.layers.model_graph import Lowered, lower_model
+from kimport.layers.nests import refill
 from kimport.layers.network import Network
 from kimport.provenance import Settings
 
 
-class Runnable(Protocol):
-    network: Network
-    settings: Settings
-    lowered: Lowered
+class Runnable:
+    """A layer graph with its weights, ready to run. `Model` adds what users do with it."""
+
+    def __init__(self, network: Network, params: Params, settings: Settings, lowered: Lowered | None) -> None:
+        self.network, self.settings = network, settings
+        self.lowered = lowered or lower_model(network, settings.dtype, settings.limits)
+        self.ends = Ends(self.lowered.graph, settings.layout)
+        self._input_names = input_names(network)
+        self._params = {
+            join_path(path): {name: read_only(params[join_path(path)][name]) for name in specs}
+            for path, specs in self.lowered.weights.items()
+        }
 
     @property
-    def held_params(self) -> Params: ...
+    def held_params(self) -> Params:
+        """As `params`, but never a copy: a kernel may be a view that is not contiguous."""
+        return {path: dict(weights) for path, weights in self._params.items()}
 
     @property
-    def graph(self) -> Graph: ...
+    def input_names(self) -> list[str]:
+        return list(self._input_names)
 
-    @property
-    def executor(self) -> Executor: ...
+    @cached_property
+    def graph(self) -> Graph:
+        """The operation graph, in the model's layout."""
+        return self.ends.for_caller(self.lowered.graph)
 
-    @property
-    def ends(self) -> "Ends": ...
+    @cached_property
+    def executor(self) -> Executor:
+        return self.executor_for(self.graph)
 
-    @property
-    def input_names(self) -> list[str]: ...
+    def executor_for(self, graph: Graph) -> Executor:
+        """Of any graph that reads these weights."""
+        return Executor(graph, self._params, self.settings.engine)
 
-    def prepare(self, x: Any) -> list[Array]: ...
+    def prepare(self, x: Any) -> list[Array]:
+        """The inputs as checked arrays, in the model's order."""
+        values = flatten_early(self.network, arrange(self.network, x), self.settings.layout)
+        slots = zip(values, self.graph.inputs, self._input_names, strict=True)
+        arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
+        if len({len(array) for array in arrays if array.ndim}) > 1:
+            raise InputError(
+                f"the inputs differ in their number of rows: {[array.shape for array in arrays]}"
+            )
+        return arrays
 
-    def nest(self, outputs: list[Any]) -> Any: ...
+    def nest(self, outputs: list[Any]) -> Any:
+        """One value for each output, arranged as Keras returns them."""
+        return (
+            outputs[0]
+            if isinstance(self.lowered.outputs, Tensor)
+            else refill(self.lowered.outputs, Tensor, outputs)
+        )
 
 
 class Ends:
@@ -64,6 +98,9 @@ class Ends:
     def to_keras(self, array: Array, end: Tensor) -> Array:
         return np.moveaxis(array, 1, -1) if end in self.moved and array.ndim == end.rank else array
 
+    def inputs_for_keras(self, arrays: Sequence[Array]) -> list[Array]:
+        return list(map(self.to_keras, arrays, self._graph.inputs))
+
     def outputs_for_caller(self, arrays: Sequence[Array]) -> list[Array]:
         pairs = zip(arrays, self._graph.outputs, strict=True)
         return [np.moveaxis(array, -1, 1) if y in self.moved else array for array, y in pairs]
@@ -77,3 +114,10 @@ def stateful_batch(model: Runnable) -> int | None:
 def as_returned(array: Array) -> Array:
     """Strings leave as NumPy's own string type."""
     return array.astype(str) if array.dtype == object else array
+
+
+def read_only(array: Array) -> Array:
+    """Back ends keep re-laid copies of the weights, so a change in place would go unnoticed."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

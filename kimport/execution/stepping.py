@@ -1,6 +1,7 @@
 """Run a causal model on a sequence piece by piece, with its state in the caller's hands."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +42,7 @@ class Stepper:
 
     @cached_property
     def _executor(self) -> Executor:
-        return Executor(self.graph, self._model.held_params, self._model.settings.engine)
+        return self._model.executor_for(self.graph)
 
     def initial_state(self, batch_size: int) -> State:
         return self._named(fresh_state(self.graph, positive("batch_size", batch_size)))
@@ -83,26 +84,16 @@ class Stepper:
 
     def _checked(self, state: Any, rows: int) -> list[Array]:
         wanted = {name: (rows, *slot.shape[1:]) for name, slot in self._slots.items()}
-        try:
-            given = (
-                {name: np.asarray(value) for name, value in state.items()}
-                if isinstance(state, Mapping)
-                else None
-            )
-            if given is not None and given.keys() == wanted.keys():
-                arrays = [given[name].astype(slot.dtype, copy=False) for name, slot in self._slots.items()]
-                if all(
-                    fits(array.shape, shape) for array, shape in zip(arrays, wanted.values(), strict=True)
-                ):
-                    return arrays
-        except (TypeError, ValueError):
-            given = None
-        found = (
-            f"{state!r:.200}" if given is None else _describe({name: x.shape for name, x in given.items()})
-        )
+        found = None
+        if isinstance(state, Mapping):
+            with suppress(TypeError, ValueError):  # it holds something other than numbers
+                given = {name: np.shape(value) for name, value in state.items()}
+                if given.keys() == wanted.keys() and all(fits(given[name], wanted[name]) for name in wanted):
+                    return [np.asarray(state[name], slot.dtype) for name, slot in self._slots.items()]
+                found = _describe(given)
         raise InputError(
-            f"for a batch of {rows} this model's state is {_describe(wanted)}, but got {found}. "
-            f"Start from its own initial_state({rows})."
+            f"for a batch of {rows} this model's state is {_describe(wanted)}, but got "
+            f"{found or repr(state)[:200]}. Start from its own initial_state({rows})."
         )
 
 

@@ -65,10 +65,8 @@ class Validity:
         given = zip(arrange(model.network, x), self.one_for_each(mask), strict=True)
         marked = [self._marked(position, *pair) for position, pair in enumerate(given)]
         arrays = model.prepare([item.values for item in marked] if len(marked) > 1 else marked[0].values)
-        return [
-            item._replace(values=self._model.ends.to_keras(array, slot))
-            for item, array, slot in zip(marked, arrays, model.lowered.graph.inputs, strict=True)
-        ]
+        pairs = zip(marked, model.ends.inputs_for_keras(arrays), strict=True)
+        return [item._replace(values=array) for item, array in pairs]
 
     def predictions(self, outputs: Sequence[Marked]) -> list[Array]:
         arrays = self._model.ends.outputs_for_caller([y.values for y in outputs])

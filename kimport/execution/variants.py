@@ -63,7 +63,7 @@ class Variant:
 
     @cached_property
     def executor(self) -> Executor:
-        return Executor(self.graph, self._model.held_params, self._model.settings.engine)
+        return self._model.executor_for(self.graph)
 
     def outputs(self, results: Sequence[Any]) -> list[Marked]:
         rest = iter(results[self._count :])

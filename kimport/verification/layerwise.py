@@ -1,7 +1,6 @@
 """Run each layer on Keras's own input to it, so that an error cannot come from the layers before."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 from kimport.data.arrays import read_npz
 from kimport.data.dataset import Array
 from kimport.data.models import in_keras_layout
-from kimport.execution.executor import Executor, fresh_state
+from kimport.execution.executor import fresh_state
 from kimport.execution.inputs import fits
 from kimport.graph import FLOATS, Tensor
 from kimport.graph.ops import stored_state
@@ -21,11 +20,11 @@ from kimport.layers.failures import reported
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import add_input
 from kimport.layers.nests import leaves, refill
+from kimport.layers.output_names import parse_name
 from kimport.model import Model
 from kimport.verification.comparison import DEFAULT_TOLERANCE, Comparison, Tolerance, compare
 
 Recorded = Mapping[tuple[str, int], Sequence[Array]]  # by layer path and output: an array for each call
-_KEY = re.compile(r"(.*?)(?:@\d+)?(?::(\d{1,9}))?", re.DOTALL)
 
 
 def read_recorded(source: str | os.PathLike[str] | Mapping[str, Array]) -> Recorded:
@@ -34,8 +33,8 @@ def read_recorded(source: str | os.PathLike[str] | Mapping[str, Array]) -> Recor
         source = {key: member().read() for key, member in read_npz(Path(source)).items()}
     recorded = defaultdict(list)
     for key, array in source.items():
-        if parts := _KEY.fullmatch(key):
-            recorded[parts[1], int(parts[2] or 0)].append(np.asarray(array))
+        path, _, output = parse_name(key, ())
+        recorded[path, int(output or 0)].append(np.asarray(array))
     return dict(recorded)
 
 
@@ -91,8 +90,7 @@ def compare_layers(
     graph = builder.finish([*sources, *builder.fed], [probe.computed for probe in builder.probes])
     rows = len(arrays[0])
     state = stored_state(graph) or fresh_state(graph, rows)
-    executor = Executor(graph, model.held_params, model.settings.engine)
-    results = executor.run(
+    results = model.executor_for(graph).run(
         [*arrays, *builder.fed.values(), *state], batch_size=rows, seed=model.settings.seed
     )
     return [
