@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from kimport.dialects import ReadOptions, read_weights
 from kimport.dialects.architecture import describe_source
+from kimport.dialects.options import ReadOptions
+from kimport.dialects.weights.binding import read_weights
 from kimport.errors import InputError, KimportWarning, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from kimport.dialects import keras0
-from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.activations import read_activation
+from kimport.dialects.context import Context
 from kimport.dialects.custom import user_code
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.entries import read_entry
@@ -16,6 +17,7 @@ from kimport.dialects.era_fields import era_fields
 from kimport.dialects.models.run_order import in_run_order
 from kimport.dialects.models.stale_masks import note_stale_masks
 from kimport.dialects.models.trimming import trimmed
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.model_file import ModelFile
@@ -48,7 +50,7 @@ def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | No
         )
     with _config_blamed():
         era = detect_era(file, options.keras_backend, options.assume.get("keras_version"))
-    return read_model(Context(file, era, options, read_entry, era_fields, user_code.read_activation), outputs)
+    return read_model(Context(file, era, options, read_entry, era_fields, read_activation), outputs)
 
 
 @contextmanager

@@ -1,17 +1,17 @@
 """Make a layer from a class name, Keras's own arguments and an era: first its config, then as from a file."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, ReadOptions
+from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era import Era, parse_version
 from kimport.dialects.era_fields import era_fields
+from kimport.dialects.options import ReadOptions
 from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import ModelFile, Writer
-from kimport.layers.base import DataFormat, Layer, Path, transform, walk
+from kimport.layers.base import Layer, Path, transform, walk
 from kimport.layers.constructors import Constructor, config_in_any_release, constructor, releases
 from kimport.layers.failures import reported
 
@@ -33,28 +33,6 @@ def constructor_in(era: Era, name: str) -> Constructor | None:
     numbers = {release: tuple(map(int, release.split()[1].split("."))) for release in known}
     fitting = (release for release, number in numbers.items() if era.release[: len(number)] <= number)
     return constructor(name, next(fitting, known[-1]))
-
-
-def layer_entry(
-    era: Era,
-    name: str,
-    arguments: Sequence[Any],
-    keywords: Mapping[str, Any],
-    data_format: DataFormat = "channels_last",
-) -> dict[str, Any]:
-    """What the Keras of `era` would have saved for `name(*arguments, **keywords)`, or an InputError.
-
-    `data_format` is Keras's global setting. A layer that is given no name has none here; Keras numbers
-    `constructor_in(era, name).prefix` for it.
-
-    >>> layer_entry(Era("keras2", (2, 2, 4), True, "tensorflow", "given"), "Convolution2D", [32, 3, 3], {})
-    {'class_name': 'Conv2D', 'config': {..., 'filters': 32, 'kernel_size': [3, 3]}}
-    """
-    found = constructor_in(era, name)
-    if found is None:
-        raise InputError(f"the Keras that wrote the file has no layer {name!r}")
-    entry = {"class_name": found.class_name, "config": found.config(arguments, keywords, data_format)}
-    return entry | {"module": "keras.layers"} if era.lineage == "keras3" else entry
 
 
 def make_layer(name: str, /, *arguments: Any, **keywords: Any) -> Layer:
@@ -86,7 +64,7 @@ def _read_or_take(context: Context, entry: Any, path: Path) -> Layer:
 
 def _as_given(context: Context, activation: Any, path: Path) -> Any:
     """What "hard_sigmoid" means stays open until the layer joins a model."""
-    return activation
+    return "linear" if activation is None else activation
 
 
 def in_era_of(model: Layer, keras_version: str | None, layer: Layer) -> Layer:

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
-from kimport.dialects.era import Era, era_of_weights, objects, parse_version
-from kimport.dialects.settings import plain_setting
-from kimport.errors import InputError, UnsupportedError
+import numpy as np
+
+from kimport.dialects.era import Era, era_of_weights
+from kimport.dialects.models.nodes import parse_links
+from kimport.dialects.options import ReadOptions
+from kimport.errors import UnsupportedError
+from kimport.formats.configs.json_config import objects
 from kimport.formats.model_file import ModelFile
-from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
+from kimport.layers.activations import ActivationField
 from kimport.layers.base import Layer, Path, Penalty
-from kimport.layers.functions.doubts import ASSUMED
 from kimport.layers.lowering import Assumption
 from kimport.layers.records import build, field_types
-from kimport.limits import DEFAULT_LIMITS, Limits
 
-# What `assume=` may settle. None stands for any value.
-ASSUMABLE: dict[str, tuple[str, ...] | None] = {
-    "bilinear_grid": ("half_pixel", "asymmetric"),
-    "hard_sigmoid": ("0.2", "1/6"),
-    "data_format": ("channels_last", "channels_first"),
-    "gates": ("sigmoid", "hard_sigmoid"),
-    "rms_scaling": ("false", "true"),
-    "deconvolution_size": ("least", "greatest"),
-    "text_matrix": ("binary", "count", "freq", "tfidf"),
-    "classifier_activation": ("softmax", "sigmoid", "linear"),
-    "keras_version": None,
-}
+# Keys that Keras saves for every class, a user's too.
+COMMON_KEYS = {"name", "trainable", "dtype", "autocast", "batch_input_shape", "input_dtype", "cache_enabled"}
 # Keys that any layer may have, and that cannot change a prediction.
 _INERT_KEYS = frozenset(
-    {"name", "trainable", "dtype", "autocast", "dynamic", "seed", "weights", "init", "cache_enabled"}
-    | {"batch_input_shape", "batch_shape", "input_shape", "input_dtype", "input_dim", "input_length"}
+    COMMON_KEYS
+    | {"dynamic", "seed", "weights", "init", "batch_shape", "input_shape", "input_dim", "input_length"}
     | {
         "batch_size",
         "l1",
@@ -54,80 +45,7 @@ _NAMED_PENALTIES = {
     "l1l2": Penalty(0.0, 0.0),
 }
 _INERT_SUFFIXES = ("_initializer", "_init", "_regularizer", "_constraint", "_learning_rate_multiplier")
-_ACTIVATION_ALIASES = {
-    "softmax_v2": "softmax",
-    "log_softmax_v2": "log_softmax",
-    "exp": "exponential",
-    "gelu_new": "gelu_tanh",
-}
-# Keras records no module for a function, so `tf.nn.relu` looks like one of the user's own.
-_TENSORFLOW_ACTIVATIONS = (
-    "elu",
-    "exp",
-    "log_softmax_v2",
-    "relu",
-    "selu",
-    "sigmoid",
-    "softmax_v2",
-    "softplus",
-    "softsign",
-    "tanh",
-)
 _PENALIZED = {"W": "kernel", "U": "recurrent", "b": "bias"}
-
-
-_NOT_FOR_READING = (
-    "weights",
-    "outputs",
-    "layout",
-    "dtype",
-    "engine",
-    "seed",
-    "preprocess",
-    "postprocess",
-    "padding",
-    "truncating",
-)
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The keywords of `load` and `inspect` that decide how a file is read."""
-
-    keras_backend: str | None = None
-    custom_objects: Mapping[str, Any] = field(default_factory=dict)
-    assume: Mapping[str, str] = field(default_factory=dict)
-    limits: Limits = DEFAULT_LIMITS
-    input_shapes: Sequence[Sequence[int | None]] | None = None
-    script: str | os.PathLike[str] | None = None
-    builder: str | None = None
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-    by_name: bool = False
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> ReadOptions:
-        """From any keywords of `load`. None stands for the default."""
-        given = {name: value for name, value in keywords.items() if value is not None}
-        return cls(**{name: value for name, value in given.items() if name not in _NOT_FOR_READING})
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.script, str | os.PathLike | None) or not isinstance(self.builder, str | None):
-            raise InputError("script must be the path of a file or a folder, and builder a name in it")
-        if self.script is None and (self.builder or self.arguments):
-            raise InputError("builder and arguments name things in a script. Give it with script= (--script)")
-        for argument in ("custom_objects", "assume", "arguments"):
-            given = getattr(self, argument)
-            if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
-                raise InputError(f"{argument} must be a dict with names for keys, not {given!r}")
-        if not isinstance(self.limits, Limits):
-            raise InputError(f"limits must be a kimport.Limits, not {self.limits!r}")
-        for name, value in self.assume.items():
-            if name not in ASSUMABLE:
-                raise InputError(f"cannot assume {name!r}; the choices are {', '.join(ASSUMABLE)}")
-            if name == "keras_version" and not (isinstance(value, str) and parse_version(value)):
-                raise InputError(f"keras_version must be text such as '2.2.4' or '3.8', not {value!r}")
-            if (allowed := ASSUMABLE[name]) and value not in allowed:
-                raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -153,8 +71,8 @@ class Context:
     read_entry: Callable[[Context, Any, Path], Layer]
     # (context, record class, fields) -> the fields that the era decides.
     era_fields: Callable[[Context, type[Layer], dict[str, Any]], dict[str, Any]]
-    # (context, what the file gives, path) -> an activation that is not Keras's own.
-    custom_activation: Callable[[Context, Any, Path], ActivationField | None]
+    # (context, what the file gives, path) -> the name of an activation, or its layer.
+    read_activation: Callable[[Context, Any, Path], ActivationField]
     sources: dict[Path, SavedLayer] = field(default_factory=dict)
     assumptions: list[Assumption] = field(default_factory=list)
 
@@ -241,33 +159,7 @@ class Context:
         )
 
     def activation(self, given: Any, path: Path) -> ActivationField:
-        """Resolve what a config holds for an activation: a name, a serialized function, or a layer."""
-        if (custom := self.custom_activation(self, given, path)) is not None:
-            return custom
-        name = given
-        if isinstance(given, dict):
-            if given.get("class_name") != "function":
-                return self.read(given, path)
-            name = given.get("config")
-        if name is None:
-            return "linear"
-        if name == "hard_sigmoid":
-            slope = self.as_trained("hard_sigmoid", lambda era: "1/6" if era.lineage == "keras3" else "0.2")
-            return "hard_sigmoid_fifth" if slope == "0.2" else "hard_sigmoid_sixth"
-        known = _ACTIVATION_ALIASES.get(str(name), str(name))
-        is_foreign = isinstance(given, dict) and not is_keras_own(given)
-        if is_foreign and given.get("module") == "builtins" and name in _TENSORFLOW_ACTIVATIONS:
-            self.assume(f"the function {name!r} is taken to be TensorFlow's; custom_objects gives another")
-        elif is_foreign or (known not in NATIVE and known not in COMPOSED):
-            raise UnsupportedError(
-                f"its activation {name!r} is custom code. Give it with custom_objects={{{name!r}: ...}}"
-            )
-        return "early_sparsemax" if known == "sparsemax" and self.has_early_sparsemax() else known
-
-    def has_early_sparsemax(self) -> bool:
-        if self.era.lineage == "keras3" and not self.era.release_is_known:
-            self.assumptions.append(ASSUMED["sparsemax"])
-        return self.era.before("keras3", 3, 16)
+        return self.read_activation(self, given, path)
 
 
 Reader = Callable[[Context, SavedLayer], Layer]
@@ -316,3 +208,15 @@ def _penalty(given: Any) -> Penalty:
     if is_standard and factors and all(isinstance(factor, int | float) for factor in factors):
         return Penalty(float(factors[0]), float(factors[1]))
     return Penalty(unknown=kind)
+
+
+def plain_setting(value: Any, wanted: Any = None) -> Any:
+    """A value as Python read it, for a field of type `wanted`. Even the text "False" turns a switch on."""
+    if wanted is bool:
+        return bool(value)
+    if isinstance(value, dict):
+        if value.get("type") == "ndarray":  # as early releases wrote arrays
+            return value.get("value")
+        if value.get("class_name") in ("__numpy__", "__tensor__"):
+            return np.asarray(parse_links(value, ())).tolist()
+    return int(value) if isinstance(value, bool) and {int, float} & {wanted, *get_args(wanted)} else value

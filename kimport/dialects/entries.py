@@ -7,6 +7,7 @@ from kimport.dialects import keras1
 from kimport.dialects.context import Context, Reader, SavedLayer, common_fields
 from kimport.dialects.custom import user_code
 from kimport.dialects.custom.namesakes import sign_of_custom_class
+from kimport.dialects.custom.well_known import read_known_class
 from kimport.dialects.dtypes import with_integer_dtype
 from kimport.dialects.models import networks
 from kimport.dialects.readers import (
@@ -17,6 +18,7 @@ from kimport.dialects.readers import (
     recurrent,
     refused,
 )
+from kimport.dialects.readers.optimization import read_optimized
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.graph import Frame, describe_scope
 from kimport.layers.base import Layer, Path, Unsupported
@@ -93,7 +95,7 @@ def _read_by_class(context: Context, source: SavedLayer) -> Layer:
             if name in READERS
             else context.record(record_classes()[name], source)
         )
-    if layer := user_code.read_well_known(context, source):
+    if layer := read_optimized(context, source) or read_known_class(context, source):
         return layer
     despite = f" (it has a built-in's name, but {sign})" if sign else ""
     raise UnsupportedError(

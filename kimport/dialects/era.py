@@ -1,12 +1,12 @@
 """Which Keras wrote a file: from what it records, or from what it gives away."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kimport.errors import InputError
-from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
+from kimport.formats.configs.json_config import objects
+from kimport.formats.model_file import Checkpoint, ModelFile, ObjectTree
 
 Lineage = Literal["keras0", "keras1", "keras2", "tf.keras", "keras3"]  # keras2 is the multi-back-end one
 Release = tuple[int, ...]
@@ -47,17 +47,6 @@ class Era:
         return self.lineage in ("keras0", "keras1")
 
 
-def objects(data: Any) -> Iterator[dict[str, Any]]:
-    """Every JSON object in a config, in the file's order."""
-    pending = [data]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict):
-            yield item
-            item = list(item.values())
-        pending += [part for part in reversed(item) if isinstance(part, dict | list)]
-
-
 def detect_era(file: ModelFile, keras_backend: str | None, keras_version: str | None) -> Era:
     recorded = keras_version or file.writer.version
     if (parsed := parse_version(recorded)) is None:
@@ -96,10 +85,9 @@ def era_of_weights(file: ModelFile, era: Era) -> Era:
         return replace(era, lineage="tf.keras", release=_NEWEST)
     if isinstance(stored, ObjectTree) and (era.is_standalone or era.before("tf.keras", 2, 12)):
         return replace(era, lineage="keras3", release=_NEWEST)
-    if isinstance(stored, LayerLists) and not era.is_early:
-        names = (array.name for _, arrays in stored.layers for array in arrays)
-        if any(name.removesuffix(":0").endswith(("_W", "_U", "_W_i", "_W_z")) for name in names):
-            return replace(era, lineage="keras1", release=(1, 2, 2))
+    endings = ("_W", "_U", "_W_i", "_W_z")
+    if not era.is_early and any(name.removesuffix(":0").endswith(endings) for name in listed_names(file)):
+        return replace(era, lineage="keras1", release=(1, 2, 2))
     return era
 
 
@@ -148,9 +136,12 @@ def _narrow_tensorflow(config: dict[str, Any]) -> tuple[Release, bool]:
 
 def _backend_by_names(file: ModelFile) -> str | None:
     """Keras 1 records no back end, but TensorFlow ends each variable's name in `:0`."""
-    if not isinstance(file.weights, LayerLists) or file.weights.numbered:
-        return None
-    names = [array.name for _, arrays in file.weights.layers for array in arrays]
+    names = listed_names(file)
     if any(name.endswith(":0") for name in names):
         return "tensorflow"
     return "theano" if any(not name.startswith("param_") for name in names) else None
+
+
+def listed_names(file: ModelFile) -> list[str]:
+    """Those of the arrays in a legacy HDF5 file. Their spelling gives away who wrote them."""
+    return [array.name for _, arrays in file.layer_lists for array in arrays]

@@ -1,5 +1,6 @@
 """Where the same config means other maths: for each kind of layer, the fields that the era decides."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from kimport.dialects.context import Context
 from kimport.dialects.era import Era
-from kimport.dialects.gates import gate_fields
 from kimport.errors import UnsupportedError
+from kimport.formats.configs.json_config import objects
 from kimport.layers.activations import Softmax, SReLU
 from kimport.layers.base import Layer, walk
 from kimport.layers.categories import CategoryEncoding, Discretization
@@ -31,6 +32,9 @@ from kimport.layers.wrappers import TimeDistributed
 
 Fields = dict[str, Any]
 EraRule = Callable[[Context, Fields], Fields]
+
+_GATE_KEYS = ("recurrent_activation", "inner_activation")
+_SIGMOIDS = ("sigmoid", "hard_sigmoid_fifth", "hard_sigmoid_sixth")
 
 
 def _convolution(context: Context, fields: Fields) -> Fields:
@@ -84,10 +88,53 @@ def _separable(context: Context, fields: Fields) -> Fields:
     return {**decided, "dilation_rate": 1} if context.era.before("keras2", 2, 0, 9) else decided
 
 
+def _gates(context: Context, fields: Fields) -> Fields:
+    """The default changed, so the same line of code builds another model, into which old weights fit."""
+    gate, is_convolutional = fields.get("recurrent_activation"), "filters" in fields
+    if gate not in _SIGMOIDS or fields.get("cell") == "simple":
+        return {}
+    if given := context.options.assume.get("gates"):
+        return {"recurrent_activation": context.activation(given, ())}
+    was_hard, is_hard = (_has_hard_gates(era, is_convolutional) for era in (context.weights_era, context.era))
+    if gate != "sigmoid" or not was_hard or is_hard or _has_cudnn_weights(context, fields):
+        return {}
+    recorded = {
+        str(item[key])
+        for item in objects(context.file.weights_config or {})
+        for key in _GATE_KEYS
+        if key in item
+    }
+    if recorded not in ({"sigmoid"}, {"hard_sigmoid"}):
+        raise UnsupportedError(
+            "its gates are sigmoid, the default of the Keras that wrote the architecture. The weights come "
+            "from an older one whose default was hard_sigmoid, and do not say what they were trained with. "
+            "Give --assume gates=hard_sigmoid (assume={'gates': 'hard_sigmoid'}) unless the training "
+            "script set recurrent_activation, and gates=sigmoid if it did"
+        )
+    context.assume("recurrent gates are those of the model that holds the weights")
+    return {"recurrent_activation": context.activation(recorded.pop(), ())}
+
+
+def _has_hard_gates(era: Era, is_convolutional: bool) -> bool:
+    if is_convolutional:
+        return era.lineage != "keras3"
+    return era.is_early or era.before("keras2", 2, 3) or era.before("tf.keras", 2)
+
+
+def _has_cudnn_weights(context: Context, fields: Fields) -> bool:
+    """cuDNN has only sigmoid gates. Its bias is twice as long as the recurrent kernel is wide."""
+    lists = context.file.layer_lists
+    pairs = (pair for _, arrays in lists for pair in itertools.pairwise(array.shape for array in arrays))
+    return any(
+        len(kernel) == 2 and kernel[0] == fields.get("units") and bias == (2 * kernel[1],)
+        for kernel, bias in pairs
+    )
+
+
 def _conv_lstm(context: Context, fields: Fields) -> Fields:
     return {
         **_convolution(context, fields),
-        **gate_fields(context, fields),
+        **_gates(context, fields),
         "recurrent_padding": "half" if context.on_theano() else "same",
     }
 
@@ -295,7 +342,7 @@ ERA_RULES: dict[type[Layer], EraRule] = {
     ConvLSTMCell: _conv_lstm,
     ConvTranspose: _transposed,
     Cosine: _contraction,
-    DenseCell: gate_fields,
+    DenseCell: _gates,
     DepthwiseConv: _convolution,
     Discretization: _encoding,
     Dot: _dot,

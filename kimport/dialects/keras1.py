@@ -4,8 +4,8 @@ import itertools
 from typing import Any
 
 from kimport.dialects.context import Context, SavedLayer
-from kimport.dialects.era import objects
 from kimport.errors import InvalidFileError
+from kimport.formats.configs.json_config import objects
 from kimport.layers.base import Layer
 from kimport.layers.constructors import KERAS1_ORDERINGS, KERAS1_WINDOW
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kimport.dialects.context import Context, ReadOptions
-from kimport.dialects.era import Era, detect_era, parse_version
+from kimport.dialects.context import Context
+from kimport.dialects.era import Era, detect_era, listed_names, parse_version
+from kimport.dialects.options import ReadOptions
 from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
 
 _GUESSES = {"Keras 1": "1.2.2", "Keras 2.2": "2.2.4", "tf.keras": "2.15.0", "Keras 3": "3.99"}
@@ -30,19 +31,12 @@ def _guessed(file: ModelFile, options: ReadOptions, name: str) -> Era:
 def _by_layout(file: ModelFile) -> str:
     stored = file.weights
     if isinstance(stored, ObjectTree):
-        return "tf.keras" if _is_from_tf_keras(stored) else "Keras 3"
+        signs = ("_layer_checkpoint_dependencies", "_query_dense")
+        is_from_tf_keras = any(sign in node.children for _, node in stored.walk() for sign in signs)
+        return "tf.keras" if is_from_tf_keras else "Keras 3"
     if isinstance(stored, LayerLists):
-        return (
-            "Keras 2.2"
-            if any("/" in array.name for _, arrays in stored.layers for array in arrays)
-            else "Keras 1"
-        )
+        return "Keras 2.2" if any("/" in name for name in listed_names(file)) else "Keras 1"
     return "tf.keras" if isinstance(stored, Checkpoint) else "Keras 2.2"
-
-
-def _is_from_tf_keras(node: ObjectTree) -> bool:
-    signs = node.children.keys() & {"_layer_checkpoint_dependencies", "_query_dense"}
-    return bool(signs) or any(map(_is_from_tf_keras, node.children.values()))
 
 
 def other_eras(file: ModelFile, options: ReadOptions) -> Iterator[tuple[Era, str]]:

@@ -1,7 +1,8 @@
 """What every reader returns: a raw config, named arrays, and who wrote them."""
 
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.formats.containers.blobs import Blob
+
+# A checkpoint's edges to lists that repeat variables, to traced functions, and to state that is no weight.
+_NOT_WEIGHTS = re.compile(
+    r"((non_)?trainable_|state_)?variables|keras_api|layers|.*metrics|.*losses|optimizer|signatures"
+    r"|__call__|call_and_return.*|_default_save_signature|_adapt_function"
+    r"|states|_random_generator|_rng|num_documents|num_elements|summary"
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,12 @@ class ObjectTree:
     assets: dict[str, bytes] = field(default_factory=dict)  # by file name, such as vocabulary.txt
     name: str | None = None  # the layer's name, where the file records it
 
+    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "ObjectTree"]]:
+        """This object and all below it, parents first, each with the attributes that lead to it."""
+        yield path, self
+        for name, child in self.children.items():
+            yield from child.walk((*path, name))
+
 
 @dataclass(eq=False)
 class Checkpoint:
@@ -67,6 +81,20 @@ class Checkpoint:
         names = (f"{stem}-{index}" for index in itertools.count())
         self.spend(len(self.children))
         return [self.children[name] for name in itertools.takewhile(self.children.__contains__, names)]
+
+    def variables(self) -> dict[str, StoredArray]:
+        """All at or below this node, each under its shortest path of attributes."""
+        found = {}
+        seen, pending = {self}, [("", self)]
+        for prefix, parent in pending:
+            for name, child in parent.children.items():
+                self.spend(1 + len(name) // 100)
+                if child not in seen and not _NOT_WEIGHTS.fullmatch(name):
+                    seen.add(child)
+                    pending.append((f"{prefix}{name}/"[-500:], child))
+                    if "VARIABLE_VALUE" in child.values:
+                        found[prefix + name] = child.values["VARIABLE_VALUE"]
+        return found
 
 
 @dataclass(frozen=True)
@@ -116,6 +144,11 @@ class ModelFile:
     stored: Blob | None = None  # kimport's own file, for `stored.read`; there is then no config
     raw_inputs: Any = None  # what a .keras file that kimport wrote says of the preprocessing that it holds
     paths: list[Path] = field(default_factory=list)  # on disk; it grows as further files are read
+
+    @property
+    def layer_lists(self) -> list[tuple[str, list[StoredArray]]]:
+        """Each layer's name and arrays, if the file is one that lists them so."""
+        return self.weights.layers if isinstance(self.weights, LayerLists) else []
 
     @property
     def contents(self) -> Contents:

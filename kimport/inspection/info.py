@@ -3,15 +3,15 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from kimport.dialects import ReadOptions
 from kimport.dialects.architecture import describe_source
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.binding import bind
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape, printable
 from kimport.formats import stored
 from kimport.formats.model_file import ModelFile
 from kimport.formats.open_model import open_model
+from kimport.formats.stored_layers import StoredLayer, stored_layers, stored_table
 from kimport.graph import Shape
-from kimport.inspection.stored_layers import StoredLayer, stored_layers, stored_table
 from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, lower_with
 from kimport.layers.network import Network

@@ -1,7 +1,7 @@
 """The author's script, read as data: it gives the config that its Keras would have saved, and its layers."""
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import ReadOptions
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.binding import read_for_outputs
 from kimport.formats.model_file import ModelFile
 from kimport.layers.output_names import Names

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from kimport.dialects.context import Context, ReadOptions, SavedLayer, common_fields, is_keras_own
+from kimport.dialects.activations import read_activation
+from kimport.dialects.context import Context, SavedLayer, common_fields, is_keras_own
 from kimport.dialects.custom import user_code
 from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era import Era
 from kimport.dialects.era_fields import era_fields
+from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.graph import Tensor
@@ -64,14 +66,14 @@ class EntryReader:
             record = replace(record, cell=cell)
         return replace(record, keras_class=entry[SUBCLASS]) if SUBCLASS in entry else record
 
-    def read_activation(self, context: Context, given: Any, path: Path) -> ActivationField | None:
+    def read_activation(self, context: Context, given: Any, path: Path) -> ActivationField:
         keras = self.session.keras
         is_function = isinstance(given, dict) and given.get("class_name") == "function"
         name = given.get("config") if is_function else given
         if (context.file.weights_are_separate and context.file.format.endswith("script")) or not isinstance(
             name, str
         ):
-            return user_code.read_activation(context, given, path)
+            return read_activation(context, given, path)
         function = EMPTY if name in context.options.custom_objects else self.session.definition(name)
         is_foreign = is_function and not is_keras_own(given)
         if function is not EMPTY and not is_foreign and name in (*NATIVE, *COMPOSED, "hard_sigmoid"):
@@ -83,7 +85,7 @@ class EntryReader:
                     changes_numbers=True,
                 )
         if function is EMPTY or isinstance(function, Class):
-            return user_code.read_activation(context, given, path)
+            return read_activation(context, given, path)
         layer = (
             function if isinstance(function, LayerObject) else keras.function_layer(function, "activation")
         )

@@ -12,12 +12,12 @@ from contextlib import suppress
 from typing import Any
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import ReadOptions
-from kimport.dialects.era import objects
 from kimport.dialects.models.networks import is_model
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
 from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InputError, KimportError
+from kimport.formats.configs.json_config import objects
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Method

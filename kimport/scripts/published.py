@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import ReadOptions
+from kimport.dialects.options import ReadOptions
 from kimport.errors import InputError
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray
 from kimport.layers.output_names import Names

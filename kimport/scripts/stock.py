@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +33,7 @@ class _Release(Namespace):
     def __init__(self, session: "Session", names: Collection[str]) -> None:
         super().__init__(session)
         self.session = session
-        self.facts = asdict(application_release(session.era, names))
+        self.facts = application_release(session.era, names)
         self.open_facts = open_facts(session.era)
 
     def find(self, name: str) -> object:

@@ -1,34 +1,23 @@
 """The shapes of a file's weights, and where in their tree a script's model may lie."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
-from kimport.dialects.weights.layouts.object_graph import variables
 from kimport.dialects.weights.layouts.object_tree import class_stem
-from kimport.formats.model_file import Checkpoint, LayerLists, NamedArrays, ObjectTree, Weights
+from kimport.formats.model_file import Checkpoint, ObjectTree, Weights
+from kimport.formats.stored_layers import stored_layers
 from kimport.scripts.keras_objects import ModelObject
 
 
-def stored_shapes(stored: Weights | None) -> Iterator[tuple[int, ...]]:
-    match stored:
-        case LayerLists():
-            yield from (array.shape for _, arrays in stored.layers for array in arrays)
-        case ObjectTree():
-            yield from (array.shape for array in stored.variables)
-            for name, child in stored.children.items():
-                yield from () if name == "optimizer" else stored_shapes(child)
-        case Checkpoint():
-            yield from (array.shape for array in variables(stored).values())
-        case NamedArrays():
-            yield from (array.shape for array in stored.arrays.values())
+def stored_shapes(stored: Weights | None) -> list[tuple[int, ...]]:
+    return [shape for layer in stored_layers(stored) for _, shape in layer.arrays] if stored else []
 
 
 def possible_roots(stored: Weights | None) -> list[Any]:
     """`tf.train.Checkpoint(model=model)` keeps a model one level down."""
     if not isinstance(stored, Checkpoint) or "save_counter" not in stored.children:
         return [stored]
-    held = [child for name, child in stored.children.items() if "optimizer" not in name and variables(child)]
+    held = [child for name, child in stored.children.items() if "optimizer" not in name and child.variables()]
     return [*held[:8], stored]
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.context import ReadOptions
 from kimport.dialects.era import Era
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.binding import SizePairs
 from kimport.dialects.weights.slots import Bound
 from kimport.errors import KimportError

@@ -11,7 +11,7 @@ import numpy as np
 
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, with_settings
-from kimport.dialects.context import ASSUMABLE
+from kimport.dialects.options import ASSUMABLE
 from kimport.errors import KimportError, KimportWarning
 from kimport.execution.executor import KERAS_BATCH
 from kimport.layers.base import walk

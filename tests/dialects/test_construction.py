@@ -8,7 +8,7 @@ import pytest
 
 import kimport
 from kimport import layers as L
-from kimport.dialects.construction import constructor_in, layer_entry
+from kimport.dialects.construction import constructor_in
 from kimport.dialects.era import Era
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.functions.keras_layers import TABLE
@@ -26,9 +26,9 @@ def era(release):
 
 def entry(release, call, data_format="channels_last"):
     name = call.partition("(")[0]
-    return eval(
-        call, {name: lambda *args, **kwargs: layer_entry(era(release), name, args, kwargs, data_format)}
-    )
+    found = constructor_in(era(release), name)
+    config = eval(call, {name: lambda *args, **kwargs: found.config(args, kwargs, data_format)})
+    return {"class_name": found.class_name, "config": config}
 
 
 @pytest.mark.parametrize("release", dict.fromkeys(release for release, *_ in CALLS))
@@ -62,8 +62,7 @@ def test_a_release_between_the_known_ones_has_the_defaults_of_its_time(release, 
 def test_a_call_that_its_release_refused_is_refused():
     with pytest.raises(kimport.InputError, match="strides= by name"):
         entry("keras2 2.2.4", "Conv2D(4, 3, 2, padding='same')")
-    with pytest.raises(kimport.InputError, match="no layer 'ReLU'"):
-        entry("keras1 1.2.2", "ReLU()")
+    assert constructor_in(era("keras1 1.2.2"), "ReLU") is None
 
 
 def test_arguments_mean_what_they_do_in_keras():

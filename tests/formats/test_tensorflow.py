@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import kimport
-from kimport.dialects.weights.layouts.object_graph import variables
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.open_model import open_model
 from kimport.formats.tensorflow import checkpoint, messages
@@ -190,9 +189,9 @@ def test_searches_through_shared_objects_are_bounded(monkeypatch):
     monkeypatch.setattr(checkpoint, "parse", lambda *_: graph)
     path = CASES / "tfk_checkpoint_sliced/weights"
     with open_model(path, limits=kimport.Limits(members=5000)) as file:
-        assert variables(file.weights) == {}
+        assert file.weights.variables() == {}
         with pytest.raises(InvalidFileError, match=r"repeated visits.*--limit members="):
-            list(map(variables, file.weights.children.values()))
+            [child.variables() for child in file.weights.children.values()]
 
 
 def test_another_config_takes_a_saved_models_weights_by_position(folder, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 import kimport
 from fixtures import stock_networks
-from kimport.dialects import ReadOptions
+from kimport.dialects.options import ReadOptions
 from kimport.formats.model_file import LayerLists, ModelFile, Writer
 from kimport.scripts import configs, model_choice
 from kimport.scripts.builders import Start

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import kimport
-from kimport.dialects import ReadOptions, read_architecture, read_weights
+from kimport.dialects.architecture import read_architecture
+from kimport.dialects.options import ReadOptions
+from kimport.dialects.weights.binding import read_weights
 from kimport.formats.open_model import open_model
 from kimport.layers.model_graph import lower_model
 from tests.models import CASES, arrays, files, layer, load, sequential, write_model

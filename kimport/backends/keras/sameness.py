@@ -8,11 +8,12 @@ from typing import Any
 from msgspec.structs import astuple, replace
 
 from kimport.backends.keras.wiring import KerasLayer
-from kimport.dialects.context import Context, ReadOptions
-from kimport.dialects.custom.user_code import read_activation
+from kimport.dialects.activations import read_activation
+from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era import Era
 from kimport.dialects.era_fields import era_fields
+from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError
 from kimport.formats.model_file import ModelFile, Writer
 from kimport.graph import Graph, Node, Tensor, ops

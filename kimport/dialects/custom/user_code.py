@@ -6,8 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kimport.dialects.context import Context, SavedLayer, common_fields, is_keras_own
-from kimport.dialects.custom.well_known import known_activation, read_known_class, weight_count
-from kimport.dialects.readers.optimization import read_optimized
+from kimport.dialects.custom.well_known import weight_count
 from kimport.dialects.weights.layouts import layout_of
 from kimport.errors import InputError
 from kimport.formats.model_file import StoredArray
@@ -17,23 +16,8 @@ from kimport.layers.custom import UserLayer, takes_config
 from kimport.layers.failures import blamed_on_author
 from kimport.layers.network import Network, transform_network
 
-__all__ = ["read_activation", "read_given", "read_well_known", "with_stored_weights"]
-
 # Classes whose whole work is a function of their inputs, which such a function may therefore replace.
 _FUNCTION_CLASSES = ("Lambda", "Merge", "Activation", "TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
-# Library functions of one value, for files that hold only the name of an activation.
-_PLAIN_FUNCTIONS = {
-    name: f"{space}.{name}"
-    for space, names in {
-        "tf.math": "sin cos tan sinh cosh asin acos atan asinh acosh atanh erf log log1p expm1 abs sign "
-        "square rsqrt round floor ceil negative reciprocal log_sigmoid",
-        "tf.nn": "leaky_relu crelu",
-        "tf": "identity",
-        "keras.backend": "sqrt",
-        "keras.ops": "arcsin arccos arctan arcsinh arccosh arctanh absolute log2 log10",
-    }.items()
-    for name in names.split()
-}
 
 
 def _look_up(context: Context, *names: object) -> Any:
@@ -73,11 +57,6 @@ def read_given(context: Context, source: SavedLayer) -> Layer | None:
     return _as_layer(context, source, by_class)
 
 
-def read_well_known(context: Context, source: SavedLayer) -> Layer | None:
-    """A class that is not Keras's own, but that kimport knows."""
-    return read_optimized(context, source) or read_known_class(context, source)
-
-
 def _as_layer(context: Context, source: SavedLayer, value: Any) -> Layer:
     if isinstance(value, Layer):
         return replace(value, name=source.name, keras_class=source.class_name)
@@ -104,49 +83,11 @@ def _activation_name(name: str) -> str:
     return name
 
 
-def read_activation(context: Context, given: Any, path: Path) -> ActivationField | None:
-    is_function = isinstance(given, dict) and given.get("class_name") == "function"
-    name = given.get("config") if is_function else given
-    if code := _stored_code(given):
-        return _as_lambda(context, code, path)
-    if not isinstance(name, str):
-        return None
+def given_activation(context: Context, name: str, path: Path) -> ActivationField | None:
     value = _look_up(context, name)
-    if value is None:
-        return _library_activation(context, given, name, path) or known_activation(
-            context, name, maybe_built_in=not is_function or is_keras_own(given)
-        )
     if isinstance(value, str):
         return _activation_name(value)
-    return _as_layer(context, SavedLayer(name, {}, path), value)
-
-
-def _stored_code(given: Any) -> Any:
-    """A lambda's code, defaults and closure. Some releases leave out the tag around them."""
-    if isinstance(given, dict) and given.get("class_name") == "__lambda__":
-        given = given["config"]
-    return given.get("value") if isinstance(given, dict) else None
-
-
-def _as_lambda(context: Context, function: Any, path: Path) -> Layer:
-    return context.read({"class_name": "Lambda", "config": {"function": function}}, path)
-
-
-def _library_activation(context: Context, given: Any, name: str, path: Path) -> Layer | None:
-    """A function of keras.ops, TensorFlow or the back end that is none of Keras's activations."""
-    module = str(given.get("module")) if isinstance(given, dict) else "builtins"
-    is_activation = name in NATIVE or name in COMPOSED
-    if module != "builtins" and is_keras_own(given):
-        is_operation = "ops" in module.split(".")[:3] and not (is_activation and "tensorflow" in module)
-        return _as_lambda(context, given, path) if is_operation else None
-    if module != "builtins" or name not in _PLAIN_FUNCTIONS or (is_activation and given == name):
-        return None
-    context.assume(
-        f"the activation {name!r} is taken to be the library's function; the file holds only its name. "
-        f"custom_objects={{{name!r}: ...}} gives another",
-        changes_numbers=True,
-    )
-    return _as_lambda(context, _PLAIN_FUNCTIONS[name], path)
+    return None if value is None else _as_layer(context, SavedLayer(name, {}, path), value)
 
 
 def with_stored_weights(context: Context, network: Network) -> Network:

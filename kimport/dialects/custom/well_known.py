@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kimport.dialects.context import Context, SavedLayer
-from kimport.dialects.era import objects
+from kimport.dialects.context import COMMON_KEYS, Context, SavedLayer
+from kimport.formats.configs.json_config import objects
 from kimport.layers.activations import Activation
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.published import (
@@ -22,16 +22,6 @@ from kimport.layers.reshaping import Cropping
 Config = dict[str, Any]
 
 _SEARCHED_OBJECTS = 300  # for a data format, from the start of the config
-_COMMON_KEYS = {
-    "name",
-    "trainable",
-    "dtype",
-    "autocast",
-    "batch_input_shape",
-    "input_dtype",
-    "custom_name",
-    "cache_enabled",
-}
 _TRAINING_SUFFIXES = ("_initializer", "_regularizer", "_constraint")
 
 
@@ -102,31 +92,6 @@ _KNOWN_CLASSES = [
     _activation_class("mish"),
 ]  # fmt: skip
 
-# Each with its meaning, and the first TensorFlow release whose Keras has it built in.
-_KNOWN_ACTIVATIONS = {
-    "swish": ("swish", (2, 2)),
-    "silu": ("swish", (2, 2)),
-    "mish": ("mish", (2, 12)),
-    "relu6": ("relu6", (99, 99)),
-    "hard_swish": ("hard_swish", (99, 99)),
-    "gelu": ("gelu", (2, 4)),
-    "Addons>mish": ("mish", (99, 99)),
-}
-
-
-def known_activation(context: Context, name: str, *, maybe_built_in: bool = False) -> str | None:
-    if name not in _KNOWN_ACTIVATIONS:
-        return None
-    meaning, release = _KNOWN_ACTIVATIONS[name]
-    era = context.era
-    if not (maybe_built_in and (era.lineage == "keras3" or era.since("tf.keras", *release))):
-        context.assume(
-            f"the custom function {name!r} is taken to be the usual {meaning}; "
-            f"custom_objects={{{name!r}: ...}} gives another",
-            changes_numbers=meaning == "gelu",  # exact in some models, and by tanh in others
-        )
-    return meaning
-
 
 def usual_data_format(context: Context) -> DataFormat:
     """The global setting is not in the file. The first layer that has a data format most likely took it."""
@@ -142,7 +107,7 @@ def usual_data_format(context: Context) -> DataFormat:
 
 def read_known_class(context: Context, source: SavedLayer) -> Layer | None:
     name = source.class_name.rpartition(">")[2]
-    keys = {key for key in source.config if key not in _COMMON_KEYS and not key.endswith(_TRAINING_SUFFIXES)}
+    keys = {key for key in source.config if key not in COMMON_KEYS and not key.endswith(_TRAINING_SUFFIXES)}
     for known in (known for known in _KNOWN_CLASSES if known.name == name):
         required = {key for key in known.keys.split() if not key.endswith("?")}
         if not required <= keys <= set(known.keys.replace("?", "").split()):

@@ -13,6 +13,7 @@ from kimport.dialects.models.run_order import parents_first
 from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
 from kimport.dialects.models.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.formats.configs.json_config import config_of
 from kimport.graph import FLOATS
 from kimport.layers.base import Layer
 from kimport.layers.nests import leaves, map_leaves
@@ -141,8 +142,7 @@ def _note_subclass(context: Context, source: SavedLayer) -> None:
 
 
 def is_model(entry: dict[str, Any]) -> bool:
-    config = entry.get("config")
-    is_functional = isinstance(config, dict) and "output_layers" in config
+    is_functional = "output_layers" in config_of(entry)
     return entry["class_name"] in MODEL_CLASSES or is_functional or is_sequential(entry)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.models import nodes
 from kimport.dialects.readers.feature_columns import implied_inputs
-from kimport.dialects.weights.layouts.object_tree import class_stem
+from kimport.dialects.weights.layouts.object_tree import class_stem, stem_and_number
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.model_file import LayerLists, ObjectTree
+from kimport.formats.configs.json_config import config_of
+from kimport.formats.model_file import ObjectTree
 from kimport.layers.nests import leaves, refill
 
 Entry = dict[str, Any]
@@ -21,13 +22,13 @@ _RECURRENT = {"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "Bidirectiona
 
 def is_sequential(entry: Entry) -> bool:
     """Also a subclass, by its config. A custom layer that merely holds a list of layers is not one."""
-    config = entry.get("config")
     if entry["class_name"] == "Sequential":
         return True
-    layers = config.get("layers") if isinstance(config, dict) and "output_layers" not in config else config
+    config = config_of(entry)
+    layers = None if "output_layers" in config else config.get("layers")
     if not (isinstance(layers, list) and layers and all(map(_is_entry, layers))):
         return False
-    if not isinstance(config, dict) or layers[0]["class_name"] == "InputLayer":
+    if layers[0]["class_name"] == "InputLayer":
         return True
     # Every layer saves `trainable`. Pipeline is Keras's only exception.
     return entry["class_name"] != "Pipeline" and config.keys() <= {"name", "layers", "build_input_shape"}
@@ -40,7 +41,7 @@ def _is_entry(item: object) -> bool:
 def starts_with_input(config: Entry) -> bool:
     """Whether a Sequential model states its input, rather than taking whatever it is called with."""
     first = config["layers"][0]
-    return bool(first["class_name"] == "InputLayer" or "batch_input_shape" in (first.get("config") or {}))
+    return bool(first["class_name"] == "InputLayer" or "batch_input_shape" in config_of(first))
 
 
 def as_functional(context: Context, source: SavedLayer) -> Entry:
@@ -61,11 +62,8 @@ def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
     if not isinstance(stored, ObjectTree) or "layers" not in stored.children:
         return
     numbers = defaultdict(list)
-    for key in stored.children["layers"].children:
-        stem, _, number = key.rpartition("_")
-        numbers[class_stem(stem if number.isdecimal() else key)].append(
-            int(number) if number.isdecimal() else 0
-        )
+    for stem, number in map(stem_and_number, stored.children["layers"].children):
+        numbers[stem].append(number)
     kinds = {class_stem(entry["class_name"]): entry["class_name"] for entry in layers}
     for stem, count in Counter(class_stem(entry["class_name"]) for entry in layers).items():
         if max(numbers[stem], default=0) >= max(count, len(numbers[stem])):
@@ -76,22 +74,19 @@ def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
 
 
 def _keyed_inputs(entry: Entry) -> dict[str, Any] | None:
-    config = entry.get("config")
-    inputs = config.get("input_layers") if isinstance(config, dict) else None
+    inputs = config_of(entry).get("input_layers")
     return inputs if isinstance(inputs, dict) else None
 
 
 def _layers(model: Entry) -> list[Entry]:
-    config = model["config"]
-    layers: list[Entry] = config if isinstance(config, list) else config["layers"]
+    layers: list[Entry] = config_of(model)["layers"]
     if not layers:
         raise InvalidFileError("it holds no layers")
     return layers
 
 
 def entry_name(entry: Entry) -> str | None:
-    config = entry.get("config")
-    name = entry.get("name") or (config.get("name") if isinstance(config, dict) else None)
+    name = entry.get("name") or config_of(entry).get("name")
     return None if name is None else str(name)
 
 
@@ -114,7 +109,7 @@ class _Chain:
             links = [self.append(branch) for branch in first["config"]["layers"]]
         elif first["class_name"] == "InputLayer":
             links, layers = [self._input(first)], rest
-        elif features := _feature_inputs(model):
+        elif features := implied_inputs(first, config_of(model).get("build_input_shape")):
             links = {key: self._input(entry) for key, entry in features.items()}
         elif len(declared := _input_entries(first)) > 1 or (self.is_nested and _keyed_inputs(first)):
             links = [self._input(entry) for entry in declared]
@@ -151,15 +146,10 @@ class _Chain:
         return nodes.input_entry(f"{entry_name(first) or 'model'}_input", shape, dtype)
 
 
-def _feature_inputs(model: Entry) -> dict[str, Entry]:
-    config = model["config"] if isinstance(model["config"], dict) else {}
-    return implied_inputs(_layers(model)[0], config.get("build_input_shape"))
-
-
 def _input_entries(entry: Entry) -> list[Entry]:
     """The input layers of a functional model, in the order in which it takes them."""
-    config = entry.get("config")
-    if not isinstance(config, dict) or "input_layers" not in config:
+    config = config_of(entry)
+    if "input_layers" not in config:
         return []
     layers = {entry_name(layer) or "": layer for layer in config["layers"]}
     return [
@@ -169,7 +159,7 @@ def _input_entries(entry: Entry) -> list[Entry]:
 
 def _output_nest(entry: Entry) -> Any:
     """A list or dict with a 0 for each of a layer's outputs."""
-    config = entry.get("config") or {}
+    config = config_of(entry)
     if is_sequential(entry):
         return _output_nest(_layers(entry)[-1])
     if "output_layers" in config:
@@ -195,7 +185,7 @@ def _state_count(entry: Entry) -> int:
 
 def _declared_input(entry: Entry) -> tuple[list[Any] | None, Any]:
     """The shape and dtype that a layer or a model states for its input."""
-    config = entry["config"] if isinstance(entry["config"], dict) else {}
+    config = config_of(entry)
     shape = config.get("batch_input_shape") or config.get("batch_shape")
     dtype = config.get("input_dtype") or config.get("dtype")
     if shape is None and (is_sequential(entry) or "input_layers" in config):
@@ -212,12 +202,8 @@ def _declared_input(entry: Entry) -> tuple[list[Any] | None, Any]:
 def _shape_by_weights(context: Context, layers: list[Entry]) -> list[int | None]:
     """Some releases saved a model built on first use without its input's shape. Its first kernel tells."""
     first = next((entry for entry in layers if entry["class_name"] not in _KEEP_SHAPE), layers[0])
-    kind, config, stored = first["class_name"], first["config"], context.file.weights
-    kernel = (
-        next((arrays[0].shape for _, arrays in stored.layers if arrays), ())
-        if isinstance(stored, LayerLists)
-        else ()
-    )
+    kind, config = first["class_name"], first["config"]
+    kernel = next((arrays[0].shape for _, arrays in context.file.layer_lists if arrays), ())
     shape: list[int | None]
     if kind == "Embedding":
         shape = [None, config.get("input_length")]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kimport.dialects.era import objects
 from kimport.dialects.models.sequential import Entry
+from kimport.formats.configs.json_config import objects
 
 Shape = list[Any]
 _TRANSPOSED = ("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from kimport.dialects.context import Context, Reader, SavedLayer
-from kimport.dialects.era import objects
 from kimport.dialects.models.nodes import input_entry
 from kimport.errors import UnsupportedError
+from kimport.formats.configs.json_config import objects
 from kimport.layers import feature_columns as columns
 from kimport.layers.base import Layer, Path
 from kimport.layers.records import build, field_types

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from kimport.dialects.activations import known_activation
 from kimport.dialects.context import Context, SavedLayer, is_keras_own
-from kimport.dialects.custom.well_known import known_activation, usual_data_format
+from kimport.dialects.custom.well_known import usual_data_format
 from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.models.sequential import is_sequential
 from kimport.dialects.semantics import semantics_of

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.architecture import Architecture, read_architecture
-from kimport.dialects.context import ReadOptions, SavedLayer
+from kimport.dialects.context import SavedLayer
+from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.layouts import layout_of
 from kimport.dialects.weights.layouts.weight_layout import Taken, WeightLayout, uncalled
 from kimport.dialects.weights.optimization_wrappers import Wrapper

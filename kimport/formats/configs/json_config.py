@@ -1,6 +1,7 @@
 """JSON as plain, bounded data, and the Keras architecture in it."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from kimport.collector import collector_paused
@@ -58,6 +59,25 @@ def _check_depth(data: Any, name: str, limits: Limits) -> None:
             for child in (parent.values() if type(parent) is dict else parent)
             if type(child) is dict or type(child) is list
         ]
+
+
+def objects(data: Any) -> Iterator[dict[str, Any]]:
+    """Every JSON object in a config, in the file's order."""
+    pending = [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+            item = list(item.values())
+        pending += [part for part in reversed(item) if isinstance(part, dict | list)]
+
+
+def config_of(entry: dict[str, Any]) -> dict[str, Any]:
+    """A layer's or a model's, as a dict. That of a Sequential model was once just the list of its layers."""
+    config = entry.get("config")
+    if isinstance(config, list):
+        return {"layers": config}
+    return config if isinstance(config, dict) else {}
 
 
 def as_architecture(data: Any, name: str) -> dict[str, Any]:

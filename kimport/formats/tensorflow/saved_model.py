@@ -4,7 +4,7 @@ from typing import Any
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.configs.json_config import as_architecture, parse_json, writer_of
+from kimport.formats.configs.json_config import as_architecture, config_of, parse_json, writer_of
 from kimport.formats.containers.blobs import digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import Checkpoint, ModelFile, Subclass
@@ -150,7 +150,4 @@ class _Assembly:
 
 
 def _name(entry: object) -> str:
-    if not isinstance(entry, dict):
-        return ""
-    config = entry.get("config")
-    return str(config["name"] if isinstance(config, dict) and "name" in config else entry.get("name"))
+    return str(config_of(entry).get("name", entry.get("name"))) if isinstance(entry, dict) else ""

@@ -1,9 +1,10 @@
 """A config that TensorFlow.js wrote itself, respelled as Keras would have written it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from kimport.errors import UnsupportedError
+from kimport.formats.configs.json_config import config_of, objects
 
 Entry = dict[str, Any]
 
@@ -15,30 +16,16 @@ _KEEP_MASKS |= {"Dropout", "SpatialDropout1D", "GaussianDropout", "AlphaDropout"
 
 def respell(model: Entry, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """In place. `shapes` are those of the weights, by name."""
-    entries = list(_entries(model))
+    named = (item for item in objects(model) if "class_name" in item)
+    entries = [item for item in named if isinstance(item.get("config"), dict | list)]
     for entry in entries:
-        _respell_layer(entry["class_name"], entry["config"], shapes)
+        _respell_layer(entry["class_name"], config_of(entry), shapes)
     if any(map(_makes_mask, entries)):
         for entry in entries:
             _check_masks(entry)
 
 
-def _entries(data: object) -> Iterator[Entry]:
-    """Every layer, cell and model."""
-    if isinstance(data, dict):
-        if "class_name" in data and isinstance(data.get("config"), dict | list):
-            yield data
-        data = list(data.values())
-    if isinstance(data, list):
-        for item in data:
-            yield from _entries(item)
-
-
-def _respell_layer(
-    class_name: str, config: Entry | list[Entry], shapes: Mapping[str, tuple[int, ...]]
-) -> None:
-    if isinstance(config, list):
-        return
+def _respell_layer(class_name: str, config: Entry, shapes: Mapping[str, tuple[int, ...]]) -> None:
     # An option that was not given is written as null.
     for key in [key for key, value in config.items() if value is None and key != "merge_mode"]:
         del config[key]
@@ -76,10 +63,9 @@ def _check_masks(model: Entry) -> None:
 
     That agrees with Keras only where a plain chain of layers leads to it from the mask's maker.
     """
-    layers = model["config"] if isinstance(model["config"], list) else model["config"].get("layers", [])
     masked: set[str] = set()
     previous = None
-    for layer in layers:
+    for layer in config_of(model).get("layers", []):
         name, kind = layer["config"]["name"], layer["class_name"]
         calls = layer.get("inbound_nodes", [[[previous]]])
         gets_mask = all(call[0][0] in masked for call in calls)

@@ -1,7 +1,6 @@
 """Bind the variables of a TensorFlow checkpoint by following its object graph beside the layer graph."""
 
 import itertools
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -28,12 +27,6 @@ from kimport.layers.base import Layer, Path, walk
 from kimport.layers.composite import Composite
 from kimport.layers.network import Input, Network
 
-# Edges to lists that repeat variables, to traced functions, and to state that is no weight.
-_NOT_WEIGHTS = re.compile(
-    r"((non_)?trainable_|state_)?variables|keras_api|layers|.*metrics|.*losses|optimizer|signatures"
-    r"|__call__|call_and_return.*|_default_save_signature|_adapt_function"
-    r"|states|_random_generator|_rng|num_documents|num_elements|summary"
-)
 _FIRST_LAYER = "layer-0"
 
 
@@ -45,7 +38,24 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         return self._located(())
 
     def _located(self, wanted: Collection[Path]) -> dict[Path, Checkpoint]:
-        return _locate(self.network, self.stored, wanted, not self.context.file.weights_are_separate)
+        """The node of each layer. `wanted` names those with weights, which helps if the others differ."""
+        # Names count only with the file's own config: Keras numbers the layers of another one anew.
+        has_own_config = not self.context.file.weights_are_separate
+        around_wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
+        found: dict[Path, Checkpoint] = {}
+
+        def visit(layer: Layer, path: Path, node: Checkpoint) -> None:
+            found[path] = node
+            if isinstance(layer, Network):
+                with_weights = [child for child in layer.layers if (*path, child.name) in around_wanted]
+                pairs = _pair_layers(layer, node, with_weights, has_own_config)
+            else:
+                pairs = _pair_attributes(layer, node)
+            for child, child_node in pairs:
+                visit(child, (*path, child.name), child_node)
+
+        visit(self.network, (), _model_in(self.stored))
+        return found
 
     def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
         nodes = self._located({*holders, *taken.paths})
@@ -57,7 +67,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         for path, layer in walk(self.network):
             if isinstance(layer, Network) and path in nodes:
                 strays = [node for node in nodes[path].numbered("layer") if node not in claimed]
-                present += [array for node in strays for array in variables(node).values()]
+                present += [array for node in strays for array in node.variables().values()]
         check_all_used(present, bound, taken)
         return bound
 
@@ -79,7 +89,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         return {
             path: array
             for path in lookups.keys() & self._nodes.keys()
-            for name, array in variables(self._nodes[path]).items()
+            for name, array in self._nodes[path].variables().items()
             if name.rpartition("/")[2] in IDF_NAMES
         }
 
@@ -96,13 +106,13 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
 
 
 def _roles(wrapper: Wrapper, node: Checkpoint) -> Roles:
-    arrays = variables(node)
+    arrays = node.variables()
     if not wrapper.is_pruned:
         return wrapper.roles_by_attribute(arrays)
     triples = node.children.get("pruning_vars", Checkpoint()).children.values()
-    masks = [variables(triple)["1"] for triple in triples if "1" in triple.children]
+    masks = [triple.variables()["1"] for triple in triples if "1" in triple.children]
     masks = masks or [arrays[name] for name in arrays if name == "mask"]
-    inner = set(variables(node.children.get("layer", Checkpoint())).values())
+    inner = set(node.children.get("layer", Checkpoint()).variables().values())
     own = [("", array) for array in arrays.values() if array not in inner]
     return [*(("mask", mask) for mask in masks), *own]
 
@@ -115,26 +125,11 @@ def _own_variables(network: Network, nodes: dict[Path, Checkpoint]) -> dict[Path
             inner = [nodes[key] for key, _ in walk(layer, path) if key != path and key in nodes]
             if isinstance(layer, Composite):
                 inner += filter(None, map(nodes[path].children.get, layer.other_attributes))
-            taken = {array for node in inner for array in variables(node).values()}
+            taken = {array for node in inner for array in node.variables().values()}
             owned[path] = {
-                name: array for name, array in variables(nodes[path]).items() if array not in taken
+                name: array for name, array in nodes[path].variables().items() if array not in taken
             }
     return owned
-
-
-def variables(node: Checkpoint) -> Named:
-    """All at or below a node, each under its shortest path of attributes."""
-    found = {}
-    seen, pending = {node}, [("", node)]
-    for prefix, parent in pending:
-        for name, child in parent.children.items():
-            node.spend(1 + len(name) // 100)
-            if child not in seen and not _NOT_WEIGHTS.fullmatch(name):
-                seen.add(child)
-                pending.append((f"{prefix}{name}/"[-500:], child))
-                if "VARIABLE_VALUE" in child.values:
-                    found[prefix + name] = child.values["VARIABLE_VALUE"]
-    return found
 
 
 def _states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
@@ -150,30 +145,6 @@ def _states(layer: Checkpoint, weights_only: bool) -> list[StoredArray]:
             seen.add(node)
             places = sorted(filter(str.isdecimal, node.children), key=int, reverse=True)
             pending += [node.children[place] for place in places]
-    return found
-
-
-def _locate(
-    network: Network, root: Checkpoint, wanted: Collection[Path], has_own_config: bool
-) -> dict[Path, Checkpoint]:
-    """The node of each layer. `wanted` names those with weights, which helps if the other layers differ.
-
-    Names count only with the file's own config: Keras numbers the layers of another one anew.
-    """
-    around_wanted = {path[:length] for path in wanted for length in range(len(path) + 1)}
-    found: dict[Path, Checkpoint] = {}
-
-    def visit(layer: Layer, path: Path, node: Checkpoint) -> None:
-        found[path] = node
-        if isinstance(layer, Network):
-            with_weights = [child for child in layer.layers if (*path, child.name) in around_wanted]
-            pairs = _pair_layers(layer, node, with_weights, has_own_config)
-        else:
-            pairs = _pair_attributes(layer, node)
-        for child, child_node in pairs:
-            visit(child, (*path, child.name), child_node)
-
-    visit(network, (), _model_in(root))
     return found
 
 
@@ -193,14 +164,14 @@ def _pair_layers(
     weighted = {layer.name for layer in with_weights}
 
     def fits(layer: Layer, node: Checkpoint) -> bool:
-        return not isinstance(layer, Input) if variables(node) else layer.name not in weighted
+        return not isinstance(layer, Input) if node.variables() else layer.name not in weighted
 
     # Releases differ on whether a Sequential model's input counts as one of its layers.
     for layers in (network.layers, [layer for layer in network.layers if not isinstance(layer, Input)]):
         if len(layers) == len(nodes) and all(map(fits, layers, nodes)):
             return zip(layers, nodes, strict=True)
     # Keras lets layers without weights come and go between saving and loading.
-    return zip(with_weights, filter(variables, model.numbered("layer_with_weights")), strict=False)
+    return zip(with_weights, filter(Checkpoint.variables, model.numbered("layer_with_weights")), strict=False)
 
 
 def _pair_attributes(layer: Layer, node: Checkpoint) -> Iterator[tuple[Layer, Checkpoint]]:

@@ -31,7 +31,6 @@ from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.composite import Composite
 from kimport.layers.lookups import IntegerLookup, Lookup, Token
-from kimport.layers.network import Network
 from kimport.layers.quantization import Quantizable
 from kimport.layers.recurrent import Bidirectional
 from kimport.layers.rescaling import SpectralNormalization
@@ -43,15 +42,8 @@ _TRAINING_STATE = re.compile(r"optimizer|.*metric.*|_*loss.*|_*compile.*")
 
 
 class ObjectTreeLayout(WeightLayout[ObjectTree]):
-    def _nodes(
-        self,
-        wanted: Collection[Path],
-        has_content: Callable[[ObjectTree], object] = lambda node: node.variables,
-    ) -> dict[Path, ObjectTree]:
-        return _locate(self.context, self.network, self.stored, wanted, has_content)
-
     def bind(self, holders: Holders, taken: Taken) -> dict[Path, Bound]:
-        nodes = self._nodes(dict.fromkeys([*holders, *taken.paths]))
+        nodes = _locate(self, dict.fromkeys([*holders, *taken.paths]))
         bound = {
             path: holder.bind(partial(_pick, nodes.get(path, ObjectTree())))
             for path, holder in holders.items()
@@ -77,18 +69,18 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
             child: stem
             for node in _subtrees(self.stored)
             for key, child in node.children.items()
-            if (stem := class_stem(re.sub(r"_\d+$", "", key))) in stems and next(_variables(child), None)
+            if (stem := stem_and_number(key)[0]) in stems and next(_variables(child), None)
         }
         with_weights = [
             path
             for path, layer in layers.items()
             if not layer.name or class_stem(layer.kind) in groups.values()
         ]
-        nodes = self._nodes(with_weights, groups.__contains__)
+        nodes = _locate(self, with_weights, groups.__contains__)
         return {path: dict(_variables(nodes.get(path, ObjectTree()))) for path in layers}
 
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
-        nodes = self._nodes({*holders, *(wrapper.path for wrapper in wrappers if wrapper.has_arrays)})
+        nodes = _locate(self, {*holders, *(wrapper.path for wrapper in wrappers if wrapper.has_arrays)})
         return {
             wrapper.path: wrapper.roles_in_order(node.variables, _child(node, "layer").variables)
             for wrapper in wrappers
@@ -110,33 +102,32 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
     def vocabularies(self, lookups: Layers) -> dict[Path, Any]:
         return {
             path: _tokens(node.assets[_VOCABULARY], lookups[path])
-            for path, node in self._nodes(lookups, lambda node: _VOCABULARY in node.assets).items()
+            for path, node in _locate(self, lookups, lambda node: _VOCABULARY in node.assets).items()
             if _VOCABULARY in node.assets
         }
 
     def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
-        nodes = self._nodes(
-            lookups, lambda node: any(plain_name(a.name) in IDF_NAMES for a in node.variables)
+        nodes = _locate(
+            self, lookups, lambda node: any(plain_name(a.name) in IDF_NAMES for a in node.variables)
         )
         return {path: node.variables[0] for path, node in nodes.items() if node.variables}
 
     def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
         """There is no name to tell them by, so every group is paired."""
-        nodes = self._nodes({path for path, _ in walk(self.network) if path}, bool)
+        nodes = _locate(self, {path for path, _ in walk(self.network) if path}, bool)
         return {path: node.variables[0] for path, node in nodes.items() if path in names and node.variables}
 
     def query_arrays(self, attentions: Layers) -> dict[Path, list[StoredArray]]:
-        nodes = self._nodes(attentions, lambda node: "query_dense" in node.children)
+        nodes = _locate(self, attentions, lambda node: "query_dense" in node.children)
         return {
             path: node.children.get("query_dense", ObjectTree()).variables for path, node in nodes.items()
         }
 
 
-def _variables(node: ObjectTree, prefix: str = "") -> Iterator[tuple[str, StoredArray]]:
+def _variables(node: ObjectTree) -> Iterator[tuple[str, StoredArray]]:
     """These files keep no names: `0`, `1` ... and for a sublayer, `attribute/0`."""
-    yield from ((f"{prefix}{number}", array) for number, array in enumerate(node.variables))
-    for name, child in node.children.items():
-        yield from _variables(child, f"{prefix}{name}/")
+    for path, inner in node.walk():
+        yield from (("/".join([*path, str(number)]), array) for number, array in enumerate(inner.variables))
 
 
 def _tokens(text: bytes, layer: Layer) -> list[Token]:
@@ -146,17 +137,16 @@ def _tokens(text: bytes, layer: Layer) -> list[Token]:
 
 
 def _locate(
-    context: Context,
-    network: Network,
-    root: ObjectTree,
+    layout: ObjectTreeLayout,
     wanted: Collection[Path],
-    has_content: Callable[[ObjectTree], object],
+    has_content: Callable[[ObjectTree], object] = lambda node: node.variables,
 ) -> dict[Path, ObjectTree]:
     """The group of each `wanted` layer, given that just their groups, or groups in those, have content.
 
     Releases number a list's groups in different ways, but all count up within a class. So the groups with
     content are matched, in that order, to the wanted layers of their class.
     """
+    context, network = layout.context, layout.network
     found: dict[Path, ObjectTree] = {}
     seen: dict[Hashable, ObjectTree] = {}  # a layer that models share is stored at its first visit only
     inside = defaultdict(list)
@@ -240,7 +230,7 @@ def _locate(
             elif groups[stem]:
                 visit(child, (*path, child.name), groups[stem].pop())
 
-    visit(network, (), root)
+    visit(network, (), layout.stored)
     return found
 
 
@@ -268,19 +258,24 @@ def class_stem(name: str) -> str:
     return re.sub(r"[\W_]", "", name.rpartition(">")[2]).lower()
 
 
+def stem_and_number(key: str) -> tuple[str, int]:
+    """A list's groups are named after their classes: `dense`, `dense_1` and so on."""
+    stem, _, number = key.rpartition("_")
+    return (class_stem(stem), int(number)) if number.isdecimal() else (class_stem(key), 0)
+
+
 def _numbered(
     node: ObjectTree, field: str, has_content: Callable[[ObjectTree], object]
 ) -> dict[str, list[ObjectTree]]:
     """A list's groups with content, by class, the last first."""
-    numbered = []
-    for name in _LAYER_LISTS if field == "layers" else (field, f"_{field}", f"_pipeline_{field}"):
-        for key, child in node.children.get(name, ObjectTree()).children.items():
-            stem, _, number = key.rpartition("_")
-            if any(map(has_content, _subtrees(child))):
-                numbered.append((int(number), stem, child) if number.isdecimal() else (0, key, child))
+    names = _LAYER_LISTS if field == "layers" else (field, f"_{field}", f"_pipeline_{field}")
+    listed = [
+        item for name in names if name in node.children for item in node.children[name].children.items()
+    ]
     groups = defaultdict(list)
-    for _, stem, child in sorted(numbered, key=lambda item: -item[0]):
-        groups[class_stem(stem)].append(child)
+    for key, child in sorted(listed, key=lambda item: -stem_and_number(item[0])[1]):
+        if any(map(has_content, _subtrees(child))):
+            groups[stem_and_number(key)[0]].append(child)
     return groups
 
 

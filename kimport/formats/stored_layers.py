@@ -30,7 +30,9 @@ def _groups(weights: Weights) -> Iterator[tuple[str, list[Named]]]:
         for layer, arrays in [*weights.layers, *([("", weights.top_level)] if weights.top_level else [])]:
             yield layer, [(_short(array.name, layer), array) for array in arrays]
     elif isinstance(weights, ObjectTree):
-        yield from _tree_groups(weights, ())
+        for way, node in weights.walk():
+            if node.variables and not any(map(_TRAINING_STATE.fullmatch, way)):
+                yield "/".join(way).removeprefix("layers/"), [("", array) for array in node.variables]
     else:
         named = _checkpoint_arrays(weights) if isinstance(weights, Checkpoint) else weights.arrays.items()
         for path, array in named:
@@ -38,28 +40,16 @@ def _groups(weights: Weights) -> Iterator[tuple[str, list[Named]]]:
             yield layer, [(name, array)]
 
 
+def _checkpoint_arrays(root: Checkpoint) -> Iterator[Named]:
+    named = root.variables().items()
+    return (
+        (path, array) for path, array in named if not any(map(_TRAINING_STATE.fullmatch, path.split("/")))
+    )
+
+
 def _short(name: str, layer: str) -> str:
     """`dense_1/kernel:0` is the kernel, and so is `dense_1/dense_1_2/kernel:0`."""
     return re.sub(r":\d+$", "", re.sub(rf"^(.*/)?{re.escape(layer)}(_\d+)?/", "", name))
-
-
-def _tree_groups(tree: ObjectTree, path: tuple[str, ...]) -> Iterator[tuple[str, list[Named]]]:
-    if tree.variables:
-        yield "/".join(path).removeprefix("layers/"), [("", array) for array in tree.variables]
-    for name, child in tree.children.items():
-        if not _TRAINING_STATE.fullmatch(name):
-            yield from _tree_groups(child, (*path, name))
-
-
-def _checkpoint_arrays(root: Checkpoint) -> Iterator[Named]:
-    """Each variable once, by the shortest way to it."""
-    queue, seen = [("", root)], {root}
-    for path, node in queue:
-        yield from ((path, array) for name, array in node.values.items() if name == "VARIABLE_VALUE")
-        for name, child in node.children.items():
-            if child not in seen and not _TRAINING_STATE.fullmatch(name):
-                seen.add(child)
-                queue.append((f"{path}/{name}"[-200:].lstrip("/"), child))
 
 
 def stored_table(layers: Sequence[StoredLayer]) -> str:
