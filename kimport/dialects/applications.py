@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kimport.dialects.era import Era, Release
+from kimport.dialects.era_detection import Era, Release
 
 # Standalone Keras and tf.keras on one line, by the Keras 2 whose networks each had. Keras 2.2.3 and later
 # took the newest keras_applications package, which is 1.0.8.

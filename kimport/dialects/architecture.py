@@ -12,8 +12,8 @@ from kimport.dialects.context import Context
 from kimport.dialects.custom import user_code
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era import detect_era, recorded_backend
-from kimport.dialects.era_fields import era_fields
+from kimport.dialects.era_detection import detect_era, recorded_backend
+from kimport.dialects.era_differences import era_fields
 from kimport.dialects.models.run_order import in_run_order
 from kimport.dialects.models.stale_masks import note_stale_masks
 from kimport.dialects.models.trimming import trimmed

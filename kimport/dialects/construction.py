@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era import Era, parse_version
-from kimport.dialects.era_fields import era_fields
+from kimport.dialects.era_detection import Era, parse_version
+from kimport.dialects.era_differences import era_fields
 from kimport.dialects.options import ReadOptions
 from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import ModelFile, Writer

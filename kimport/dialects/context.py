@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from kimport.dialects.era import Era, era_of_weights
+from kimport.dialects.era_detection import Era, era_of_weights
 from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.options import ReadOptions
 from kimport.errors import UnsupportedError

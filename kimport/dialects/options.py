@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from kimport.dialects.era import parse_version
+from kimport.dialects.era_detection import parse_version
 from kimport.errors import InputError
 from kimport.limits import DEFAULT_LIMITS, Limits
 

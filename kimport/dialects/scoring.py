@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kimport.dialects.era import parse_version
+from kimport.dialects.era_detection import parse_version
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kimport.dialects.context import Context
-from kimport.dialects.era import Era, detect_era, listed_names, parse_version
+from kimport.dialects.era_detection import Era, detect_era, listed_names, parse_version
 from kimport.dialects.options import ReadOptions
 from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
 

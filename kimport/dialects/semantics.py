@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.era_fields import ERA_RULES, bilinear_grid, resizing_library
+from kimport.dialects.era_differences import ERA_RULES, bilinear_grid, resizing_library
 from kimport.layers.functions.context import Semantics
 from kimport.layers.functions.conventions import Library
 from kimport.layers.functions.doubts import Doubt

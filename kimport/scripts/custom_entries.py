@@ -9,8 +9,8 @@ from kimport.dialects.context import Context, SavedLayer, common_fields, is_kera
 from kimport.dialects.custom import user_code
 from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era import Era
-from kimport.dialects.era_fields import era_fields
+from kimport.dialects.era_detection import Era
+from kimport.dialects.era_differences import era_fields
 from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError, UnsupportedError
 from kimport.formats.model_file import ModelFile

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kimport.dialects.construction import constructor_in
-from kimport.dialects.era import Era
+from kimport.dialects.era_detection import Era
 from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure

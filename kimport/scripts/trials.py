@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.era import Era
+from kimport.dialects.era_detection import Era
 from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.binding import SizePairs
 from kimport.dialects.weights.slots import Bound

@@ -9,7 +9,7 @@ import pytest
 import kimport
 from kimport import layers as L
 from kimport.dialects.construction import constructor_in
-from kimport.dialects.era import Era
+from kimport.dialects.era_detection import Era
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.functions.keras_layers import TABLE
 from tests.models import ROOT

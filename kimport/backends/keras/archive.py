@@ -28,7 +28,7 @@ from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.backends.keras.training import compile_config
 from kimport.backends.keras.training_flags import confine_training
 from kimport.backends.keras.wiring import KerasLayer, valid_name
-from kimport.dialects.era import parse_version
+from kimport.dialects.era_detection import parse_version
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.configs.json_config import objects
 from kimport.formats.keras_archive import RAW_INPUTS

@@ -11,8 +11,8 @@ from kimport.backends.keras.wiring import KerasLayer
 from kimport.dialects.activations import read_activation
 from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era import Era
-from kimport.dialects.era_fields import era_fields
+from kimport.dialects.era_detection import Era
+from kimport.dialects.era_differences import era_fields
 from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError
 from kimport.formats.model_file import ModelFile, Writer

@@ -4,7 +4,7 @@ import re
 from typing import TypeVar
 
 from kimport.dialects.context import Context, SavedLayer, is_keras_own
-from kimport.dialects.era import Era, Release
+from kimport.dialects.era_detection import Era, Release
 
 Value = TypeVar("Value")
 

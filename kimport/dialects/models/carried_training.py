@@ -6,7 +6,7 @@ ends with its call, so a model in which that makes a difference is refused.
 
 from dataclasses import dataclass
 
-from kimport.dialects.era import Era
+from kimport.dialects.era_detection import Era
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.images import Augmentation, RandomCrop

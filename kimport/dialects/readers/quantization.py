@@ -7,7 +7,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, Reader, SavedLayer, is_keras_own
 from kimport.dialects.dtypes import dtype_name
-from kimport.dialects.era_fields import Fields
+from kimport.dialects.era_differences import Fields
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer
 from kimport.layers.core import Dense, Embedding

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from kimport.dialects.context import Context, Reader, SavedLayer
-from kimport.dialects.era_fields import sequence_mask
+from kimport.dialects.era_differences import sequence_mask
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.context import Context, SavedLayer
-from kimport.dialects.era import parse_version
+from kimport.dialects.era_detection import parse_version
 from kimport.dialects.weights.layouts.weight_layout import WeightLayout
 from kimport.dialects.weights.slots import Arrays, Slot, Storage, plain_storage
 from kimport.graph import Array

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kimport.dialects.context import Context
-from kimport.dialects.era import Era
+from kimport.dialects.era_detection import Era
 from kimport.errors import UnsupportedError
 from kimport.formats.configs.json_config import objects
 from kimport.layers.activations import Softmax, SReLU
