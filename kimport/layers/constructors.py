@@ -2,8 +2,8 @@
 
 constructors.json holds what changed in each release, as fixtures/constructor_table.py found it. In a
 signature, `rate|p` has an older spelling, `seed=` defaults to None, `~fused=` is saved only if given,
-and keywords follow a `*`. `a b -> c` replaces those words in the signature that a class had, and `-> c` adds
-one at its end. `prefixes` has only those that Keras did not make from the class's name by the usual rule.
+and keywords follow a `*`. `a b -> c; -> d` replaces two words of the signature that a class had, and adds one
+at its end. `prefixes` has only those that Keras did not make from the class's name by the usual rule.
 """
 
 import ast
@@ -160,11 +160,14 @@ def inherited(before: Release, release: str) -> Release:
     return before | {"signatures": signatures}
 
 
-def _changed(before: str, change: str) -> str:
-    old, is_edit, new = change.partition("->")
-    if not is_edit:
+def changed(before: str, change: str) -> str:
+    """An entry of a release, from that of the release before and what the table says."""
+    if "->" not in change:
         return change
-    return f" {before} ".replace(f" {old}", f"{new} ") if old else before + new
+    for edit in change.split("; "):
+        old, _, new = edit.partition("->")
+        before = f" {before} ".replace(f" {old}", f"{new} ").strip() if old else before + new
+    return before
 
 
 @functools.cache
@@ -174,13 +177,13 @@ def releases() -> dict[str, Release]:
     whole, current = {}, Release(signatures={}, aliases={}, prefixes={})
     for release, parts in changes.items():
         whole[release] = current = inherited(current, release)
-        for part, changed in parts.items():
+        for part, differences in parts.items():
             current[part] = entries = dict(current[part])
-            for names, change in changed.items():
+            for names, change in differences.items():
                 for name in names.split():
                     before = entries.pop(name, "")
                     if change is not None:
-                        entries[name] = _changed(before, change).strip()
+                        entries[name] = changed(before, change)
     return whole
 
 
