@@ -54,6 +54,11 @@ def test_a_module_exports_the_listed_names(module):
     assert sorted(importlib.import_module(module).__all__) == sorted(EXPORTED[module].split())
 
 
+def test_the_layers_package_exports_its_classes_and_none_of_its_modules():
+    assert {"Conv", "Dense", "Layer", "Lowering"} <= set(kimport.layers.__all__)
+    assert all(inspect.isclass(getattr(kimport.layers, name)) for name in kimport.layers.__all__)
+
+
 def test_every_public_name_exists():
     assert [(owner, name) for owner, name in PUBLIC if not hasattr(pkgutil.resolve_name(owner), name)] == []
 

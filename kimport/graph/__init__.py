@@ -2,6 +2,7 @@
 
 from kimport.graph import ops
 from kimport.graph.builder import Axes, Builder, resolve_axes, resolve_axis
+from kimport.graph.ops.base import require_rank
 from kimport.graph.values import (
     DTYPES,
     FLOATS,
@@ -48,6 +49,7 @@ __all__ = [
     "describe_scope",
     "needed_nodes",
     "ops",
+    "require_rank",
     "resolve_axes",
     "resolve_axis",
     "scope_path",

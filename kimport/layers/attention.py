@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from kimport.errors import InvalidFileError, format_shape
-from kimport.graph import Dim, Extent, ShapeError, Tensor, ops, resolve_axis
+from kimport.graph import Dim, Extent, ShapeError, Tensor, ops, require_rank, resolve_axis
 from kimport.layers.base import Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.quantization import Product, Quantizable
 from kimport.layers.regularization import Dropout
 

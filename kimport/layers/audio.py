@@ -4,9 +4,9 @@ import math
 from typing import Literal
 
 from kimport.errors import format_shape
-from kimport.graph import Builder, ShapeError, Tensor, ops
+from kimport.graph import Builder, ShapeError, Tensor, ops, require_rank
 from kimport.layers.base import DataFormat, Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 
 _EPSILON = 1e-7
 WINDOW_MEANS = {"hann": 0.5, "hamming": 0.54}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, StructMeta
@@ -146,3 +146,12 @@ def join_path(path: Path) -> str:
 def snake_case(class_name: str) -> str:
     """As Keras spells a class in its own names and in the paths of weights: PReLU is `p_re_lu`."""
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
+
+
+def numbered(stem: str, taken: Container[str]) -> str:
+    """The first of `stem`, `stem_1`, `stem_2` and so on that is free."""
+    name, number = stem, 0
+    while name in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    return name

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import Meta
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import Array, Builder, Tensor, ops
+from kimport.graph import Array, Builder, Tensor, ops, require_rank
 from kimport.layers.base import Layer, Positive
 from kimport.layers.hashes import cross_integers, cross_values, hash_integers, hash_strings
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 
 OutputMode = Literal["int", "one_hot", "multi_hot", "count", "tf_idf"]
 Bins = Annotated[int, Meta(ge=1, le=1 << 46)]  # so that 64 remainders add up exactly in any runtime

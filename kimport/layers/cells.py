@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Shape, Tensor, TensorType, ops
+from kimport.graph import Shape, Tensor, TensorType, ops, require_rank
 from kimport.graph.ops.recurrence import GATE_COUNTS, CellKind, lstm_update, scan_cell, scan_masked
 from kimport.layers.activations import NATIVE, ActivationField, activate
 from kimport.layers.base import DataFormat, Layer, Positive
 from kimport.layers.convolution import Conv, kernel
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.regularization import kept_values, report_noise
 from kimport.layers.windows import ConvPadding, Window, channel_axis, conv_padding
 

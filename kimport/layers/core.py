@@ -1,9 +1,9 @@
 """Dense layers, embeddings, and the layers that make masks."""
 
-from kimport.graph import Tensor, ops
+from kimport.graph import Tensor, ops, require_rank
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 
 
 class Dense(Layer, frozen=True):

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from kimport.errors import UnsupportedError
-from kimport.graph import INTEGERS, Builder, Extent, Tensor, ops
+from kimport.graph import INTEGERS, Builder, Extent, Tensor, ops, require_rank
 from kimport.layers.base import DataFormat, Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.resampling import Library, resize
 from kimport.layers.windows import spatial_axes
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from kimport.errors import InvalidFileError, KimportError, UnsupportedError, format_shape
+from kimport.errors import KimportError, UnsupportedError
 from kimport.graph import (
     FLOATS,
     Builder,
@@ -171,12 +171,3 @@ def _with_masks(layer: Layer, inputs: list[Tensor], outputs: Any) -> Any:
         return outputs
     mask = inputs[0].mask if inputs and layer.masks == "keep" and not layer.drops_mask else None
     return map_leaves(outputs, Tensor, lambda y: y.with_mask(mask))
-
-
-def require_rank(x: Tensor, *ranks: int) -> None:
-    if not isinstance(x, Tensor):
-        raise InvalidFileError("it takes one input, but is given several")
-    if x.rank not in ranks:
-        raise ShapeError(
-            f"needs an input of rank {' or '.join(map(str, ranks))}, but has {format_shape(x.shape)}"
-        )

@@ -8,7 +8,7 @@ from typing import Any
 from kimport.errors import KimportError, UnsupportedError
 from kimport.graph import FLOATS, Frame, Graph, Shape, Tensor
 from kimport.graph.passes.nested import with_nested_outputs
-from kimport.layers.base import Layer, Path
+from kimport.layers.base import Layer, Path, numbered
 from kimport.layers.failures import MALFORMED, LayerFailures, in_layer, reported
 from kimport.layers.lowering import LoweredCall, Lowering
 from kimport.layers.nests import leaves, refill
@@ -98,10 +98,5 @@ def _output_names(network: Network) -> list[str]:
         return sorted(network.outputs)
     names: dict[str, None] = {}
     for ref in refs:
-        name = stem = network.calls[ref.call].layer
-        number = 0
-        while name in names:
-            number += 1
-            name = f"{stem}_{number}"
-        names[name] = None
+        names[numbered(network.calls[ref.call].layer, names)] = None
     return list(names)

@@ -31,10 +31,6 @@ def listed(names: Names) -> list[str]:
     return found
 
 
-def path_of(name: str, paths: Container[str]) -> str:
-    return parse_name(name, paths)[0]
-
-
 def parse_name(name: str, paths: Container[str]) -> tuple[str, str | None, str | None]:
     """The path, the call's number and the output's."""
     match = None if name in paths else _POINT.fullmatch(name)

@@ -3,10 +3,10 @@
 import string
 
 from kimport.errors import InvalidFileError, UnsupportedError, format_shape
-from kimport.graph import Dim, ShapeError, Tensor, ops
+from kimport.graph import Dim, ShapeError, Tensor, ops, require_rank
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.quantization import Product, Quantizable, nibbles, stored_codes
 
 

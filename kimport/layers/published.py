@@ -5,9 +5,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Tensor, resolve_axis
+from kimport.graph import Tensor, require_rank, resolve_axis
 from kimport.layers.base import DataFormat, Layer
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.normalization import neighbouring_squares
 from kimport.layers.weights import Initial
 from kimport.layers.windows import channel_axis, spatial_axes

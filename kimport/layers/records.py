@@ -34,6 +34,7 @@ CODE = (
     "kimport.lambdas.traced",
 )
 
+Built = typing.TypeVar("Built", bound=Layer)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -47,7 +48,7 @@ def _required_fields(kind: type[msgspec.Struct]) -> list[str]:
     return [field.name for field in msgspec.structs.fields(kind) if field.required]
 
 
-def build(kind: type[Layer], fields: Mapping[str, Any]) -> Layer:
+def build(kind: type[Built], fields: Mapping[str, Any]) -> Built:
     """A layer whose fields have been checked against their types."""
     types = field_types(kind)
     checked = {name: _check(name, value, types[name]) for name, value in fields.items()}

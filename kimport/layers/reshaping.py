@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from kimport.graph import ShapeError, Tensor, ops
+from kimport.graph import ShapeError, Tensor, ops, require_rank
 from kimport.graph.ops.spatial import Grid
 from kimport.layers.base import Count, DataFormat, Layer, Positive
-from kimport.layers.lowering import Lowering, require_rank
+from kimport.layers.lowering import Lowering
 from kimport.layers.resampling import Library, resize
 from kimport.layers.windows import Window, per_axis, spatial_axes
 

@@ -9,7 +9,7 @@ from kimport.layers.base import Layer, join_path, walk
 from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.network import Call, Input, Network, Ref
-from kimport.layers.output_names import Names, Point, listed, path_of, points, unknown_layer
+from kimport.layers.output_names import Names, Point, listed, parse_name, points, unknown_layer
 from kimport.layers.parts import MaskedInput, Part
 from kimport.provenance import Settings
 from kimport.surgery.unnesting import Flattened
@@ -22,7 +22,7 @@ def cut(network: Network, settings: Settings, inputs: Names | None, outputs: Nam
     """
     starts, ends = ([] if names is None else listed(names) for names in (inputs, outputs))
     known = {join_path(path) for path, _ in walk(network) if path}
-    paths = [path_of(name, known) for name in (*starts, *ends)]
+    paths = [parse_name(name, known)[0] for name in (*starts, *ends)]
     if unknown := [path for path in paths if path not in known]:
         raise unknown_layer(unknown[0], known)
     flat = Flattened(network, paths)

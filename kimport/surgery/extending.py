@@ -14,7 +14,7 @@ from kimport.execution.inputs import generator
 from kimport.execution.runnable import Runnable
 from kimport.graph import Array, Params, Tensor
 from kimport.layers import records
-from kimport.layers.base import Layer, join_path
+from kimport.layers.base import Layer, join_path, numbered
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import leaves
@@ -72,12 +72,7 @@ def _appended(network: Network, layer: Layer) -> Network:
 
 
 def free_name(layer: Layer, taken: Collection[str]) -> str:
-    name = stem = layer.name or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", layer.kind).lower()
-    number = 0
-    while name in taken:
-        number += 1
-        name = f"{stem}_{number}"
-    return name
+    return numbered(layer.name or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", layer.kind).lower(), taken)
 
 
 def _checked(layer: Layer) -> Layer:

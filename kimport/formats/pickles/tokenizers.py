@@ -86,7 +86,7 @@ def _layer(
         numbers = {word: number if number < limit else SKIPPED for word, number in index.items()}
     else:  # a rare word counts as an unknown one, so it need not be kept
         numbers = {word: number for word, number in index.items() if number < limit}
-    layer = records.build(
+    return records.build(
         Tokenize,
         {
             "keras_class": "Tokenizer",
@@ -98,5 +98,3 @@ def _layer(
             **fields,
         },
     )
-    assert isinstance(layer, Tokenize)
-    return layer

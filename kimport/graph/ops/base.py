@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from kimport.errors import format_shape
+from kimport.errors import InvalidFileError, format_shape
 from kimport.graph.values import Array, Dim, Graph, Shape, ShapeError, Tensor, TensorType, numpy_dtype
 
 if TYPE_CHECKING:
@@ -86,6 +86,9 @@ def replace_dim(shape: Shape, axis: int, size: Dim) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def require_rank(x: Tensor, rank: int) -> None:
-    if x.rank != rank:
-        raise ShapeError(f"needs an input of rank {rank}, but has {format_shape(x.shape)}")
+def require_rank(x: Tensor, *ranks: int) -> None:
+    if not isinstance(x, Tensor):
+        raise InvalidFileError("it takes one input, but is given several")
+    if x.rank not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise ShapeError(f"needs an input of rank {wanted}, but has {format_shape(x.shape)}")

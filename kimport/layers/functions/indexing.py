@@ -7,13 +7,7 @@ import numpy as np
 
 from kimport.graph import Extent, Tensor, ops, resolve_axis
 from kimport.layers.functions import conversion as to
-from kimport.layers.functions.context import (
-    GRAPH_STEP,
-    Complex,
-    Context,
-    OpenSize,
-    Untranslatable,
-)
+from kimport.layers.functions.context import GRAPH_STEP, Complex, Context, Untranslatable
 from kimport.layers.functions.table import Table
 
 TABLE = Table()
@@ -96,7 +90,7 @@ def _from_short_vector(context: Context, x: Tensor, part: object) -> Tensor | No
 
 
 def _positions(context: Context, part: object) -> Tensor:
-    positions = to.tensor(context, part.size if isinstance(part, OpenSize) else part)
+    positions = to.tensor(context, part)
     if positions.dtype == "bool":
         if positions.value is None or positions.rank != 1:
             raise Untranslatable("a boolean index makes the result's size depend on the values")

@@ -1,4 +1,4 @@
-"""Sums, extremes, statistics, norms and sorting along axes."""
+"""Sums, extremes, statistics and norms along axes."""
 
 import functools
 import math

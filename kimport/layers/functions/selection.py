@@ -1,10 +1,12 @@
-"""Casting, clipping and choosing between values."""
+"""Casting, clipping, quantizing, and choosing between values."""
 
 import numpy as np
 
 from kimport.graph import FLOATS, INTEGERS, Operand, Tensor, ops
+from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.table import Table
+from kimport.layers.optimized import fake_quantize, quantization_grid
 
 TABLE = Table()
 offer = TABLE.offer
@@ -117,3 +119,22 @@ def first_that_holds(
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         default = context.graph.where(condition, choice, default)
     return default
+
+
+@offer(
+    "{tf.quantization,tf1}.fake_quant_with_min_max_args raw.FakeQuantWithMinMaxArgs",
+    "inputs, min=-6.0, max=6.0, num_bits, narrow_range",
+)
+@offer(
+    "{tf.quantization,tf1}.fake_quant_with_min_max_vars{,_per_channel}"
+    " raw.FakeQuantWithMinMaxVars{,PerChannel}",
+    "inputs, min, max, num_bits, narrow_range",
+)
+def fake_quant(
+    context: Context, x: Tensor, low: Tensor, high: Tensor, bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    """Floats rounded to the levels that integers could hold."""
+    graph = context.graph
+    ends = [graph.cast(end, "float32") for end in (low, high)]
+    grid = quantization_grid(graph.math, ends[0], ends[1], bits, narrow_range)
+    return graph.to_float(fake_quantize(graph.math, to.floats(context, x), grid))

@@ -1,4 +1,4 @@
-"""Pooling, convolution with constant kernels, patches, and moving blocks between space, depth and batch."""
+"""Pooling, patches, and moving blocks between space, depth and batch."""
 
 import itertools
 import math
@@ -96,8 +96,7 @@ def pool(
         "padding": context.backend_conventions().same_pooling if edges == "same" else edges,
         "data_format": form,
     }
-    result: Tensor = build(Pooling, fields).lower(context.graph, to.floats(context, x))
-    return result
+    return build(Pooling, fields).lower(context.graph, to.floats(context, x))
 
 
 @offer(

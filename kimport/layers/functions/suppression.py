@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from kimport.graph import Builder, ShapeError, Tensor, ops
+from kimport.graph import Builder, ShapeError, Tensor, ops, require_rank
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Fields
 from kimport.layers.functions.table import Table
-from kimport.layers.lowering import require_rank
 
 TABLE = Table()
 offer = TABLE.offer

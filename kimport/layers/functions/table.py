@@ -27,7 +27,6 @@ FAMILIES = [
     "convolutions",
     "creation",
     "elementwise",
-    "fake_quantization",
     "images",
     "indexing",
     "joining",
