@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kimport.dialects import keras0
 from kimport.dialects.activations import read_activation
@@ -88,24 +90,22 @@ def read_model(context: Context, outputs: Names | None) -> Architecture:
 def _with_raw_inputs(network: Network, described: object) -> Network:
     """So that a table's columns are still picked by heading, and no second scaler goes on top."""
     pairs = msgspec.convert(described, list[tuple[str, tuple[Column, ...]]])
-    changed = {
-        layer.name: msgspec.structs.replace(layer, preprocess=preprocess, columns=columns)
-        for layer, (preprocess, columns) in zip(network.input_layers, pairs, strict=True)
-    }
-    return msgspec.structs.replace(network, layers=tuple(changed.get(it.name, it) for it in network.layers))
+    return _with_inputs(network, [{"preprocess": name, "columns": columns} for name, columns in pairs])
 
 
 def _with_input_shapes(network: Network, shapes: Sequence[Sequence[int | None]]) -> Network:
-    names = [layer.name for layer in network.input_layers]
     try:
-        given = dict(zip(names, msgspec.convert(shapes, list[tuple[Positive | None, ...]]), strict=True))
+        given = msgspec.convert(shapes, list[tuple[Positive | None, ...]])
+        return _with_inputs(network, [{"shape": shape} for shape in given])
     except ValueError:
+        names = [layer.name for layer in network.input_layers]
         raise InputError(f"input_shapes must list one shape for each of {names}, not {shapes!r}") from None
-    layers = (
-        msgspec.structs.replace(layer, shape=given[layer.name]) if layer.name in given else layer
-        for layer in network.layers
-    )
-    return msgspec.structs.replace(network, layers=tuple(layers))
+
+
+def _with_inputs(network: Network, fields: Sequence[dict[str, Any]]) -> Network:
+    """With other values in these fields of each input."""
+    changed = {it.name: replace(it, **own) for it, own in zip(network.input_layers, fields, strict=True)}
+    return replace(network, layers=tuple(changed.get(it.name, it) for it in network.layers))
 
 
 def _note_doubts(context: Context) -> None:

@@ -15,7 +15,7 @@ from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.pickles import estimators, labels, tokenizers
 from kimport.formats.pickles.estimators import Transformer
 from kimport.formats.pickles.steps import is_estimator
-from kimport.formats.pickles.values import Pickle, class_of, describe
+from kimport.formats.pickles.values import Pickle, describe, name_of
 from kimport.formats.signatures import check_arrived, check_unpackable, kind_of
 from kimport.layers.tokenizing import Tokenize
 from kimport.limits import DEFAULT_LIMITS, LimitError, Limits
@@ -130,7 +130,7 @@ def _read_or_unread(pickle: Pickle, value: Any) -> Companion | Unread:
     except LimitError:
         raise
     except KimportError as error:
-        return Unread(class_of(value).partition(".")[2], str(error), estimators.fitted_width(pickle, value))
+        return Unread(name_of(value), str(error), estimators.fitted_width(pickle, value))
 
 
 def read_pickled_labels(name: str) -> list[Any] | dict[Any, Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.configs.json_config import as_architecture, parse_json, training_config_of, writer_of
+from kimport.formats.configs.json_config import as_architecture, read_json, training_config_of, writer_of
 from kimport.formats.containers.blobs import Blob, digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.hdf5.checked_file import Hdf5File
@@ -21,19 +21,14 @@ _WEIGHTS = "model.weights.h5"
 _FIRST_WEIGHTS = "variables.h5"  # Keras 2.11, which used this format for pickles
 _SHARD_INDEX = "model.weights.json"
 _PICKLED_WEIGHTS = "model.weights.npz"
-_SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
+_WEIGHT_FILES = (_WEIGHTS, _PICKLED_WEIGHTS, _SHARD_INDEX, _FIRST_WEIGHTS)  # the first that is there counts
+SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
 FILES = (_CONFIG, _METADATA, _WEIGHTS, _SHARD_INDEX)
 
 
 def is_keras_folder(folder: Folder) -> bool:
-    if _CONFIG not in folder.files:
-        return False
-    return bool(
-        folder.files & {_WEIGHTS, _FIRST_WEIGHTS, _SHARD_INDEX, _PICKLED_WEIGHTS}
-    ) or folder.files == {
-        _CONFIG,
-        _METADATA,
-    }
+    has_weights = not folder.files.isdisjoint(_WEIGHT_FILES)
+    return (_CONFIG in folder.files and has_weights) or folder.files == {_CONFIG, _METADATA}
 
 
 def is_whole(folder: Folder) -> bool:
@@ -42,27 +37,25 @@ def is_whole(folder: Folder) -> bool:
 
 
 def is_shard(name: str, folder: Folder) -> bool:
-    match = _SHARD.fullmatch(name)
+    match = SHARD.fullmatch(name)
     return match is not None and f"{match[1]}.weights.json" in folder.files
 
 
 def read_keras_folder(folder: Folder, reading: Reading) -> ModelFile:
-    if _PICKLED_WEIGHTS in folder.files and _WEIGHTS not in folder.files:
+    name = next((name for name in _WEIGHT_FILES if name in folder.files), _WEIGHTS)
+    if name == _PICKLED_WEIGHTS:
         raise InvalidFileError(
             f"{folder.name} keeps its weights as a pickle in {_PICKLED_WEIGHTS}, which kimport never opens. "
             "If you trust it, load it in Keras and save it with the default weights format."
         )
     source = folder.file(_CONFIG)
-    config = as_architecture(_read_json(source, reading), source.name)
-    metadata = _read_json(folder.file(_METADATA), reading) if _METADATA in folder.files else None
+    config = as_architecture(read_json(source, reading.limits), source.name)
+    metadata = read_json(folder.file(_METADATA), reading.limits) if _METADATA in folder.files else None
     writer = writer_of(metadata if isinstance(metadata, dict) else config)
-    if _SHARD_INDEX in folder.files and _WEIGHTS not in folder.files:
-        index = folder.file(_SHARD_INDEX)
-        shards = _shards(_read_json(index, reading), index, folder)
-    elif _FIRST_WEIGHTS in folder.files and _WEIGHTS not in folder.files:
-        shards = [folder.file(_FIRST_WEIGHTS)]
-    else:
-        shards = [folder.file(_WEIGHTS)]
+    weights = folder.file(name)
+    shards = (
+        _shards(read_json(weights, reading.limits), weights, folder) if name == _SHARD_INDEX else [weights]
+    )
     tree = _read_shards(shards, reading)
     assets = _add_assets(tree, folder.folder("assets"), reading) if "assets" in folder.folders else []
     digest = digest_of(source, *shards, *assets)
@@ -83,11 +76,6 @@ def read_sharded_weights(index: dict[str, Any], source: Blob, folder: Folder, re
     shards = _shards(index, source, folder)
     tree = _read_shards(shards, reading)
     return ModelFile("sharded .weights.h5", None, tree, Writer(), Writer(), digest_of(source, *shards))
-
-
-def _read_json(blob: Blob, reading: Reading) -> Any:
-    check_arrived(blob)
-    return parse_json(blob.read(reading.limits), blob.name, reading.limits)
 
 
 def _shards(index: Any, source: Blob, folder: Folder) -> list[Blob]:

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
 from kimport.formats.accounting import dtype_named
-from kimport.formats.alignment import aligned, aligned_kernel, aligned_zeros
+from kimport.formats.alignment import aligned_kernel, aligned_zeros
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.signatures import is_stored
 from kimport.graph import FLOATS, Array, Params
@@ -201,28 +201,14 @@ def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
         is_intact = sealed_kind(stream) == _KIND
     if blob.path:
         with safetensors.safe_open(blob.path, "numpy"):  # checks the header, and reads no tensor
-            header = _header_of(blob)
-        tensors = _read_in_place(blob, header)
+            pass
     else:
-        loaded = safetensors.numpy.load(blob.start(blob.size))
-        header = _header_of(blob)
-        tensors = {name: aligned(array, array.dtype) for name, array in loaded.items()}
-    return header["__metadata__"][_KEY], tensors, is_intact
-
-
-def _header_size(blob: Blob) -> int:
-    return _LENGTH_BYTES + int.from_bytes(blob.start(_LENGTH_BYTES), "little")
-
-
-def _header_of(blob: Blob) -> dict[str, Any]:
-    return msgspec.json.decode(blob.start(_header_size(blob))[_LENGTH_BYTES:], type=dict)
-
-
-def _read_in_place(blob: Blob, header: dict[str, Any]) -> dict[str, Array]:
-    """The library would map the file and copy from it, to where XLA must copy from again."""
-    start, tensors = _header_size(blob), {}
+        safetensors.numpy.load(blob.start(blob.size))  # the library has no other check for bytes
+    start = _LENGTH_BYTES + int.from_bytes(blob.start(_LENGTH_BYTES), "little")
+    header = msgspec.json.decode(blob.start(start)[_LENGTH_BYTES:], type=dict)
+    metadata, tensors = header.pop("__metadata__"), {}
+    # The library would map the file and copy from it, to where XLA must copy from again.
     for name, entry in header.items():
-        if name != "__metadata__":
-            array = tensors[name] = aligned_zeros(tuple(entry["shape"]), dtype_named(_DTYPES[entry["dtype"]]))
-            blob.read_into(array.reshape(-1).view(np.uint8).data, start + entry["data_offsets"][0])
-    return tensors
+        array = tensors[name] = aligned_zeros(tuple(entry["shape"]), dtype_named(_DTYPES[entry["dtype"]]))
+        blob.read_into(array.reshape(-1).view(np.uint8).data, start + entry["data_offsets"][0])
+    return metadata[_KEY], tensors, is_intact

@@ -11,12 +11,12 @@ from pathlib import Path
 from kimport.errors import KimportError
 from kimport.formats.containers.blobs import disk_blob
 from kimport.formats.folder_search import MODEL_SUFFIXES
+from kimport.formats.keras_archive import SHARD
 from kimport.formats.model_collection import is_one_model
 from kimport.formats.signatures import kind_of, names_keras
 
 _NOT_THE_PROJECT = re.compile(r"\..*|__pycache__|__MACOSX|node_modules|site-packages|v?env")
 _MODEL_FOLDER_FILES = {"saved_model.pb", "keras_metadata.pb", "config.json", "model.json"}
-_SHARD = re.compile(r".*_\d{5}\.weights\.h5")
 # These are never opened: a project may have a million.
 _DATA = re.compile(
     r"\.(jpe?g|png|gif|bmp|tiff?|webp|svg|wav|mp[34]|avi|flac|dcm|csv|tsv|np[yz]|mat|xml|html|md)"
@@ -93,7 +93,7 @@ def _sort(path: Path, found: ProjectFiles) -> None:
         found.texts.append(path)
         return
     if suffix in (*MODEL_SUFFIXES, ".safetensors", ".index"):
-        found.models += [] if _SHARD.fullmatch(path.name) else [path]
+        found.models += [] if SHARD.fullmatch(path.name) else [path]
         return
     blob = disk_blob(path)
     if suffix in (".py", ".ipynb"):

@@ -24,18 +24,23 @@ def _reordered(path: Path, layer: Layer) -> Layer:
         return layer
     depths = call_depths(layer.calls, [ref.call for ref in leaves(layer.outputs, Ref)])
     order = sorted(depths, key=lambda call: -depths[call])
-    order += [call for call in range(len(layer.calls)) if call not in depths]
-    position = {call: index for index, call in enumerate(order)}
+    return with_calls(layer, [*order, *(call for call in range(len(layer.calls)) if call not in depths)])
+
+
+def with_calls(network: Network, order: Sequence[int]) -> Network:
+    """It makes only these calls, in this order. An output of any other becomes the first input."""
+    places = {call: place for place, call in enumerate(order)}
 
     def moved(ref: Ref) -> Ref:
-        return Ref(position[ref.call], ref.output)
+        ref = ref if ref.call in places else leaves(network.inputs, Ref)[0]
+        return Ref(places[ref.call], ref.output)
 
-    calls = (layer.calls[index] for index in order)
+    calls = (network.calls[index] for index in order)
     return replace(
-        layer,
+        network,
         calls=tuple(Call(call.layer, *map_leaves([call.args, call.kwargs], Ref, moved)) for call in calls),
-        inputs=map_leaves(layer.inputs, Ref, moved),
-        outputs=map_leaves(layer.outputs, Ref, moved),
+        inputs=map_leaves(network.inputs, Ref, moved),
+        outputs=map_leaves(network.outputs, Ref, moved),
     )
 
 

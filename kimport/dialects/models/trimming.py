@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
+from kimport.dialects.models.run_order import with_calls
 from kimport.layers.base import Layer, Path, join_path, walk
-from kimport.layers.nests import leaves, map_leaves
-from kimport.layers.network import Call, Network, Ref
+from kimport.layers.nests import leaves
+from kimport.layers.network import Network, Ref
 from kimport.layers.output_names import Names, listed, parse_name, unknown_layer
 from kimport.layers.wrappers import TimeDistributed
 
@@ -40,24 +41,12 @@ def _trim(network: Network, last_calls: Mapping[Path, float]) -> Network:
             needs = {ref.call for ref in leaves([call.args, call.kwargs], Ref)}
             kept |= needs
             whole |= needs
-    places = {index: place for place, index in enumerate(sorted(kept))}
     whole_names = {network.calls[index].layer for index in whole}
-    first_input = Ref(places[leaves(network.inputs, Ref)[0].call])
-
-    def moved(ref: Ref) -> Ref:
-        return Ref(places[ref.call], ref.output) if ref.call in places else first_input
-
-    calls = (network.calls[index] for index in places)
-    return replace(
-        network,
-        layers=tuple(
-            layer if layer.name in whole_names else _trim_inside(layer, last_calls.keys())
-            for layer in network.layers
-        ),
-        calls=tuple(Call(call.layer, *map_leaves([call.args, call.kwargs], Ref, moved)) for call in calls),
-        inputs=map_leaves(network.inputs, Ref, moved),
-        outputs=map_leaves(network.outputs, Ref, moved),
+    layers = (
+        layer if layer.name in whole_names else _trim_inside(layer, last_calls.keys())
+        for layer in network.layers
     )
+    return with_calls(replace(network, layers=tuple(layers)), sorted(kept))
 
 
 def _named_calls(network: Network, last_calls: Mapping[Path, float]) -> tuple[set[int], set[int]]:

@@ -16,14 +16,6 @@ _RANGE_QUANTIZERS = ("AllValuesQuantizer", "LastValueQuantizer", "MovingAverageQ
 _QUANTIZED_BEFORE = ("softmax", "sigmoid", "tanh", "gelu")
 _QUANTIZED_AFTER = ("linear", "relu", "swish", "gelu")
 _QUANTIZED_AS_LAYERS = ("relu", "relu6", "swish", "gelu")
-_SETTINGS = {
-    "PruneLowMagnitude": ("pruning_schedule", "block_size", "block_pooling_type", "sparsity_m_by_n"),
-    "ClusterWeights": (
-        "number_of_clusters", "cluster_centroids_init", "cluster_gradient_aggregation", "cluster_per_channel",
-        "preserve_sparsity",
-    ),
-    "QuantizeLayer": ("quantizer",),
-}  # fmt: skip
 
 
 class Scheme(NamedTuple):
@@ -54,7 +46,7 @@ def _quantize_config(source: SavedLayer) -> tuple[str, dict[str, Any]]:
 
 
 def _wrap(context: Context, source: SavedLayer, layer: Layer, **fields: Any) -> Layer:
-    known = _SETTINGS.get(source.class_name, ("quantize_config",))
+    _, known = _READERS[source.class_name]
     config = {key: value for key, value in source.config.items() if key not in known}
     return context.record(Optimized, source, config, layer=layer, **fields)
 
@@ -65,8 +57,8 @@ def _read_wrapper(context: Context, source: SavedLayer) -> Layer:
 
 def read_optimized(context: Context, source: SavedLayer) -> Layer | None:
     """None for any other class, also one of the user's own that only has such a name."""
-    reader, telling_key = _READERS.get(source.class_name, (None, ""))
-    return reader(context, source) if reader and telling_key in source.config else None
+    reader, keys = _READERS.get(source.class_name, (None, []))
+    return reader(context, source) if reader and keys[0] in source.config else None
 
 
 def _read_clustered(context: Context, source: SavedLayer) -> Layer:
@@ -120,11 +112,14 @@ def _read_quantizer(context: Context, source: SavedLayer) -> Layer:
     return _wrap(context, source, Identity(), quantizes_output=kind != "NoQuantizer", per_channel=per_channel)
 
 
-_READERS: dict[str, tuple[Reader, str]] = {
-    "ClusterWeights": (_read_clustered, "number_of_clusters"),
-    "PruneLowMagnitude": (_read_wrapper, "pruning_schedule"),
-    "QuantizeAnnotate": (_read_wrapper, "quantize_config"),
-    "QuantizeLayer": (_read_quantizer, "quantizer"),
-    "QuantizeWrapper": (_read_quantized, "quantize_config"),
-    "QuantizeWrapperV2": (_read_quantized, "quantize_config"),
+_CLUSTERING = ["cluster_centroids_init", "cluster_gradient_aggregation", "cluster_per_channel"]
+_PRUNING = ["block_size", "block_pooling_type", "sparsity_m_by_n"]
+# Each class's reader and own settings. The first of these tells it from a user's class of that name.
+_READERS: dict[str, tuple[Reader, list[str]]] = {
+    "ClusterWeights": (_read_clustered, ["number_of_clusters", "preserve_sparsity", *_CLUSTERING]),
+    "PruneLowMagnitude": (_read_wrapper, ["pruning_schedule", *_PRUNING]),
+    "QuantizeAnnotate": (_read_wrapper, ["quantize_config"]),
+    "QuantizeLayer": (_read_quantizer, ["quantizer"]),
+    "QuantizeWrapper": (_read_quantized, ["quantize_config"]),
+    "QuantizeWrapperV2": (_read_quantized, ["quantize_config"]),
 }

@@ -7,11 +7,18 @@ from typing import Any
 from kimport.collector import collector_paused
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import NotAModelError, damaged, truncated
+from kimport.formats.containers.blobs import Blob
 from kimport.formats.model_file import Writer
+from kimport.formats.signatures import check_arrived
 from kimport.limits import Limits
 
 _PREPROCESSORS = ("Tokenizer", "TimeseriesGenerator")
 _TRAINING_KEYS = ("loss", "optimizer", "metrics", "loss_weights")
+
+
+def read_json(blob: Blob, limits: Limits) -> Any:
+    check_arrived(blob)
+    return parse_json(blob.read(limits), blob.name, limits)
 
 
 @collector_paused()

@@ -65,15 +65,11 @@ def _numpy_dtype(call: dict[str, Any]) -> np.dtype[Any]:
     return np.dtype(code)
 
 
-def _numpy_values(dtype: np.dtype[Any], data: bytes | str) -> np.ndarray[Any, Any]:
-    # Python 2 writes bytes that happen to be text as text.
-    return np.frombuffer(data.encode() if isinstance(data, str) else data, _checked(dtype))
-
-
-def _checked(dtype: object) -> np.dtype[Any]:
+def _numpy_values(dtype: object, data: bytes | str) -> np.ndarray[Any, Any]:
     if not isinstance(dtype, np.dtype):
         raise ValueError("it has a NumPy value without a type")
-    return dtype
+    # Python 2 writes bytes that happen to be text as text.
+    return np.frombuffer(data.encode() if isinstance(data, str) else data, dtype)
 
 
 def _numpy_array(call: dict[str, Any]) -> Any:

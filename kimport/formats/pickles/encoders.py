@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kimport.formats.pickles.columns import Trace, is_missing, spellings
 from kimport.formats.pickles.fields import Fields, as_list
-from kimport.layers.tabular import Categories
+from kimport.formats.pickles.steps import Columns, Reader, Step, Trace, computed, is_missing, spellings
+from kimport.layers.tabular import Categories, EncodeColumns, MapColumns
 
 
-def ordinal(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
-    is_lenient = _handling(fields, "use_encoded_value") != "error"
+def ordinal(reader: Reader, fields: Fields, columns: Columns) -> Step:
+    columns = reader.taking(columns, len(fields.get("categories_")))
+    is_lenient = fields.choice("handle_unknown", ("error", "use_encoded_value"), "error") != "error"
     unknown = float(fields.get("unknown_value")) if is_lenient else None
     missing = float(fields.get("encoded_missing_value", math.nan))
     encoded = []
@@ -19,11 +20,17 @@ def ordinal(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
         if isinstance(values[-1], float) and math.isnan(values[-1]):  # it is sorted last, and never grouped
             codes = [*codes[: len(values) - 1], missing]
         encoded.append(_categories(column, values, codes, unknown, width=None))
-    return encoded
+    return Step([EncodeColumns(columns=tuple(encoded))], computed(len(encoded)))
 
 
-def one_hot(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
-    handling = _handling(fields, "ignore", "infrequent_if_exist", "warn")
+def one_hot(reader: Reader, fields: Fields, columns: Columns) -> Step:
+    # Up to 0.21 it could encode some of the columns, and cut numbers to integers.
+    chosen = fields.get("_categorical_features", fields.get("categorical_features", None))
+    if chosen is not None and not isinstance(chosen, str):
+        raise fields.refusal("with categorical_features, which does not record the number of columns")
+    cutting = [MapColumns(function="floor")] if fields.get("_legacy_mode", False) else []
+    columns = reader.taking(columns, len(fields.get("categories_")))
+    handling = fields.choice("handle_unknown", ("error", "ignore", "infrequent_if_exist", "warn"), "error")
     if handling == "warn" and fields.is_older_than(1, 8):  # against its docs
         handling = "ignore"
     encoded = []
@@ -41,7 +48,8 @@ def one_hot(fields: Fields, columns: Sequence[Trace]) -> list[Categories]:
         encoded.append(
             _categories(column, values, codes, None if handling == "error" else unknown, len(kept))
         )
-    return encoded
+    width = sum(each.width or 0 for each in encoded)
+    return Step([*cutting, EncodeColumns(columns=tuple(encoded))], computed(width))
 
 
 def dropped_places(fields: Fields) -> list[int | None]:
@@ -49,13 +57,6 @@ def dropped_places(fields: Fields) -> list[int | None]:
     # Before 1.2.2, drop_idx_ itself counted the infrequent categories as one.
     places = fields.get("_drop_idx_after_grouping", fields.get("drop_idx_", None))
     return [None] * len(fields.get("categories_")) if places is None else as_list(places)
-
-
-def _handling(fields: Fields, *lenient: str) -> str:
-    handling: str = fields.get("handle_unknown", "error")
-    if handling not in ("error", *lenient):
-        raise fields.refusal(f"with handle_unknown={handling!r:.40}")
-    return handling
 
 
 def _values(fields: Fields) -> list[list[Any]]:

@@ -10,11 +10,20 @@ from msgspec.structs import replace
 
 from kimport.errors import InputError, nearest
 from kimport.formats.pickles import encoders
-from kimport.formats.pickles.columns import computed, is_missing, spellings
 from kimport.formats.pickles.fields import Fields, as_list
 from kimport.formats.pickles.machine import Instance, Name
-from kimport.formats.pickles.steps import Columns, Entry, Reader, Step, feature_names, is_estimator
-from kimport.formats.pickles.values import Pickle, as_text, class_of, describe
+from kimport.formats.pickles.steps import (
+    Columns,
+    Entry,
+    Reader,
+    Step,
+    computed,
+    feature_names,
+    is_estimator,
+    is_missing,
+    spellings,
+)
+from kimport.formats.pickles.values import Pickle, as_text, class_of, describe, name_of
 from kimport.layers import tabular
 from kimport.layers.base import Layer
 from kimport.layers.network import Column
@@ -41,8 +50,7 @@ def read_transformer(pickle: Pickle, estimator: Instance, *, inverse: bool) -> T
     if any(column.is_text for column in raw):
         layers = [_cell_reader(raw), *layers]
     columns = (Column(c.name, bool(c.is_text), c.may_be_missing, c.is_used) for c in raw)
-    kind = class_of(estimator).partition(".")[2]
-    return Transformer(kind, tuple(layers), tuple(columns), len(results) or None)
+    return Transformer(name_of(estimator), tuple(layers), tuple(columns), len(results) or None)
 
 
 def read_scaler_columns(pickle: Pickle, wanted: Sequence[str], *, inverse: bool) -> Transformer:
@@ -116,9 +124,7 @@ def _max_abs_scaler(reader: Reader, fields: Fields, columns: Columns) -> Step:
 
 
 def _normalizer(reader: Reader, fields: Fields, columns: Columns) -> Step:
-    norm = fields.get("norm")
-    if norm not in ("l1", "l2", "max"):
-        raise fields.refusal(f"with norm={norm!r:.40}")
+    norm = fields.choice("norm", ("l1", "l2", "max"))
     layer = tabular.NormalizeRows(
         norm="signed_max" if norm == "max" and fields.is_older_than(0, 23) else norm,
         least=0.0 if fields.is_older_than(1, 0) else 10 * math.ulp(1),
@@ -141,9 +147,8 @@ def _pca(reader: Reader, fields: Fields, columns: Columns) -> Step:
 
 
 def _power_transformer(reader: Reader, fields: Fields, columns: Columns) -> Step:
-    method, powers = fields.get("method"), tuple(fields.numbers("lambdas_").tolist())
-    if method not in ("yeo-johnson", "box-cox"):
-        raise fields.refusal(f"with method={method!r:.40}")
+    method = fields.choice("method", ("yeo-johnson", "box-cox"))
+    powers = tuple(fields.numbers("lambdas_").tolist())
     layer = tabular.PowerColumns(powers=powers, is_box_cox=method == "box-cox", inverse=reader.inverse)
     scaler = fields.get("_scaler") if fields.get("standardize") else None
     scaling, columns = reader.step(scaler, reader.numeric(columns, len(powers)))
@@ -187,22 +192,6 @@ def _function_transformer(reader: Reader, fields: Fields, columns: Columns) -> S
     if not isinstance(function, Name) or package != "numpy" or name not in tabular.FUNCTIONS or has_arguments:
         raise fields.refusal(f"that calls {package}.{name}, which is code that the file does not hold")
     return Step([tabular.MapColumns(function=cast(tabular.Function, name))], reader.numeric(columns, count))
-
-
-def _ordinal_encoder(reader: Reader, fields: Fields, columns: Columns) -> Step:
-    encoded = encoders.ordinal(fields, reader.taking(columns, len(fields.get("categories_"))))
-    return Step([tabular.EncodeColumns(columns=tuple(encoded))], computed(len(encoded)))
-
-
-def _one_hot_encoder(reader: Reader, fields: Fields, columns: Columns) -> Step:
-    # Up to 0.21 it could encode some of the columns, and cut numbers to integers.
-    chosen = fields.get("_categorical_features", fields.get("categorical_features", None))
-    if chosen is not None and not isinstance(chosen, str):
-        raise fields.refusal("with categorical_features, which does not record the number of columns")
-    encoded = encoders.one_hot(fields, reader.taking(columns, len(fields.get("categories_"))))
-    layers: list[Layer] = [tabular.MapColumns(function="floor")] if fields.get("_legacy_mode", False) else []
-    layers.append(tabular.EncodeColumns(columns=tuple(encoded)))
-    return Step(layers, computed(sum(each.width or 0 for each in encoded)))
 
 
 def _pipeline(reader: Reader, fields: Fields, columns: Columns) -> Step:
@@ -290,11 +279,11 @@ _TABLE = {
         has_inverse=True,
     ),
     "OneHotEncoder": Entry(
-        _one_hot_encoder,
+        encoders.one_hot,
         f"{_ENCODER} drop sparse sparse_output feature_name_combiner _n_features_outs n_values _n_values "
         "_n_values_ _active_features_ _feature_indices_",
     ),
-    "OrdinalEncoder": Entry(_ordinal_encoder, _ENCODER),
+    "OrdinalEncoder": Entry(encoders.ordinal, _ENCODER),
     "FunctionTransformer": Entry(
         _function_transformer,
         "func inverse_func kw_args inv_kw_args validate _validate accept_sparse check_inverse pass_y "

@@ -1,14 +1,14 @@
 """The attributes of a pickled object. Each one is used, known not to change a result, or refused."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kimport.errors import UnsupportedError
 from kimport.formats.pickles.machine import Instance
-from kimport.formats.pickles.values import Pickle, as_text, class_of, describe
+from kimport.formats.pickles.values import Pickle, as_text, describe, name_of
 from kimport.graph import Array
 
 _REQUIRED: Any = object()
@@ -17,7 +17,7 @@ _REQUIRED: Any = object()
 class Fields:
     def __init__(self, pickle: Pickle, instance: Instance) -> None:
         self.pickle = pickle
-        self.kind = class_of(instance).partition(".")[2]
+        self.kind = name_of(instance)
         self._description = describe(instance)
         self._attributes = pickle.attributes(instance)
         self._used: set[str] = set()
@@ -33,6 +33,11 @@ class Fields:
             return default
         self._used.add(name)
         return self.pickle.plain(self._attributes[name])
+
+    def choice(self, name: str, known: Sequence[str], default: Any = _REQUIRED) -> Any:
+        if (value := self.get(name, default)) not in known:
+            raise self.refusal(f"with {name}={value!r:.40}")
+        return value
 
     def listed(self, name: str) -> list[Any]:
         return as_list(self.get(name))

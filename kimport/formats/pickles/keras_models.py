@@ -10,9 +10,8 @@ from kimport.formats.configs.json_config import as_architecture, parse_json
 from kimport.formats.containers.blobs import Blob, stream_blob
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray, Writer
 from kimport.formats.pickles.machine import Instance
-from kimport.formats.pickles.values import Pickle, as_bytes, class_of, describe, is_array
+from kimport.formats.pickles.values import Pickle, as_bytes, class_of, describe, is_array, keras_name
 
-_KERAS = ("keras", "tf_keras", "tensorflow", "scikeras")
 # Each takes a saved model as its first argument.
 _LOADERS = ("deserialize_model_from_bytecode", "_unpickle_model", "unpack_keras_model")
 _MODELS = ("Sequential", "Functional", "Model")
@@ -36,7 +35,7 @@ def read_model(pickle: Pickle, digest: Callable[[], str]) -> Blob | ModelFile:
         attributes = pickle.attributes(model)
         if "model_config" in attributes:
             return _from_groups(pickle, attributes, digest)
-        if _is_loader(model) or "model_str" in attributes:  # the second from a recipe for Keras before 2.2.3
+        if keras_name(model) in _LOADERS or "model_str" in attributes:  # by a recipe for Keras before 2.2.3
             saved = model.args[0] if model.args else attributes["model_str"]
             return stream_blob(f"the model in {pickle.name}", io.BytesIO(_file_bytes(pickle, saved)))
     raise UnsupportedError(
@@ -45,24 +44,15 @@ def read_model(pickle: Pickle, digest: Callable[[], str]) -> Blob | ModelFile:
     )
 
 
-def _keras_name(value: Any) -> str:
-    package, _, name = class_of(value).partition(".")
-    return name.rpartition(".")[2] if isinstance(value, Instance) and package in _KERAS else ""
-
-
-def _is_loader(value: Any) -> bool:
-    return _keras_name(value) in _LOADERS
-
-
 def _is_model(pickle: Pickle, value: Any) -> bool:
-    if _is_loader(value) or _keras_name(value) in _MODELS:
+    if keras_name(value) in (*_LOADERS, *_MODELS):
         return True
     return isinstance(value, Instance) and {"_is_group", "model_config"} <= pickle.attributes(value).keys()
 
 
 def _model_in(pickle: Pickle, value: Any) -> Instance | None:
     """No other object is searched: one such as a Pipeline does more than its model."""
-    held = pickle.attributes(value) if _keras_name(value) in _HOLDERS else {}
+    held = pickle.attributes(value) if keras_name(value) in _HOLDERS else {}
     return next((each for each in (value, *map(held.get, _HELD_AS)) if _is_model(pickle, each)), None)
 
 

@@ -4,7 +4,7 @@ import io
 import pickletools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from kimport.limits import Limits
 
@@ -29,11 +29,6 @@ class Instance:
     state: Any = None
     items: list[Any] = field(default_factory=list)  # appended or added
     entries: list[Any] = field(default_factory=list)  # keys and values in turn
-
-
-class _Instruction(NamedTuple):
-    name: str
-    argument: Any
 
 
 DICT = Name("builtins", "dict")
@@ -92,13 +87,13 @@ class Machine:
                 stack = []
             elif name in _ON_MARKED or (name == "POP" and not stack):
                 marked, stack = stack, outer.pop()
-                _use_marked(_Instruction(name, argument), marked, stack)
+                _use_marked(name, argument, marked, stack)
             elif name == "BUILD":
                 state, instance = stack.pop(), _instance(stack[-1])
                 instance.state = state
                 self._after_build(instance, stream)
             elif name not in ("PROTO", "FRAME", "STOP"):
-                _use_top(_Instruction(name, argument), stack)
+                _use_top(name, argument, stack)
         return stack.pop()
 
 
@@ -136,8 +131,8 @@ _ON_MARKED = frozenset(
 )
 
 
-def _use_marked(instruction: _Instruction, marked: list[Any], stack: list[Any]) -> None:
-    match instruction.name:
+def _use_marked(name: str, argument: Any, marked: list[Any], stack: list[Any]) -> None:
+    match name:
         case "TUPLE":
             stack.append(tuple(marked))
         case "LIST":
@@ -151,13 +146,12 @@ def _use_marked(instruction: _Instruction, marked: list[Any], stack: list[Any]) 
         case "SETITEMS":
             _instance(stack[-1]).entries.extend(marked)
         case "INST":
-            stack.append(Instance(_name(*instruction.argument.split(" ", 1)), tuple(marked)))
+            stack.append(Instance(_name(*argument.split(" ", 1)), tuple(marked)))
         case "OBJ":
             stack.append(Instance(marked[0], tuple(marked[1:])))
 
 
-def _use_top(instruction: _Instruction, stack: list[Any]) -> None:
-    name, argument = instruction
+def _use_top(name: str, argument: Any, stack: list[Any]) -> None:
     match name:
         case _ if name in _CONSTANTS:
             stack.append(_CONSTANTS[name])

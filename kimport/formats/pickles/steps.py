@@ -1,26 +1,71 @@
-"""Follow the steps of a scikit-learn transformer, and the columns that pass through them."""
+"""Follow a scikit-learn transformer's steps, and learn which of its columns hold text or may be empty."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from kimport.errors import UnsupportedError
-from kimport.formats.pickles.columns import Trace, computed
 from kimport.formats.pickles.fields import Fields, as_list
 from kimport.formats.pickles.machine import Instance
-from kimport.formats.pickles.values import Pickle, class_of, describe
+from kimport.formats.pickles.values import Pickle, class_of, describe, name_of
 from kimport.graph import Array
 from kimport.layers import tabular
 from kimport.layers.base import Layer
-
-Columns = list[Trace]
 
 _ALWAYS_HARMLESS = (
     "_sklearn_version _sklearn_output_config _metadata_request copy verbose n_features_in_ feature_names_in_ "
     "n_samples_seen_"
 )
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def spellings(number: float) -> tuple[float, ...]:
+    """A fraction that has been through float32 is still the same category, or the same mark for no value."""
+    with np.errstate(over="ignore"):
+        rounded = float(np.float32(number))
+    return (number,) if number.is_integer() or rounded == number or math.isnan(number) else (number, rounded)
+
+
+@dataclass(eq=False)
+class Trace:
+    """What the steps so far have asked of one column. Words are numbered, so that all layers see numbers."""
+
+    name: str = ""
+    is_text: bool | None = None
+    words: dict[str, int] = field(default_factory=dict)
+    is_used: bool = False
+    may_be_missing: bool = False
+    refuses_other_words: bool = False
+
+    def use(self, *, as_text: bool) -> None:
+        if self.is_text not in (None, as_text):
+            which = f"the column {self.name!r}" if self.name else "a column"
+            raise UnsupportedError(f"{which} is used both as text and as numbers")
+        self.is_text, self.is_used = as_text, True
+
+    def number(self, value: Any) -> float:
+        """What stands for a value of this column."""
+        if is_missing(value):
+            return math.nan
+        if not isinstance(value, str | int | float):
+            raise UnsupportedError("a category is neither text nor a number")
+        self.use(as_text=isinstance(value, str))
+        return float(self.words.setdefault(value, len(self.words)) if isinstance(value, str) else value)
+
+
+Columns = list[Trace]
+
+
+def computed(count: int) -> Columns:
+    """The columns that a step makes."""
+    return [Trace(is_text=False) for _ in range(count)]
 
 
 class Step(NamedTuple):
@@ -48,7 +93,7 @@ class Reader:
     def step(self, estimator: Any, columns: Columns) -> Step:
         if estimator is None or (isinstance(estimator, str) and estimator == "passthrough"):
             return Step([], columns)
-        kind = class_of(estimator).partition(".")[2]
+        kind = name_of(estimator)
         if not is_estimator(estimator) or kind not in self._table:
             raise UnsupportedError(
                 f"{self.pickle.name} holds {describe(estimator)}, which kimport cannot make layers of. "

@@ -1,22 +1,19 @@
 """A pickled Keras Tokenizer, or the JSON of one, as a layer."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from kimport.formats.pickles.fields import Fields
 from kimport.formats.pickles.machine import Instance
-from kimport.formats.pickles.values import Pickle, class_of
+from kimport.formats.pickles.values import Pickle, keras_name
 from kimport.layers import records
 from kimport.layers.tokenizing import SKIPPED, Tokenize
 from kimport.text import Tokenizer
 
-_PACKAGES = ("keras", "tf_keras", "tensorflow", "keras_preprocessing")
 _ONLY_FOR_FITTING = ("word_counts", "word_docs", "index_word")
 
 
 def is_tokenizer(value: Any) -> bool:
-    package, _, name = class_of(value).partition(".")
-    return isinstance(value, Instance) and package in _PACKAGES and name == "Tokenizer"
+    return keras_name(value) == "Tokenizer"
 
 
 def from_pickle(pickle: Pickle, instance: Instance) -> Tokenize:
@@ -26,41 +23,29 @@ def from_pickle(pickle: Pickle, instance: Instance) -> Tokenize:
     index: dict[Any, int] = fields.get("word_index")
     if not index:
         raise fields.refusal("that knows no words, so it was saved before it was fitted")
-    token = fields.get("oov_token", None)
-    # Keras 2.2.1 added index_word. It also began to count rare words as unknown, and to lower characters.
-    is_early = "index_word" not in fields
-    char_level = bool(fields.get("char_level", False))
-    layer = _layer(
-        {_text(word): number for word, number in index.items() if isinstance(word, str | bytes)},
+    tokenizer = Tokenizer(
+        word_index={_text(word): number for word, number in index.items() if isinstance(word, str | bytes)},
         num_words=fields.get("num_words", fields.get("nb_words", None)),
-        unknown=None if token is None else index.get(token),
-        skips_rare_words=is_early,
         index_docs=fields.get("index_docs", {}),
-        filters="".join(_text(each) for each in _characters(fields.get("filters"))),
-        lowers=bool(fields.get("lower")) and not (is_early and char_level),
+        filters=list(map(_text, _characters(fields.get("filters")))),
+        lower=bool(fields.get("lower")),
         split=_text(fields.get("split")),
-        char_level=char_level,
+        char_level=bool(fields.get("char_level", False)),
         document_count=fields.get("document_count", 0),
+    )
+    token = fields.get("oov_token", None)
+    fields.finish(_ONLY_FOR_FITTING)
+    return _layer(
+        tokenizer,
+        None if token is None else index.get(token),
+        is_early="index_word" not in fields,
         splits_bytes=any(isinstance(word, bytes) for word in index),
     )
-    fields.finish(_ONLY_FOR_FITTING)
-    return layer
 
 
 def from_json(text: bytes) -> Tokenize:
     tokenizer = Tokenizer.from_json(text)
-    return _layer(
-        tokenizer.word_index,
-        num_words=tokenizer.num_words,
-        unknown=tokenizer.unknown_index(),
-        skips_rare_words=False,
-        index_docs=tokenizer.index_docs,
-        filters="".join(tokenizer.filters),
-        lowers=tokenizer.lower,
-        split=tokenizer.split,
-        char_level=tokenizer.char_level,
-        document_count=tokenizer.document_count,
-    )
+    return _layer(tokenizer, tokenizer.unknown_index())
 
 
 def _text(value: Any) -> Any:
@@ -73,16 +58,12 @@ def _characters(filters: Any) -> Any:
 
 
 def _layer(
-    index: Mapping[str, int],
-    *,
-    num_words: int | None,
-    unknown: int | None,
-    skips_rare_words: bool,
-    index_docs: Mapping[int, int],
-    **fields: Any,
+    tokenizer: Tokenizer, unknown: int | None, *, is_early: bool = False, splits_bytes: bool = False
 ) -> Tokenize:
+    """Keras 2.2.1 added index_word. It also began to count rare words as unknown, and to lower characters."""
+    index, num_words = tokenizer.word_index, tokenizer.num_words
     limit = num_words or max(index.values(), default=0) + 1
-    if skips_rare_words and unknown is not None:
+    if is_early and unknown is not None:
         numbers = {word: number if number < limit else SKIPPED for word, number in index.items()}
     else:  # a rare word counts as an unknown one, so it need not be kept
         numbers = {word: number for word, number in index.items() if number < limit}
@@ -94,7 +75,12 @@ def _layer(
             "numbers": tuple(numbers.values()),
             "unknown": unknown,
             "vocabulary_size": num_words or max(limit, (unknown or 0) + 1),
-            "documents": {number: count for number, count in index_docs.items() if number < limit},
-            **fields,
+            "documents": {number: count for number, count in tokenizer.index_docs.items() if number < limit},
+            "document_count": tokenizer.document_count,
+            "filters": "".join(tokenizer.filters),
+            "lowers": tokenizer.lower and not (is_early and tokenizer.char_level),
+            "split": tokenizer.split,
+            "char_level": tokenizer.char_level,
+            "splits_bytes": splits_bytes,
         },
     )

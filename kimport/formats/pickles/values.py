@@ -25,6 +25,7 @@ _ARRAYS = {
 _DTYPE = re.compile(r"[biufOSU]\d{1,6}")
 _HOLDS_OBJECTS = 1  # among the flags of a dtype
 _DEEPEST_CONTAINER = 3  # in which a model or a scaler is looked for
+_KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow", "keras_preprocessing", "scikeras")
 _LIBRARIES = {
     "sklearn": "scikit-learn",
     "keras": "Keras",
@@ -45,6 +46,17 @@ def class_of(value: Any) -> str:
         return ""
     package = "joblib" if name.module.startswith("sklearn.externals.joblib") else name.module[:80]
     return f"{package.partition('.')[0]}.{name.name[:80]}"
+
+
+def name_of(value: Any) -> str:
+    """The same without the package."""
+    return class_of(value).partition(".")[2]
+
+
+def keras_name(value: Any) -> str:
+    """The class or function that makes an object of Keras. Empty for any other value."""
+    is_keras = isinstance(value, Instance) and class_of(value).partition(".")[0] in _KERAS_PACKAGES
+    return name_of(value).rpartition(".")[2] if is_keras else ""
 
 
 def describe(value: Any) -> str:

@@ -29,12 +29,14 @@ class SavedGraph:
         self.sources.append(self._folder.file(path))
         return self.sources[-1]
 
+    def read(self, message: str, path: str) -> Message:
+        source, limits = self.source(path), self._reading.limits
+        check_arrived(source)
+        return parse(message, source.read(limits), source.name, limits)
+
     @cached_property
     def _meta_graph(self) -> Message:
-        source = self.source(GRAPH)
-        check_arrived(source)
-        limits = self._reading.limits
-        graphs = parse("SavedModel", source.read(limits), self.name, limits).meta_graphs
+        graphs = self.read("SavedModel", GRAPH).meta_graphs
         if not graphs:
             raise damaged(self.name, "it holds no graph")
         graph = graphs[0]

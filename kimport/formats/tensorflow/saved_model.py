@@ -4,14 +4,12 @@ from typing import Any
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.configs.json_config import as_architecture, config_of, parse_json, writer_of
+from kimport.formats.configs.json_config import as_architecture, config_of, parse_json, read_json, writer_of
 from kimport.formats.containers.blobs import digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import Checkpoint, ModelFile, Subclass
-from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.bundle import Bundle
 from kimport.formats.tensorflow.checkpoint import read_objects
-from kimport.formats.tensorflow.messages import parse
 from kimport.formats.tensorflow.saved_graph import SavedGraph
 from kimport.formats.tensorflow.vocabularies import LOOKUP_CLASSES, saved_vocabulary
 
@@ -61,16 +59,12 @@ def _records(folder: Folder, graph: SavedGraph, reading: Reading) -> dict[int, R
     """What Keras noted about each layer and model, by its number in the object graph."""
     texts: dict[int, bytes]
     if _METADATA in folder.files:
-        source = graph.source(_METADATA)
-        check_arrived(source)
-        nodes = parse("KerasMetadata", source.read(reading.limits), source.name, reading.limits).nodes
-        reading.count_members(len(nodes), source.name)
+        nodes = graph.read("KerasMetadata", _METADATA).nodes
+        reading.count_members(len(nodes), f"{folder.name}/{_METADATA}")
         texts = {node.node: node.metadata for node in nodes}
     elif "assets" in folder.folders and _EXPORTED_CONFIG in folder.folder("assets").files:
         source = graph.source(f"assets/{_EXPORTED_CONFIG}")
-        config = as_architecture(
-            parse_json(source.read(reading.limits), source.name, reading.limits), source.name
-        )
+        config = as_architecture(read_json(source, reading.limits), source.name)
         return {0: {**config, "model_config": config}}
     else:
         texts = graph.keras_metadata()
