@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +76,11 @@ def read_companion(name: str, limits: Limits = DEFAULT_LIMITS, *, inverse: bool 
         pickle = Pickle(blob, reading)
         if key is not None and is_estimator(pickle.root):
             return estimators.read_scaler_columns(pickle, key.split(","), inverse=inverse)
-        return _as_layers(pickle, _the_one(pickle, path, key), inverse)
+        value = _the_one(pickle, path, key, _is_companion)
+        if not _is_companion(value):
+            advice = " For class names, give it to --labels." if labels.is_label_encoder(value) else ""
+            raise InputError(f"{path} holds {describe(value)}, not a scaler or a Tokenizer.{advice}")
+        return _as_layers(pickle, value, inverse)
 
 
 def _as_layers(pickle: Pickle, value: Any, inverse: bool = False) -> Companion:
@@ -89,17 +93,15 @@ def _is_companion(value: Any) -> bool:
     return tokenizers.is_tokenizer(value) or (is_estimator(value) and not labels.is_label_encoder(value))
 
 
-def _the_one(pickle: Pickle, path: Path, key: str | None) -> Any:
+def _the_one(pickle: Pickle, path: Path, key: str | None, is_wanted: Callable[[Any], bool]) -> Any:
+    """The wanted value in or at what `key` names. Without any, all that it names."""
     value = pickle.part(key)
-    found = pickle.search(value, _is_companion)
+    found = pickle.search(value, is_wanted)
     if len(found) > 1:
         listed = ", ".join(f"{inner!r} ({describe(each)})" for inner, each in found[:8])
         first = f"{key}/{found[0][0]}" if key else found[0][0]
         raise InputError(f"{path} holds several: {listed}. Choose one, as in {path}:{first}")
-    if not found:
-        advice = " For class names, give it to --labels." if labels.is_label_encoder(value) else ""
-        raise InputError(f"{path} holds {describe(value)}, not a scaler or a Tokenizer.{advice}")
-    return found[0][1]
+    return found[0][1] if found else value
 
 
 def companions_in(path: Path, limits: Limits = DEFAULT_LIMITS) -> dict[str, Companion | Unread]:
@@ -139,4 +141,7 @@ def read_pickled_labels(name: str) -> list[Any] | dict[Any, Any] | None:
     if not path.is_file():
         return None
     with _unpacked(path, DEFAULT_LIMITS) as (blob, reading):
-        return labels.read_labels(Pickle(blob, reading), key) if kind_of(blob.head) == "pickle" else None
+        if kind_of(blob.head) != "pickle":
+            return None
+        pickle = Pickle(blob, reading)
+        return labels.read_labels(pickle, _the_one(pickle, path, key, labels.is_encoder))

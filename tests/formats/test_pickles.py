@@ -168,6 +168,13 @@ def test_labels(tmp_path):
         read_labels(tmp_path / fitted("standard"))
 
 
+def test_the_advice_on_several_encoders_works_for_a_compressed_file():
+    path = FOLDER / "sk19" / "all.joblib"
+    with pytest.raises(kimport.InputError, match="holds several") as refusal:
+        read_labels(path)
+    assert str(refusal.value).partition("as in ")[2].startswith(f"{path}:")
+
+
 @pytest.mark.parametrize(
     ("sample", "key"),
     [

@@ -16,15 +16,14 @@ def is_label_encoder(value: Any) -> bool:
     return isinstance(value, Instance) and class_of(value) in _WITH_CLASSES
 
 
-def read_labels(pickle: Pickle, key: str | None) -> list[Any] | dict[Any, Any]:
+def is_encoder(value: Any) -> bool:
+    return is_label_encoder(value) or class_of(value) in _WITH_CATEGORIES
+
+
+def read_labels(pickle: Pickle, value: Any) -> list[Any] | dict[Any, Any]:
     """A list of names, or a dict that pairs names and numbers."""
-    value = pickle.part(key)
-    found = pickle.search(value, lambda each: is_label_encoder(each) or class_of(each) in _WITH_CATEGORIES)
-    if len(found) > 1:
-        first = f"{key}/{found[0][0]}" if key else found[0][0]
-        raise InputError(f"{pickle.name} holds several encoders. Choose one, as in {pickle.name}:{first}")
-    if found:
-        return _classes(Fields(pickle, found[0][1]))
+    if is_encoder(value):
+        return _classes(Fields(pickle, value))
     labels = pickle.plain(value)
     if isinstance(labels, dict):
         labels = {as_text(name): as_text(item) for name, item in labels.items()}
