@@ -46,10 +46,7 @@ def convert(
     paths: Sequence[Path],
     output: Path,
     to: str | None,
-    inputs: Sequence[Path],
-    expected: Sequence[Path],
-    atol: float | None,
-    rtol: float | None,
+    reference: dict[str, Any],
     check: bool,
     streaming: bool,
     reading: ReadOptions,
@@ -64,7 +61,7 @@ def convert(
     from kimport.formats.model_collection import is_one_model
     from kimport.verification import cases, conversion
 
-    evidence = cases.Evidence(inputs or None, expected or None, atol, rtol, reading=reading)
+    evidence = cases.Evidence(**reference, reading=reading)
     by_suffix = BY_SUFFIX.get(output.suffix.lower())
     is_single = len(paths) == 1 and (bool(by_suffix) or is_one_model(paths[0]))
     target = TARGETS[to] if to else by_suffix or (None if is_single else STORED)
@@ -160,11 +157,7 @@ def _convert_all(models: Sequence[Found], target: Target, work: Callable[[Found]
 def _row(each: Attempt[Found, Outcome]) -> tuple[object, ...]:
     if each.result is None:
         return "FAILED", each.item, "", each.summary
-    if each.result.ok:
-        return (
-            "ok",
-            each.item,
-            each.item.destination,
-            "; ".join([_check_text(each.result), *(f"takes {text}" for text in each.result.takes)]),
-        )
-    return "MISMATCH", each.item, "", _check_text(each.result)
+    if not each.result.ok:
+        return "MISMATCH", each.item, "", _check_text(each.result)
+    remarks = [_check_text(each.result), *(f"takes {text}" for text in each.result.takes)]
+    return "ok", each.item, each.item.destination, "; ".join(remarks)

@@ -6,6 +6,7 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import operator
 import re
 import runpy
 from collections.abc import Callable, Sequence
@@ -29,22 +30,40 @@ Decorator = Callable[[Function], Function]
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
 _KERAS_SOURCE = re.compile(r"(?ms)^(from|import) (tf_)?(keras|tensorflow)\b.*^class ")
 POSITIVE = click.IntRange(min=1)
+_SIDE = click.Choice(["pre", "post"])
 
 
-def _grouped(argument: str, build: Function, options: dict[str, dict[str, Any]]) -> Decorator:
-    """`build` gets the flags that were given, by name, and makes the command's `argument` of them."""
-    names = [flag.removeprefix("--").replace("-", "_") for flag in options]
+class _Flag:
+    """`usage` is as in a manual: `--switch`, `--flag VALUE`, or `--flag VALUE...` if it may be repeated.
+
+    What `parse` makes of its value is passed on as `keyword`, by default under the flag's own name.
+    """
+
+    def __init__(
+        self, usage: str, text: str, kind: Any = None, keyword: str = "", parse: Function | None = None
+    ) -> None:
+        flag, _, value = usage.removesuffix("...").partition(" ")
+        self.keyword, self.parse = keyword or flag.removeprefix("--").replace("-", "_"), parse
+        taking = {"metavar": value, "type": kind, "multiple": usage.endswith("...")}
+        settings: dict[str, Any] = taking if value else {"is_flag": True, "default": None}
+        self.declare: Decorator = click.option(flag, self.keyword, help=text, **settings)
+
+
+def _grouped(argument: str, build: Function, flags: Sequence[_Flag]) -> Decorator:
+    """`build` gets the flags that were given, by keyword, and makes the command's `argument` of them."""
 
     def decorate(command: Function) -> Function:
         @functools.wraps(command)
         def call(**values: Any) -> Any:
-            own = {name: values.pop(name) for name in names}
-            given = {name: value for name, value in own.items() if value is not None and value != ()}
+            given = {}
+            for flag in flags:  # here and not in click's callbacks, so that `Command` reports their errors
+                if (value := values.pop(flag.keyword)) not in (None, ()):
+                    given[flag.keyword] = flag.parse(value) if flag.parse else value
             return command(**values, **{argument: build(**given)})
 
         decorated: Function = call
-        for flag, settings in reversed(options.items()):
-            decorated = click.option(flag, **settings)(decorated)
+        for flag in reversed(flags):
+            decorated = flag.declare(decorated)
         return decorated
 
     return decorate
@@ -110,146 +129,114 @@ def _custom_objects(path: Path) -> dict[str, Any]:
     return {name: names[name] for name in names.get("__all__", names) if not name.startswith("_")}
 
 
-def _load_keywords(**given: Any) -> dict[str, Any]:
-    """The keywords of `kimport.load` that the flags stand for."""
-    translations: dict[str, tuple[str, Function]] = {
-        "argument": ("arguments", _arguments),
-        "assume": ("assume", functools.partial(_pairs, "--assume")),
-        "custom": ("custom_objects", _custom_objects),
-        "input_shapes": ("input_shapes", lambda shapes: list(map(_shape, shapes))),
-        "limit": ("limits", _limits),
-        "preprocess": ("preprocess", _steps),
-        "postprocess": ("postprocess", _steps),
-    }
-    for flag, (keyword, translate) in translations.items():
-        if flag in given:
-            given[keyword] = translate(given.pop(flag))
-    if not given.pop("no_cache", True) and given.get("engine", "jax") == "jax":
-        click.get_current_context().meta["kimport.cache"] = True
-    return given
-
-
-_FILE_FLAGS: dict[str, dict[str, Any]] = {
-    "--weights": {"type": PATH, "help": "The weights, if they were saved apart from the architecture."},
-    "--script": {"type": PATH, "help": "The author's .py, .ipynb or project folder. It is read, never run."},
-    "--builder": {
-        "metavar": "NAME",
-        "help": "The script's function, class or variable that gives the model.",
-    },
-    "--argument": {"multiple": True, "metavar": "NAME=VALUE", "help": "A value for a name in the script."},
-    "--by-name": {"is_flag": True, "default": None, "help": "Match layers and weights by their names."},
-    "--outputs": {
-        "multiple": True,
-        "metavar": "LAYER",
-        "help": "End the model at this layer, and ignore the rest. May be repeated.",
-    },
-    "--keras-backend": {"metavar": "NAME", "help": "theano or tensorflow, if the file does not record it."},
-    "--custom": {
-        "type": click.Path(exists=True, dir_okay=False, path_type=Path),
-        "metavar": "FILE.py",
-        "help": "Run this file of yours; its public names are custom objects.",
-    },
-    "--input-shapes": {
-        "multiple": True,
-        "metavar": "SHAPE",
-        "help": "Replace an input's shape, as in None,64,64,3. Once for each input.",
-    },
-    "--preprocess": {
-        "multiple": True,
-        "metavar": "[INPUT=]WHAT",
-        "help": "A pickled scaler or Tokenizer; for images 0-1, tf, caffe or torch; or none.",
-    },
-    "--postprocess": {
-        "multiple": True,
-        "metavar": "[OUTPUT=]FILE",
-        "help": "The pickled scaler of the targets.",
-    },
-    "--padding": {"type": click.Choice(["pre", "post"]), "help": "Where texts were padded in training."},
-    "--truncating": {"type": click.Choice(["pre", "post"]), "help": "Where long texts were cut."},
-    "--assume": {"multiple": True, "metavar": "NAME=VALUE", "help": "Settle what the file leaves open."},
-    "--limit": {"multiple": True, "metavar": "NAME=N", "help": "Raise a limit, for a file that you trust."},
-}
-_RUNNING_FLAGS: dict[str, dict[str, Any]] = {
-    "--layout": {
-        "type": click.Choice(["channels_first", "channels_last", "keras"]),
-        "metavar": "LAYOUT",
-        "help": "channels_first: take and give NCW, NCHW or NCDHW arrays.",
-    },
-    "--dtype": {
-        "type": click.Choice(["float16", "bfloat16", "float32", "float64"]),
-        "metavar": "DTYPE",
-        "help": "Compute in float16, bfloat16, float32 or float64.",
-    },
-    "--seed": {
-        "type": click.IntRange(0, 2**31 - 1),
-        "metavar": "N",
-        "help": "For a model that draws random numbers.",
-    },
-    "--engine": {"type": click.Choice(["jax", "onnxruntime"]), "help": "onnxruntime starts soonest."},
-    "--no-cache": {"is_flag": True, "help": "Neither use nor keep compiled programs on disk."},
-}
-_READING_FLAGS: dict[str, dict[str, Any]] = {
-    "--resize": {
-        "type": click.Choice(get_args(Resize)),
-        "metavar": "FILTER",
-        "help": "As load_img: nearest (default), bilinear, bicubic, lanczos, box, hamming. "
-        "As image_dataset_from_directory: dataset.",
-    },
-    "--no-upright": {"is_flag": True, "help": "Ignore how a photo says it was held, as Keras does."},
-    "--columns": {
-        "multiple": True,
-        "metavar": "[INPUT=]LIST",
-        "help": "A table's columns: a,b,c by name, or 2-5,7 by number.",
-    },
-    "--skip-rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "Lines above a table's data."},
-    "--decimal": {"type": click.Choice(get_args(Decimal)), "help": "A table's decimal mark."},
-    "--quotes": {"type": click.Choice(get_args(Quotes)), "help": "text: quotes in a table mean nothing."},
-    "--encoding": {"metavar": "NAME", "help": "Of text files, if not UTF-8."},
-}
-_ROW_FLAGS: dict[str, dict[str, Any]] = {
-    "--keep": {
-        "multiple": True,
-        "metavar": "LIST",
-        "help": "Columns, such as an id, to copy into the results. `file` is the name of each row's file.",
-    },
-    "--skip-corrupt": {
-        "is_flag": True,
-        "help": "List the images that cannot be read, and go on without them.",
-    },
-}
-
-
 def column_list(given: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.strip() for text in given for name in text.split(",") if name.strip())
 
 
-def _read_options(
-    columns: Sequence[str] = (), keep: Sequence[str] = (), no_upright: bool = False, **given: Any
-) -> ReadOptions:
-    return ReadOptions(columns=column_list(columns), keep=column_list(keep), upright=not no_upright, **given)
+def _load_keywords(no_cache: bool = False, **given: Any) -> dict[str, Any]:
+    """The keywords of `kimport.load`. The cache is the process's, so it waits for `use_compile_cache`."""
+    click.get_current_context().meta["kimport.cache"] = not no_cache and given.get("engine", "jax") == "jax"
+    return given
 
 
-describing = _grouped("loading", _load_keywords, _FILE_FLAGS)
-loading = _grouped("loading", _load_keywords, _FILE_FLAGS | _RUNNING_FLAGS)
-reading = _grouped("reading", _read_options, _READING_FLAGS)
-reading_rows = _grouped("reading", _read_options, _ROW_FLAGS | _READING_FLAGS)
+_FILE_FLAGS = [
+    _Flag("--weights PATH", "The weights, if they were saved apart from the architecture.", PATH),
+    _Flag("--script PATH", "The author's .py, .ipynb or project folder. It is read, never run.", PATH),
+    _Flag("--builder NAME", "The script's function, class or variable that gives the model."),
+    _Flag(
+        "--argument NAME=VALUE...", "A value for a name in the script.", keyword="arguments", parse=_arguments
+    ),
+    _Flag("--by-name", "Match layers and weights by their names."),
+    _Flag("--outputs LAYER...", "End the model at this layer, and ignore the rest. May be repeated."),
+    _Flag("--keras-backend NAME", "theano or tensorflow, if the file does not record it."),
+    _Flag(
+        "--custom FILE.py",
+        "Run this file of yours; its public names are custom objects.",
+        click.Path(exists=True, dir_okay=False, path_type=Path),
+        keyword="custom_objects",
+        parse=_custom_objects,
+    ),
+    _Flag(
+        "--input-shapes SHAPE...",
+        "Replace an input's shape, as in None,64,64,3. Once for each input.",
+        parse=lambda shapes: list(map(_shape, shapes)),
+    ),
+    _Flag(
+        "--preprocess [INPUT=]WHAT...",
+        "A pickled scaler or Tokenizer; for images 0-1, tf, caffe or torch; or none.",
+        parse=_steps,
+    ),
+    _Flag("--postprocess [OUTPUT=]FILE...", "The pickled scaler of the targets.", parse=_steps),
+    _Flag("--padding [pre|post]", "Where texts were padded in training.", _SIDE),
+    _Flag("--truncating [pre|post]", "Where long texts were cut.", _SIDE),
+    _Flag(
+        "--assume NAME=VALUE...",
+        "Settle what the file leaves open.",
+        parse=functools.partial(_pairs, "--assume"),
+    ),
+    _Flag("--limit NAME=N...", "Raise a limit, for a file that you trust.", keyword="limits", parse=_limits),
+]
+_RUNNING_FLAGS = [
+    _Flag(
+        "--layout LAYOUT",
+        "channels_first: take and give NCW, NCHW or NCDHW arrays.",
+        click.Choice(["channels_first", "channels_last", "keras"]),
+    ),
+    _Flag(
+        "--dtype DTYPE",
+        "Compute in float16, bfloat16, float32 or float64.",
+        click.Choice(["float16", "bfloat16", "float32", "float64"]),
+    ),
+    _Flag("--seed N", "For a model that draws random numbers.", click.IntRange(0, 2**31 - 1)),
+    _Flag("--engine [jax|onnxruntime]", "onnxruntime starts soonest.", click.Choice(["jax", "onnxruntime"])),
+    _Flag("--no-cache", "Neither use nor keep compiled programs on disk."),
+]
+_READING_FLAGS = [
+    _Flag(
+        "--resize FILTER",
+        "As load_img: nearest (default), bilinear, bicubic, lanczos, box, hamming. "
+        "As image_dataset_from_directory: dataset.",
+        click.Choice(get_args(Resize)),
+    ),
+    _Flag(
+        "--no-upright",
+        "Ignore how a photo says it was held, as Keras does.",
+        keyword="upright",
+        parse=operator.not_,
+    ),
+    _Flag(
+        "--columns [INPUT=]LIST...",
+        "A table's columns: a,b,c by name, or 2-5,7 by number.",
+        parse=column_list,
+    ),
+    _Flag("--skip-rows N", "Lines above a table's data.", click.IntRange(min=0)),
+    _Flag("--decimal [point|comma]", "A table's decimal mark.", click.Choice(get_args(Decimal))),
+    _Flag("--quotes [csv|text]", "text: quotes in a table mean nothing.", click.Choice(get_args(Quotes))),
+    _Flag("--encoding NAME", "Of text files, if not UTF-8."),
+]
+_ROW_FLAGS = [
+    _Flag(
+        "--keep LIST...",
+        "Columns, such as an id, to copy into the results. `file` is the name of each row's file.",
+        parse=column_list,
+    ),
+    _Flag("--skip-corrupt", "List the images that cannot be read, and go on without them."),
+]
+_REFERENCE_FLAGS = [
+    _Flag("--input PATH...", "What Keras was given. One for each input.", PATH, keyword="inputs"),
+    _Flag("--expected PATH...", "What Keras predicted. One for each output.", PATH),
+    _Flag("--atol A", "Absolute tolerance.  [default: 1e-4]", float),
+    _Flag("--rtol R", "Relative tolerance.  [default: 1e-4]", float),
+]
+
+describing = _grouped("loading", dict, _FILE_FLAGS)
+loading = _grouped("loading", _load_keywords, _FILE_FLAGS + _RUNNING_FLAGS)
+reading = _grouped("reading", ReadOptions, _READING_FLAGS)
+reading_rows = _grouped("reading", ReadOptions, _ROW_FLAGS + _READING_FLAGS)
+reference = _grouped("reference", dict, _REFERENCE_FLAGS)  # keywords of `verify` and of `Evidence`
 model_argument = click.argument("path", metavar="MODEL", type=PATH)
 batch_size = click.option("--batch-size", type=POSITIVE, metavar="N", help="Rows to run at a time.")
-
-
-def reference(command: Function) -> Function:
-    """--input and --expected, with the tolerances."""
-    flags = [
-        click.option(
-            "--input", "inputs", type=PATH, multiple=True, help="What Keras was given. One for each input."
-        ),
-        click.option(
-            "--expected", type=PATH, multiple=True, help="What Keras predicted. One for each output."
-        ),
-        click.option("--atol", type=float, metavar="A", help="Absolute tolerance.  [default: 1e-4]"),
-        click.option("--rtol", type=float, metavar="R", help="Relative tolerance.  [default: 1e-4]"),
-    ]
-    return functools.reduce(lambda decorated, flag: flag(decorated), reversed(flags), command)
+activations = click.option("--activations", type=PATH, help="Each layer's output, as the recorder writes it.")
 
 
 def use_compile_cache() -> None:

@@ -31,7 +31,7 @@ Examples:
 @click.command(cls=Command, epilog=_EXAMPLES)
 @click.argument("paths", metavar="MODEL | FOLDER...", nargs=-1, required=True, type=options.PATH)
 @options.reference
-@click.option("--activations", type=options.PATH, help="Each layer's output, as the recorder writes it.")
+@options.activations
 @click.option(
     "--via",
     type=click.Choice(list(ROUTES)),
@@ -45,8 +45,7 @@ Examples:
 @options.loading
 def verify(
     paths: Sequence[Path],
-    inputs: Sequence[Path],
-    expected: Sequence[Path],
+    reference: dict[str, Any],
     reading: ReadOptions,
     loading: dict[str, Any],
     **choices: Any,
@@ -57,13 +56,14 @@ def verify(
     """
     from kimport import verification
 
-    keywords = {"reading": reading, **choices, **loading}
-    if (inputs or expected) and len(paths) > 1:
+    keywords = {"reading": reading, **reference, **choices, **loading}
+    has_arrays = "inputs" in reference or "expected" in reference
+    if has_arrays and len(paths) > 1:
         raise InputError("--input and --expected are for one model. For several inputs, repeat --input.")
     options.use_compile_cache()
-    if not (inputs or expected) and (len(paths) > 1 or paths[0].is_dir()):
+    if not has_arrays and (len(paths) > 1 or paths[0].is_dir()):
         return _verify_all(_cases_in(paths), keywords)
-    report = verification.verify(paths[0], inputs or None, expected or None, **keywords)
+    report = verification.verify(paths[0], **keywords)
     if wants_json():
         terminal.print_json(report.to_dict())
     else:

@@ -46,7 +46,7 @@ class _Example(NamedTuple):
 )
 @click.option("--labels", "labels_file", type=options.PATH, help="Class names, for the prediction.")
 @click.option("--expected", type=options.PATH, multiple=True, help="What Keras predicted for INPUT.")
-@click.option("--activations", type=options.PATH, help="Each layer's output, as the recorder writes it.")
+@options.activations
 @options.reading
 @options.loading
 def view(
