@@ -18,7 +18,7 @@ from kimport.inspection.info import Info
 from kimport.inspection.pieces import SECONDS, Trial, as_word, attempt, shell_line, try_pieces
 from kimport.inspection.project_files import Clock, ProjectFiles, find_files
 from kimport.layers.tokenizing import Tokenize
-from kimport.surgery.preprocessing import column_axes
+from kimport.surgery.adapters import column_axes, suits
 
 _FOLDER_SECONDS = 20
 _LABEL_NAMES = re.compile(r"label|class|categor|encoder|binarizer|tags|\.names", re.IGNORECASE)
@@ -199,13 +199,12 @@ def _defined_in(script: Path) -> set[str]:
 def _uses(companion: Companion | Unread, info: Info) -> Iterator[str]:
     if isinstance(companion, Unread):
         return
-    has_tokens = any(row.kind == "Embedding" for row in info.layers)
-    if isinstance(companion, Tokenize):
-        if has_tokens or any(shape[1:] == (companion.vocabulary_size,) for shape in info.input_shapes):
-            yield "--preprocess"
-        return
-    if any(column_axes(shape, companion.width) for shape in info.input_shapes):
+    # Without the graph, any input of a model that has an Embedding may or may not be the one for tokens.
+    guesses = {False, any(row.kind == "Embedding" for row in info.layers)}
+    if any(suits(companion, shape, is_embedded) for shape in info.input_shapes for is_embedded in guesses):
         yield "--preprocess"
+    if isinstance(companion, Tokenize):
+        return
     is_quantity = info.output_shapes and info.layers[-1].settings.get("activation") != "softmax"
     if is_quantity and any(column_axes(shape, len(companion.columns)) for shape in info.output_shapes):
         yield "--postprocess"

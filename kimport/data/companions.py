@@ -9,10 +9,9 @@ from typing import Any
 from kimport.data.inputs import is_table_or_text
 from kimport.errors import InputError, KimportError
 from kimport.formats.companions import Companion, Unread, companions_in
-from kimport.graph import Graph, Tensor
-from kimport.layers.tokenizing import Tokenize
 from kimport.model import Model
-from kimport.surgery.preprocessing import column_axes, named_steps, takes_tokens
+from kimport.surgery.adapters import suits, takes_tokens
+from kimport.surgery.preprocessing import named_steps
 
 _MOST_WAYS = 12
 _LARGEST_BYTES = 64 << 20  # far above any scaler or Tokenizer; larger files hold data
@@ -32,7 +31,7 @@ def check_none_forgotten(
         _way(file, companion, f"{name}=" if len(graph.inputs) > 1 else "", takes_tokens(graph, x))
         for file, companion in _beside(path)
         for name, x in bare.items()
-        if os.path.realpath(file) not in given and _fits(companion, graph, x)
+        if os.path.realpath(file) not in given and suits(companion, x.shape, takes_tokens(graph, x))
     ]
     if ways:
         if len(ways) > _MOST_WAYS:
@@ -63,11 +62,3 @@ def _beside(path: Path) -> Iterator[tuple[str, Companion | Unread]]:
     for file in files:
         with suppress(KimportError):
             yield from companions_in(file).items()
-
-
-def _fits(companion: Companion | Unread, graph: Graph, x: Tensor) -> bool:
-    if isinstance(companion, Tokenize):
-        return takes_tokens(graph, x) or x.shape[1:] == (companion.vocabulary_size,)
-    # What an unread one gives is unknown. Raw values can pass unnoticed only if they fit the model.
-    width = companion.columns if isinstance(companion, Unread) else companion.width
-    return takes_tokens(graph, x) == (companion.kind == "Tokenizer") and column_axes(x.shape, width) > 0

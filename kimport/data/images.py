@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from kimport.data.dataset import Array, Dataset, batched, listed, reading
 from kimport.data.image_files import check_formats, find_images
 from kimport.data.options import ReadOptions, Slot
 from kimport.errors import InputError, format_shape, import_extra
+from kimport.layers.pixel_scalings import flattened_side
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,8 +43,8 @@ def geometry(slot: Slot) -> Geometry | None:
             return Geometry(height, width, channels)
         case (height, width):
             return Geometry(height, width, 1)
-        case (int(pixels),) if pixels > 16 and math.isqrt(pixels) ** 2 == pixels:
-            return Geometry(math.isqrt(pixels), math.isqrt(pixels), 1)
+        case example if side := flattened_side(example):
+            return Geometry(side, side, 1)
     return None
 
 

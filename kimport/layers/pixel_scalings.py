@@ -1,10 +1,11 @@
 """How pixels from 0 to 255 were scaled in training: the modes of Keras's `preprocess_input`, and 0 to 1."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from kimport.graph import Tensor
+from kimport.graph import Shape, Tensor
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
 
@@ -31,6 +32,12 @@ KERAS_SCALINGS = {
     "none": Scaling("values stay as they are", "models trained on 0 to 255"),
 }
 SCALINGS = {"0-1": Scaling("values divided by 255", "rescale=1/255", divisor=(255.0,)), **KERAS_SCALINGS}
+
+
+def flattened_side(example: Shape) -> int:
+    """The side of the square picture that an example of this shape may be, or 0."""
+    pixels = (example[0] or 0) if len(example) == 1 else 0
+    return math.isqrt(pixels) if pixels > 16 and math.isqrt(pixels) ** 2 == pixels else 0
 
 
 class ScalePixels(Layer, frozen=True):
