@@ -1,5 +1,6 @@
-"""Read .npy, .npz and HDF5 files. Nothing is unpickled."""
+"""Read .npy, .npz, HDF5 and JSON files. Nothing is unpickled."""
 
+import json
 import math
 import tokenize
 import zipfile
@@ -13,11 +14,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from kimport.data.dataset import Array, Dataset, reading, slices
+from kimport.data.dataset import EXACT_IN_FLOAT, Array, Dataset, reading, slices
 from kimport.errors import InputError
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.hdf5.entries import Entry, list_entries, read_entry
 from kimport.limits import Limits
+
+Members = dict[str, Callable[[], Dataset]]  # the arrays of one file by their keys, unopened
 
 _DAMAGE = (
     ValueError,
@@ -37,7 +40,7 @@ def read_npy(path: Path) -> Dataset:
         return _npy(str(path), lambda: path.open("rb"), path.stat().st_size, mappable=path)
 
 
-def read_npz(path: Path) -> dict[str, Callable[[], Dataset]]:
+def read_npz(path: Path) -> Members:
     """Each array by its key, unopened: one that cannot be read matters only if it is wanted."""
     with reading(path, *_DAMAGE), zipfile.ZipFile(path) as archive:
         members = {item.filename[:-4]: item for item in archive.infolist() if item.filename.endswith(".npy")}
@@ -92,7 +95,7 @@ def _npy(
     return Dataset(origin, shape, dtype, blocks)
 
 
-def read_hdf5(path: Path) -> dict[str, Callable[[], Dataset]]:
+def read_hdf5(path: Path) -> Members:
     """Each dataset by its path in the file, unopened. Links to other files are not listed."""
     entries: dict[int | None, Entry] = {}  # by address, since an array can have several names
     with reading(path, *_DAMAGE):
@@ -130,6 +133,30 @@ def _hdf5_dataset(blob: Blob, entry: Entry) -> Dataset:
                     yield np.char.decode(block.astype(bytes), "utf-8") if is_text else _native(block)
 
     return Dataset(origin, shape, dtype, blocks)
+
+
+def read_json(path: Path, encoding: str) -> Members:
+    """Nested lists by their keys, also as `kimport run` writes them. Bare ones are `arr_0`, as in an .npz."""
+    with reading(path, ValueError, RecursionError):
+        content = json.loads(path.read_text(encoding))
+    if not isinstance(content, dict):
+        return {"arr_0": partial(_json_dataset, str(path), content)}
+    named = content["outputs"] if isinstance(content.get("outputs"), dict) else content
+    return {key: partial(_json_dataset, f"{path}:{key}", value) for key, value in named.items()}
+
+
+def _json_dataset(origin: str, value: object) -> Dataset:
+    with reading(origin, ValueError, OverflowError):
+        cells = np.array(value, object)
+        kinds = set(map(type, cells.flat))
+        if list in kinds:
+            raise InputError(f"the lists in {origin} differ in length, so they make no array")
+        if kinds != {str} and not kinds <= {bool, int, float, type(None)}:
+            raise InputError(f"{origin} must be lists of numbers, or lists of text")
+        has_long_ids = kinds == {int, float} and EXACT_IN_FLOAT < np.abs(cells).max() < 2**63
+        if has_long_ids and all(cell % 1 == 0 for cell in cells.flat):
+            return Dataset.of(cells.astype("int64"), origin)
+        return Dataset.of(np.array(value, float if type(None) in kinds else None), origin)  # null is NaN
 
 
 def _check_dtype(origin: str, dtype: np.dtype[Any]) -> None:

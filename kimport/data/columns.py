@@ -160,9 +160,9 @@ def _heading(layout: Layout, column: str | int) -> str:
 
 def paired(slot: Slot, positions: Sequence[int]) -> list[tuple[Column, int | None]]:
     """Each of the scaler's columns with its place in the table; none for one that it drops."""
-    used = [column for column in slot.columns if column.is_used]
-    if len(positions) == len(used):
+    columns = slot.columns or [Column(is_text=slot.dtype == "string")]  # without a scaler, all are alike
+    if len(positions) == sum(column.is_used for column in columns):
         places = iter(positions)
-        return [(column, next(places) if column.is_used else None) for column in slot.columns]
-    pairs = zip(itertools.cycle(slot.columns), positions)  # a row may hold several steps
+        return [(column, next(places) if column.is_used else None) for column in columns]
+    pairs = zip(itertools.cycle(columns), positions)  # a row may hold several steps
     return [(column, position if column.is_used else None) for column, position in pairs]

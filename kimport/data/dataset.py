@@ -50,6 +50,9 @@ class Dataset:
         blocks = list(self.blocks(max(self.rows, 1)))
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(self.shape, self.dtype)])
 
+    def noting(self, note: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, note))
+
     def reshaped(self, row_shape: tuple[int, ...]) -> "Dataset":
         return replace(
             self,
@@ -162,7 +165,7 @@ def _in_order_of(first: Dataset, table: Dataset) -> Dataset:
         return (block.reshape(-1, len(order))[:, order].reshape(block.shape) for block in table.blocks(size))
 
     note = f"{table.origin}: its columns go in as those of {first.origin} stand"
-    return replace(table, blocks=blocks, headings=first.headings, notes=(*table.notes, note))
+    return replace(table, blocks=blocks, headings=first.headings).noting(note)
 
 
 def refilled(blocks: Iterable[Array], size: int) -> Iterator[Array]:

@@ -14,7 +14,7 @@ from kimport.data.dataset import Array, Dataset, batched, listed, reading
 from kimport.data.image_files import check_formats, find_images
 from kimport.data.options import ReadOptions, Slot
 from kimport.errors import InputError, format_shape, import_extra
-from kimport.layers.pixel_scalings import flattened_side
+from kimport.layers.pixel_scalings import SCALINGS, flattened_side
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -91,6 +91,22 @@ def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Data
         is_pictures=True,
         notes=(*passed_over, *_notes(pages, wanted, options), *_skip_notes(failures, len(files))),
     )
+
+
+def with_known_scale(dataset: Dataset, slot: Slot) -> Dataset:
+    """Any input's dataset, with a note on who scales it. Image files are refused unless that is known."""
+    mode = slot.preprocess
+    if mode in SCALINGS and mode != "none":
+        return dataset.noting(f"preprocessing: {mode} for {slot.name!r} ({SCALINGS[mode].text})")
+    if mode or not dataset.is_pictures:
+        return dataset
+    if not slot.scales_pixels:
+        choices = (f"\n  --preprocess {name:<6} {it.text} ({it.used_by})" for name, it in SCALINGS.items())
+        raise InputError(
+            f"the model does not scale its input {slot.name!r}, and its file does not record how "
+            f"images were scaled in training. Say how:{''.join(choices)}"
+        )
+    return dataset.noting(f"the model scales {slot.name!r} itself")
 
 
 def _sound_pages(

@@ -4,26 +4,24 @@ import math
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kimport.data import arrays, images, nested_lists, tables
+from kimport.data import arrays, images, tables
 from kimport.data.columns import shared_out
-from kimport.data.dataset import Dataset, aligned, chained, reading
+from kimport.data.dataset import Dataset, aligned, chained, listed, reading
 from kimport.data.image_files import is_image
 from kimport.data.options import DEFAULT_READING, FILE_COLUMN, ReadOptions, Slot, shown
-from kimport.data.preprocessing import with_known_scale
 from kimport.errors import InputError, format_shape, nearest
 from kimport.formats.companions import split_key, split_name
 
 FilePath = str | os.PathLike[str]
-Members = Mapping[str, Callable[[], Dataset]]
 
-_BUNDLES: dict[bytes, Callable[[Path], Members]] = {b"PK": arrays.read_npz, b"\x89HDF": arrays.read_hdf5}
+_BUNDLES = {b"PK": arrays.read_npz, b"\x89HDF": arrays.read_hdf5}
 _BINARY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5")
 _KINDS = "Give .npy, .npz, HDF5 (data.h5:/x), JSON, CSV or TSV, lines of text, or images."
 
@@ -52,7 +50,7 @@ def open_files(
     datasets = [
         _open_all(files[it.name], [it], options)[0] if it.name in files else next(rest) for it in slots
     ]
-    return with_known_scale(aligned(datasets), slots)
+    return list(map(images.with_known_scale, aligned(datasets), slots))
 
 
 def _open_all(names: Sequence[str], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
@@ -110,8 +108,7 @@ def _open_one_of_several(
         raise InputError(
             f"{name} holds {inner.strip()!r}, but is given for {slot.name!r}. Reorder the files."
         )
-    note = f"{name} is taken for {slot.name!r}, going by the names"
-    return replace(dataset, notes=(*dataset.notes, note)) if is_moved else dataset
+    return dataset.noting(f"{name} is taken for {slot.name!r}, going by the names") if is_moved else dataset
 
 
 def _count_error(found: str, slots: Sequence[Slot]) -> InputError:
@@ -170,7 +167,7 @@ def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Datase
         if head.startswith(signature) and (b"\0" in head or path.suffix in _BINARY_SUFFIXES):
             return _pick(read_bundle(path), path, key, slots)
     if path.suffix.lower() == ".json":
-        return _pick(nested_lists.read_json(path, options.encoding), path, key, slots)
+        return _pick(arrays.read_json(path, options.encoding), path, key, slots)
     if key is not None:
         raise InputError(f"{path} is no .npz, HDF5 or JSON file, so it has no array {key!r}")
     if head.startswith(b"\x93NUMPY"):
@@ -195,7 +192,7 @@ def is_table_or_text(name: FilePath) -> bool:
         return not file.read(8).startswith((b"PK\x03", b"\x89HDF", b"\x93NUMPY"))
 
 
-def _pick(members: Members, path: Path, key: str | None, slots: Sequence[Slot]) -> list[Dataset]:
+def _pick(members: arrays.Members, path: Path, key: str | None, slots: Sequence[Slot]) -> list[Dataset]:
     if not members:
         raise InputError(f"{path} holds no arrays. {_KINDS}")
     if key is not None:
@@ -206,10 +203,10 @@ def _pick(members: Members, path: Path, key: str | None, slots: Sequence[Slot]) 
     for keys in ([slot.name for slot in slots], numbered, list(members)[: len(members) == 1]):
         if len(keys) == len(slots) and set(keys) <= members.keys():
             return [members[each]() for each in keys]
-    listed = ", ".join(list(members)[:6]) + " and more" * (len(members) > 6)
+    held = listed(list(members))
     if len(slots) > 1:
-        raise _count_error(f"{path} holds {listed}", slots)
-    raise InputError(f"{path} holds several arrays: {listed}. Choose one, as in {path}:{next(iter(members))}")
+        raise _count_error(f"{path} holds {held}", slots)
+    raise InputError(f"{path} holds several arrays: {held}. Choose one, as in {path}:{next(iter(members))}")
 
 
 def _unflattened(table: Dataset, slot: Slot) -> Dataset:
@@ -235,37 +232,30 @@ def _unflattened(table: Dataset, slot: Slot) -> Dataset:
 
 def open_given(given: object, slots: Sequence[Slot], options: ReadOptions = DEFAULT_READING) -> list[Dataset]:
     """Like `open_files`, for whatever Python code passes: paths, an array, or a list or dict of either."""
-    if isinstance(given, Mapping):
-        if len(given) != len(slots):
-            raise _count_error(f"{len(given)} arrays are given", slots)
-        keys = sorted(given)
-        is_exact = set(keys) == {slot.name for slot in slots}
-        order = _order_by_name(list(map(str, keys)), slots)
-        chosen = [slot.name for slot in slots] if is_exact else [keys[index] for index in order]
-        return _open_items([given[key] for key in chosen], slots, options)
     items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     takes_text = any(slot.dtype == "string" for slot in slots)
-    if items and all(_is_path(item, takes_text and item is not given) for item in items):
+    if isinstance(given, Mapping):
+        keys, names = sorted(given), [slot.name for slot in slots]
+        if len(keys) == len(slots) and set(keys) != set(names):
+            keys = [keys[index] for index in _order_by_name(list(map(str, keys)), slots)]
+        items = [given[key] for key in (names if set(keys) == set(names) else keys)]
+    elif items and all(_is_path(item, takes_text and item is not given) for item in items):
         return open_files(items, slots, options)
-    if len(slots) == 1 and not all(
+    elif len(slots) == 1 and not all(
         isinstance(item, np.ndarray) and item.ndim == len(slots[0].shape) for item in items
     ):
         items = [given]  # nested lists, or a list of examples
     if len(items) != len(slots):
         raise _count_error(f"{len(items)} arrays are given", slots)
-    return _open_items(items, slots, options)
+    slots, options = shared_out(slots, options)
+    datasets = [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
+    return list(map(images.with_known_scale, aligned(datasets), slots))
 
 
 def _is_path(item: object, may_be_text: bool) -> bool:
     if isinstance(item, str):
         return not may_be_text or os.path.exists(split_key(item)[0])
     return isinstance(item, os.PathLike)
-
-
-def _open_items(items: Sequence[object], slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
-    slots, options = shared_out(slots, options)
-    datasets = [_open_item(item, slot, options) for item, slot in zip(items, slots, strict=True)]
-    return with_known_scale(aligned(datasets), slots)
 
 
 def _open_item(item: object, slot: Slot, options: ReadOptions) -> Dataset:

@@ -36,8 +36,8 @@ class Layout(NamedTuple):
     first_line: int = 1
     header: Sequence[str] = ()
 
-    def rows(self) -> Generator[Row, None, None]:
-        """Every row from the first line on. A blank line has no cells."""
+    def rows(self) -> Generator[tuple[int, list[str]], None, None]:
+        """Every `Row` from the first line on, as a plain tuple for speed. A blank line has no cells."""
         line, quotes = self.first_line, self.options.quotes
         # Tabs are often written with no quoting, and two stray quotes would join the rows between them.
         may_span_lines = quotes == "csv" or self.delimiter in ",;"
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
                     following = self.first_line + reader.line_num
                     if following > line + 1 and not may_span_lines:
                         raise csv.Error(f"it ends in row {following - 1}; --quotes csv accepts that")
-                    yield Row(line, cells)
+                    yield line, cells
                     line = following
             except csv.Error as error:
                 raise _QuoteError(
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         """The first rows that are not blank lines, stripped."""
         found = []
         with closing(self.rows()) as rows, suppress(_QuoteError):
-            for line, cells in itertools.islice((row for row in rows if row.cells), _SAMPLED_ROWS):
+            for line, cells in itertools.islice((row for row in rows if row[1]), _SAMPLED_ROWS):
                 found.append(Row(line, [cell.strip() for cell in cells]))
         return found
 

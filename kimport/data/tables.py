@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -15,8 +16,10 @@ from kimport.data import numerals
 from kimport.data.columns import choose, paired
 from kimport.data.dataset import Array, Dataset, batched, listed, reading, refilled
 from kimport.data.options import Decimal, ReadOptions, Slot
-from kimport.data.table_layout import Layout, Row, is_comment
+from kimport.data.table_layout import Layout, is_comment
 from kimport.errors import InputError
+
+_Row = tuple[int, list[str]]  # its line and its cells
 
 _DTYPES = {"string": "U256", "uint64": "uint64"}  # the width of text only sizes blocks
 _CELLS_AT_ONCE = 1 << 12  # held as Python strings
@@ -48,52 +51,41 @@ def read_table(path: Path, slots: Sequence[Slot], options: ReadOptions) -> list[
         has_numbers = slots[0].dtype != "string" and len(slots[0].columns) != width - len(kept)
         groups[0], names_column = _data_columns(layout, sample, width, has_numbers, kept.values())
     least = 1 + max(itertools.chain(*groups, kept.values()))
+    pairs = list(itertools.chain(*map(paired, slots, groups)))
     table = _Table(
-        layout, (len(layout.header) or width) if is_chosen else least, least, *_numeric(slots, groups)
+        layout,
+        (len(layout.header) or width) if is_chosen else least,
+        least,
+        [i for column, i in pairs if i is not None and not column.is_text],
+        {i for column, i in pairs if column.may_be_missing},
     )
-    rows = sum(1 for _ in table.rows())
+    rows, texts, convention = table.scan([*kept.values(), names_column])
     if not rows:
         raise InputError(f"{path} has no rows of data")
-    names = None if names_column is None else table.texts(names_column)
-    kept_cells = {name: table.texts(column) for name, column in kept.items()}
-    convention = options.decimal or table.convention()
     headings = () if is_chosen else tuple(layout.header[i] for i in groups[0] if i < len(layout.header))
     remarks = {
         f"the data starts at row {layout.first_line}": layout.first_line > 1,
         f"its columns are {listed(headings)}": len(headings) > 1,
-        "the first column names the rows": names is not None,
+        "the first column names the rows": names_column is not None,
         "commas are decimal marks": convention == "comma",
     }
     note = "; ".join(remark for remark, holds in remarks.items() if holds)
 
     def dataset(slot: Slot, group: Sequence[int]) -> Dataset:
-        places = [i for _, i in paired(slot, group)] or group
+        places = [i for _, i in paired(slot, group)]
         dtype = np.dtype(_DTYPES.get(slot.dtype, "int64" if "int" in slot.dtype else "float64"))
         return Dataset(
             str(path),
             (rows, len(places)),
             dtype,
-            lambda size: table.blocks(places, dtype, convention, size),
-            row_names=names,
-            kept=kept_cells,
+            partial(table.blocks, places, dtype, convention),
+            row_names=None if names_column is None else texts[names_column],
+            kept={name: texts[column] for name, column in kept.items()},
             headings=headings if len(headings) == len(group) else (),
             notes=(f"{path}: {note}",) if note else (),
         )
 
     return list(map(dataset, slots, groups))
-
-
-def _numeric(slots: Sequence[Slot], groups: Sequence[Sequence[int]]) -> tuple[list[int], set[int | None]]:
-    """The columns that are read as numbers, and those in which an imputer expects empty cells."""
-    numeric: list[int] = []
-    optional: set[int | None] = set()
-    for slot, group in zip(slots, groups, strict=True):
-        if fitted := paired(slot, group):
-            numeric += [i for column, i in fitted if i is not None and not column.is_text]
-            optional |= {i for column, i in fitted if column.may_be_missing}
-        elif slot.dtype != "string":
-            numeric += group
-    return numeric, optional
 
 
 def _data_columns(
@@ -131,42 +123,51 @@ class _Table:
     numeric: Sequence[int]  # the columns that are read as numbers
     optional: Container[int | None] = ()  # those in which an imputer expects empty cells
 
-    def rows(self) -> Iterator[Row]:
-        blank_lines: list[Row] = []  # in a table of one column, those between rows are empty cells
+    def rows(self) -> Iterator[_Row]:
+        blank_lines: list[_Row] = []  # in a table of one column, those between rows are empty cells
         for row in self.layout.rows():
-            count = len(row.cells)
-            if self.least <= count <= self.width and not blank_lines and "#" not in row.cells[0]:
+            line, cells = row
+            count = len(cells)
+            if self.least <= count <= self.width and not blank_lines and "#" not in cells[0]:
                 yield row  # as nearly all are
             elif not count:
                 if self.width == 1:
-                    blank_lines.append(Row(row.line, [""]))
-            elif is_comment(row.cells) and (0 in self.numeric or count < self.least):
+                    blank_lines.append((line, [""]))
+            elif is_comment(cells) and (0 in self.numeric or count < self.least):
                 continue
             elif count < self.least:
-                raise self.layout.error(row.line, f"column {count + 1} has no value: the row is too short")
-            elif count > self.width and "".join(row.cells[self.width :]).strip():
-                raise self.layout.error(row.line, f"it has {count} cells, more than the other rows")
+                raise self.layout.error(line, f"column {count + 1} has no value: the row is too short")
+            elif count > self.width and "".join(cells[self.width :]).strip():
+                raise self.layout.error(line, f"it has {count} cells, more than the other rows")
             else:
                 yield from blank_lines
                 blank_lines.clear()
                 yield row
 
-    def texts(self, column: int) -> list[str]:
-        return [row.cells[column].strip() for row in self.rows()]
+    def scan(self, columns: Sequence[int | None]) -> tuple[int, dict[int, list[str]], Decimal]:
+        """The number of rows, the text of these columns, and the decimal mark, in one pass.
 
-    def convention(self) -> Decimal:
-        """The first cell that is a number under one decimal mark alone decides."""
+        The first cell that is a number under one mark alone decides.
+        """
+        count, convention = 0, self.layout.options.decimal
+        texts: dict[int, list[str]] = {column: [] for column in columns if column is not None}
         doubts: dict[str, tuple[int, str]] = {}
         for line, cells in self.rows():
-            if "." not in (text := "".join(cells)) and "," not in text:
+            count += 1
+            for column, found in texts.items():
+                found.append(cells[column].strip())
+            if convention or ("." not in (text := "".join(cells)) and "," not in text):
                 continue
             for cell in [cells[i].strip() for i in self.numeric if "." in cells[i] or "," in cells[i]]:
                 possible = numerals.conventions(cell)
                 if len(possible) == 1:
-                    return possible[0]
-                if possible:
+                    convention = convention or possible[0]
+                elif possible:
                     doubts.setdefault("." if "." in cell else ",", (line, cell))
-        # Programs choose the semicolon where the comma is the decimal mark.
+        return count, texts, convention or self._usual_convention(doubts)
+
+    def _usual_convention(self, doubts: dict[str, tuple[int, str]]) -> Decimal:
+        """Programs choose the semicolon where the comma is the decimal mark."""
         unusual = "." if self.layout.delimiter == ";" else ","
         if unusual in doubts:
             line, cell = doubts[unusual]
@@ -183,28 +184,30 @@ class _Table:
         """A column that is None holds zeros."""
         numeric = set(self.numeric)
 
-        def as_text(row: Row, column: int | None) -> str:
+        def as_text(line: int, cells: list[str], column: int | None) -> str:
             if column is None or column in numeric:
-                return repr(self._number(row, column, np.dtype(float), convention))
-            return row.cells[column].strip()
+                return repr(self._number(line, cells, column, np.dtype(float), convention))
+            return cells[column].strip()
 
-        def values(rows: list[Row]) -> Array:
+        def values(rows: list[_Row]) -> Array:
             if dtype.kind == "U":
-                return np.array([[as_text(row, column) for column in columns] for row in rows])
+                return np.array([[as_text(*row, column) for column in columns] for row in rows])
             cells = ["0" if column is None else cells[column] for _, cells in rows for column in columns]
             if (plain := _plain_numbers(cells, dtype, convention)) is not None:
                 return plain.reshape(len(rows), -1)
             return np.array(
-                [[self._number(row, i, dtype, convention) for i in columns] for row in rows], dtype
+                [[self._number(*row, i, dtype, convention) for i in columns] for row in rows], dtype
             )
 
         at_once = min(size, math.ceil(_CELLS_AT_ONCE / len(columns)))
         return refilled(map(values, batched(self.rows(), at_once)), size)
 
-    def _number(self, row: Row, column: int | None, dtype: np.dtype[Any], convention: Decimal) -> int | float:
+    def _number(
+        self, line: int, cells: list[str], column: int | None, dtype: np.dtype[Any], convention: Decimal
+    ) -> int | float:
         if column is None:
             return 0
-        cell = row.cells[column].strip()
+        cell = cells[column].strip()
         value = numerals.parse(cell, convention)
         if value is not None:
             if dtype.kind == "f":
@@ -222,4 +225,4 @@ class _Table:
             cause = f"has no value{f' ({cell!r})' if cell else ''}. Fill it in, write nan, or remove the row."
         else:
             cause = f"is {cell[:40]!r}, not a number. Correct it, or give --columns or --skip-rows."
-        raise self.layout.error(row.line, f"column {column + 1} {cause}")
+        raise self.layout.error(line, f"column {column + 1} {cause}")
