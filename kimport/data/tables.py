@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import mode
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kimport.data import numerals
@@ -110,6 +111,9 @@ def _plain_numbers(cells: list[str], dtype: np.dtype[Any], convention: Decimal) 
         return None
     if convention == "comma":
         cells = [cell.replace(",", ".") for cell in cells]
+    if dtype.kind == "f" and "-0" not in cells:  # msgspec is the quicker by far, but would drop that sign
+        with suppress(msgspec.ValidationError):
+            return np.fromiter(msgspec.convert(cells, list[float], strict=False), dtype, len(cells))
     with suppress(ValueError, OverflowError):
         return np.fromiter(map(float if dtype.kind == "f" else int, cells), dtype, len(cells))
     return None

@@ -182,6 +182,11 @@ def test_a_gap_in_one_column_of_numbers_is_an_error(read):
         read("age\n51\n\n40\n", Slot("x", (None, 1)))
 
 
+@pytest.mark.parametrize("cell", ["-0", "-0.0", ".5", "+1", "1e999", "4.9e-324", "0.1", "9007199254740993"])
+def test_a_number_is_the_one_that_python_reads(read, cell):
+    assert repr(read(f"a,b,c\n{cell},2.5,3\n")) == repr([[float(cell), 2.5, 3.0]])
+
+
 def test_long_ids_keep_their_digits(read):
     ids, long = Slot("x", (None, 2), "int64"), 2**62 + 1
     assert read(f"{long},7\n", ids) == read(f"{long}.0,7e0\n", ids) == [[long, 7]]
