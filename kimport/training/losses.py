@@ -1,4 +1,4 @@
-"""Keras's standard losses. Each takes labels and outputs, and reduces their last axis."""
+"""Keras's standard losses. Each takes labels and outputs. A last axis that it leaves is averaged over."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -42,7 +42,7 @@ def _categorical(wanted: Array, found: Array, from_logits: bool = False, label_s
 
 def _binary(wanted: Array, found: Array, from_logits: bool = False, label_smoothing: float = 0) -> Array:
     wanted = _smoothed(wanted, label_smoothing, 2)
-    return _in_jax(binary_entropy, wanted, found, from_logits=from_logits).mean(-1)
+    return _in_jax(binary_entropy, wanted, found, from_logits=from_logits)
 
 
 def _binary_focal(
@@ -57,9 +57,7 @@ def _binary_focal(
     wanted, chance = _smoothed(wanted, label_smoothing, 2), jax.nn.sigmoid(found) if from_logits else found
     missed = wanted * (1 - chance) + (1 - wanted) * chance
     balance = wanted * alpha + (1 - wanted) * (1 - alpha) if apply_class_balancing else 1
-    return (balance * missed**gamma * _in_jax(binary_entropy, wanted, found, from_logits=from_logits)).mean(
-        -1
-    )
+    return balance * missed**gamma * _in_jax(binary_entropy, wanted, found, from_logits=from_logits)
 
 
 def _categorical_focal(
@@ -77,7 +75,7 @@ def _categorical_focal(
 
 def _huber(wanted: Array, found: Array, delta: float = 1) -> Array:
     error = jnp.abs(found - wanted)
-    return jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2)).mean(-1)
+    return jnp.where(error <= delta, error**2 / 2, delta * (error - delta / 2))
 
 
 def _divergence(wanted: Array, found: Array) -> Array:
@@ -94,21 +92,19 @@ def _floored_log(x: Array) -> Array:
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "mean_squared_error": lambda wanted, found: ((found - wanted) ** 2).mean(-1),
-    "mean_absolute_error": lambda wanted, found: jnp.abs(found - wanted).mean(-1),
+    "mean_squared_error": lambda wanted, found: (found - wanted) ** 2,
+    "mean_absolute_error": lambda wanted, found: jnp.abs(found - wanted),
     "mean_absolute_percentage_error": lambda wanted, found: (
-        100 * (jnp.abs(found - wanted) / jnp.maximum(jnp.abs(wanted), EPSILON)).mean(-1)
+        100 * jnp.abs(found - wanted) / jnp.maximum(jnp.abs(wanted), EPSILON)
     ),
-    "mean_squared_logarithmic_error": lambda wanted, found: (
-        (_floored_log(found) - _floored_log(wanted)) ** 2
-    ).mean(-1),
-    "hinge": lambda wanted, found: jax.nn.relu(1 - wanted * found).mean(-1),
-    "squared_hinge": lambda wanted, found: (jax.nn.relu(1 - wanted * found) ** 2).mean(-1),
+    "mean_squared_logarithmic_error": lambda wanted, found: (_floored_log(found) - _floored_log(wanted)) ** 2,
+    "hinge": lambda wanted, found: jax.nn.relu(1 - wanted * found),
+    "squared_hinge": lambda wanted, found: jax.nn.relu(1 - wanted * found) ** 2,
     "categorical_hinge": lambda wanted, found: jax.nn.relu(
         ((1 - wanted) * found).max(-1) - (wanted * found).sum(-1) + 1
     ),
-    "log_cosh": lambda wanted, found: (jnp.logaddexp(found - wanted, wanted - found) - jnp.log(2)).mean(-1),
-    "poisson": lambda wanted, found: (found - wanted * jnp.log(found + EPSILON)).mean(-1),
+    "log_cosh": lambda wanted, found: jnp.logaddexp(found - wanted, wanted - found) - jnp.log(2),
+    "poisson": lambda wanted, found: found - wanted * jnp.log(found + EPSILON),
     "cosine_similarity": _cosine,
     "huber": _huber,
     "kl_divergence": _divergence,
@@ -150,19 +146,12 @@ def read_loss(given: Any) -> Loss:
             "Pass loss= with a name, or a JAX function of (labels, outputs)."
         )
     options = {key: value for key, value in config.items() if key not in _INERT_KEYS and value is not None}
-    reduction, axis, ignored = (
-        options.pop("reduction", "auto"),
-        options.pop("axis", -1),
-        options.pop("ignore_class", None),
-    )
+    reduction, axis = options.pop("reduction", "auto"), options.pop("axis", -1)
+    ignored = options.pop("ignore_class", None)
     takes = list(inspect.signature(FUNCTIONS[known]).parameters)[2:]
     is_plain = all(key in takes and _is_numeric(value) for key, value in options.items())
-    if (
-        not is_plain
-        or reduction not in (*_MEANS, "sum")
-        or not isinstance(axis, int)
-        or not isinstance(ignored, int | None)
-    ):
+    are_whole = isinstance(axis, int) and isinstance(ignored, int | None)
+    if not (is_plain and are_whole and reduction in (*_MEANS, "sum")):
         raise UnsupportedError(
             f"kimport cannot compute the loss {name!r} with {dict(config)!r:.300}. Pass loss=."
         )

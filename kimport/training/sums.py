@@ -33,12 +33,8 @@ def example_sums(target: Target, output: Marked, logits: Any, labels: Labels, ru
     scored = present & _with_rank(output.keras_mask, present.ndim) if is_masked else present
     judged = scored if rules.masks_accuracy else present
     wanted = jnp.where(_with_rank(scored, labels.values.ndim), labels.values, 0)
-    if logits is None:
-        values = _position_losses(loss, wanted, found)
-    else:
-        values = _position_losses(
-            loss, wanted, jnp.moveaxis(logits, loss.axis, -1).astype(dtype), from_logits=True
-        )
+    scores = found if logits is None else jnp.moveaxis(logits, loss.axis, -1).astype(dtype)
+    values = _position_losses(loss, wanted, scores, are_logits=logits is not None)
     if loss.name == "cosine_similarity" and rules.averages_cosine:
         values /= found.shape[-1]
 
@@ -55,9 +51,10 @@ def example_sums(target: Target, output: Marked, logits: Any, labels: Labels, ru
     )
 
 
-def _position_losses(loss: Loss, wanted: jax.Array, found: jax.Array, **options: bool) -> jax.Array:
+def _position_losses(loss: Loss, wanted: jax.Array, found: jax.Array, are_logits: bool) -> jax.Array:
     wanted = wanted.astype("int32") if wanted.ndim < found.ndim else wanted
-    values = loss.function(wanted, found, **{**loss.options, **options})
+    options = {**loss.options, "from_logits": True} if are_logits else loss.options
+    values = loss.function(wanted, found, **options)
     if jnp.shape(values) not in (found.shape[:-1], found.shape):
         raise InputError(
             f"the loss function must return the shape {found.shape[:-1]}, not {jnp.shape(values)}"

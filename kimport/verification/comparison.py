@@ -26,8 +26,8 @@ class Tolerance:
                 raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}")
 
     @classmethod
-    def of(cls, atol: float | None, rtol: float | None) -> "Tolerance":
-        return cls(DEFAULT_TOLERANCE if atol is None else atol, DEFAULT_TOLERANCE if rtol is None else rtol)
+    def of(cls, atol: float | None, rtol: float | None, default: float = DEFAULT_TOLERANCE) -> "Tolerance":
+        return cls(default if atol is None else atol, default if rtol is None else rtol)
 
     def allowed(self, expected: Array) -> Array:
         """The error that each value may have."""

@@ -124,7 +124,7 @@ def _cause(keras: Trial, open_model: Callable[[], Model]) -> str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", KimportWarning)  # the first opening gave them
         model = open_model()
-    if replace(keras, model=model).passes():
+    if keras.passes(model=model):
         return "kimport's own predict matches, so the fault is in the conversion."
     return "The model differs before it is converted; `kimport verify` looks for the cause."
 
@@ -132,8 +132,7 @@ def _cause(keras: Trial, open_model: Callable[[], Model]) -> str:
 def _own_trial(model: Model, evidence: Evidence) -> Trial | str:
     """What kimport computes, or why that cannot serve."""
     share = _NARROW_TOLERANCES.get(model.settings.dtype, DEFAULT_TOLERANCE)
-    atol, rtol = (share if given is None else given for given in (evidence.atol, evidence.rtol))
-    tolerance = Tolerance(atol, rtol, scaled=evidence.atol is None)
+    tolerance = replace(Tolerance.of(evidence.atol, evidence.rtol, share), scaled=evidence.atol is None)
 
     def trial_on(inputs: Sequence[Array]) -> Trial | str:
         expected = routes.predict(model, inputs, len(inputs[0]))

@@ -49,13 +49,14 @@ class Trial:
         pairs = zip(self.model.output_names, got, self.expected, strict=True)
         return tuple(compare(name, y, wanted, self.tolerance) for name, y, wanted in pairs)
 
-    def passes(self) -> bool:
+    def passes(self, **changes: Any) -> bool:
+        """Whether `predict` matches, with these fields changed."""
+        trial = replace(self, **changes)
         try:
-            return all(
-                each.ok for each in self.judge(routes.predict(self.model, self.inputs, self.batch_size))
-            )
+            got = routes.predict(trial.model, trial.inputs, trial.batch_size)
         except KimportError:
             return False
+        return all(each.ok for each in trial.judge(got))
 
 
 def explained(report: Report, trial: Trial, got: Sequence[Array], recorded: Recorded | None) -> Report:
@@ -102,7 +103,7 @@ def _plain_reasons(trial: Trial, got: Sequence[Array]) -> Iterator[str]:
         for index, wanted in enumerate(trial.expected):
             if compare(name, y, wanted, trial.tolerance).ok:
                 yield f"Output {name!r} matches the expected array {index}: the arrays are in another order."
-    if trial.batch_size is None and rows > KERAS_BATCH and replace(trial, batch_size=KERAS_BATCH).passes():
+    if trial.batch_size is None and rows > KERAS_BATCH and trial.passes(batch_size=KERAS_BATCH):
         yield f"Rows affect each other in this model, and it matches with --batch-size {KERAS_BATCH}."
 
 
@@ -170,7 +171,7 @@ def _search(trial: Trial, doubts: Mapping[str, Sequence[str]]) -> tuple[list[Cho
     for name, values in doubts.items():
         for choices in ({name: value} for value in values):
             if (other := _variant(trial, choices)) and _differs(trial.model, other):
-                if replace(trial, model=other).passes():
+                if trial.passes(model=other):
                     return effective, choices
                 effective.append(choices)
     groups = (
@@ -178,7 +179,7 @@ def _search(trial: Trial, doubts: Mapping[str, Sequence[str]]) -> tuple[list[Cho
     )
     for group in itertools.islice(groups, _MOST_TRIALS):
         choices = {name: value for single in group for name, value in single.items()}
-        if (other := _variant(trial, choices)) and replace(trial, model=other).passes():
+        if (other := _variant(trial, choices)) and trial.passes(model=other):
             return effective, choices
     return effective, None
 
