@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kimport.collector import collector_paused
+from kimport.collector import import_uncollected
 from kimport.errors import InputError, InvalidFileError, KimportError, KimportWarning, UnsupportedError
 from kimport.version import __version__
 
@@ -64,8 +64,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'kimport' has no attribute {name!r}")
     if name in _OPEN_FILES:
         importlib.import_module("kimport.formats.hdf5.worker_pool").start_ahead()
-    with collector_paused():
-        return getattr(importlib.import_module(f"kimport.{_LAZY[name]}"), name)
+    return getattr(import_uncollected(f"kimport.{_LAZY[name]}"), name)
 
 
 def __dir__() -> list[str]:

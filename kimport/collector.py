@@ -1,8 +1,12 @@
 """Python's collector of cycles, which takes a fifth of the time to import JAX or to trace a model."""
 
 import gc
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
+
+_MANY_OBJECTS = 10_000
 
 
 @contextmanager
@@ -15,3 +19,14 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def import_uncollected(name: str) -> ModuleType:
+    """Import a large module, and count what it made as old. Otherwise each generation would search it all."""
+    with collector_paused():
+        module = importlib.import_module(name)
+        is_collection_due = gc.get_count()[0] > max(gc.get_threshold()[0], _MANY_OBJECTS)
+        if is_collection_due and not gc.get_freeze_count():  # what the caller froze stays frozen
+            gc.freeze()
+            gc.unfreeze()  # into the oldest generation, unsearched
+    return module

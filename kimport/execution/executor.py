@@ -1,6 +1,5 @@
 """Run an operation graph on NumPy arrays: strings on the host, the rest on an engine, batch by batch."""
 
-import importlib
 import secrets
 import threading
 import warnings
@@ -11,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from kimport.backends.forking import require_jax_threads
-from kimport.collector import collector_paused
+from kimport.collector import import_uncollected
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.inputs import TokenRanges
 from kimport.formats.hdf5 import worker_pool
@@ -45,8 +44,7 @@ class Executor:
     def runner(self) -> Runner:
         """Made at first use: a graph that runs on the host alone never needs one."""
         worker_pool.dismiss_first()
-        with collector_paused():
-            engine = importlib.import_module(_ENGINE_MODULES[self._engine])
+        engine = import_uncollected(_ENGINE_MODULES[self._engine])
         runner: Runner = engine.Runner(self._split.core, self._params)
         return runner
 
