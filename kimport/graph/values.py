@@ -76,10 +76,10 @@ class Node:
     scope: Scope
     builder: Builder
     value: Array | None = None  # set for constants
+    outputs: tuple[Tensor, ...] = field(init=False)
 
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return tuple(Tensor(self, index) for index in range(len(self.types)))
+    def __post_init__(self) -> None:
+        self.outputs = tuple(Tensor(self, index) for index in range(len(self.types)))
 
     @property
     def operands(self) -> list[Tensor]:

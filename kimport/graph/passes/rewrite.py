@@ -40,13 +40,15 @@ class Rewriter:
         return self.builder.finish(inputs, outputs, names)
 
     def replay(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Tensor]:
-        for node in nodes:
-            with self.builder.within(node.scope):
+        with self.builder.within(()):  # once, since that takes a fifth of the time to copy a node
+            for node in nodes:
+                self.builder.scope = node.scope
                 try:
                     made = self.rewrite(node, [x if x is None else self.copies[x] for x in node.inputs])
                 except ShapeError as error:
                     raise InputError(f"{describe_scope(node.scope)} {error}") from error
-            self.copies.update(zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=True))
+                outputs = [made] if isinstance(made, Tensor) else made
+                self.copies.update(zip(node.outputs, outputs, strict=True))
         return [self.copies[y] for y in results]
 
     def replay_body(self, op: ops.Scan, inputs: Sequence[Tensor]) -> list[Tensor]:
