@@ -1,5 +1,6 @@
 """Start each engine in turn, check its output, then time all of them in alternating rounds."""
 
+import compileall
 import json
 import os
 import statistics
@@ -54,7 +55,12 @@ class Engine:
 
 
 def prepare_missing(peers, models, names):
-    """Have the peers' Python write those of the named models that are not in the folder yet."""
+    """Have the peers' Python write those of the named models that are not in the folder yet.
+
+    kimport gets its bytecode too, as pip gave the peers theirs: $PYTHONDONTWRITEBYTECODE may be set.
+    """
+    for package in ("kimport", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)
     missing = sorted(name for name in names if not (models / name / "expected.npy").exists())
     if missing:
         command = [peers, "-m", "benchmarks.prepare", models, *missing]
