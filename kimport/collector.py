@@ -1,9 +1,10 @@
-"""Python's collector of cycles, which takes a fifth of the time to import JAX or to trace a model."""
+"""Python's collector of cycles, which takes a fifth of the time to import JAX, and memory that is freed."""
 
 import gc
 import importlib
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 _MANY_OBJECTS = 10_000
@@ -30,3 +31,12 @@ def import_uncollected(name: str) -> ModuleType:
             gc.freeze()
             gc.unfreeze()  # into the oldest generation, unsearched
     return module
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks for later, but takes new memory for large arrays all the same."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).malloc_trim(0)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from kimport.backends.exported import Rewritten
+from kimport.collector import return_freed_memory
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument, open_inputs, seeded_inputs
 from kimport.errors import InputError, KimportWarning
@@ -80,6 +81,7 @@ def convert(
             trial = replace(trial, model=model)
             keras = keras and trial
             gc.collect(1)
+            return_freed_memory()
             outcome = _checked(trial, draft, target, "Keras's outputs" if keras else _own_basis(evidence))
         if not outcome.ok:
             raise _Rejected
