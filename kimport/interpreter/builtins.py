@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -15,7 +14,6 @@ from kimport.interpreter.operators import binary
 from kimport.layers.functions import attributes, names
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import (
-    Callee,
     Complex,
     Context,
     DType,
@@ -86,11 +84,6 @@ def whole_numbers(context: Context, *bounds: int) -> range:
     return range(*bounds)
 
 
-@offer("python.iter")
-def as_stream(context: Context, items: list[object]) -> Stream:
-    return Stream(items)
-
-
 @offer("python.next")
 def first_left(context: Context, stream: object, *default: object) -> object:
     if not isinstance(stream, Stream):
@@ -98,19 +91,12 @@ def first_left(context: Context, stream: object, *default: object) -> object:
     return stream.pop(0) if stream else default[0]
 
 
-@offer("python.list", "items=()")
-def as_list(context: Context, items: list[object]) -> list[object]:
-    return items
-
-
-@offer("python.tuple", "items=()")
-def as_tuple(context: Context, items: list[object]) -> tuple[object, ...]:
-    return tuple(items)
-
-
-@offer("tf.TensorShape", "dims")
-def as_shape(context: Context, items: list[object]) -> StaticShape:
-    return StaticShape(items)
+@offer("python.list", "items=()", kind=list)
+@offer("python.tuple", "items=()", kind=tuple)
+@offer("python.iter", "items", kind=Stream)
+@offer("tf.TensorShape", "dims", kind=StaticShape)
+def collected(context: Context, items: list[object], *, kind: type) -> object:
+    return kind(items)
 
 
 @offer("python.reversed")
@@ -163,12 +149,11 @@ def combinations(context: Context, items: list[object], count: int) -> list[obje
     return list(itertools.combinations(items, count))
 
 
-class _PartialMaker(Callee):
-    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        return Partial(arguments[0], arguments[1:], keywords)
+def with_arguments(context: Context, function: object, /, *arguments: object, **keywords: object) -> Partial:
+    return Partial(function, arguments, keywords)
 
 
-BUILTINS["functools.partial"] = _PartialMaker()
+BUILTINS.enter("functools.partial", WithKeywords(with_arguments))
 
 
 @offer("python.reduce functools.reduce")

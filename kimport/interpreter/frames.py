@@ -47,7 +47,7 @@ class World:
 
 
 @dataclass(frozen=True)
-class _Items:
+class Items:
     remaining: Iterator[object]
 
 
@@ -126,7 +126,7 @@ class Frame:
 
     def advance(self) -> bool:
         items = self.stack[-1]
-        if not isinstance(items, _Items):
+        if not isinstance(items, Items):
             raise to.refuse(items, "an iterator")
         item = next(items.remaining, EMPTY)
         self.stack[-1:] = [] if item is EMPTY else [items, item]
@@ -234,12 +234,12 @@ class Frame:
         else:
             self.cell(name).value = value
 
-    def iterate(self, items: object) -> _Items:
-        if isinstance(items, _Items):
+    def iterate(self, items: object) -> Items:
+        if isinstance(items, Items):
             return items
         if isinstance(items, list | range) and not isinstance(items, Stream):
-            return _Items(iter(items))  # the loop sees what is added to a list meanwhile
-        return _Items(iter(to.items(self.context, items)))
+            return Items(iter(items))  # the loop sees what is added to a list meanwhile
+        return Items(iter(to.items(self.context, items)))
 
     def unpack(self, step: p.Unpack, sequence: object) -> list[object]:
         items = to.items(self.context, sequence)

@@ -6,8 +6,8 @@ Whatever an unknown or a failed step could have changed becomes unknown with it.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -117,7 +117,15 @@ class Machine(Journal):
         if (found := self.supplied(path)) is not EMPTY:
             return found
         found = self.attempt(lambda context: resolve(context, path))
-        return Symbol(path, _Function(self, path)) if isinstance(found, Symbol) else found
+        return Symbol(path, Native(partial(self._call_named, path))) if isinstance(found, Symbol) else found
+
+    def _call_named(self, path: str, /, *arguments: object, **keywords: object) -> object:
+        action = Action("function of Python 2" if self.is_python2 else "function", path)
+        return self.apply(action, arguments, keywords)
+
+    def _method(self, owner: object, name: str) -> Method:
+        """Of a collection or a tensor."""
+        return Method(Native(lambda *x, **named: self.apply(Action("method", name), x, named)), owner, name)
 
     def attempt(self, work: Callable[[Context], T]) -> T | Unknown:
         context = self.context()
@@ -194,9 +202,7 @@ class Machine(Journal):
         for value in given:
             if isinstance(value, Method) and isinstance(value.function, Closure):
                 value = value.function
-            if isinstance(value, Closure) or (
-                isinstance(value, Method | _Method) and CHANGING.fullmatch(value.name)
-            ):
+            if isinstance(value, Closure) or (isinstance(value, Method) and CHANGING.fullmatch(value.name)):
                 self.spoil([value], cause)
 
     def _changing(self, collection: object) -> None:
@@ -213,8 +219,7 @@ class Machine(Journal):
         held = [part for x in arguments for part in (x.holds if isinstance(x, Unknown) else _parts(x))]
         result = self.derived(cause, held if hands_on else (), (action, plain))
         result.is_in_model |= any(isinstance(value, Tensor) for value in read)
-        last = arguments[-1] if arguments else None
-        result.ending = last.ending if isinstance(last, Unknown) else last if isinstance(last, str) else ""
+        result.ending = _ending(arguments)
         other, factor, offset = cause.multiple or (cause, 1, 0)
         match action.name.removesuffix("="), arguments:
             case "+", [int(n), Unknown()] | [Unknown(), int(n)]:
@@ -284,32 +289,26 @@ class Machine(Journal):
                 found = owner.find(name)
                 if isinstance(found, Decorated) and isinstance(owner, Instance | Super):
                     return self.call(found.function)
-                return self.missing(owner, name) if found is EMPTY else self.current(found)
+                holder = owner.owner if isinstance(owner, Super) else owner
+                return self.missing(holder, name) if found is EMPTY else self.current(found)
             case Decorated() if name == "setter":
                 return Native(lambda setter: self.unknown("kimport does not follow a property's setter"))
             case Closure() if name == "__name__":
                 return owner.program.name
             case list() | dict() | Members() if not (isinstance(owner, dict) and type(owner) is not dict):
-                return _Method(self, owner, name)
+                return self._method(owner, name)
             case dict() if name in owner:  # EasyDict and its like
                 return self.current(owner[name])
             case np.ndarray() | dict() if CHANGING.fullmatch(name) or isinstance(owner, dict):
-                return _Method(self, owner, name)
+                return self._method(owner, name)
         found = self.apply(Action("attribute", name), [owner])
-        return (
-            _Method(self, owner, name)
-            if isinstance(found, Callee) and not isinstance(owner, Fields)
-            else found
-        )
+        is_method = isinstance(found, Callee) and not isinstance(owner, Fields)
+        return self._method(owner, name) if is_method else found
 
-    def missing(self, owner: Namespace | Super, name: str) -> object:
-        kind = (
-            owner.kind if isinstance(owner, Instance | Super) else owner if isinstance(owner, Class) else None
-        )
-        if kind and kind.unknown_base is not None:
-            found = self.derived(
-                kind.unknown_base, [owner.owner if isinstance(owner, Super) else owner], name
-            )
+    def missing(self, owner: Namespace, name: str) -> object:
+        kind = owner.kind if isinstance(owner, Instance) else owner
+        if isinstance(kind, Class) and kind.unknown_base is not None:
+            found = self.derived(kind.unknown_base, [owner], name)
             found.member = "" if found.is_harmless and not CHANGING.fullmatch(name) else name
             return found
         if name == "__dict__":
@@ -403,7 +402,8 @@ class Machine(Journal):
         given = [*arguments, *keywords.values()]
         is_reading = _READING.fullmatch(callee.member) is not None
         if not callee.is_harmless and not (is_reading and callee.holds):
-            self.spoil(given, self.blamed(callee))
+            reason = f"it is handed to unknown code ({callee.reason})"
+            self.spoil(given, self.unknown(reason, is_harmless=False, lacks_module=callee.lacks_module))
         elif CHANGING.fullmatch(callee.member):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
@@ -412,21 +412,15 @@ class Machine(Journal):
         if callee.member and not is_reading:
             self.spoil(callee.holds, callee)
         elif not callee.member:  # it may be any of the functions that it holds
-            functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method | _Method)]
+            functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method)]
             self.spoil([*functions, *given] if functions else [], callee)
         result = self.derived(callee, callee.holds if callee.member not in ("predict", "fit") else ())
         result.used_as_code()
         result.is_in_model |= any(
             isinstance(x, Tensor) or getattr(x, "is_in_model", False) for x in self.flattened(given)
         )
-        last = arguments[-1] if arguments else None
-        result.ending = last if isinstance(last, str) else last.ending if isinstance(last, Unknown) else ""
+        result.ending = _ending(arguments)
         return result
-
-    def blamed(self, callee: Unknown) -> Unknown:
-        found = self.unknown(f"it is handed to unknown code ({callee.reason})", is_harmless=False)
-        found.lacks_module = callee.lacks_module
-        return found
 
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""
@@ -447,9 +441,7 @@ class Machine(Journal):
                     pending += value.lose(cause)
                 case Method(function, owner):
                     pending += [function, owner]
-                case _Method(_, owner):
-                    pending.append(owner)
-                case Closure(program, Namespace() as module, cells) if program.origin:
+                case Closure(program, Namespace() as module, cells):
                     for name in program.origin.changed_names:
                         pending.append(cells[name].value if name in cells else module.own(name))
                     for name in program.origin.stored_globals:
@@ -458,26 +450,10 @@ class Machine(Journal):
                         )
 
 
-@dataclass(frozen=True)
-class _Function(Callee):
-    machine: Machine
-    path: str
-
-    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        kind: Any = "function of Python 2" if self.machine.is_python2 else "function"
-        return self.machine.apply(Action(kind, self.path), arguments, keywords)
-
-
-@dataclass(frozen=True)
-class _Method(Callee):
-    """Of a collection or a tensor."""
-
-    machine: Machine
-    owner: object
-    name: str
-
-    def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-        return self.machine.apply(Action("method", self.name), [self.owner, *arguments], keywords)
+def _ending(arguments: Sequence[object]) -> str:
+    """How text that is made of these would end."""
+    last = arguments[-1] if arguments else None
+    return last.ending if isinstance(last, Unknown) else last if isinstance(last, str) else ""
 
 
 def _parts(value: object) -> list[object]:

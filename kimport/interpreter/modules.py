@@ -9,10 +9,10 @@ from kimport.errors import InvalidFileError
 from kimport.interpreter import program as p
 from kimport.interpreter.actions import Action
 from kimport.interpreter.builtins import is_builtin
-from kimport.interpreter.frames import EMPTY, MAX_CALL_DEPTH, Cell, Closure, Frame, World, is_known
+from kimport.interpreter.frames import EMPTY, MAX_CALL_DEPTH, Cell, Closure, Frame, Items, World, is_known
 from kimport.interpreter.machine import Machine
 from kimport.interpreter.objects import Class, Instance, Namespace
-from kimport.interpreter.unknowns import Place, Raised, Unknown
+from kimport.interpreter.unknowns import Raised, Unknown
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 
@@ -45,8 +45,7 @@ class Module(Namespace, World):
             except Raised:
                 continue
             except RecursionError:
-                assert program.origin
-                place = Place(program.origin.file, program.origin.line)
+                place = program.origin.place
                 raise InvalidFileError(f"the statement at {place} is nested too deeply to follow") from None
 
     def run(self, context: Context, function: Closure, values: dict[str, object]) -> object:
@@ -70,9 +69,8 @@ class Module(Namespace, World):
         variables = {name: Cell(value, born) for name, value in values.items()}
         frame = _Frame(self, function, {**function.cells, **variables}, born)
         machine.calls.append((function, values, machine.place))
-        origin = function.program.origin
-        machine.has_met_python2 |= function.program.is_python2 and origin is not None
-        follows_others = machine.has_met_python2 and origin is not None and origin.may_be_python2
+        machine.has_met_python2 |= function.program.is_python2 and function.program.is_source
+        follows_others = machine.has_met_python2 and function.program.origin.may_be_python2
         machine.is_python2 = function.program.is_python2 or follows_others
         try:
             result = frame.run()
@@ -105,11 +103,10 @@ class Module(Namespace, World):
         if takes_aliases and is_known(name):
             return machine.symbol(name)
         missing = next((each for each in reversed(self.starred) if isinstance(each, Unknown)), None)
-        found = (
-            machine.undefined(name) if missing is None else machine.unknown(missing.reason, is_harmless=False)
-        )
-        if missing is not None and isinstance(found, Unknown):
-            found.lacks_module = missing.lacks_module
+        if missing is None:
+            found = machine.undefined(name)
+        else:
+            found = machine.unknown(missing.reason, is_harmless=False, lacks_module=missing.lacks_module)
         self.cells.setdefault(name, Cell()).value = value = machine.assigned(name, found, is_global=True)
         return value
 
@@ -150,9 +147,9 @@ class _Frame(Frame):
 
     def run(self) -> object:
         program = self.closure.program
-        if program.origin is None:
+        if not program.is_source:
             return super().run()
-        self.machine.place = Place(program.origin.file, program.origin.line)
+        self.machine.place = program.origin.place
         value = self.block(program.instructions).value
         return self.machine.current(self.yielded) if program.generator else None if value is EMPTY else value
 
@@ -166,7 +163,7 @@ class _Frame(Frame):
             elif type(step) is p.Constant:
                 stack.append(step.value)
             elif type(step) is p.Line:
-                machine.place = Place(machine.place.file, step.number)
+                machine.place = p.Place(machine.place.file, step.number)
             elif (outcome := self.control(step)) is not _NEXT and outcome.ways != _NEXT.ways:
                 if "next" not in outcome.ways:
                     return outcome
@@ -258,7 +255,7 @@ class _Frame(Frame):
 
     def too_long(self, step: p.Loop, items: Sequence[object] | None) -> _Outcome:
         cause = self.machine.unknown("kimport does not follow so long a loop to its end")
-        return self.unknown_rounds(step, cause, [] if isinstance(items, range) else items or [])
+        return self.unknown_rounds(step, cause, items)
 
     def known_rounds(
         self, step: p.Loop, items: Sequence[object] | None, allowance: Callable[[], int]
@@ -285,17 +282,17 @@ class _Frame(Frame):
             if outcome.ways <= {"break", "return"}:
                 return _after_loop(outcome)
             assert outcome.cause is not None
-            rest = self.unknown_rounds(step, outcome.cause, [] if isinstance(items, range) else items or [])
+            rest = self.unknown_rounds(step, outcome.cause, items)
             return self.joined([_after_loop(outcome), rest], outcome.cause)
         return self.block(step.otherwise)
 
-    def unknown_rounds(self, step: p.Loop, cause: Unknown, items: Sequence[object] = ()) -> _Outcome:
+    def unknown_rounds(self, step: p.Loop, cause: Unknown, items: Sequence[object] | None = None) -> _Outcome:
         """Any number of rounds: the body is followed until nothing more becomes unknown."""
         machine, outcomes, is_settled = self.machine, [], False
         while not is_settled:
             start, count = machine.tick(), len(machine.losses)
             if step.test is None:
-                item = p.Constant(machine.derived(cause, items))
+                item = p.Constant(machine.derived(cause, () if isinstance(items, range | None) else items))
                 outcomes.append(self.either(cause, [(item, *step.body), ()]))
             else:
                 outcomes.append(self.either(cause, [(*step.test, p.Pop(), *step.body), ()]))
@@ -309,7 +306,7 @@ class _Frame(Frame):
 
     def load(self, step: p.Load) -> object:
         if step.scope == "global":
-            return self.machine.current(self.module.load(step.name, self.closure.program.origin is None))
+            return self.machine.current(self.module.load(step.name, not self.closure.program.is_source))
         if step.scope != "local":
             return super().load(step)
         value = self.cell(step.name).value
@@ -352,14 +349,13 @@ class _Frame(Frame):
         return []
 
     def evaluate(self, step: p.Instruction, operands: list[object]) -> object:
-        machine, is_source = self.machine, self.closure.program.origin is not None
+        machine, is_source = self.machine, self.closure.program.is_source
         match step:
+            case p.Build("text") if operands and isinstance(operands[-1], str):  # an unknown keeps its ending
+                start = machine.apply(Action("method", "join"), ["", operands[:-1]])
+                return machine.operator("+", start, operands[-1])
             case p.Build("text"):
-                return (
-                    machine.apply(Action("method", "join"), ["", operands])
-                    if not _ends_in_text(operands)
-                    else self.text(operands)
-                )
+                return machine.apply(Action("method", "join"), ["", operands])
             case p.Build("dict" | "set") if (
                 cause := machine.first_unknown(operands[:: 1 + (step.kind == "dict")])
             ) is not None:
@@ -370,7 +366,7 @@ class _Frame(Frame):
                 return machine.apply(Action("function", "tuple"), operands)
             case p.Iterate() if is_source:
                 return machine.apply(Action("function", "iter"), operands)
-            case p.Iterate() if not isinstance(operands[0], list) and type(operands[0]).__name__ != "_Items":
+            case p.Iterate() if not isinstance(operands[0], list | Items):
                 return self.iterate(machine.items(operands[0]))
             case p.Yield():
                 return machine.apply(Action("method", "append"), [self.yielded, *operands])
@@ -392,10 +388,6 @@ class _Frame(Frame):
             case p.Opaque(what):
                 return machine.unknown(f"kimport does not follow {what}", is_harmless=False)
         return super().evaluate(step, operands)
-
-    def text(self, parts: list[object]) -> object:
-        start = self.machine.apply(Action("method", "join"), ["", parts[:-1]])
-        return self.machine.operator("+", start, parts[-1])
 
     def make_class(self, bases: object, body: object) -> Class:
         assert isinstance(body, Closure)
@@ -453,10 +445,6 @@ class _Frame(Frame):
 
 def _after_loop(outcome: _Outcome) -> _Outcome:
     return replace(outcome, ways=frozenset(way if way == "return" else "next" for way in outcome.ways))
-
-
-def _ends_in_text(parts: Sequence[object]) -> bool:
-    return bool(parts) and isinstance(parts[-1], str)
 
 
 def _length(items: Sequence[object]) -> int:

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kimport.interpreter.frames import EMPTY, Cell, Closure
+from kimport.interpreter.frames import EMPTY, Cell, Closure, World
 from kimport.interpreter.unknowns import Journal, Unknown
 from kimport.layers.functions.context import Callee, Context, Untranslatable
+from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.names import Partial, invoke
+from kimport.layers.functions.table import expand
 
 _MAX_ANCESTORS = 64
 
@@ -19,6 +21,11 @@ class Native(Callee):
 
     def call(self, context: Context, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
         return self.function(*arguments, **keywords)
+
+
+def natives(functions: Mapping[str, Callable[..., object]]) -> dict[str, object]:
+    """A key lists the names of its function: `abs {sin,cos}h`."""
+    return {name: Native(function) for names, function in functions.items() for name in expand(names)}
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,7 @@ class Namespace:
 
 
 def is_code(value: object) -> bool:
-    return isinstance(value, Closure | Native | Decorated | Class) or type(value).__name__ in (
-        "Symbol",
-        "Module",
-    )
+    return isinstance(value, Closure | Native | Decorated | Class | Symbol | World)
 
 
 class Class(Namespace, Callee):
@@ -183,3 +187,24 @@ def bound(member: object, instance: Instance | None, kind: Class, name: str) -> 
         case Closure() | Native() if instance:
             return Method(member, instance, name)
     return member
+
+
+def closure_of(callee: object) -> Closure | None:
+    """The script's function behind a function, a method or a class, if there is one."""
+    if isinstance(callee, Class):
+        callee = callee.member("__init__")
+    function = callee.function if isinstance(callee, Method) else callee
+    return function if isinstance(function, Closure) else None
+
+
+def parameters(callee: object) -> tuple[str, ...]:
+    """The names that a script's function takes, less the one that is bound."""
+    if (function := closure_of(callee)) is None:
+        return ()
+    return function.program.positional[function is not callee :] + function.program.keyword_only
+
+
+def required_parameters(callee: object) -> list[str]:
+    function = closure_of(callee)
+    defaults = function.default_values() if function else {}
+    return [name for name in parameters(callee) if name not in defaults]

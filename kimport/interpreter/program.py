@@ -1,100 +1,94 @@
 """A function in a small stack language that is the same whichever Python compiled it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
 
 
-@dataclass(frozen=True)
-class Constant:
+class Instruction(msgspec.Struct, frozen=True):
+    pass
+
+
+Block = tuple[Instruction, ...]
+
+
+class Constant(Instruction, frozen=True):
     value: object
 
 
-@dataclass(frozen=True)
-class Null:
+class Null(Instruction, frozen=True):
     """Push the placeholder that newer Pythons keep beside a callable."""
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Instruction, frozen=True):
     """Push a variable. A `cell` may still be empty; `shadow` sets one aside for a comprehension."""
 
     name: str
     scope: Literal["local", "global", "cell", "shadow"]
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Instruction, frozen=True):
     name: str
 
 
-@dataclass(frozen=True)
-class StoreItem:
+class StoreItem(Instruction, frozen=True):
     """Pop a value, a container and an index."""
 
 
-@dataclass(frozen=True)
-class DeleteItem:
+class DeleteItem(Instruction, frozen=True):
     """Pop a container and an index."""
 
 
-@dataclass(frozen=True)
-class Attribute:
+class Attribute(Instruction, frozen=True):
     name: str
 
 
-@dataclass(frozen=True)
-class Import:
+class Import(Instruction, frozen=True):
     """Pop the level and the list of names, and push the module."""
 
     name: str
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(Instruction, frozen=True):
     """Apply an operator, named by its symbol: `[]` indexes, and `classic/` is Python 2's division."""
 
     symbol: str
     operands: int = 2
 
 
-@dataclass(frozen=True)
-class Build:
+class Build(Instruction, frozen=True):
     """Gather `count` values. A dict takes keys and values in turn."""
 
     kind: Literal["tuple", "list", "set", "dict", "slice", "text"]
     count: int
 
 
-@dataclass(frozen=True)
-class Keyed:
+class Keyed(Instruction, frozen=True):
     """Gather one value for each key into a dict."""
 
     keys: tuple[object, ...]
 
 
-@dataclass(frozen=True)
-class Add:
+class Add(Instruction, frozen=True):
     """Pop an item, a key and its value, or many items, into the container then `depth` from the top."""
 
     what: Literal["item", "entry", "items"]
     depth: int
 
 
-@dataclass(frozen=True)
-class Freeze:
+class Freeze(Instruction, frozen=True):
     """Turn a list into a tuple."""
 
 
-@dataclass(frozen=True)
-class Unpack:
+class Unpack(Instruction, frozen=True):
     """Spread a sequence over `count` targets, of which number `star` takes the rest."""
 
     count: int
     star: int | None = None
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Instruction, frozen=True):
     """Pop `count` values: a callable, its arguments, then `*star` and `**keywords` where flagged."""
 
     count: int
@@ -102,75 +96,62 @@ class Call:
     keywords: bool = False
 
 
-@dataclass(frozen=True)
-class MakeFunction:
+class MakeFunction(Instruction, frozen=True):
     """Turn the program on top into a function that sees this one's variables."""
 
 
-@dataclass(frozen=True)
-class Attach:
+class Attach(Instruction, frozen=True):
     """Give the function on top the value below it."""
 
     what: Literal["defaults", "keyword defaults", "annotations", "closure"]
 
 
-@dataclass(frozen=True)
-class Copy:
+class Copy(Instruction, frozen=True):
     depth: int
 
 
-@dataclass(frozen=True)
-class Swap:
+class Swap(Instruction, frozen=True):
     depth: int
 
 
-@dataclass(frozen=True)
-class Pop:
+class Pop(Instruction, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Jump:
+class Jump(Instruction, frozen=True):
     target: int
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Instruction, frozen=True):
     """Pop a value, and jump if its truth is `when`."""
 
     target: int
     when: bool
 
 
-@dataclass(frozen=True)
-class Iterate:
+class Iterate(Instruction, frozen=True):
     """Replace a sequence by an iterator."""
 
 
-@dataclass(frozen=True)
-class Next:
+class Next(Instruction, frozen=True):
     """Push the iterator's next item, or pop the iterator and jump."""
 
     target: int
 
 
-@dataclass(frozen=True)
-class Yield:
+class Yield(Instruction, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Return:
+class Return(Instruction, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Raise:
+class Raise(Instruction, frozen=True):
     count: int
 
 
-@dataclass(frozen=True)
-class Unsupported:
+class Unsupported(Instruction, frozen=True):
     """Python that kimport does not translate; nothing after it is read."""
 
     what: str
@@ -180,102 +161,84 @@ class Unsupported:
 # where a condition is unknown.
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(Instruction, frozen=True):
     number: int
 
 
-@dataclass(frozen=True)
-class StoreGlobal:
+class StoreGlobal(Instruction, frozen=True):
     name: str
 
 
-@dataclass(frozen=True)
-class StoreAttribute:
+class StoreAttribute(Instruction, frozen=True):
     """Pop a value and its new owner."""
 
     name: str
 
 
-@dataclass(frozen=True)
-class ImportAll:
+class ImportAll(Instruction, frozen=True):
     """Pop a module, and take its public names."""
 
 
-@dataclass(frozen=True)
-class MakeClass:
+class MakeClass(Instruction, frozen=True):
     """Pop the bases, and a function whose variables become the members."""
 
 
-@dataclass(frozen=True)
-class Decorate:
+class Decorate(Instruction, frozen=True):
     """Pop a decorator, and the function or class that it is called with."""
 
 
-@dataclass(frozen=True)
-class Enter:
+class Enter(Instruction, frozen=True):
     """Replace a context manager by what `with` gives."""
 
 
-@dataclass(frozen=True)
-class Opaque:
+class Opaque(Instruction, frozen=True):
     """Push an unknown, for Python that kimport does not follow."""
 
     what: str
 
 
-@dataclass(frozen=True)
-class If:
+class If(Instruction, frozen=True):
     """Pop a condition. With `gives`, either block leaves a value on top."""
 
-    then: "Block"
-    otherwise: "Block" = ()
+    then: Block
+    otherwise: Block = ()
     gives: bool = False
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Instruction, frozen=True):
     """Run while `test` pushes a true value. Without one, pop a sequence, and push an item for each round."""
 
-    body: "Block"
-    otherwise: "Block" = ()
-    test: "Block | None" = None
+    body: Block
+    otherwise: Block = ()
+    test: Block | None = None
 
 
-@dataclass(frozen=True)
-class Leave:
+class Leave(Instruction, frozen=True):
     how: Literal["break", "continue"]
 
 
-@dataclass(frozen=True)
-class Try:
-    body: "Block"
-    handlers: tuple["Block", ...]
+class Try(Instruction, frozen=True):
+    body: Block
+    handlers: tuple[Block, ...]
 
 
-Instruction = (
-    Constant | Null | Load | Store | StoreItem | DeleteItem | Attribute | Import | Operator | Build
-    | Keyed | Add | Freeze | Unpack | Call | MakeFunction | Attach | Copy | Swap | Pop | Jump | Branch
-    | Iterate | Next | Yield | Return | Raise | Unsupported
-    | Line | StoreGlobal | StoreAttribute | ImportAll | MakeClass | Decorate | Enter | Opaque
-    | If | Loop | Leave | Try
-)  # fmt: skip
-Block = tuple[Instruction, ...]
+class Place(NamedTuple):
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}"
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What source tells of a function beyond its instructions."""
+class Origin(NamedTuple):
+    """What source tells of a function beyond its instructions. Bytecode tells nothing."""
 
-    file: str
-    line: int
-    title: str  # with its class: `Agent.build`
-    mentions: frozenset[str]  # every name and attribute in it
-    stored_globals: frozenset[str]
-    changed_names: frozenset[
-        str
-    ]  # of outer objects that it seems to change: `cfg["a"] = 1`, `model.add(...)`
-    may_be_python2: bool  # whether nothing in its file tells the Python
+    place: Place = Place()
+    title: str = ""  # with its class: `Agent.build`
+    mentions: frozenset[str] = frozenset()  # every name and attribute in it
+    stored_globals: frozenset[str] = frozenset()
+    changed_names: frozenset[str] = frozenset()  # of outer objects that it seems to change: `model.add(...)`
+    may_be_python2: bool = False  # whether nothing in its file tells the Python
 
 
 @dataclass(frozen=True)
@@ -287,9 +250,18 @@ class Program:
     double_star: str | None
     free: tuple[str, ...]  # variables of the enclosing function, in the closure's order
     generator: bool
-    instructions: tuple[Instruction, ...]
+    instructions: Block
     is_python2: bool = False
-    origin: Origin | None = None  # None for bytecode
+    origin: Origin = field(default=Origin(), repr=False)
+
+    @property
+    def is_source(self) -> bool:
+        return bool(self.origin.place.file)
+
+    @property
+    def titles(self) -> set[str]:
+        """What a user may call it. A class's name stands for its `__init__`."""
+        return {self.name, self.origin.title, self.origin.title.removesuffix(".__init__")} - {""}
 
     def nested(self) -> list["Program"]:
         """This program and all that it defines."""

@@ -14,11 +14,12 @@ from kimport.interpreter.source_names import (
     bound_names,
     changed_by_text,
     exits,
+    imports_division,
     own_nodes,
 )
 
 Steps = list[p.Instruction]
-Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
 
 FIELDS = "__fields__"  # a class's annotated names, which a dataclass takes
 
@@ -36,9 +37,7 @@ def compile_module(tree: ast.Module, file: str, is_python2: bool | None) -> list
 
     With None for the Python, that of the other files decides.
     """
-    futures = (node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
-    features = {alias.name for node in futures for alias in node.names}
-    divides_whole = is_python2 is not False and "division" not in features
+    divides_whole = is_python2 is not False and not any(map(imports_division, tree.body))
     programs = []
     for statement in tree.body:
         scope = _Scope(_File(file, is_python2, divides_whole), "module", "")
@@ -88,8 +87,7 @@ class _Scope:
             instructions=(*steps, p.Constant(None), p.Return()),
             is_python2=bool(self.file.is_python2),
             origin=p.Origin(
-                self.file.name,
-                line,
+                p.Place(self.file.name, line),
                 self.title,
                 frozenset(self.mentions),
                 frozenset(self.declared_global),
@@ -393,12 +391,10 @@ class _Scope:
                 return [*self.values([start, stop, step]), p.Build("slice", 3)]
             case ast.JoinedStr(parts):
                 return [*self.values(parts), p.Build("text", len(parts))]
+            case ast.FormattedValue(value, _, None):
+                return self.value(value)
             case ast.FormattedValue(value, _, specification):
-                return (
-                    [*self.values([value, specification]), p.Operator("format")]
-                    if specification
-                    else self.value(value)
-                )
+                return [*self.values([value, specification]), p.Operator("format")]
             case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
                 return self.comprehension(node)
         return self.opaque(node) if isinstance(node, ast.Await) else [p.Opaque("a set")]

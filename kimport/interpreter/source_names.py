@@ -33,6 +33,11 @@ def exits(node: ast.stmt) -> bool:
     return isinstance(node, ast.Raise)
 
 
+def imports_division(node: ast.stmt) -> bool:
+    is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
+    return is_future and any(alias.name == "division" for alias in getattr(node, "names", ()))
+
+
 def own_nodes(roots: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """The nodes of one scope. An inner scope shows only as its definition."""
     pending = list(roots)

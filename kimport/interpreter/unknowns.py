@@ -7,11 +7,12 @@ different is unknown afterwards.
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from kimport.interpreter.frames import EMPTY, Cell
+from kimport.interpreter.program import Place
 from kimport.layers.functions.context import Untranslatable
 from kimport.layers.functions.conversion import Symbol
 
@@ -20,14 +21,6 @@ T = TypeVar("T")
 PLAIN = (type(None), bool, int, float, str)
 _MAX_HELD = 64  # more are held as one list
 _SUPPLY_MODULE = "If that module is the project's own, put it beside the script or give the project's folder"
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}, line {self.line}"
 
 
 @dataclass(eq=False)
@@ -58,6 +51,10 @@ class Unknown:
         subject = f"{self.name!r} is unknown, since " if self.name else ""
         return f"{subject}{self.reason.removesuffix('.')} ({self.place}){advice}"
 
+    def in_model(self) -> "Unknown":
+        self.is_in_model = True
+        return self
+
     def used_as_code(self) -> "Unknown":
         """An argument is plain data, so none can stand in for a missing module's function, class or layer."""
         if self.lacks_module:
@@ -79,7 +76,7 @@ class Journal:
     """Makes unknowns, and notes what each branch changes. What a branch made itself needs no note."""
 
     def __init__(self, solved: Mapping[int, int]) -> None:
-        self.place = Place("", 0)
+        self.place = Place()
         self.solved = solved  # sizes that an earlier reading has settled, by key
         self.clock = 0
         self.latest: Unknown | None = None
@@ -97,8 +94,8 @@ class Journal:
         self.clock += 1
         return self.clock
 
-    def unknown(self, reason: str, *, is_harmless: bool = True) -> Unknown:
-        self.latest = Unknown(reason[:1000], self.place, self._key(None), is_harmless)
+    def unknown(self, reason: str, *, is_harmless: bool = True, lacks_module: bool = False) -> Unknown:
+        self.latest = Unknown(reason[:1000], self.place, self._key(None), is_harmless, lacks_module)
         return self.latest
 
     def derived(self, source: Unknown, holds: Iterable[object] = (), detail: Hashable = None) -> Unknown:

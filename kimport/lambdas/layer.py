@@ -86,9 +86,12 @@ class Lambda(Layer, frozen=True):
     def source_text(self) -> str:
         return self.function.source()
 
+    def global_names(self) -> list[str]:
+        names = (name for f in (self.function, self.mask) if f for name in f.global_names())
+        return list(dict.fromkeys(names))
+
     def missing_globals(self) -> list[str]:
-        names = [name for f in (self.function, self.mask) if f for name in f.global_names()]
-        return [name for name in dict.fromkeys(names) if name not in self.supplied and not is_known(name)]
+        return [name for name in self.global_names() if name not in self.supplied and not is_known(name)]
 
     def problem(self) -> str | None:
         try:
@@ -125,16 +128,14 @@ class Lambda(Layer, frozen=True):
         )
 
     def _with_masks(self, context: Context, inputs: Any, outputs: Any) -> Any:
-        if self.mask is None and not self.identity_keeps_mask and masks_of(inputs) is not None:
-            context.graph.assume(
-                "it ends the mask that reaches it; Keras up to 2.3 did not save a mask= function"
-            )
+        if self.mask is None and self.identity_keeps_mask:
+            return outputs
         if self.mask is None:
-            return (
-                outputs
-                if self.identity_keeps_mask
-                else map_leaves(outputs, Tensor, lambda y: y.with_mask(None))
-            )
+            if masks_of(inputs) is not None:
+                context.graph.assume(
+                    "it ends the mask that reaches it; Keras up to 2.3 did not save a mask= function"
+                )
+            return map_leaves(outputs, Tensor, lambda y: y.with_mask(None))
         arguments = (
             [masks_of(inputs)]
             if self.kind == "Merge"

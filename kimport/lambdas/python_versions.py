@@ -8,6 +8,8 @@ import itertools
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kimport.errors import InvalidFileError, KimportError, UnsupportedError
 from kimport.interpreter import program as p
 from kimport.interpreter.program import Instruction, Program
@@ -181,7 +183,7 @@ def _catches(opcodes: list[Opcode]) -> bool:
 def _retarget(step: Instruction, positions: dict[int, int]) -> Instruction:
     if not isinstance(step, p.Jump | p.Branch | p.Next):
         return step
-    return dataclasses.replace(step, target=positions.get(step.target, -1))
+    return replace(step, target=positions.get(step.target, -1))
 
 
 def _reachable(steps: list[Instruction]) -> tuple[Instruction, ...]:

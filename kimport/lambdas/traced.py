@@ -289,18 +289,8 @@ def declare(graph: Lowering, layer: Layer, *shapes: Shape) -> None:
     calls, states = len(graph.calls), len(graph.states)
     inputs = [graph.input("unused", tuple(shape), graph.float_dtype) for shape in shapes]
     if isinstance(layer, Cell) and not isinstance(layer, Traced):
-        _call(
-            graph,
-            layer,
-            [
-                inputs[0],
-                [
-                    graph.input("unused", each, graph.float_dtype)
-                    for each in layer.state_shapes(inputs[0].shape)
-                ],
-            ],
-            {},
-        )
+        before = [graph.input("unused", x, graph.float_dtype) for x in layer.state_shapes(inputs[0].shape)]
+        _call(graph, layer, [inputs[0], before], {})
     else:
         graph.call(layer, inputs[0] if len(inputs) == 1 else inputs)
     del graph.calls[calls:], graph.states[states:]

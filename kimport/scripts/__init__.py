@@ -14,6 +14,6 @@ def architecture_of(file: ModelFile, options: ReadOptions, outputs: Names | None
         if call := recognize(file):
             return read_published(call, file, options, outputs)
         return read_for_outputs(file, options, outputs)
-    from kimport.scripts.model_choice import read_with_script  # the interpreter is slow to import
+    from kimport.scripts.model_search import read_with_script  # the interpreter is slow to import
 
     return read_with_script(file, options, outputs)

@@ -2,20 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from kimport.errors import UnsupportedError
 from kimport.formats.model_file import LayerLists, ObjectTree, Weights
 from kimport.graph import Tensor
-from kimport.interpreter.frames import EMPTY
-from kimport.interpreter.source import FIELDS
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.nests import map_leaves
-from kimport.scripts.keras_objects import LayerObject, ModelObject, Node
-
-if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+from kimport.scripts.keras_objects import LayerObject, ModelObject, Node, all_layers, is_from_script
+from kimport.scripts.stored_weights import scopes
 
 Entry = dict[str, Any]
 
@@ -24,8 +20,8 @@ OBJECT = "object"  # the key under which an entry holds the script's layer, wher
 SUBCLASS = "subclass"  # and the name of a class that adds nothing to a built-in but arguments
 
 
-def entry_of(session: "Session", layer: LayerObject, name: str = "") -> Entry:
-    session.spend(_ENTRY_STEPS)
+def entry_of(layer: LayerObject, name: str = "") -> Entry:
+    layer.session.spend(_ENTRY_STEPS)
     config = {"name": name or layer.saved_name, "trainable": layer.own("trainable") is not False}
     if layer.has_own_code:
         own = {
@@ -34,12 +30,12 @@ def entry_of(session: "Session", layer: LayerObject, name: str = "") -> Entry:
             if key == "dtype" or key.endswith("_regularizer")
         }
         return {"class_name": layer.kind.name, "config": own | config, OBJECT: layer}
-    entry = base_entry(session, layer)
+    entry = base_entry(layer)
     entry["config"] |= config
     return entry
 
 
-def base_entry(session: "Session", layer: LayerObject) -> Entry:
+def base_entry(layer: LayerObject) -> Entry:
     """Of the built-in class that a layer is, or extends."""
     if layer.base_doubt is not None:
         raise UnsupportedError(layer.base_doubt.explanation())
@@ -47,16 +43,16 @@ def base_entry(session: "Session", layer: LayerObject) -> Entry:
         return {**layer.entry, "config": dict(layer.entry["config"])}
     if isinstance(layer, ModelObject):
         class_name = "Sequential" if layer.is_sequential else "Functional"
-        config = _sequential(session, layer) if layer.is_sequential else _functional(session, layer)
+        config = _sequential(layer) if layer.is_sequential else _functional(layer)
     else:
         class_name = layer.class_name
-        config = map_leaves(layer.config, LayerObject, lambda inner: entry_of(session, inner))
+        config = map_leaves(layer.config, LayerObject, entry_of)
     entry = {
         "class_name": class_name,
         "module": "keras.layers",
         "config": {"name": layer.saved_name, **config},
     }
-    return entry if layer.kind.own(FIELDS) is EMPTY else {**entry, SUBCLASS: layer.kind.name}
+    return {**entry, SUBCLASS: layer.kind.name} if is_from_script(layer.kind) else entry
 
 
 def _distinct_names(layers: Iterable[LayerObject]) -> dict[LayerObject, str]:
@@ -71,24 +67,24 @@ def _distinct_names(layers: Iterable[LayerObject]) -> dict[LayerObject, str]:
     return names
 
 
-def _sequential(session: "Session", model: ModelObject) -> Entry:
+def _sequential(model: ModelObject) -> Entry:
     stack, tensors = model.stack.value, model.tensors.value
-    if (cause := session.first_unknown(stack)) is not None:
+    if (cause := model.session.first_unknown(stack)) is not None:
         raise UnsupportedError(f"which layers the model has depends on an unknown: {cause.explanation()}")
     assert isinstance(stack, tuple)
-    start = session.wiring.node_of(tensors[0]) if isinstance(tensors, tuple) and tensors else None
+    start = model.session.wiring.node_of(tensors[0]) if isinstance(tensors, tuple) and tensors else None
     layers = [start.layer, *stack] if start and start.layer not in stack else stack
     names = _distinct_names(layers)
-    return {"layers": [entry_of(session, layer, names[layer]) for layer in layers]}
+    return {"layers": [entry_of(layer, names[layer]) for layer in layers]}
 
 
-def _functional(session: "Session", model: ModelObject) -> Entry:
+def _functional(model: ModelObject) -> Entry:
     if not model.graph_nodes or model.ends is None:
         cause = model.doubt.value
         raise UnsupportedError(
             cause.explanation() if isinstance(cause, Unknown) else "the model has no layers"
         )
-    origins, names = session.wiring.origins, _distinct_names(model.graph_layers)
+    origins, names = model.session.wiring.origins, _distinct_names(model.graph_layers)
     calls: dict[LayerObject, list[Node]] = defaultdict(list)
     numbers = {}
     for node in sorted(model.graph_nodes, key=lambda node: node.layer.nodes.index(node)):
@@ -99,16 +95,15 @@ def _functional(session: "Session", model: ModelObject) -> Entry:
         _, node, place = origins[id(value)]
         layer = node.layer
         is_functional = isinstance(layer, ModelObject) and layer.ends is not None
-        counts_from_one = is_output and is_functional and session.keras.counts_outputs_from_one
+        counts_from_one = is_output and is_functional and model.session.keras.counts_outputs_from_one
         return [names[layer], numbers[node] + counts_from_one, place]
 
-    def stored(value: Any, as_link: Any = None) -> Any:
+    def as_tensor(value: object) -> Entry:
+        return {"class_name": "__keras_tensor__", "config": {"keras_history": link(value)}}
+
+    def stored(value: Any, as_link: Callable[[object], object] = as_tensor) -> Any:
         if id(value) in origins:
-            return (
-                as_link(value)
-                if as_link
-                else {"class_name": "__keras_tensor__", "config": {"keras_history": link(value)}}
-            )
+            return as_link(value)
         if isinstance(value, list | tuple):
             return [stored(item, as_link) for item in value]
         if isinstance(value, dict):
@@ -121,7 +116,7 @@ def _functional(session: "Session", model: ModelObject) -> Entry:
         ]
 
     layers = [
-        {**entry_of(session, layer, names[layer]), "name": names[layer], "inbound_nodes": inbound(layer)}
+        {**entry_of(layer, names[layer]), "name": names[layer], "inbound_nodes": inbound(layer)}
         for layer in model.graph_layers
     ]
     inputs, outputs = ([nest] if id(nest) in origins else nest for nest in model.ends)
@@ -140,15 +135,6 @@ def direct_layers(layer: LayerObject) -> list[LayerObject]:
     return list(layer.attribute_layers()) if layer.has_own_code else []
 
 
-def _nested_layers(layers: list[LayerObject]) -> Iterator[LayerObject]:
-    seen, pending = set(layers), [inner for layer in layers for inner in direct_layers(layer)]
-    while pending:
-        if (layer := pending.pop()) not in seen:
-            seen.add(layer)
-            pending += direct_layers(layer)
-            yield layer
-
-
 def stored_names(stored: Weights | None) -> list[str]:
     """Of the model's own layers, where the file has them. Layers of one class come in Keras's order."""
     if isinstance(stored, LayerLists):
@@ -162,15 +148,12 @@ def stored_names(stored: Weights | None) -> list[str]:
 def name_as_saved(model: ModelObject, stored: Weights | None) -> None:
     """Keras numbers a class's layers as they are made, from wherever the author's count stood."""
     own, names = list(dict.fromkeys(direct_layers(model))), stored_names(stored)
-    nested = list(_nested_layers(own))
+    outer = {model, *own}
+    nested = [layer for layer in all_layers(model, direct_layers) if layer not in outer]
     for layer in [*own, *nested]:
         layer.saved_name = layer.name
     _align(own, names)
-    if isinstance(stored, LayerLists):
-        inner = {
-            part for _, arrays in stored.layers for array in arrays for part in array.name.split("/")[:-1]
-        }
-        _align(nested, inner - set(names))
+    _align(nested, scopes(stored) - set(names))
 
 
 def _split(name: str) -> tuple[str, int]:

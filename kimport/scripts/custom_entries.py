@@ -1,5 +1,6 @@
 """Read a config with a script at hand: its classes, its functions, and its values of a Lambda's globals."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -9,18 +10,16 @@ from kimport.dialects.context import Context, SavedLayer, common_fields, is_kera
 from kimport.dialects.custom import user_code
 from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era_detection import Era
 from kimport.dialects.era_differences import era_fields
-from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.modules import Module
-from kimport.interpreter.objects import Class, Method
+from kimport.interpreter.objects import Class, closure_of, parameters, required_parameters
 from kimport.interpreter.unknowns import PLAIN, Raised, Unknown, is_same
 from kimport.lambdas.layer import Lambda, StoredFunction
-from kimport.layers.activations import COMPOSED, NATIVE, ActivationField
+from kimport.layers.activations import ActivationField
 from kimport.layers.base import Layer, Path, Unsupported
 from kimport.layers.constructors import constructors
 from kimport.layers.functions.context import StaticShape
@@ -30,13 +29,14 @@ from kimport.layers.functions.names import aliases, candidates
 from kimport.layers.nests import leaves, listed
 from kimport.layers.recurrent import RNN
 from kimport.scripts.configs import OBJECT, SUBCLASS, entry_of
-from kimport.scripts.keras_objects import LayerObject, parameters, required_parameters
+from kimport.scripts.keras_objects import ACTIVATION_NAMES, LayerObject
 from kimport.scripts.tracing import Live, LiveCell, Tracer
 
 if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+    from kimport.scripts.session import Session
 
 _EVERY_LAYER = ("name", "trainable", "dtype", "batch_input_shape")
+_UNBOUNDED = 1 << 62
 
 
 class EntryReader:
@@ -44,8 +44,14 @@ class EntryReader:
         self.session = session
         self.layers: list[LayerObject] = []  # that it has made from a file's entries
 
-    def context(self, file: ModelFile, era: Era, options: ReadOptions) -> Context:
-        return Context(file, era, options, self.read_entry, era_fields, self.read_activation)
+    def context(self, file: ModelFile, **changes: Any) -> Context:
+        """Stand-ins for sizes are large. What is chosen is lowered again, within the real limits."""
+        request = self.session.request
+        roomy = dataclasses.replace(
+            request.options.limits, weight_bytes=_UNBOUNDED, activation_values=_UNBOUNDED
+        )
+        options = dataclasses.replace(request.options, limits=roomy, **changes)
+        return Context(file, request.era, options, self.read_entry, era_fields, self.read_activation)
 
     def read_entry(self, context: Context, entry: Any, path: Path) -> Layer:
         if not (isinstance(entry, dict) and isinstance(entry.get("config"), dict) and path):
@@ -76,7 +82,7 @@ class EntryReader:
             return read_activation(context, given, path)
         function = EMPTY if name in context.options.custom_objects else self.session.definition(name)
         is_foreign = is_function and not is_keras_own(given)
-        if function is not EMPTY and not is_foreign and name in (*NATIVE, *COMPOSED, "hard_sigmoid"):
+        if function is not EMPTY and not is_foreign and name in ACTIVATION_NAMES:
             if is_function or name not in (*keras.activations, *keras.custom_objects):
                 function = EMPTY
             else:
@@ -89,14 +95,14 @@ class EntryReader:
         layer = (
             function if isinstance(function, LayerObject) else keras.function_layer(function, "activation")
         )
-        return context.read(entry_of(self.session, layer), path)
+        return context.read(entry_of(layer), path)
 
     def _record(self, context: Context, source: SavedLayer, layer: LayerObject) -> Layer:
         session = self.session
         if OBJECT not in source.entry and not layer.has_own_code:
-            return context.read(entry_of(session, layer), source.path)
+            return context.read(entry_of(layer), source.path)
         fields: dict[str, Any] = {
-            "tracer": Tracer(session, context, layer, source.path),
+            "tracer": Tracer(context, layer, source.path),
             "semantics": session.semantics,
         }
         outer = context.sources.get(source.path[:-1])
@@ -146,7 +152,7 @@ class EntryReader:
         is_graph = "layers" in source.config and (
             "input_layers" in source.config or self.session.keras.classes.sequential in kind.order
         )
-        if is_graph and not any(method == "call" for method, _ in kind.functions()):
+        if is_graph and "call" not in dict(kind.functions()):
             return None
         may_be_built_in = next(constructors(name), None) and not sign_of_custom_class(context, source)
         try:
@@ -159,36 +165,28 @@ class EntryReader:
         return layer
 
     def from_config(self, kind: Class, config: dict[str, Any]) -> LayerObject:
-        session, start = self.session, Method(kind.member("__init__"), None, "__init__")
-        given, names = fresh(config), parameters(start)
-        if not isinstance(kind.member("from_config"), Closure) and not any(
-            name == "from_config" for name, _ in kind.functions()
-        ):
-            if isinstance(start.function, Closure) and not start.function.program.double_star:
-                given = {
-                    key: value for key, value in given.items() if key in names or key not in _EVERY_LAYER
-                }
-            given |= self._unsaved(kind, start, given)
+        session, start, given = self.session, closure_of(kind), fresh(config)
+        if "from_config" not in dict(kind.functions()):
+            if start and not start.program.double_star:
+                unwanted = set(_EVERY_LAYER) - set(parameters(kind))
+                given = {key: value for key, value in given.items() if key not in unwanted}
+            given |= self._unsaved(kind, given)
         try:
             layer = session.call(session.attribute(kind, "from_config"), [given])
         except Raised as error:
             raise UnsupportedError(f"for the file's config, its class does `{error}`") from None
-        cause = (
-            layer.doubt.value
-            if isinstance(layer, LayerObject)
-            else layer
-            if isinstance(layer, Unknown)
-            else kind.unknown_base
-        )
-        if isinstance(cause, Unknown) and not (isinstance(layer, LayerObject) and layer.demands):
-            raise UnsupportedError(cause.explanation())
         if not isinstance(layer, LayerObject):
-            raise UnsupportedError("the script's from_config returns no layer")
+            cause = layer if isinstance(layer, Unknown) else kind.unknown_base
+            raise UnsupportedError(
+                "the script's from_config returns no layer" if cause is None else cause.explanation()
+            )
+        if isinstance(layer.doubt.value, Unknown) and not layer.demands:
+            raise UnsupportedError(layer.doubt.value.explanation())
         if "trainable" in config:
             layer.assign("trainable", config["trainable"] is not False)
         return layer
 
-    def _unsaved(self, kind: Class, start: Method, config: dict[str, Any]) -> dict[str, object]:
+    def _unsaved(self, kind: Class, config: dict[str, Any]) -> dict[str, object]:
         """Arguments that the class leaves out of its config: as the script gives them, or else unknown."""
         session, found = self.session, {}
         calls = [
@@ -196,19 +194,19 @@ class EntryReader:
             for instance, values in session.instances
             if instance.kind is kind and instance not in self.layers
         ]
-        for name in (name for name in parameters(start) if name not in config and name not in _EVERY_LAYER):
+        for name in (name for name in parameters(kind) if name not in config and name not in _EVERY_LAYER):
             values = [call[name] for call in calls if name in call]
             is_plain = all(isinstance(value, (*PLAIN, Unknown)) for value in values)
             if values and is_plain and all(is_same(values[0], value) for value in values):
                 found[name] = values[0]
-            elif name in required_parameters(start) or (values and is_plain):
+            elif name in required_parameters(kind) or (values and is_plain):
                 found[name] = session.unknown(f"the file does not hold this argument of {kind.name}")
         return found
 
     def _with_own_globals(self, record: Lambda, source: SavedLayer) -> LayerObject | None:
         """A Lambda whose code needs the script. One that only names libraries as usual does not."""
         try:
-            needed = [name for f in (record.function, record.mask) if f for name in f.global_names()]
+            needed = record.global_names()
         except KimportError:
             return None
         needed += leaves([record.function.closure, record.function.defaults], str)

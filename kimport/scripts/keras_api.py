@@ -1,31 +1,29 @@
 """The names in Keras and TensorFlow that build models rather than compute tensors, under every spelling."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.script_eras import era_of_class
-from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
-from kimport.interpreter.objects import Class, Instance, Native
+from kimport.interpreter.objects import Class, Instance, Native, natives
 from kimport.interpreter.unknowns import Unknown
-from kimport.layers.activations import COMPOSED, NATIVE
 from kimport.layers.constructors import constructors
-from kimport.layers.functions.context import DType, Untranslatable
+from kimport.layers.functions.context import DType
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.names import canonical
-from kimport.scripts.data_shapes import shape_of, with_shape
 from kimport.scripts.keras_classes import KerasClasses
-from kimport.scripts.keras_objects import LayerObject, ModelObject, Variable
+from kimport.scripts.keras_models import Saver, save
+from kimport.scripts.keras_objects import ACTIVATION_NAMES, LayerObject, ModelObject, Variable
+from kimport.scripts.keras_variables import first_value, make_variable
 from kimport.scripts.standard_library import as_decorator
 
 if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+    from kimport.scripts.session import Session
 
 KERAS_PACKAGES = ("keras", "tf_keras", "keras_core", "keras_applications", "tensorflow", "tensorflow_core")
 SEALING = re.compile("fit|fit_generator|train_on_batch|save|save_weights|load_weights")
@@ -48,13 +46,6 @@ _MODULES = (
 _FLAGS = re.compile(r"FLAGS|DEFINE_\w+")
 
 
-@dataclass(frozen=True)
-class _Saver:
-    """A ModelCheckpoint."""
-
-    path: object
-
-
 class KerasApi:
     def __init__(self, session: "Session") -> None:
         self.session, era = session, session.era
@@ -68,9 +59,10 @@ class KerasApi:
         self.activations: set[object] = set()  # the script's functions that it uses as such
         self.uses_tensorflow1 = False
         self._replaced: dict[str, object] = {}
-        self.classes = classes = KerasClasses(self)
-        self.set_attribute = classes.set_attribute
-        initializer = Class(session, "Initializer", members={"__call__": Native(self._drawn)})
+        self.name_counts: Counter[str] = Counter()  # of the layers whose names Keras has made up
+        self.classes = classes = KerasClasses(session)
+        draw = Native(lambda _, /, *arguments, **keywords: first_value(session, *arguments, **keywords))
+        initializer = Class(session, "Initializer", members={"__call__": draw})
         self._initializer = Native(lambda *_, **__: Instance(initializer))
         self._names: dict[str, object] = {
             **dict.fromkeys(["Layer", "AbstractRNNCell", "BaseRandomLayer"], classes.layer),
@@ -79,16 +71,16 @@ class KerasApi:
             "Sequential": classes.sequential,
             "Wrapper": classes.wrapper,
         }
-        functions = {
+        functions: dict[str, Any] = {
             "Input": self.input,
-            "Variable variable": self.variable,
-            "ModelCheckpoint": lambda filepath, *_, **__: _Saver(filepath),
+            "Variable variable": partial(make_variable, session),
+            "ModelCheckpoint": lambda filepath, *_, **__: Saver(filepath),
             "set_image_data_format set_image_dim_ordering": self.set_data_format,
             "image_data_format": lambda: session.data_format.value,
             "image_dim_ordering": self.dim_ordering,
             "set_floatx": self.set_floatx,
             "floatx": lambda: DType(self.floatx),
-            "clear_session": lambda **_: classes.counts.clear(),
+            "clear_session": lambda **_: self.name_counts.clear(),
             "set_epsilon": lambda value: session.write(self.epsilon, value),
             "epsilon": lambda: self.epsilon.value,
             "set_global_policy set_policy set_dtype_policy": self.set_policy,
@@ -98,7 +90,7 @@ class KerasApi:
             "get_custom_objects": lambda: session.made(self.custom_objects),
             "load_model": self.load_model,
             "CustomObjectScope custom_object_scope": self.custom_objects.update,
-            "save_model": self.save,
+            "save_model": save,
             "Checkpoint": self.checkpoint,
             "multi_gpu_model": lambda model, *_, **__: model,
             "function keras_export tf_export register_keras_serializable do_not_convert shape_type_conversion"
@@ -109,7 +101,7 @@ class KerasApi:
             "deserialize_keras_object": self.deserialize,
             "get_source_inputs": session.wiring.source_inputs,
         }
-        self._names |= {name: Native(f) for names, f in functions.items() for name in names.split()}  # type: ignore[arg-type]
+        self._names |= natives(functions)
 
     def find(self, path: str) -> object:
         """EMPTY for a module, and for a function of the closed table."""
@@ -138,28 +130,21 @@ class KerasApi:
         if modules[-1] == "activations" and name in ("get", "deserialize"):
             return Native(lambda identifier, *_, **__: self.activation_function(identifier))
         if modules[-1] == "layers" and name == "deserialize":
-            return self._names["deserialize_keras_object"]
+            return Native(self.deserialize)
         if name in self._names and (name != "function" or modules[-1] != "backend"):
             return self._names[name]
         if "layers" in within and name in (*_MERGES, "merge"):
-            return _merging(path, self, name)
+            # `keras.layers.merge` is a function in Keras 1, and a module later.
+            return Symbol(path, Native(partial(self.merge, name)))
         if (
             name[0].isupper()
             and not (within & _FOR_TRAINING and "layers" not in within)
             and not within & {"ops", "raw_ops", "losses"}
         ):
             return self.classes.built_in(name, era_of_class(session.era, path)) or EMPTY
-        if (
-            modules[-1] == "backend"
-            and name in ("zeros", "ones")
-            and session.era.is_standalone
-            and session.tape is None
-        ):
-            return Native(
-                lambda shape, dtype=None, name=None: self.variable(
-                    session.call(session.symbol(f"numpy.{path.rpartition('.')[2]}"), [shape]), name=name
-                )
-            )
+        is_filled = modules[-1] == "backend" and name in ("zeros", "ones")
+        if is_filled and session.era.is_standalone and session.tape is None:
+            return Native(partial(self.filled_variable, name))
         return EMPTY
 
     def exported(self, package: str, name: str) -> bool:
@@ -187,8 +172,7 @@ class KerasApi:
     def replace(self, what: str, value: object) -> None:
         name = what.rpartition(".")[2]
         if "." not in what:
-            if self.session.tape:
-                self.session.tape.refuse(f"kimport does not follow an assignment to {what}")
+            self.session.refuse_in_call(f"kimport does not follow an assignment to {what}")
         elif what.partition(".")[0] in KERAS_PACKAGES:
             if self.session.branches:
                 value = self.session.unknown(f"{what} is replaced under a condition that is unknown")
@@ -216,8 +200,7 @@ class KerasApi:
 
     def set_value(self, variable: object, *_: object, **__: object) -> object:
         """The file has a weight's last value. That of a variable which no layer saves is lost."""
-        if self.session.tape:
-            self.session.tape.refuse("its call assigns to a variable")
+        self.session.refuse_in_call("its call assigns to a variable")
         if isinstance(variable, Variable):
             variable.initial = None
         return variable
@@ -241,41 +224,6 @@ class KerasApi:
             else self.session.unknown("an Input has no shape")
         )
 
-    def start_input(
-        self, layer: LayerObject, shape: object = None, batch_size: object = None, **given: Any
-    ) -> None:
-        session = self.session
-        shape = session.resolved(given.get("input_shape", shape))
-        whole = session.resolved(given.get("batch_shape", given.get("batch_input_shape")))
-        if isinstance(whole, Unknown):
-            shape, whole = session.derived(whole), None
-        if isinstance(shape, Unknown):
-            layer.declared_input = shape
-            shape = [
-                session.member(shape, axis)
-                for axis in range(session.sizes.ranks.get(shape.key, session.sizes.rank))
-            ]
-        batch_size, *sizes = (
-            whole if whole is not None else [batch_size, *([shape] if isinstance(shape, int) else shape)]
-        )
-        is_keras3 = session.era.lineage == "keras3"
-        self.classes.name(
-            layer, given.get("name"), "input_layer" if is_keras3 else "input", counts_first=not is_keras3
-        )
-        declared = [batch_size if isinstance(batch_size, int) else None]
-        for size in sizes:
-            before = len(layer.demands)
-            declared.append(session.size(size, layer, "a size of the input"))
-            layer.axes.append(layer.demands[-1] if len(layer.demands) > before else None)
-        session.has_open_input |= session.sizes.is_final and bool(layer.demands)
-        layer.class_name = "InputLayer"
-        layer.config = {
-            "batch_input_shape": declared,
-            "dtype": self.dtype(given.get("dtype", given.get("input_dtype"))),
-            "ragged": given.get("ragged") is True,
-        }
-        session.wiring.add_input(layer)
-
     def new_input(self, declared: object, name: str = "", dtype: object = None) -> object:
         """From a shape with its batch size, or an unknown one without."""
         return self.input(
@@ -285,11 +233,8 @@ class KerasApi:
     def input_like(self, other: LayerObject) -> object:
         made = self.new_input(other.config["batch_input_shape"], dtype=other.config["dtype"])
         if node := self.session.wiring.node_of(made):
-            node.layer.axes, node.layer.demands, node.layer.declared_input = (
-                other.axes,
-                other.demands,
-                other.declared_input,
-            )
+            node.layer.axes, node.layer.demands = other.axes, other.demands
+            node.layer.declared_input = other.declared_input
         return made
 
     def function_layer(self, function: object, prefix: str) -> LayerObject:
@@ -298,7 +243,7 @@ class KerasApi:
         layer = kind.make(kind)
         assert isinstance(layer, LayerObject)
         layer.function = function
-        self.classes.name(layer, None, f"op_{prefix}")
+        layer.give_name(None, f"op_{prefix}")
         return layer
 
     def activation_function(self, given: object) -> object:
@@ -307,13 +252,13 @@ class KerasApi:
         if not isinstance(given, str | None):
             return given
         own = self._registered_activation(given)
-        if own is EMPTY and given not in (*NATIVE, *COMPOSED, "hard_sigmoid", None):
+        if own is EMPTY and given not in (*ACTIVATION_NAMES, None):
             own = self.session.definition(given or "")
         return self.session.symbol(f"keras.activations.{given or 'linear'}") if own is EMPTY else own
 
     def _registered_activation(self, name: str | None) -> object:
         """In Keras 3, one of the script's cannot take the name of one of Keras's."""
-        is_taken = self.session.era.lineage == "keras3" and name in (*NATIVE, *COMPOSED, "hard_sigmoid")
+        is_taken = self.session.era.lineage == "keras3" and name in ACTIVATION_NAMES
         return EMPTY if is_taken else self.custom_objects.get(name, EMPTY)
 
     def activation_setting(self, given: object) -> object:
@@ -322,9 +267,7 @@ class KerasApi:
             given = own
         if isinstance(given, Symbol):
             name = (canonical(given.path, self.session.semantics) or given.path).partition(".")
-            if name[2] in _SAME_EVERYWHERE or (
-                name[0] == "activations" and name[2] in (*NATIVE, *COMPOSED, "hard_sigmoid")
-            ):
+            if name[2] in _SAME_EVERYWHERE or (name[0] == "activations" and name[2] in ACTIVATION_NAMES):
                 return name[2]
         if isinstance(given, str | None | LayerObject | dict):
             return given
@@ -343,86 +286,6 @@ class KerasApi:
         layer.entry = entry
         return layer
 
-    def new_variable(
-        self, layer: LayerObject | None, name: object, shape: object, trainable: bool
-    ) -> Variable:
-        session = self.session
-        holder = layer or next(
-            (
-                x
-                for _, values, _ in reversed(session.calls)
-                for x in values.values()
-                if isinstance(x, LayerObject)
-            ),
-            None,
-        )
-        if isinstance(shape, Unknown) or holder is None:
-            raise Untranslatable(
-                shape.explanation() if isinstance(shape, Unknown) else "it is a variable outside a layer"
-            )
-        items = session.items([shape] if isinstance(shape, int) else shape)
-        sizes = tuple(
-            session.size(size, holder, "a size of a weight")
-            for size in ([items] if isinstance(items, Unknown) else items)
-        )
-        if not all(isinstance(size, int) and size >= 0 for size in sizes):
-            cause = f": {holder.demands[0].unknown.explanation()}" if holder.demands else ""
-            raise Untranslatable(f"the shape of a weight is not known{cause}")
-        name = name.replace("/", "_") if isinstance(name, str) else ""
-        return Variable(name, sizes, session.wiring.graph.input(name, sizes, "float32"), trainable)
-
-    def variable(self, initial_value: Any = None, *arguments: object, **keywords: Any) -> object:
-        session = self.session
-        value = keywords.get("value", keywords.get("initializer", initial_value))
-        if isinstance(value, Variable):
-            return value
-        if isinstance(value, Closure | Instance):
-            value = session.call(value, [keywords["shape"]] if "shape" in keywords else [])
-        if isinstance(value, int | float | list | tuple):
-            value = session.call(session.symbol("numpy.array"), [value])
-        value = value.value if isinstance(value, Tensor) and value.value is not None else value
-        value = np.array(value) if isinstance(value, int | float) else value
-        if (shape := shape_of(value)) is None:
-            raise Untranslatable("the shape of a variable is not known")
-        trainable = (
-            keywords.get("trainable", next((x for x in arguments[:1] if isinstance(x, bool)), True))
-            is not False
-        )
-        made = self.new_variable(None, keywords.get("name"), shape, trainable)
-        if isinstance(value, np.ndarray):
-            made.initial = value.astype("float32") if value.dtype.kind == "f" else value
-        made.is_tracked = session.era.lineage != "keras3" or "initializer" in keywords
-        return made
-
-    def _drawn(
-        self, initializer: Instance, shape: Any, *_: object, name: object = None, **__: object
-    ) -> object:
-        value = self.session.unknown("it is a weight's first value")
-        value = with_shape(self.session, value, shape if isinstance(shape, list | tuple) else None)
-        return self.variable(value, name=name) if self.session.era.is_early else value
-
-    def train(self, model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:
-        self.session.trainings += 1
-        self.session.draft(model, 1)
-        for saver in self.session.flattened([arguments, keywords]):
-            if isinstance(saver, _Saver):
-                self.session.draft(model, 2, saver.path)
-        return self.predict(model, *arguments, **keywords)
-
-    def predict(self, model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:
-        self.session.wiring.note_inputs(model, [keywords.get("x", next(iter(arguments), None))])
-        return self.session.unknown("it is what a model gives for data")
-
-    def save(self, model: object, filepath: object = None, *_: object, **__: object) -> None:
-        if isinstance(model, ModelObject):
-            self.session.draft(model, 2, filepath).is_frozen = True
-
-    def load(
-        self, model: ModelObject, filepath: object = None, by_name: object = False, **_: object
-    ) -> Unknown:
-        self.session.draft(model, 2, filepath).by_name |= by_name is True
-        return self.session.unknown("it is the status of loading")
-
     def load_model(
         self, path: object = None, custom_objects: object = None, *_: object, **__: object
     ) -> Unknown:
@@ -436,20 +299,16 @@ class KerasApi:
                 self.session.draft(model, 2)
         return self.session.unknown("it is a checkpoint")
 
-    def merge(self, name: str, inputs: object, /, *arguments: object, **keywords: object) -> object:
+    def filled_variable(
+        self, function: str, shape: object, dtype: object = None, name: object = None
+    ) -> object:
+        value = self.session.call(self.session.symbol(f"numpy.{function}"), [shape])
+        return make_variable(self.session, value, name=name)
+
+    def merge(self, name: str, /, inputs: object, *arguments: object, **keywords: object) -> object:
         kind = self.classes.built_in(name.capitalize())
         layer = self.session.call(kind, [None, *arguments] if name == "merge" else arguments, keywords)
         return self.session.call(layer, [inputs])
-
-
-def _merging(path: str, api: KerasApi, name: str) -> Symbol:
-    """`keras.layers.merge` is a function in Keras 1, and a module later."""
-
-    def call(*arguments: object, **keywords: object) -> object:
-        inputs, *others = arguments or [keywords.pop("inputs")]
-        return api.merge(name, inputs, *others, **keywords)
-
-    return Symbol(path, Native(call))
 
 
 def _regularizer(name: str, *arguments: object, **keywords: object) -> object:

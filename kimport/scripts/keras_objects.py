@@ -1,19 +1,26 @@
 """The layers, models and variables that a script makes, before they become a config."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from kimport.graph import Shape, Tensor
 from kimport.interpreter.actions import Action
 from kimport.interpreter.frames import EMPTY, Cell, Closure
-from kimport.interpreter.objects import Class, Instance, Method
+from kimport.interpreter.objects import Class, Instance, closure_of
+from kimport.interpreter.program import Place
 from kimport.interpreter.source import FIELDS
-from kimport.interpreter.unknowns import Place, Unknown
+from kimport.interpreter.unknowns import Unknown
+from kimport.layers.activations import COMPOSED, NATIVE
 from kimport.layers.base import Path
+from kimport.layers.functions.context import StaticShape
 from kimport.layers.nests import leaves
 
+if TYPE_CHECKING:
+    from kimport.scripts.session import Session
+
+ACTIVATION_NAMES = (*NATIVE, *COMPOSED, "hard_sigmoid")  # Keras's own
 WEIGHT_LISTS = ("_trainable_weights", "_non_trainable_weights")
 _MAX_DEPTH = 8  # of lists, dicts and layers on the way to a sublayer
 
@@ -26,6 +33,12 @@ class Demand(NamedTuple):
     offset: int
     what: str
     place: Place  # where it is asked for
+
+    def size(self, value: int) -> int:
+        return value * self.factor + self.offset
+
+    def value(self, size: int) -> int:
+        return (size - self.offset) // self.factor
 
 
 @dataclass(eq=False)
@@ -64,6 +77,7 @@ class Node:
 class LayerObject(Instance):
     def __init__(self, kind: Class) -> None:
         super().__init__(kind)
+        self.session = cast("Session", self.journal)
         self.place = self.journal.place
         self.name = self.saved_name = self.prefix = ""  # it has a prefix if Keras made its name up
         self.named_at = self.born
@@ -90,9 +104,12 @@ class LayerObject(Instance):
 
     def overrides(self, method: str) -> bool:
         found = self.find(method)
-        return isinstance(found, Unknown) or isinstance(
-            found.function if isinstance(found, Method) else found, Closure
-        )
+        return isinstance(found, Unknown) or closure_of(found) is not None
+
+    @property
+    def is_graph(self) -> bool:
+        """Whether it is a Sequential or a functional model."""
+        return False
 
     @property
     def has_own_code(self) -> bool:
@@ -105,10 +122,25 @@ class LayerObject(Instance):
         )
 
     def lose(self, cause: Unknown, held: Mapping[str, object] | None = None) -> list[object]:
-        doubt = self.journal.derived(cause)
-        doubt.is_in_model = True
-        self.journal.write(self.doubt, doubt)
+        self.journal.write(self.doubt, self.journal.derived(cause).in_model())
         return self.inner_layers()
+
+    def note_doubt(self, what: str, cause: Unknown | None = None) -> Unknown:
+        """Say why its numbers are not known. The first reason stays."""
+        found = self.journal.unknown(what if cause is None else f"{what}: {cause.explanation()}").in_model()
+        if self.doubt.value is None:
+            self.journal.write(self.doubt, found)
+        return found
+
+    def give_name(self, given: object, prefix: str, counts_first: bool = False) -> None:
+        """The given one, or else the next that Keras makes up."""
+        session = self.session
+        if not (isinstance(given, str) and given):
+            session.keras.name_counts[prefix] += 1
+            number = session.keras.name_counts[prefix] - (not (counts_first or session.era.is_standalone))
+            given, self.prefix = f"{prefix}_{number}" if number else prefix, prefix
+        self.name = self.saved_name = given
+        self.named_at = session.tick()
 
     def listed_weights(self) -> list[Variable]:
         return leaves([self.own(name) for name in WEIGHT_LISTS], Variable)
@@ -170,29 +202,26 @@ class ModelObject(LayerObject):
         return [*stack, *self.graph_layers, *super().inner_layers()]
 
 
+def known_sizes(shape: Sequence[object]) -> Shape:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
+def as_shapes(given: Any) -> list[Shape]:
+    """From one shape, or several."""
+    is_one = isinstance(given, StaticShape) or not all(isinstance(shape, list | tuple) for shape in given)
+    return [known_sizes(shape) for shape in ([given] if is_one else given)]
+
+
 def is_from_script(value: object) -> bool:
     return isinstance(value, Closure) or (isinstance(value, Class) and value.own(FIELDS) is not EMPTY)
 
 
-def all_layers(root: LayerObject) -> Iterator[LayerObject]:
+def all_layers(
+    root: LayerObject, inner_of: Callable[[LayerObject], list[LayerObject]] = lambda x: x.inner_layers()
+) -> Iterator[LayerObject]:
     seen, pending = {root}, [root]
     while pending:
         yield (layer := pending.pop())
-        for inner in itertools.filterfalse(seen.__contains__, layer.inner_layers()):
+        for inner in itertools.filterfalse(seen.__contains__, inner_of(layer)):
             seen.add(inner)
             pending.append(inner)
-
-
-def parameters(method: object) -> tuple[str, ...]:
-    """The names that a script's function takes, less the one that is bound."""
-    function = method.function if isinstance(method, Method) else method
-    if not isinstance(function, Closure):
-        return ()
-    return function.program.positional[function is not method :] + function.program.keyword_only
-
-
-def required_parameters(method: object) -> tuple[str, ...]:
-    function = method.function if isinstance(method, Method) else method
-    if not isinstance(function, Closure):
-        return ()
-    return tuple(name for name in parameters(method) if name not in function.default_values())

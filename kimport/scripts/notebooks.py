@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from kimport.errors import InvalidFileError
-from kimport.interpreter.source_names import changed_in
+from kimport.interpreter.source_names import changed_in, imports_division
 from kimport.scripts.parsing import Source, parse
 
 RUN = "__run__"  # the function that `%run` becomes
@@ -92,7 +92,7 @@ class Notebook:
         is_python2 = (
             self.version == "2" if self.version else False if False in signs else True in signs or None
         )
-        divides = any(_imports_division(each) for cell in self.cells for each in cell.tree.body)
+        divides = any(imports_division(each) for cell in self.cells for each in cell.tree.body)
         futures = ast.parse("from __future__ import division").body if divides else []
         return [
             Source(cell.name, ast.Module([*futures, *body], []), cell.is_certain or is_python2)
@@ -172,11 +172,6 @@ def _parse_cell(text: str, name: str) -> Source:
         return parse(textwrap.dedent(_without_magics(text)), name)
     except (SyntaxError, ValueError):
         return parse(_as_unread(text), name)
-
-
-def _imports_division(statement: ast.stmt) -> bool:
-    is_future = isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
-    return is_future and any(alias.name == "division" for alias in getattr(statement, "names", ()))
 
 
 def _defined_name(statement: ast.stmt) -> str:

@@ -114,7 +114,7 @@ def read_published(
     call: StockCall, file: ModelFile, options: ReadOptions, outputs: Names | None
 ) -> Architecture:
     """A file under Keras's own name opens as today's Keras loads it, any other as its Keras had built it."""
-    from kimport.scripts.model_choice import read_stock_call  # the interpreter is slow to import
+    from kimport.scripts.model_search import read_stock_call  # the interpreter is slow to import
 
     assert isinstance(file.weights, LayerLists)
     layers = dict(file.weights.layers)

@@ -1,20 +1,32 @@
 """What a reading of a script is given, and the drafts of models that it leaves."""
 
 import fnmatch
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kimport.dialects.context import Context as Dialect
+from kimport.dialects.era_detection import Era
+from kimport.dialects.options import ReadOptions
+from kimport.formats.model_file import ModelFile
 from kimport.interpreter.frames import Cell
-from kimport.scripts.keras_objects import (
-    ModelObject,
-)
+from kimport.layers.output_names import Names
+from kimport.scripts.call_sites import CallSites
+from kimport.scripts.keras_objects import ModelObject
 from kimport.scripts.project import Project
 
-if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+
+@dataclass(frozen=True)
+class Start:
+    """Where a reading starts: at a file, and perhaps goes on to one of the functions that it knows."""
+
+    main: Path
+    module: Path | None = None
+    title: str = ""
+    takes_config: bool = False  # whether that is a class, which is given the file's config
+
+    @property
+    def short_name(self) -> str:
+        return self.title.rpartition(".")[2]
 
 
 @dataclass
@@ -31,15 +43,29 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Request:
-    """What is the same in each reading."""
+    """What is the same in each reading: the script, the file, and how they are read."""
 
     project: Project
-    dialect: Callable[["Session"], Dialect]  # for layers that are read before there is a whole config
-    builder: str = ""
-    arguments: Mapping[str, object] = field(default_factory=dict)
-    everywhere: frozenset[str] = frozenset()  # the arguments that replace local variables and attributes too
+    file: ModelFile
+    options: ReadOptions
+    outputs: Names | None
+    era: Era
     data_format: str = "channels_last"
+    everywhere: frozenset[str] = frozenset()  # the arguments that replace local variables and attributes too
     is_patient: bool = False  # whether long loops of plain arithmetic are followed
+
+    @property
+    def builder(self) -> str:
+        return self.options.builder or ""
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether the script is to give the architecture, and not only code that the file's config names."""
+        return self.file.config is None
+
+    @cached_property
+    def call_sites(self) -> CallSites:
+        return CallSites(tree for trees in self.project.trees.values() for tree in trees)
 
 
 @dataclass(eq=False)

@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kimport.graph import Tensor
 from kimport.interpreter.actions import Action
 from kimport.interpreter.collections import Members
-from kimport.interpreter.frames import EMPTY, Closure
-from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
+from kimport.interpreter.frames import EMPTY
+from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super, natives
 from kimport.interpreter.source import FIELDS
 from kimport.interpreter.unknowns import PLAIN, Unknown
 from kimport.layers.functions.context import Callee, Fields, Untranslatable
 from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.table import expand
 from kimport.scripts.notebooks import REORDERED, RUN, UNREAD
 
 if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+    from kimport.scripts.session import Session
 
 # These may be handed a model or its settings, and leave them as they are. Any other package may not.
 HARMLESS_PACKAGES = sys.stdlib_module_names | set(
@@ -52,15 +50,16 @@ class StandardLibrary:
         self.namespace = Class(session, "Namespace", members={"__init__": Native(self.fill)})
         self.flags = Instance(self.namespace)
         self.own_options: Unknown | None = None  # if the script fills in the command line itself
-        functions = {
+        functions: dict[str, Any] = {
             "super": Super,
+            **{kind: partial(Decorated, kind) for kind in ("staticmethod", "classmethod", "property")},
             "isinstance": self.is_instance,
             "hasattr": self.has_attribute,
             "type": self.class_of,
             "getattr": self.get_attribute,
             "setattr": self.set_attribute,
             "callable": _is_callable,
-            "print": _nothing,
+            "print": nothing,
             "vars": self.view,
             "globals": lambda: self.view(session.module),
             "set": self.make_set,
@@ -88,10 +87,7 @@ class StandardLibrary:
             "absl.flags.DEFINE_{string,integer,float,boolean,bool,enum}": self.define_flag,
         }
         self.names: dict[str, object] = {
-            **{name: Native(f) for names, f in functions.items() for name in expand(names)},  # type: ignore[arg-type]
-            **{
-                kind: Native(partial(Decorated, kind)) for kind in ("staticmethod", "classmethod", "property")
-            },
+            **natives(functions),
             **dict.fromkeys(["object", "abc.ABC"], self.object),
             **dict.fromkeys(["types.SimpleNamespace", "argparse.Namespace"], self.namespace),
             "absl.flags.FLAGS": self.flags,
@@ -112,22 +108,18 @@ class StandardLibrary:
             return True
         if (cause := session.first_unknown(listed)) is not None:
             return session.derived(cause)
-        symbols = [self._as_symbol(each) for each in listed if not isinstance(each, Class)]
+        symbols = [Symbol("type") if isinstance(x, Native) else x for x in listed if not isinstance(x, Class)]
         if isinstance(value, Instance) and value.kind.unknown_base is not None:
             return session.derived(value.kind.unknown_base)
         return session.apply(Action("function", "isinstance"), [_outline(value), tuple(symbols)])
 
-    def _as_symbol(self, kind: object) -> object:
-        return Symbol("type") if isinstance(kind, Native) else kind
-
     def class_of(self, value: object) -> object:
         if isinstance(value, Instance):
             return value.kind
-        if value is None or not isinstance(value, (*PLAIN, list, tuple, dict)):
-            return self.session.unknown("kimport does not follow the type of this value")
-        return self.session.symbol(
-            next(k for k in (bool, int, float, str, list, tuple, dict) if isinstance(value, k)).__name__
-        )
+        for kind in (bool, int, float, str, list, tuple, dict):
+            if isinstance(value, kind):
+                return self.session.symbol(kind.__name__)
+        return self.session.unknown("kimport does not follow the type of this value")
 
     def has_attribute(self, owner: object, name: object) -> object:
         session = self.session
@@ -284,11 +276,10 @@ class _Parser:
             "add_subparsers": self.add_commands,
             "parse_args": self.parse,
             "parse_known_args": lambda *given, **named: (self.parse(*given, **named), []),
-            "print_help print_usage error": _nothing,
+            "print_help print_usage error": nothing,
         }
-        for names, method in methods.items():
-            for name in expand(names):
-                self.instance.assign(name, Native(method))
+        for name, method in natives(methods).items():
+            self.instance.assign(name, method)
         # As a method of the options, it shows what a call with unknown arguments may change.
         self.instance.assign("set_defaults", Method(Native(library.fill), self.options, "set_defaults"))
 
@@ -340,26 +331,21 @@ def _first(first: object, *_: object, **__: object) -> object:
     return first
 
 
-def _nothing(*_: object, **__: object) -> None:
+def nothing(*_: object, **__: object) -> None:
     return None
 
 
 def _is_callable(value: object) -> object:
     if isinstance(value, Instance):
         return value.find("__call__") is not EMPTY
-    return value if isinstance(value, Unknown) else isinstance(value, Callee | Symbol | Closure)
+    return value if isinstance(value, Unknown) else isinstance(value, Callee | Symbol)
 
 
 def _outline(value: object) -> object:
     """What a test for a class needs to see."""
     if type(value) in (list, tuple, dict):
         return type(value)()
-    return (
-        value
-        if isinstance(value, (*PLAIN, list, tuple, dict, np.ndarray, Tensor))
-        or not isinstance(value, Namespace)
-        else None
-    )
+    return None if isinstance(value, Namespace) else value
 
 
 def _named_tuple(name: str, fields: str | Sequence[str], **others: object) -> Native:

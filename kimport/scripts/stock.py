@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimport.dialects.applications import application_release, open_facts
-from kimport.formats.model_file import LayerLists, Weights
+from kimport.formats.model_file import LayerLists
 from kimport.interpreter.frames import EMPTY
 from kimport.interpreter.objects import Namespace, Native
 from kimport.scripts.keras_objects import LayerObject, ModelObject, all_layers
 from kimport.scripts.project import STOCK
+from kimport.scripts.stored_weights import scopes
 
 if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+    from kimport.scripts.session import Session
 
 
 @cache
@@ -30,9 +31,11 @@ def _scripts() -> dict[str, Path]:
 class _Release(Namespace):
     """What the scripts import as `release`. To read a fact that the file leaves open is an assumption."""
 
-    def __init__(self, session: "Session", names: Collection[str]) -> None:
+    def __init__(self, session: "Session") -> None:
         super().__init__(session)
         self.session = session
+        stored = session.request.file.weights
+        names = scopes(stored) | dict(stored.layers).keys() if isinstance(stored, LayerLists) else set()
         self.facts = application_release(session.era, names)
         self.open_facts = open_facts(session.era)
 
@@ -50,14 +53,12 @@ class Stock:
     def __init__(self, session: "Session") -> None:
         self.session = session
         self.downloads: list[ModelObject] = []  # the networks that were asked for with weights="imagenet"
-        self._release: _Release | None = None
 
-    @property
+    @cached_property
     def release(self) -> _Release:
-        if self._release is None:
-            self._release = _Release(self.session, _layer_names(self.session.dialect.file.weights))
-            self._release.assign("note_download", Native(self.downloads.append))
-        return self._release
+        release = _Release(self.session)
+        release.assign("note_download", Native(self.downloads.append))
+        return release
 
     def find(self, name: str, modules: Collection[str] = ()) -> object:
         """A network, given the modules that it is imported through."""
@@ -65,26 +66,15 @@ class Stock:
             return self.session.unknown(f"kimport does not have keras.applications.{name}")
         if name == "ResNet50" and "resnet" not in modules and self.release.facts["has_caffe_resnet50"]:
             name = "CaffeResNet50"
-        return self._module(_scripts()[name]).own(name)
+        return self.session.run(_scripts()[name], name).own(name)
 
     def imported(self, name: str) -> object:
         """For the scripts' own imports, which no file of the user's project can stand in for."""
         if name == "release":
             return self.release
-        return self._module(STOCK / "parts.py.in") if name == "parts" else EMPTY
-
-    def _module(self, path: Path) -> Namespace:
-        return self.session.run(path, path.name)
+        return self.session.run(STOCK / "parts.py.in", name) if name == "parts" else EMPTY
 
     def downloaded_among(self, layers: Iterable[LayerObject]) -> list[str]:
         """The names of the networks with downloaded weights that these layers come from."""
         used = set(layers)
         return [model.name for model in self.downloads if not used.isdisjoint(all_layers(model))]
-
-
-def _layer_names(stored: Weights | None) -> set[str]:
-    """Those of a nested model show only in the names of its arrays."""
-    if not isinstance(stored, LayerLists):
-        return set()
-    scopes = {part for _, arrays in stored.layers for array in arrays for part in array.name.split("/")[:-1]}
-    return scopes | {name for name, _ in stored.layers}

@@ -1,16 +1,26 @@
-"""The shapes of a file's weights, and where in their tree a script's model may lie."""
+"""The shapes and names of a file's weights, and where in their tree a script's model may lie."""
 
 import dataclasses
 from typing import Any
 
 from kimport.dialects.weights.layouts.object_tree import class_stem
-from kimport.formats.model_file import Checkpoint, ObjectTree, Weights
+from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, Weights
 from kimport.formats.stored_layers import stored_layers
-from kimport.scripts.keras_objects import ModelObject
 
 
 def stored_shapes(stored: Weights | None) -> list[tuple[int, ...]]:
     return [shape for layer in stored_layers(stored) for _, shape in layer.arrays] if stored else []
+
+
+def array_names(stored: Weights | None) -> list[str]:
+    """Where they say something: `model/dense/kernel:0`."""
+    lists = stored.layers if isinstance(stored, LayerLists) else []
+    return [array.name for _, arrays in lists for array in arrays]
+
+
+def scopes(stored: Weights | None, levels: int = 1) -> set[str]:
+    """The layers that lie so many levels or more above an array. A nested model's show only here."""
+    return {scope for name in array_names(stored) for scope in name.split("/")[:-levels]}
 
 
 def possible_roots(stored: Weights | None) -> list[Any]:
@@ -21,12 +31,12 @@ def possible_roots(stored: Weights | None) -> list[Any]:
     return [*held[:8], stored]
 
 
-def one_level_down(stored: Any, model: ModelObject) -> Weights:
+def one_level_down(stored: Any, class_name: str) -> Weights:
     """A subclassed model becomes the only layer of a functional one, which gives it inputs."""
     if isinstance(stored, ObjectTree):
         # Its list of layers marks it as a model, whose optimizer and metrics are no weights.
         inner = dataclasses.replace(stored, children={"layers": ObjectTree(), **stored.children})
-        return ObjectTree(children={"layers": ObjectTree(children={class_stem(model.kind.name): inner})})
+        return ObjectTree(children={"layers": ObjectTree(children={class_stem(class_name): inner})})
     if isinstance(stored, Checkpoint):
         return Checkpoint(children={"layer_with_weights-0": stored})
     return stored  # type: ignore[no-any-return]

@@ -29,12 +29,7 @@ from kimport.layers.functions.names import Partial
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import map_leaves
 from kimport.layers.network import Call, Ref
-from kimport.scripts.keras_classes import input_shapes
-from kimport.scripts.keras_objects import (
-    Deferred,
-    LayerObject,
-    Variable,
-)  # fmt: skip
+from kimport.scripts.keras_objects import Deferred, LayerObject, Variable, as_shapes
 from kimport.scripts.wiring import SYMBOLIC, is_constant
 
 if TYPE_CHECKING:
@@ -87,11 +82,10 @@ class Tape:
         match value:
             case list() | range():
                 return [self.frozen(item) for item in value]
-            case tuple() | Fields():
-                return tuple(
-                    self.frozen(item)
-                    for item in (value.values.values() if isinstance(value, Fields) else value)
-                )
+            case tuple():
+                return tuple(map(self.frozen, value))
+            case Fields(values):
+                return tuple(map(self.frozen, values.values()))
             case dict():
                 return {key: self.frozen(item) for key, item in value.items()}
             case slice():
@@ -160,15 +154,13 @@ class Tape:
     def build(self, layer: LayerObject) -> None:
         if layer.built_for is None:
             raise Untranslatable(f"the weights of {layer.name!r} are used before it is called")
-        self.do("build", self.tracer.child(layer), input_shapes(layer))
+        self.do("build", self.tracer.child(layer), as_shapes(layer.built_for))
         self._lowered.add(layer)
 
     def call_layer(self, layer: LayerObject, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         session, tracer = self.session, self.tracer
         if (cause := session.first_unknown(args, kwargs)) is not None:
-            result = session.derived(cause)
-            result.is_in_model = True
-            return result
+            return session.derived(cause).in_model()
         as_tensor = session.symbol("tensorflow.convert_to_tensor")
         args, kwargs = map_leaves((args, kwargs), OpenSize, lambda size: session.call(as_tensor, [size]))
         name, training = tracer.child(layer), kwargs.pop("training", None)

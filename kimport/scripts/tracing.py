@@ -8,7 +8,7 @@ import itertools
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -20,7 +20,7 @@ from kimport.formats.model_file import LayerLists
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.modules import Module
-from kimport.interpreter.objects import Instance, Method
+from kimport.interpreter.objects import Instance, Method, closure_of, parameters, required_parameters
 from kimport.interpreter.unknowns import PLAIN, Raised, Unknown
 from kimport.lambdas.traced import (
     Replay,
@@ -37,18 +37,10 @@ from kimport.layers.functions.context import Callee
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves, refill
 from kimport.scripts.configs import base_entry, entry_of
-from kimport.scripts.keras_objects import (
-    WEIGHT_LISTS,
-    LayerObject,
-    ModelObject,
-    Variable,
-    parameters,
-    required_parameters,
-)  # fmt: skip
+from kimport.scripts.keras_objects import WEIGHT_LISTS, LayerObject, ModelObject, Variable
+from kimport.scripts.keras_variables import adopt
+from kimport.scripts.stored_weights import array_names
 from kimport.scripts.tape import Tape
-
-if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
 
 _STATE_DEPTH = 3  # of the lists, dicts and objects in which a change is seen
 _BASE = "base"  # the name of the built-in that a layer extends
@@ -78,8 +70,8 @@ def finished(layer: Layer) -> Layer:
 class Tracer:
     """Of one layer, at one place in a model."""
 
-    def __init__(self, session: "Session", dialect: Dialect, layer: LayerObject, path: Path) -> None:
-        self.session, self.dialect, self.layer, self.path = session, dialect, layer, path
+    def __init__(self, dialect: Dialect, layer: LayerObject, path: Path) -> None:
+        self.session, self.dialect, self.layer, self.path = layer.session, dialect, layer, path
         self.names: dict[LayerObject, str] = {}
         self.records: dict[str, Layer] = {}
         self.calls: list[TracedCall] = []
@@ -92,11 +84,7 @@ class Tracer:
             name = _BASE if layer is self.layer else layer.saved_name
             while name in self.records:
                 name += "_"
-            entry = (
-                base_entry(self.session, layer)
-                if layer is self.layer
-                else entry_of(self.session, layer, name)
-            )
+            entry = base_entry(layer) if layer is self.layer else entry_of(layer, name)
             if self._was_never_saved(layer):
                 entry["config"] |= {"center": False, "scale": False}
             self.records[name], self.names[layer] = self.dialect.read(entry, (*self.path, name)), name
@@ -112,8 +100,7 @@ class Tracer:
             "ones",
             "zeros",
         )
-        names = (array.name for _, arrays in stored.layers for array in arrays)
-        if not is_default or any((layer.prefix or layer.name) in name for name in names):
+        if not is_default or any((layer.prefix or layer.name) in name for name in array_names(stored)):
             return False
         self.dialect.assume(
             f"the file has no weights for {layer.name!r} in a cell; they keep their first values",
@@ -181,7 +168,7 @@ class Tracer:
         for function in [layer.function, *(function for _, function in layer.kind.functions())]:
             if isinstance(function, Closure) and isinstance(module := function.world, Module):
                 origin = function.program.origin
-                names = origin.stored_globals | origin.changed_names if origin else ()
+                names = origin.stored_globals | origin.changed_names
                 values |= {name: module.own(name) for name in names if name not in values}
         return {
             name: value if isinstance(value, PLAIN) else self._outline(value)
@@ -237,7 +224,7 @@ class Tracer:
     def declare_weights(self, graph: Lowering) -> None:
         layer = self.layer
         for name, value in layer.values().items():
-            self.session.keras.classes.adopt(layer, name, value)
+            adopt(layer, name, value)
         if (cause := self.session.first_unknown([layer.own(name) for name in WEIGHT_LISTS])) is not None:
             raise UnsupportedError(f"its weights are not known: {cause.explanation()}")
         trainable = leaves(layer.own(WEIGHT_LISTS[0]), Variable)
@@ -280,10 +267,8 @@ class Tracer:
 
     def call_parameters(self, method: object) -> tuple[str, ...]:
         """TensorFlow 2 also hands `training` and `mask` to a `call` that takes any keywords."""
-        function = method.function if isinstance(method, Method) else None
-        takes_any = (
-            isinstance(function, Closure) and function.program.double_star and not function.program.star
-        )
+        function = closure_of(method) if isinstance(method, Method) else None
+        takes_any = function and function.program.double_star and not function.program.star
         if takes_any and self.session.era.lineage == "tf.keras" and not self.session.era.builds_graphs:
             return tuple(dict.fromkeys([*parameters(method), "training", "mask"]))
         return parameters(method)
@@ -342,10 +327,8 @@ class Tracer:
     def finished(self, live: Live) -> Traced:
         layer, places = self.layer, self._attributes()
         order = {inner: (-1, 0) if inner is layer else (len(places), 0) for inner in self.names}
+        by_time = self.session.era.lineage == "keras3"  # it also lists what is appended when it is appended
         for position, (inner, path) in enumerate(places.items()):
-            by_time = (
-                self.session.era.lineage == "keras3"
-            )  # it also lists what is appended when it is appended
             order[inner] = (max(layer.assigned_at.get(path[0], 0), inner.born) if by_time else 0, position)
         listed = [variable.owner for variable in layer.listed_weights()]
         owners = list(dict.fromkeys(listed))
@@ -378,7 +361,7 @@ class Tracer:
             for inner, path in owner.attribute_layers(sorts_keys).items():
                 if inner not in found and inner is not self.layer:
                     found[inner] = (*start, *path)
-                    if inner not in self.names and not (isinstance(inner, ModelObject) and inner.is_graph):
+                    if inner not in self.names and not inner.is_graph:
                         visit(inner, found[inner])
 
         visit(self.layer, ())

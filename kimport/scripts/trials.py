@@ -1,38 +1,22 @@
-"""A file's weights, and what came of holding one of a script's models against them."""
+"""What came of holding one of a script's models against the weights."""
 
 from dataclasses import dataclass, field
 
 from kimport.dialects.architecture import Architecture
-from kimport.dialects.era_detection import Era
-from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.binding import SizePairs
 from kimport.dialects.weights.slots import Bound
 from kimport.errors import KimportError
-from kimport.formats.model_file import ModelFile
 from kimport.layers.base import Path
+from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered
-from kimport.layers.output_names import Names
+from kimport.layers.weights import WeightSpec
+from kimport.limits import Limits
 from kimport.scripts.keras_objects import Demand, LayerObject
 from kimport.scripts.readings import Draft
-from kimport.scripts.script_machine import Session
+from kimport.scripts.session import Session
 
 
-@dataclass(frozen=True)
-class Target:
-    """The file, and how it is read."""
-
-    file: ModelFile
-    era: Era
-    options: ReadOptions
-    outputs: Names | None
-
-    @property
-    def needs_model(self) -> bool:
-        """Whether the script is to give the architecture, and not only code that the file's config names."""
-        return self.file.config is None
-
-
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """One of a script's models, or the file's own, with one choice of sizes."""
 
@@ -43,13 +27,31 @@ class Trial:
     bound: dict[Path, Bound] | None = None  # if it fits
     error: KimportError | None = None  # why not
     pairs: SizePairs | None = None  # if the weights fit but for their sizes
-    declared: list[tuple[int, ...]] = field(default_factory=list)  # as far as it could be lowered
+    weights: dict[Path, dict[str, WeightSpec]] = field(default_factory=dict)  # as far as it could be lowered
     layers: list[LayerObject] = field(default_factory=list)
     inputs: list[LayerObject] = field(default_factory=list)
     doubt: str = ""  # what is unknown about it and would change its numbers
     lacks_sizes: bool = False  # whether that is a size
     solved: list[str] = field(default_factory=list)  # in words
     remarks: list[str] = field(default_factory=list)
+
+    def new_builder(self, float_dtype: str, limits: Limits) -> Lowering:
+        builder = Lowering(float_dtype, limits)
+        self.weights = builder.weights
+        return builder
+
+    @property
+    def declared(self) -> list[tuple[int, ...]]:
+        return [spec.keras_shape for specs in self.weights.values() for spec in specs.values()]
+
+    @property
+    def title(self) -> str:
+        if self.draft is None:
+            return "the file's model"
+        model = self.draft.model
+        makers = [f.program.origin.title for f, _ in model.makers[-1:] if f.program.is_source]
+        names = [*(title.removesuffix(".__init__") for title in makers), *sorted(model.variables)[:2]]
+        return f"{' or '.join(map(repr, dict.fromkeys(names or [model.kind.name])))} ({model.place})"
 
     @property
     def demands(self) -> dict[int, Demand]:

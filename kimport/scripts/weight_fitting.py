@@ -14,28 +14,30 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kimport.dialects.architecture import Architecture, read_model
+from kimport.dialects.architecture import read_model
 from kimport.dialects.models.carried_training import refuse_carried_training
 from kimport.dialects.weights.binding import SizePairs, bind, paired_sizes
 from kimport.dialects.weights.stored_fields import with_stored_fields
 from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import LayerLists, ModelFile
 from kimport.interpreter.machine import OutOfSteps
+from kimport.interpreter.objects import required_parameters
 from kimport.interpreter.unknowns import Unknown
 from kimport.lambdas.traced import Traced
 from kimport.layers.base import walk
-from kimport.layers.lowering import Lowering
 from kimport.layers.model_graph import Lowered, free_batch_shapes, lower_with
 from kimport.layers.nests import listed
 from kimport.layers.network import Network
+from kimport.limits import Limits
 from kimport.scripts import configs
+from kimport.scripts.builders import read
 from kimport.scripts.custom_entries import EntryReader
-from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, required_parameters
-from kimport.scripts.readings import Draft, Sizes
-from kimport.scripts.script_machine import Session
+from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers
+from kimport.scripts.readings import Draft, Request, Sizes
+from kimport.scripts.session import Session
 from kimport.scripts.stored_weights import one_level_down, possible_roots, stored_shapes
 from kimport.scripts.tracing import Live, finished
-from kimport.scripts.trials import Target, Trial
+from kimport.scripts.trials import Trial
 
 _ROUNDS = 16  # of solving, each of which settles at least one size
 _GUESSES = 4  # stored arrays that are tried for a weight of a model that fails further on
@@ -47,12 +49,10 @@ Shapes = Sequence[Sequence[object]]  # None for any size, and `...` for one that
 
 
 class Fitter:
-    """For one draft. `read` gives a new reading of the script that it came from."""
+    """For one draft, or without one for the file's own model."""
 
-    def __init__(
-        self, target: Target, read: Callable[[Sizes], Session], session: Session, draft: Draft | None
-    ) -> None:
-        self.target, self.read, self.session, self.draft = target, read, session, draft
+    def __init__(self, request: Request, session: Session, draft: Draft | None) -> None:
+        self.request, self.session, self.draft = request, session, draft
         self.shapes: Shapes | None = None  # for a model that states no input
 
     def fit(self, changed: dict[tuple[str, str], int] | None = None) -> Trial:
@@ -61,9 +61,8 @@ class Fitter:
         for shapes, rank in self._inputs():
             self.shapes = shapes
             sizes = Sizes(rank=rank, changed=dict(changed or {}))
-            has_code = self.draft and any(
-                x.has_own_code for x in all_layers(self.draft.model)
-            )  # it is built once
+            # A layer with its own code is built only once.
+            has_code = self.draft and any(x.has_own_code for x in all_layers(self.draft.model))
             is_as_read = (shapes is None or not has_code) and rank == 1 and not changed
             first = self._try(self.session, self.draft) if is_as_read else self.attempt(sizes)
             sizes.tried = first.session.sizes.tried
@@ -81,7 +80,7 @@ class Fitter:
         )
 
     def _inputs(self) -> Iterator[tuple[Shapes | None, int]]:
-        model, given = self.draft.model if self.draft else None, self.target.options.input_shapes
+        model, given = self.draft.model if self.draft else None, self.request.options.input_shapes
         if self.draft:
             self.session.restore(self.draft)
         if model is None or not (model.has_own_code or (model.is_sequential and model.tensors.value == ())):
@@ -90,7 +89,7 @@ class Fitter:
         if given:
             yield given, 1
             return
-        saved: Any = self.target.file.subclass and self.target.file.subclass.input_shapes
+        saved: Any = self.request.file.subclass and self.request.file.subclass.input_shapes
         for shapes, is_declared in [*([(saved, True)] if saved else []), *model.seen[:1]]:
             if not is_declared:  # an example's sizes need not be the only ones
                 yield [[None, *[...] * (len(shape) - 1)] for shape in shapes], 1
@@ -101,7 +100,7 @@ class Fitter:
             yield [[None, *[...] * rank]] * count, 1
 
     def attempt(self, sizes: Sizes) -> Trial:
-        session = self.read(copy.deepcopy(sizes))
+        session = read(self.request, self.session.start, copy.deepcopy(sizes))
         draft = self.draft and session.drafts.get(self.draft.key)
         if self.draft and draft is None:
             return Trial(
@@ -115,18 +114,16 @@ class Fitter:
 
     def _try(self, session: Session, draft: Draft | None) -> Trial:
         trial, readers, steps = Trial(session, draft), EntryReader(session), session.steps
-        by_names = (
-            [True, False]
-            if draft and draft.by_name and isinstance(self.target.file.weights, LayerLists)
-            else [False]
-        )
+        ways = [self.request.options.by_name]
+        if draft and draft.by_name and isinstance(self.request.file.weights, LayerLists):
+            ways = list(dict.fromkeys([True, *ways]))
         if draft is None:
-            session.restore_saving(self.target.file.paths)
+            session.restore_saving(self.request.file.paths)
         try:
             model = self._completed(trial, draft) if draft else None
-            for by_name in [True] if self.target.options.by_name else by_names:
+            for by_name in ways:
                 for file in self._files(trial, model, by_name):
-                    for outputs in dict.fromkeys([False, self.target.outputs is not None]):
+                    for outputs in dict.fromkeys([False, self.request.outputs is not None]):
                         self._hold(trial, readers, file, by_name, outputs)
                         if trial.bound is not None:
                             return trial
@@ -150,9 +147,7 @@ class Fitter:
         session.restore(draft)
         session.place, trial.layers = model.place, [model]
         if model.overrides("predict_step") and not model.has_own_code:
-            session.keras.classes.doubt(
-                model, "kimport does not follow the predict_step of a graph of layers"
-            )
+            model.note_doubt("kimport does not follow the predict_step of a graph of layers")
         if self.shapes is not None:
             model = self._with_inputs(session, model, self.shapes)
         nodes = map(session.wiring.node_of, listed(session.wiring.inputs_of(model)))
@@ -189,7 +184,7 @@ class Fitter:
 
     def _files(self, trial: Trial, model: ModelObject | None, by_name: bool) -> Iterator[ModelFile]:
         """The file with the model's config."""
-        file = self.target.file
+        file = self.request.file
         if model is None or trial.draft is None:
             yield file
             return
@@ -204,25 +199,23 @@ class Fitter:
             trial.remarks.append(
                 f"the file lists other layers than the script makes: {', '.join(differing[:5])}"
             )
-        config = configs.entry_of(trial.session, model)
+        config = configs.entry_of(model)
         for root in possible_roots(file.weights):
             yield dataclasses.replace(
                 file, format=f"{file.format} + script", config=config, weights_are_separate=True,
-                weights=one_level_down(root, own) if is_subclass else root,
+                weights=one_level_down(root, own.kind.name) if is_subclass else root,
             )  # fmt: skip
 
     def _hold(self, trial: Trial, readers: EntryReader, file: ModelFile, by_name: bool, is_cut: bool) -> None:
-        options = dataclasses.replace(
-            trial.session.dialect.options, by_name=by_name, input_shapes=self.target.options.input_shapes
-        )
         try:
-            context = readers.context(file, self.target.era, options)
-            architecture = read_model(context, self.target.outputs if is_cut else None)
-            trial.lowered = self._lower(trial, architecture)
-            if any(isinstance(layer, Live) for _, layer in walk(architecture.network)):
-                refuse_carried_training(architecture.network, context.era)  # now that their code is read
+            context = readers.context(file, by_name=by_name)
+            architecture = read_model(context, self.request.outputs if is_cut else None)
+            network = architecture.network
+            trial.lowered = _lower(trial, network, architecture.float_dtype, context.options.limits)
+            if any(isinstance(layer, Live) for _, layer in walk(network)):
+                refuse_carried_training(network, context.era)  # now that their code is read
                 context.assumptions += trial.lowered.assumptions
-                network = self._finished(architecture.network, trial)
+                network = self._finished(network, trial)
                 architecture = dataclasses.replace(architecture, network=with_stored_fields(context, network))
             trial.architecture = architecture
             if file.weights is None:
@@ -247,24 +240,8 @@ class Fitter:
             ),
         )
 
-    def _lower(self, trial: Trial, architecture: Architecture) -> Lowered:
-        """As `lower_model` does, but this keeps the weights that a failing model has declared."""
-        network, errors = architecture.network, []
-        declared = [layer.shape for layer in network.input_layers]
-        for shapes in [free_batch_shapes(network), declared][: 1 + (declared != free_batch_shapes(network))]:
-            builder = Lowering(architecture.float_dtype, architecture.context.options.limits)
-            try:
-                return lower_with(builder, network, shapes)
-            except KimportError as error:
-                errors.append(error)
-            finally:
-                trial.declared = [
-                    spec.keras_shape for specs in builder.weights.values() for spec in specs.values()
-                ]
-        raise errors[-1]
-
     def _with_given_shapes(self, sizes: Sizes, trial: Trial) -> Trial:
-        given = self.target.options.input_shapes or ()
+        given = self.request.options.input_shapes or ()
         for layer, shape in zip(trial.inputs, given, strict=False):
             known = [(axis, size) for axis, size in enumerate(shape[1:]) if isinstance(size, int)]
             if isinstance(whole := layer.declared_input, Unknown):
@@ -272,9 +249,7 @@ class Fitter:
                 sizes.solved |= {hash((whole.key, axis)): size for axis, size in known}
             else:
                 demands = ((layer.axes[axis], size) for axis, size in known if axis < len(layer.axes))
-                sizes.solved |= {
-                    each.unknown.key: (size - each.offset) // each.factor for each, size in demands if each
-                }
+                sizes.solved |= {each.unknown.key: each.value(size) for each, size in demands if each}
         return self.attempt(sizes) if sizes.solved or sizes.ranks else trial
 
     def _solve(self, sizes: Sizes, trial: Trial, depth: int = 0) -> Trial:
@@ -330,9 +305,7 @@ class Fitter:
         """Sizes that some weight's shape grows with. Where several fit, the trial lacks sizes."""
         assert trial.pairs is not None
         wanted, demands = {pair[0] for pair in trial.pairs.values()}, trial.demands
-        if not trial.differing and not any(
-            sizes.tried[key] * d.factor + d.offset in wanted for key, d in demands.items()
-        ):
+        if not trial.differing and not any(d.size(sizes.tried[key]) in wanted for key, d in demands.items()):
             return {}
 
         def pairs_with(key: int, value: int) -> SizePairs:
@@ -359,24 +332,20 @@ class Fitter:
     def _guess(self, sizes: Sizes, trial: Trial, depth: int) -> Trial:
         """A stand-in does not suit the layers after it. Like stored arrays suggest its value."""
         standing = {
-            sizes.tried[key] * each.factor + each.offset: each
-            for key, each in trial.demands.items()
-            if key in sizes.tried
+            each.size(sizes.tried[key]): each for key, each in trial.demands.items() if key in sizes.tried
         }
         shape = next((shape for shape in trial.declared if standing.keys() & set(shape)), None)
         if shape is None or depth > _GUESSES:
             return trial
         options = [
             other
-            for other in dict.fromkeys(stored_shapes(self.target.file.weights))
+            for other in dict.fromkeys(stored_shapes(self.request.file.weights))
             if len(other) == len(shape)
             and all(a in standing or a == b for a, b in zip(shape, other, strict=True))
         ]
         for other in options[: _GUESSES if depth < 2 else 1]:
             found = {
-                standing[a]: (b - standing[a].offset) // standing[a].factor
-                for a, b in zip(shape, other, strict=True)
-                if a in standing
+                standing[a]: standing[a].value(b) for a, b in zip(shape, other, strict=True) if a in standing
             }
             further = dataclasses.replace(
                 sizes, solved=sizes.solved | {each.unknown.key: n for each, n in found.items()}
@@ -389,33 +358,24 @@ class Fitter:
     def loosened(self, trial: Trial) -> Trial | None:
         """With other values for the whole-number parameters of the functions that made the model."""
         changed: dict[tuple[str, str], int] = {}
-        given = self.session.request.arguments
+        given = self.request.options.arguments
         for _ in range(_GUESSES):
             if trial.draft is None or not trial.differing:
                 break
-            wanted, stored = next(iter(trial.differing.values()))
+            place, (wanted, stored) = next(iter(trial.differing.items()))
             options = [
-                {(function.program.origin.title, name): value * stored // wanted}
+                (function.program.origin.title, name)
                 for function, values in trial.draft.model.makers
                 for name, value in values.items()
-                if function.program.origin and type(value) is int and value == wanted and name not in given
+                if function.program.is_source and type(value) is int and value == wanted and name not in given
             ]
-            tries = (
-                (option, self.fit(changed | option))
-                for option in options[:_GUESSES]
-                if option.keys().isdisjoint(changed)
-            )
-            better = next(
-                (
-                    (o, t)
-                    for o, t in tries
-                    if t.pairs is not None and t.differing.get(next(iter(trial.differing))) is None
-                ),
-                None,
-            )
-            if better is None:
+            for option in (option for option in options[:_GUESSES] if option not in changed):
+                trial = self.fit(changed | {option: stored})
+                if trial.pairs is not None and place not in trial.differing:
+                    changed[option] = stored
+                    break
+            else:
                 return None
-            changed, trial = changed | better[0], better[1]
         if not (changed and trial.may_fit):
             return None
         others = ", ".join(f"{name}={value} in {title}" for (title, name), value in changed.items())
@@ -424,6 +384,17 @@ class Fitter:
             "Its other settings may have differed too"
         )
         return trial
+
+
+def _lower(trial: Trial, network: Network, float_dtype: str, limits: Limits) -> Lowered:
+    """As `lower_model` does, but this keeps the weights that a failing model has declared."""
+    declared = [layer.shape for layer in network.input_layers]
+    try:
+        return lower_with(trial.new_builder(float_dtype, limits), network)
+    except KimportError:
+        if declared == free_batch_shapes(network):
+            raise
+    return lower_with(trial.new_builder(float_dtype, limits), network, declared)
 
 
 def _lacks_batch(trial: Trial) -> bool:
@@ -454,9 +425,9 @@ def _by_equality(trial: Trial, sizes: Sizes) -> dict[int, int]:
     for layer in trial.layers:
         for each in layer.demands:
             tried = sizes.tried.get(each.unknown.key, 0)
-            size = stored.get(tried * each.factor + each.offset)
+            size = stored.get(each.size(tried))
             if size is not None and tried > 100 and (size - each.offset) % each.factor == 0:
-                found[each.unknown.key] = (size - each.offset) // each.factor
+                found[each.unknown.key] = each.value(size)
     return found
 
 
@@ -480,5 +451,4 @@ def _in_words(demand: Demand, value: int) -> str:
         if unknown.name and (demand.factor, demand.offset) == (1, 0) and unknown.keeps_name
         else ""
     )
-    size = value * demand.factor + demand.offset
-    return f"{demand.what} ({named}{demand.place}) is {size}, as the weights have it"
+    return f"{demand.what} ({named}{demand.place}) is {demand.size(value)}, as the weights have it"

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kimport.dialects.models.run_order import call_depths
+from kimport.dialects.models.run_order import call_depths, parents_first
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.objects import Native
@@ -19,10 +19,18 @@ from kimport.layers.nests import leaves, listed, map_leaves, refill
 from kimport.layers.network import Call, Ref
 from kimport.scripts.configs import entry_of
 from kimport.scripts.data_shapes import shape_of, with_shape
-from kimport.scripts.keras_objects import Deferred, LayerObject, ModelObject, Node, Variable, all_layers
+from kimport.scripts.keras_objects import (
+    Deferred,
+    LayerObject,
+    ModelObject,
+    Node,
+    Variable,
+    all_layers,
+    known_sizes,
+)
 
 if TYPE_CHECKING:
-    from kimport.scripts.script_machine import Session
+    from kimport.scripts.session import Session
 
 SYMBOLIC: Any = Tensor | Complex | OpenSize | Variable | Deferred
 _OUTPUTS: Any = Tensor | Complex
@@ -44,14 +52,12 @@ class Wiring:
         key = layer, id(layer.stack.value) if isinstance(layer, ModelObject) else 0
         if key not in self._records:
             path = (f"{layer.name}#{len(self._records)}",)
-            self._records[key] = self.session.dialect.read(entry_of(self.session, layer), path)
+            self._records[key] = self.session.dialect.read(entry_of(layer), path)
         return self._records[key]
 
-    def add_input(self, layer: LayerObject) -> object:
+    def add_input(self, layer: LayerObject) -> None:
         shape, dtype = tuple(layer.config["batch_input_shape"]), layer.config["dtype"]
-        return self._finish(
-            Node(layer), self.session.attempt(lambda _: self.graph.input(layer.name, shape, dtype))
-        )
+        self._finish(Node(layer), self.session.attempt(lambda _: self.graph.input(layer.name, shape, dtype)))
 
     def call_layer(self, layer: LayerObject, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         session = self.session
@@ -59,14 +65,13 @@ class Wiring:
         given = session.flattened([args, kwargs])
         unknowns = [value for value in given if isinstance(value, Unknown)]
         lost = next((value for value in unknowns if id(value) not in self.origins), None)
+        is_symbolic = any(id(value) in self.origins for value in given)
         if isinstance(layer, ModelObject):
-            self.note_inputs(layer, args, is_declared=any(id(value) in self.origins for value in given))
-        if lost is not None or not any(id(value) in self.origins for value in given):
-            result = (
-                session.unknown("it is a layer's result on data") if lost is None else session.derived(lost)
-            )
-            result.is_in_model = True
-            return result
+            self.note_inputs(layer, args, is_declared=is_symbolic)
+        if lost is not None:
+            return session.derived(lost).in_model()
+        if not is_symbolic:
+            return session.unknown("it is a layer's result on data").in_model()
         cause: object = next(iter(unknowns), None)
         if cause is None and session.sizes.is_final and layer.demands and layer.doubt.value is not None:
             cause = layer.doubt.value
@@ -87,9 +92,7 @@ class Wiring:
     def note_inputs(self, model: ModelObject, args: Sequence[object], is_declared: bool = False) -> None:
         shapes = [shape_of(value) for value in listed(list(args)) if not isinstance(value, bool | None)]
         if shapes and all(shapes):
-            known = [
-                (None, *(n if isinstance(n, int) else None for n in shape[1:])) for shape in shapes if shape
-            ]
+            known = [(None, *known_sizes(shape[1:])) for shape in shapes if shape]
             model.seen.append((known, is_declared))
 
     def _finish(self, node: Node, outputs: Any) -> Any:
@@ -219,27 +222,21 @@ class Wiring:
                 )
                 session.write(model.doubt, cause)
                 return
-        starts = [self.origins[id(value)][1] for value in listed(inputs)]
-        nodes, first_visits = self._between([self.origins[id(value)][1] for value in listed(outputs)])
-        ends = [node for node in nodes if not node.args and not node.kwargs]
-        if any(node.layer.class_name != "InputLayer" for node in starts) or any(
-            node not in starts for node in ends
-        ):
-            session.write(
-                model.doubt,
-                session.unknown("the model's inputs are not the Input layers that its outputs come from"),
-            )
+        starts, ends = self._nodes_of(inputs), self._nodes_of(outputs)
+        nodes, first_visits = self._between(ends)
+        sources = [node for node in nodes if not node.args and not node.kwargs]
+        if any(node.layer.class_name != "InputLayer" for node in starts) or set(sources) - set(starts):
+            cause = session.unknown("the model's inputs are not the Input layers that its outputs come from")
+            session.write(model.doubt, cause)
             return
-        nodes = [*(node for node in starts if node not in ends), *nodes]
+        nodes = [*(node for node in starts if node not in sources), *nodes]
         places = {node: place for place, node in enumerate(nodes)}
         calls = [
             Call(str(id(node.layer)), tuple(Ref(places[each]) for each in self._parents(node)))
             for node in nodes
         ]
         depths = dict.fromkeys((node.layer for node in nodes), 0)
-        for place, depth in call_depths(
-            calls, [places[self.origins[id(y)][1]] for y in listed(outputs)]
-        ).items():
+        for place, depth in call_depths(calls, [places[node] for node in ends]).items():
             depths[nodes[place].layer] = max(depth, depths[nodes[place].layer])
         model.graph_nodes = nodes
         model.graph_layers = sorted(depths, key=lambda layer: (-depths[layer], first_visits.get(layer, -1)))
@@ -251,24 +248,23 @@ class Wiring:
         nodes, _ = self._between([last])
         return self.session.made([node.outputs for node in nodes if not node.args and not node.kwargs])
 
+    def _nodes_of(self, nest: Any) -> list[Node]:
+        return [node for value in listed(nest) if (node := self.node_of(value))]
+
     def _parents(self, node: Node) -> list[Node]:
-        given = listed([list(node.args), node.kwargs])
-        return [self.origins[id(value)][1] for value in given if id(value) in self.origins]
+        return self._nodes_of([node.args, node.kwargs])
 
     def _between(self, ends: list[Node]) -> tuple[list[Node], dict[LayerObject, int]]:
         """Each call after those that it needs, and the order in which the search meets the layers."""
-        finished: dict[Node, None] = {}
         first_visits: dict[LayerObject, int] = {}
-        pending = [(node, False) for node in reversed(ends)]
-        while pending:
-            node, is_ready = pending.pop()
-            self.session.spend(1)
-            if is_ready:
-                finished[node] = None
-            elif node not in finished:
-                first_visits.setdefault(node.layer, len(first_visits))
-                pending += [(node, True), *((parent, False) for parent in reversed(self._parents(node)))]
-        return list(finished), first_visits
+
+        def visit(node: Node) -> list[Node]:
+            first_visits.setdefault(node.layer, len(first_visits))
+            parents = self._parents(node)
+            self.session.spend(1 + len(parents))
+            return parents
+
+        return list(parents_first(ends, visit)), first_visits
 
     def append(self, model: ModelObject, layer: LayerObject) -> None:
         """`Sequential.add`."""
@@ -276,30 +272,27 @@ class Wiring:
         if not isinstance(stack, tuple) or not isinstance(tensors, tuple):
             return  # it is unknown already
         if not stack:
-            tensors = self._start(layer)
+            tensors = () if (first := self._start(layer)) is None else (first,)
         if tensors and layer.class_name != "InputLayer":
             tensors = (*tensors, self.call_layer(layer, (tensors[-1],), {}))
         session.write(model.stack, (*stack, layer))
         session.write(model.tensors, tensors)
 
-    def _start(self, first: LayerObject) -> tuple[object, ...]:
+    def _start(self, first: LayerObject) -> object:
         """The input that a Sequential model's first layer declares, if any."""
+        keras = self.session.keras
         if first.class_name == "InputLayer":
-            return (first.nodes[0].outputs,)
+            return first.nodes[0].outputs
         if first.class_name == "Merge":
-            return (
-                [self.session.attribute(branch, "output") for branch in first.config.get("layers") or ()],
-            )
+            return [self.session.attribute(branch, "output") for branch in first.config.get("layers") or ()]
         if first.declared_input is not None:
-            return (
-                self.session.keras.new_input(
-                    first.declared_input, f"{first.name}_input", first.config.get("input_dtype")
-                ),
+            return keras.new_input(
+                first.declared_input, f"{first.name}_input", first.config.get("input_dtype")
             )
         if isinstance(first, ModelObject) and (inner := self.inputs_of(first)) is not None:
-            copies = [self.session.keras.input_like(self.origins[id(x)][1].layer) for x in listed(inner)]
-            return (refill(inner, _OUTPUTS | Unknown, copies),)
-        return ()
+            copies = [keras.input_like(node.layer) for node in self._nodes_of(inner)]
+            return refill(inner, _OUTPUTS | Unknown, copies)
+        return None
 
     def inputs_of(self, model: ModelObject) -> Any:
         tensors = model.tensors.value

@@ -13,11 +13,12 @@ import pytest
 import kimport
 from fixtures import stock_networks
 from kimport.dialects.options import ReadOptions
+from kimport.dialects.script_eras import script_era
 from kimport.formats.model_file import LayerLists, ModelFile, Writer
-from kimport.scripts import configs, model_choice
-from kimport.scripts.builders import Start
+from kimport.scripts import configs
+from kimport.scripts.builders import read
 from kimport.scripts.project import Project
-from kimport.scripts.readings import Sizes
+from kimport.scripts.readings import Request, Sizes, Start
 from tests.models import ROOT, sequential, write_model
 from tests.strategies import QUICK
 
@@ -39,8 +40,9 @@ def config_of(source, version):
     writer, options = Writer(version, "tensorflow"), ReadOptions()
     file = ModelFile("weights", None, LayerLists([]), writer, writer, str)
     project = Project(FOLDER / "train.py", options.limits, source)
-    session = model_choice._Search(project, file, options, None).read(Start(project.given), Sizes())
-    return configs.entry_of(session, session.modules[project.given].own("model"))["config"]
+    request = Request(project, file, options, None, script_era(file, options))
+    session = read(request, Start(project.given), Sizes())
+    return configs.entry_of(session.modules[project.given].own("model"))["config"]
 
 
 @pytest.mark.parametrize(("version", "call", "digest"), DIGESTS)

@@ -1,12 +1,13 @@
 """The interpreter with Keras behind it. A session reads a script once: its modules, layers and models."""
 
 import copy
+import dataclasses
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
@@ -15,13 +16,15 @@ from kimport.interpreter.actions import Action, act
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
-from kimport.interpreter.objects import Class, Instance, Namespace, Native, Super
+from kimport.interpreter.objects import Class, Instance, Namespace, Native
 from kimport.interpreter.program import Program
 from kimport.interpreter.unknowns import Unknown, is_same
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.lowering import Assumption, Lowering
 from kimport.limits import LimitError
+from kimport.scripts import keras_layers
+from kimport.scripts.custom_entries import EntryReader
 from kimport.scripts.data_shapes import note_shape
 from kimport.scripts.keras_api import KERAS_PACKAGES, SEALING, KerasApi
 from kimport.scripts.keras_objects import (
@@ -34,15 +37,14 @@ from kimport.scripts.keras_objects import (
     is_from_script,
 )
 from kimport.scripts.project import STOCK
-from kimport.scripts.readings import Draft, Request, Sizes
+from kimport.scripts.readings import Draft, Request, Sizes, Start
 from kimport.scripts.standard_library import HARMLESS_PACKAGES, StandardLibrary
 from kimport.scripts.stock import Stock
+from kimport.scripts.tape import Tape
 from kimport.scripts.wiring import SYMBOLIC, Wiring
 
-if TYPE_CHECKING:
-    from kimport.scripts.tape import Tape
-
-_TABLE_PACKAGES = {*KERAS_PACKAGES, "numpy", "math", "functools", "operator", "itertools", "theano", "jax"}
+_TENSOR_PACKAGES = {*KERAS_PACKAGES, "theano", "jax"}
+_TABLE_PACKAGES = {*_TENSOR_PACKAGES, "numpy", "math", "functools", "operator", "itertools"}
 _USUAL_IMPORTS = {"tf": "tensorflow", "np": "numpy", "keras": "keras", "layers": "keras.layers"}
 # The parts of Keras's layers, and their methods, through which a script can change what they compute.
 _REACHING_INSIDE = re.compile(
@@ -56,11 +58,12 @@ _LOOP_STEPS = {"data": 1_500, "training": 10_000, "arithmetic": 30_000, "buildin
 
 
 class Session(Machine):
-    def __init__(self, request: Request, sizes: Sizes, main: Path) -> None:
-        self.request, self.sizes, self.main = request, sizes, main
+    def __init__(self, request: Request, sizes: Sizes, start: Start) -> None:
+        self.request, self.sizes, self.start = request, sizes, start
         self.data_format = Cell(request.data_format)  # Keras's global setting
-        self.dialect = request.dialect(self)
-        self.era = self.dialect.era
+        # For layers that are read before there is a whole config.
+        blank = dataclasses.replace(request.file, config={}, weights_are_separate=False)
+        self.dialect, self.era = EntryReader(self).context(blank, input_shapes=None), request.era
         graph = Lowering("float32", self.dialect.options.limits)
         graph.folded_values = ARRAY_VALUES
         super().__init__(graph, semantics_of(self.dialect), sizes.solved)
@@ -86,9 +89,12 @@ class Session(Machine):
     @property
     def module(self) -> Module:
         """The one whose code is being followed."""
-        world = self.calls[-1][0].world if self.calls else self.modules[self.main]
+        world = self.calls[-1][0].world if self.calls else self.modules[self.start.main]
         assert isinstance(world, Module)
         return world
+
+    def every_global(self) -> Iterator[tuple[str, object]]:
+        return (entry for module in self.modules.values() for entry in module.values().items())
 
     def run(self, path: Path, name: str) -> Module:
         """A module, a package or a notebook, which is followed when it is first asked for."""
@@ -127,7 +133,7 @@ class Session(Machine):
         project, names = self.request.project, name.split(".") if name else []
         if not level and (names[0] in _TABLE_PACKAGES or names[0] in self.standard.modules):
             return self.symbol(name if innermost else names[0])
-        own = next((path for path, module in self.modules.items() if module is importer), self.main)
+        own = next((path for path, module in self.modules.items() if module is importer), self.start.main)
         folder = own if own.is_dir() else own.parent
         if folder == STOCK:
             return self.stock.imported(name)
@@ -135,17 +141,13 @@ class Session(Machine):
             path = Path(os.path.normpath(folder.joinpath(*[".."] * (level - 1))))
             found = path if project.holds(path) else None
         else:
-            found = project.top_level(self.main, names, self.widens_path)
+            found = project.top_level(self.start.main, names, self.widens_path)
             found = found or project.child(folder, names[0])
             names = names[1:]
         if found is None or (not level and name.partition(".")[0] in HARMLESS_PACKAGES and found.is_dir()):
-            package = name.partition(".")[0]
-            unread = self.unknown(
-                f"it comes from the module {name}, which kimport does not read",
-                is_harmless=package in HARMLESS_PACKAGES and not level,
-            )
-            unread.lacks_module = not unread.is_harmless
-            return unread
+            is_harmless = name.partition(".")[0] in HARMLESS_PACKAGES and not level
+            reason = f"it comes from the module {name}, which kimport does not read"
+            return self.unknown(reason, is_harmless=is_harmless, lacks_module=not is_harmless)
         first = value = self._imported_file(found)
         for child in names:
             inner = self._child(found, child) if found and found.is_dir() else EMPTY
@@ -155,7 +157,7 @@ class Session(Machine):
 
     def run_here(self, name: str) -> None:
         """`%run`: the file's names become the notebook's."""
-        project, folder = self.request.project, self.main.parent
+        project, folder = self.request.project, self.start.main.parent
         paths = (Path(os.path.normpath(folder / f"{name}{suffix}")) for suffix in ("", ".py", ".ipynb"))
         path = next(
             (path for path in paths if path.suffix in (".py", ".ipynb") and project.holds(path)), None
@@ -238,9 +240,9 @@ class Session(Machine):
     def assigned(self, name: str, value: object, is_global: bool = False) -> object:
         request = self.request
         is_replaced = is_global or isinstance(value, Unknown) or name in request.everywhere
-        if name in request.arguments and is_replaced and not self.place.file.endswith(".in"):
+        if name in request.options.arguments and is_replaced and not self.place.file.endswith(".in"):
             self.used_arguments.add(name)
-            return self.made(copy.deepcopy(request.arguments[name]))
+            return self.made(copy.deepcopy(request.options.arguments[name]))
         for model in value.holds if isinstance(value, Unknown) else [value]:
             if isinstance(model, ModelObject) and name != "self":
                 model.titles.add(name)
@@ -248,24 +250,17 @@ class Session(Machine):
         return super().assigned(name, value)
 
     def member(self, owner: Unknown, name: int | str) -> object:
-        if isinstance(name, str) and name in self.request.arguments and not owner.is_in_model:
+        if isinstance(name, str) and name in self.request.options.arguments and not owner.is_in_model:
             return self.assigned(name, None, is_global=True)
         found = super().member(owner, name)
         if isinstance(found, Unknown):
             self.wiring.note_output(owner, name, found)
         return found
 
-    def is_builder(self, function: Closure) -> bool:
-        title, builder = (
-            function.program.origin.title if function.program.origin else "",
-            self.request.builder,
-        )
-        return bool(builder) and builder in (title, function.program.name, title.removesuffix(".__init__"))
-
     def entered(self, function: Closure, values: dict[str, object]) -> dict[str, object]:
-        program, is_builder = function.program, self.is_builder(function)
-        title = program.origin.title if program.origin else ""
-        is_builder |= title == f"{self.request.builder.partition('.')[0]}.__init__"
+        program, builder = function.program, self.request.builder
+        title = program.origin.title
+        is_builder = builder in program.titles or title == f"{builder.partition('.')[0]}.__init__"
         self.called.add(id(program))
         values = {
             name: self.assigned(name, self.sizes.changed.get((title, name), value), is_builder)
@@ -273,7 +268,7 @@ class Session(Machine):
         }
         owner, *others = [values.get(name) for name in program.positional] or [None]
         if program.name == "build" and isinstance(owner, LayerObject) and self.era.lineage == "keras3":
-            self.keras.classes.build(owner, *others[:1])  # it marks any layer as built
+            keras_layers.build(owner, *others[:1])  # it marks any layer as built
         if program.name == "__init__" and isinstance(owner, Instance):
             self.instances.append((owner, values))
             if isinstance(owner, ModelObject):
@@ -282,9 +277,9 @@ class Session(Machine):
 
     def returned(self, function: Closure, value: object) -> None:
         for model in value if isinstance(value, tuple) else [value]:
-            if isinstance(model, ModelObject) and function.program.origin:
-                model.titles |= {function.program.name, function.program.origin.title}
-                if self.is_builder(function):
+            if isinstance(model, ModelObject) and function.program.is_source:
+                model.titles |= function.program.titles
+                if self.request.builder in function.program.titles:
                     self.draft(model).is_frozen = True
 
     def loop_allowance(self) -> Callable[[], int]:
@@ -309,11 +304,7 @@ class Session(Machine):
         self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
         read: Sequence[object],
     ) -> object:  # fmt: skip
-        is_library = action.kind.startswith("function") and action.name.partition(".")[0] in (
-            *KERAS_PACKAGES,
-            "theano",
-            "jax",
-        )
+        is_library = action.kind.startswith("function") and action.name.partition(".")[0] in _TENSOR_PACKAGES
         if not is_library and not any(isinstance(value, SYMBOLIC) for value in read):
             return act(context, action, arguments, keywords)
         if self.has_open_input and _squeezes_open_size(action, arguments, keywords):
@@ -331,34 +322,33 @@ class Session(Machine):
 
     def attribute(self, owner: object, name: str) -> object:
         if isinstance(owner, Variable | Deferred) and name.startswith("assign"):
-            if self.tape:
-                self.tape.refuse("its call assigns to a variable")
+            self.refuse_in_call("its call assigns to a variable")
             return Native(lambda *_, **__: owner)
         if isinstance(owner, Tensor) and owner.value is not None and name == "numpy":
             return Native(lambda: owner.value.copy() if owner.rank else owner.value.item())  # type: ignore[union-attr]
         return super().attribute(owner, name)
+
+    def refuse_in_call(self, problem: str) -> None:
+        """For what does no harm outside a layer's `call`."""
+        if self.tape:
+            self.tape.refuse(problem)
 
     def failure(self, reason: str) -> Unknown:
         found = super().failure(reason)
         found.is_in_model = self.tape is not None
         return found
 
-    def missing(self, owner: Namespace | Super, name: str) -> object:
+    def missing(self, owner: Namespace, name: str) -> object:
         found = super().missing(owner, name)
-        instance = owner.owner if isinstance(owner, Super) else owner
-        if (
-            isinstance(found, Unknown)
-            and isinstance(instance, LayerObject)
-            and instance.kind.unknown_base is None
-        ):
+        if isinstance(found, Unknown) and isinstance(owner, LayerObject) and owner.kind.unknown_base is None:
             found.is_harmless = True  # most of what kimport lacks of Keras has nothing to do with predictions
-            found.holds = (instance,) if _REACHING_INSIDE.fullmatch(name) else ()
+            found.holds = (owner,) if _REACHING_INSIDE.fullmatch(name) else ()
         return found
 
     def set_attribute(self, owner: object, name: str, value: object) -> None:
         if isinstance(owner, LayerObject):
             self._keep_for_drafts(owner, name)
-            self.keras.set_attribute(owner, name, self.assigned(name, value))
+            keras_layers.set_attribute(owner, name, self.assigned(name, value))
         else:
             super().set_attribute(owner, name, value)
 
@@ -384,14 +374,9 @@ class Session(Machine):
                     self.draft(model).is_certain = False
         result = super().call_unknown(callee, arguments, keywords)
         assert isinstance(result, Unknown)
+        is_function = callee.member in ("train_test_split", "pad_sequences")
         note_shape(
-            self,
-            result,
-            callee.member,
-            arguments
-            if callee.member in ("train_test_split", "pad_sequences")
-            else [callee.owner, *arguments],
-            keywords,
+            self, result, callee.member, arguments if is_function else [callee.owner, *arguments], keywords
         )
         return result
 
@@ -409,7 +394,7 @@ class Session(Machine):
             if self.sizes.is_final:
                 return None
             tried.setdefault(key, stand_in or _STAND_INS[len(tried) % len(_STAND_INS)])
-        return (self.solved.get(key) or tried[key]) * demand.factor + demand.offset
+        return demand.size(self.solved.get(key) or tried[key])
 
     def resolved(self, value: Any) -> Any:
         """A copy of a nest as it is now."""
@@ -419,7 +404,7 @@ class Session(Machine):
             return type(value)(map(self.resolved, value))
         return {key: self.resolved(item) for key, item in value.items()} if type(value) is dict else value
 
-    def new_model(self, model: ModelObject) -> None:
+    def note_model(self, model: ModelObject) -> None:
         site = hash((self.place, *(place for _, _, place in self.calls)))
         self._model_sites[site] += 1
         model.key = hash((site, self._model_sites[site]))
@@ -455,9 +440,8 @@ class Session(Machine):
 
     def finish(self) -> None:
         """Each model's last state is a draft too."""
-        sealed = {key: draft for key, draft in self.drafts.items() if draft.standing}
-        for draft in sealed.values():
-            draft.is_frozen = True
+        for draft in self.drafts.values():
+            draft.is_frozen |= draft.standing > 0
         for model in list(self.models):
             self.draft(model)
 
