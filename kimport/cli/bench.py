@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -99,15 +99,16 @@ def _batch(model: Model, inputs: Sequence[Path], rows: int, reading: ReadOptions
 
 def _timed(model: Model, batch: list[Array], seconds: float) -> dict[str, float]:
     import statistics
+    import timeit
 
     rows = len(batch[0])
     model.reset_states()
-    call = partial(model.predict, model.prepare(batch), rows)
-    first = _seconds(call)
+    call = timeit.Timer(partial(model.predict, model.prepare(batch), rows), setup="gc.enable()")
+    first = call.timeit(1)
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(times) < _FEWEST_CALLS or time.perf_counter() < deadline:
-        times.append(_seconds(call))
+        times.append(call.timeit(1))
     median = statistics.median(times)
     return {
         "batch_size": rows,
@@ -117,12 +118,6 @@ def _timed(model: Model, batch: list[Array], seconds: float) -> dict[str, float]
         "rows_per_second": rows / median,
         "calls": len(times),
     }
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
 
 
 def _duration(seconds: float) -> str:

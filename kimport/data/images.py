@@ -80,7 +80,7 @@ def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Data
             return np.moveaxis(pixels, -1, 0) if wanted.channels_first else pixels
         return pixels[..., 0] if len(slot.shape) == 3 else pixels.ravel()
 
-    return Dataset(
+    dataset = Dataset(
         str(files[0]) if len(files) == 1 else f"{files[0]} and {len(files) - 1} more",
         (len(pages), *example(pages[0]).shape),
         np.dtype("float32"),
@@ -89,8 +89,13 @@ def read_images(paths: Sequence[Path], slot: Slot, options: ReadOptions) -> Data
         row_names=[page.name for page in pages],
         skipped=frozenset(failures),
         is_pictures=True,
-        notes=(*passed_over, *_notes(pages, wanted, options), *_skip_notes(failures, len(files))),
+        notes=(
+            *passed_over,
+            *_notes(pages, wanted, options),
+            *(f"skipped: {it}" for it in failures.values()),
+        ),
     )
+    return dataset.noting(f"{len(failures)} of {len(files)} image files are skipped") if failures else dataset
 
 
 def with_known_scale(dataset: Dataset, slot: Slot) -> Dataset:
@@ -128,12 +133,6 @@ def _sound_pages(
     if not pages:
         raise InputError(f"none of the {len(files)} images can be read. The first: {failures[0]}")
     return pages, failures
-
-
-def _skip_notes(failures: dict[int, str], files: int) -> Iterator[str]:
-    yield from (f"skipped: {cause}" for cause in failures.values())
-    if failures:
-        yield f"{len(failures)} of {files} image files are skipped"
 
 
 def _notes(pages: Sequence[_Page], wanted: Geometry, options: ReadOptions) -> Iterator[str]:

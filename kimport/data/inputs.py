@@ -123,10 +123,7 @@ def _is_picture(name: str) -> bool:
 
 
 def _open(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
-    is_picture = _is_picture(name)
-    found = (
-        [images.read_images([Path(name)], slots[0], options)] if is_picture else _read(name, slots, options)
-    )
+    found = _read(name, slots, options)
     if len(found) != len(slots):
         raise _count_error(f"{name} holds one array", slots)
     return [_with_file(dataset, options) for dataset in map(_with_axes, found, slots)]
@@ -155,6 +152,8 @@ def _with_axes(dataset: Dataset, slot: Slot) -> Dataset:
 
 
 def _read(name: str, slots: Sequence[Slot], options: ReadOptions) -> list[Dataset]:
+    if _is_picture(name):
+        return [images.read_images([Path(name)], slots[0], options)]
     path, key = split_key(name)
     with reading(path):
         if path.exists() and not path.is_file():

@@ -81,10 +81,9 @@ def from_folders(
     if labels is not None:
         return _as_classes(names, labels, pictures[0], slots)
     found = sorted(path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith("."))
-    note = (
-        f"the classes are the folders in Keras's order: {listed([f'{n} {it}' for n, it in enumerate(found)])}"
-    )
-    return replace(_as_classes(names, found, pictures[0], slots), notes=(note,))
+    order = listed([f"{number} {name}" for number, name in enumerate(found)])
+    classes = _as_classes(names, found, pictures[0], slots)
+    return classes.noting(f"the classes are the folders in Keras's order: {order}")
 
 
 def _as_classes(

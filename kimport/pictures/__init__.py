@@ -1,7 +1,7 @@
 """Pictures of a model: a page that stands alone, and a sheet of feature maps."""
 
-from kimport.pictures.maps import Picture, draw_layers, sheet
+from kimport.pictures.maps import draw_layers, sheet
 from kimport.pictures.page import page
-from kimport.pictures.predictions import Prediction, predictions_for
+from kimport.pictures.predictions import predictions_for
 
-__all__ = ["Picture", "Prediction", "draw_layers", "page", "predictions_for", "sheet"]
+__all__ = ["draw_layers", "page", "predictions_for", "sheet"]

@@ -68,11 +68,7 @@ class Report:
         yield self.headline
         for output in self.outputs:
             is_brief = output.ok and not self.ok
-            yield from (
-                [printable(f"output {output.name!r} matches")]
-                if is_brief
-                else map(printable, _describe(output))
-            )
+            yield from map(printable, [f"output {output.name!r} matches"] if is_brief else _describe(output))
         if self.explanation:
             yield ""
             yield from map(printable, self.explanation)
