@@ -96,7 +96,7 @@ def evaluate(
     if not (paths := [*files, *inputs]):
         raise click.UsageError("give the inputs and the targets: MODEL INPUT TARGET")
     if output:
-        check_writable(output, 2)
+        check_writable(output, 2)  # losses and accuracies
     model = options.open_model(path, loading)
     labels = read_labels(labels_file, reading) if labels_file else None
     check_none_forgotten(path, model, paths, loading)

@@ -217,11 +217,11 @@ WRITERS: dict[str, Callable[[Path, Results, RowLabels], None]] = {
 }
 
 
-def check_writable(path: Path, outputs: int, keeps_columns: bool = False) -> None:
+def check_writable(path: Path, arrays: int, keeps_columns: bool = False) -> None:
     """Refuse an output's name before any work is done."""
     if path.suffix.lower() not in WRITERS:
         raise InputError(f"cannot tell what to write to {path}. End its name with {', '.join(WRITERS)}.")
-    if path.suffix.lower() == ".npy" and outputs > 1:
-        raise InputError(f"the model has {outputs} outputs, but a .npy file holds one array. Use .npz.")
+    if path.suffix.lower() == ".npy" and arrays > 1:
+        raise InputError(f"there are {arrays} arrays to write, but a .npy file holds one. Use .npz.")
     if path.suffix.lower() == ".npy" and keeps_columns:
         raise InputError("a .npy file has no room for the columns of --keep. Use .npz, .csv or .json.")

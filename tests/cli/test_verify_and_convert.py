@@ -179,3 +179,8 @@ def test_every_command_ignores_what_lies_past_the_outputs(cli):
     cli(f"inspect {case}/model.keras {cut}")
     cli(f"verify {case}/model.keras --input {case}/input.npy --expected {case}/predictions.npz {cut}")
     cli(f"view {case}/model.keras -o page.html {cut}")
+
+
+def test_evaluate_does_not_blame_the_model_for_an_output_of_one_array(cli):
+    refusal = cli("evaluate digits/model.h5 digits/input.npy digits/labels.npy -o each.npy", 2).stderr
+    assert "there are 2 arrays to write" in refusal
