@@ -19,8 +19,7 @@ from kimport.execution.lengths import Lengths
 from kimport.execution.ragged import Ragged
 from kimport.execution.runnable import Runnable, as_returned, read_only, stateful_batch
 from kimport.execution.stepping import State, Stepper
-from kimport.execution.validity import Validity
-from kimport.execution.variants import arguments_of, signature_of
+from kimport.execution.validity import Validity, arguments_of, signature_of
 from kimport.formats import stored
 from kimport.formats.containers.blobs import stream_blob
 from kimport.graph import Array, Params, Shape, describe_scope

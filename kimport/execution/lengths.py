@@ -9,8 +9,7 @@ import numpy as np
 from kimport.errors import KimportError
 from kimport.execution.executor import fresh_state
 from kimport.execution.runnable import Runnable
-from kimport.execution.validity import Validity
-from kimport.execution.variants import Marked, Signature, Variant, arguments_of
+from kimport.execution.validity import Marked, Signature, Validity, Variant, arguments_of
 from kimport.graph import Array, Graph, TensorType, ops
 from kimport.graph.passes import Rewriter, rows_are_independent
 

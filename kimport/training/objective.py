@@ -12,7 +12,7 @@ from kimport.dialects.compile_names import plain_name
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError, KimportWarning
 from kimport.execution.executor import fresh_state
-from kimport.execution.variants import Variant, arguments_of, signature_of
+from kimport.execution.validity import Variant, arguments_of, signature_of
 from kimport.graph import Tensor, TensorType, ops, passes
 from kimport.layers.model_graph import Lowered
 from kimport.layers.nests import leaves

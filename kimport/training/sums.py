@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from kimport.dialects.scoring import ScoringRules
 from kimport.errors import InputError
-from kimport.execution.variants import Marked
+from kimport.execution.validity import Marked
 from kimport.training.losses import Loss
 from kimport.training.targets import Labels, Target
 
