@@ -126,15 +126,17 @@ def walk(layer: Layer, path: Path = ()) -> Iterator[tuple[Path, Layer]]:
         yield from walk(child, (*path, child.name))
 
 
-def transform(layer: Layer, change: Callable[[Path, Layer], Layer], path: Path = ()) -> Layer:
-    """A copy with `change` applied to each layer, children first."""
+def transform(
+    layer: Layer, change: Callable[[Path, Layer], Layer], path: Path = (), skipped: Container[str] = ()
+) -> Layer:
+    """A copy with `change` applied to each layer, children first, but to none in the `skipped` fields."""
     changed: dict[str, Any] = {}
     for field in layer.__struct_fields__:
-        value = getattr(layer, field)
+        value = None if field in skipped else getattr(layer, field)
         if isinstance(value, Layer):
-            changed[field] = transform(value, change, (*path, value.name))
+            changed[field] = transform(value, change, (*path, value.name), skipped)
         elif _holds_layers(value):
-            changed[field] = tuple(transform(item, change, (*path, item.name)) for item in value)
+            changed[field] = tuple(transform(item, change, (*path, item.name), skipped) for item in value)
     return change(path, replace(layer, **changed) if changed else layer)
 
 

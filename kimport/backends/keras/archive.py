@@ -17,11 +17,11 @@ import msgspec
 import numpy as np
 
 from kimport.backends.exported import Exported, Rewritten
+from kimport.backends.keras.forms import OLDEST_RELEASE, RELEASE
 from kimport.backends.keras.models import as_model, wire
 from kimport.backends.keras.nesting import SharedUnlike, is_chain
 from kimport.backends.keras.nodes import Inexpressible
 from kimport.backends.keras.precision import in_float32
-from kimport.backends.keras.sameness import RELEASE
 from kimport.backends.keras.stage import Job
 from kimport.backends.keras.staging import Staging
 from kimport.backends.keras.stock import TENSORFLOW_ONLY
@@ -40,8 +40,6 @@ from kimport.layers.model_graph import add_input
 from kimport.layers.nests import leaves, listed
 from kimport.layers.network import Input, Network
 from kimport.writing.marks import blank_mark, seal
-
-_OLDEST_RELEASE = (3, 8)  # that opens the files
 
 
 def export(exported: Exported, path: Path) -> Rewritten:
@@ -150,7 +148,7 @@ def _whole_model(job: Job, shapes: Sequence[Shape]) -> KerasLayer:
 def _write(path: Path, entry: dict[str, Any], arrays: dict[str, Array], inputs: Sequence[Input]) -> None:
     import h5py  # libhdf5 is kept from strangers' files only
 
-    described: dict[str, Any] = {"keras_version": RELEASE}
+    described: dict[str, Any] = {"keras_version": "{}.{}.0".format(*RELEASE)}
     if any(layer.preprocess for layer in inputs):
         described[RAW_INPUTS] = msgspec.to_builtins([(layer.preprocess, layer.columns) for layer in inputs])
 
@@ -180,7 +178,7 @@ def runtime_for(path: Path) -> str | None:
     """The installed Keras, if it can run this file. kimport brings JAX, so that is its usual back end."""
     version = metadata.version("keras") if find_spec("keras") else None
     written = parse_version(version)
-    if written is None or written[1] < _OLDEST_RELEASE:
+    if written is None or written[1] < OLDEST_RELEASE:
         return None
     with zipfile.ZipFile(path) as archive:
         classes = {str(item.get("class_name")) for item in objects(json.loads(archive.read("config.json")))}

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from kimport.backends.keras.forms import RELEASE
 from kimport.backends.keras.wiring import KerasLayer
 from kimport.dialects.activations import read_activation
 from kimport.dialects.context import Context
@@ -22,17 +23,16 @@ from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves, map_leaves
 
-RELEASE = "3.16.0"  # whose rules the file follows
 BACKENDS = ("jax", "tensorflow", "torch")
 
 
 def readings(layer: KerasLayer, backends: Sequence[str] = BACKENDS) -> list[Layer]:
     """What the layer means to Keras on each back end, without repeats."""
-    entry, release = json.loads(json.dumps(layer.entry())), tuple(map(int, RELEASE.split(".")))
+    entry = json.loads(json.dumps(layer.entry()))
     file = ModelFile("", entry, None, Writer(), Writer(), str)
     found: list[Layer] = []
     for backend in backends:
-        era = Era("keras3", release, True, backend, "given")
+        era = Era("keras3", (*RELEASE, 0), True, backend, "given")
         record = Context(file, era, ReadOptions(), read_entry, era_fields, read_activation).read(entry, ("",))
         if record not in found:
             found.append(record)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from kimport.backends.keras.calls import is_callable, takes_masks, with_activations
+from msgspec.structs import replace
+
 from kimport.backends.keras.compensation import Candidate, compensate, pad_first
 from kimport.backends.keras.models import wire
 from kimport.backends.keras.sameness import BACKENDS, Probe, differences, readings
@@ -15,26 +16,20 @@ from kimport.backends.keras.stock import TENSORFLOW_ONLY, Stocking
 from kimport.backends.keras.training import lost_settings
 from kimport.backends.keras.wiring import KerasLayer
 from kimport.graph import Array, Tensor, TensorType, ops
-from kimport.layers.activations import ActivationField, activate
-from kimport.layers.base import Layer, Path, join_path, walk
-from kimport.layers.cells import Cell
+from kimport.layers.activations import COMPOSED, NATIVE, Activation, ActivationField, activate
+from kimport.layers.attention import Attention, MultiHeadAttention
+from kimport.layers.base import Layer, Path, join_path, transform, walk
+from kimport.layers.cells import Cell, StackedCells
+from kimport.layers.merging import Concatenate, Merge
 from kimport.layers.nests import leaves, map_leaves
 from kimport.layers.recurrent import RNN, Bidirectional
 
-# Their values, or their calls, depend on the masks of their inputs.
-_READ_MASKS = (
-    *("Attention", "AdditiveAttention", "MultiHeadAttention", "GroupedQueryAttention", "Softmax"),
-    *(
-        "Add",
-        "Subtract",
-        "Average",
-        "Multiply",
-        "Maximum",
-        "Minimum",
-        "Concatenate",
-        "GlobalAveragePooling1D",
-    ),
-)
+_STOCK_ACTIVATIONS = {
+    **{name: name for name in (*NATIVE, *COMPOSED)},
+    "hard_sigmoid_sixth": "hard_sigmoid",
+    **dict.fromkeys(["hard_sigmoid_fifth", "gelu_tanh", "crelu", "early_sparsemax", "glu"]),
+}
+_ACTIVATION_FIELDS = ("activation", "recurrent_activation")
 _TAKE_INTEGERS = ("Dense", "Rescaling")
 
 
@@ -55,16 +50,12 @@ def as_stock(
         return None
     call = Candidate(layer, list(args), dict(kwargs), _keras_weights(stage, layer))
     compensate(stage, call)
-    obstacle = f"Keras 3 has no {layer.kind} like it"
-    for _ in range(2):
-        found = _proved(stage, call, wanted, backends)
-        if not isinstance(found, str):
-            break
-        obstacle = found or obstacle
-        if not pad_first(stage, call):
-            stage.note_rewriting(layer, obstacle)
-            return None
-    assert not isinstance(found, str)
+    found = _proved(stage, call, wanted, backends)
+    if isinstance(found, str) and pad_first(stage, call):
+        found = _proved(stage, call, wanted, backends) or found
+    if isinstance(found, str):
+        stage.note_rewriting(layer, found or f"Keras 3 has no {layer.kind} like it")
+        return None
     stock, uses_masks = found
     for text in [*call.changes, *lost_settings(layer)]:
         stage.note(text)
@@ -88,9 +79,9 @@ def _proved(
 ) -> tuple[KerasLayer, bool] | str:
     """The stock layer and whether it needs the inputs' masks, or else what stands in the way."""
     stocking, name = Stocking(call.inputs, call.weights, stage.layer_settings()), stage.keras_name()
-    record = with_activations(call.layer, lambda *_: "tanh", keep=True)
-    stock = stocking.layer(with_activations(record, lambda *_: "tanh"), name)
-    if stock is None or not is_callable(call):
+    record = _with_activations(call.layer, lambda *_: "tanh", keep=True)
+    stock = stocking.layer(_with_activations(record, lambda *_: "tanh"), name)
+    if stock is None or not _is_callable(call):
         return ""
     if stock.class_name in TENSORFLOW_ONLY and not stage.job.has_tensorflow:
         return f"Keras 3's {stock.class_name} runs on TensorFlow only"
@@ -98,7 +89,7 @@ def _proved(
     original = probe.fingerprint(record, call.args, call.kwargs)
     bare = map_leaves(call.args, Tensor, lambda x: x.with_mask(None))
     has_masks = any(x.mask is not None for x in leaves(call.args, Tensor))
-    for uses_masks in (False, True) if has_masks and takes_masks(stock, call) else (False,):
+    for uses_masks in (False, True) if has_masks and _takes_mask(stock, call) else (False,):
         args = call.args if uses_masks else bare
         if original and all(probe.fingerprint(other, args, call.kwargs) == original for other in others):
             break
@@ -106,12 +97,50 @@ def _proved(
         fields = ", ".join(differences(record, others)[:4])
         return f"Keras 3's {stock.class_name} computes otherwise" + (f" ({fields})" if fields else "")
     try:
-        record = with_activations(call.layer, partial(_activation, stage, call, wanted[0]))
+        record = _with_activations(call.layer, partial(_activation, stage, call, wanted[0]))
     except _NoActivation:
         return "Keras 3 has no such activation"
     stock = stocking.layer(record, name)
     assert stock is not None
     return stock, uses_masks
+
+
+def _is_callable(call: Candidate) -> bool:
+    """Whether Keras's layer takes these arguments."""
+    if isinstance(call.layer, Activation):
+        return isinstance(call.layer.activation, str) and bool(_STOCK_ACTIVATIONS.get(call.layer.activation))
+    if not isinstance(call.layer, RNN | Bidirectional):
+        return len(call.args) == 1 + isinstance(call.layer, MultiHeadAttention)
+    x, states = call.args[0], call.kwargs.get("initial_state", [])
+    if call.kwargs.keys() - {"initial_state"}:
+        return False
+    if x.mask is not None and x.mask.rank > 2:  # on JAX, Keras cannot mask a part of a frame
+        return False
+    if any(isinstance(inner, StackedCells) for _, inner in walk(call.layer)):  # Keras nests their states
+        has_states = any(getattr(inner, "return_state", False) for _, inner in walk(call.layer))
+        return not (states or has_states or x.mask is not None)
+    return all(state.rank == x.rank - 1 and state.shape[0] == x.shape[0] for state in states)
+
+
+def _with_activations(layer: Layer, stand_in: Callable[..., Any], keep: bool = False) -> Layer:
+    """A copy with Keras's names for its activations, unless `keep`, and a stand-in for those it lacks."""
+
+    def change(path: Path, owner: Layer) -> Layer:
+        fields = {}
+        for name in _ACTIVATION_FIELDS:
+            activation = getattr(owner, name, None)
+            known = _STOCK_ACTIVATIONS.get(activation) if isinstance(activation, str) else None
+            if activation is not None and not (known and keep):
+                fields[name] = known or stand_in(path, owner, activation)
+        return replace(owner, **fields)
+
+    return transform(layer, change, skipped=_ACTIVATION_FIELDS)
+
+
+def _takes_mask(stock: KerasLayer, call: Candidate) -> bool:
+    """Whether Keras's layer has a `mask` argument that counts."""
+    names = ("BatchNormalization", "GlobalAveragePooling1D", "Softmax")
+    return stock.class_name in names or isinstance(call.layer, Attention | Bidirectional | RNN)
 
 
 def _activation(
@@ -147,7 +176,8 @@ def _call_stock(
     args, kwargs, masks = call.args, dict(call.kwargs), stage.masks
     if stock.class_name in _TAKE_INTEGERS and _is_widened(args[0]):
         args = [args[0].node.operands[0].with_mask(args[0].mask)]
-    reads = stock.class_name in _READ_MASKS or isinstance(call.layer, RNN | Bidirectional)
+    # Whether its values, or its call, depend on the masks of its inputs.
+    reads = _takes_mask(stock, call) or isinstance(call.layer, Concatenate | Merge | MultiHeadAttention)
     if stock.class_name == "BatchNormalization":
         reads = stage.training or not masks.is_chain
     is_alone = len(call.inputs) == 1

@@ -1,4 +1,4 @@
-"""What only training reads, in Keras 3's words: regularizers, constraints, augmentations, loss and optimizer.
+"""What only training reads, in Keras 3's words: regularizers, constraints, loss and optimizer.
 
 Every name comes from a table here, so nothing that the original file says is passed on for Keras to resolve.
 """
@@ -9,23 +9,12 @@ from typing import Any
 from kimport.backends.keras.wiring import Config
 from kimport.dialects.compile_names import measure_name, plain_name
 from kimport.layers.base import Layer, snake_case, walk
-from kimport.layers.images import Augmentation
 
 _CONSTRAINTS = {
     "MaxNorm": "max_value axis",
     "MinMaxNorm": "min_value max_value rate axis",
     "NonNeg": "",
     "UnitNorm": "axis",
-}
-_FILLING = "fill_mode fill_value interpolation"
-# Those of tf.keras, whose configs have keys that Keras 3 refuses. The others were saved by Keras 3 itself.
-_AUGMENTATIONS = {
-    "RandomBrightness": "factor value_range",
-    "RandomContrast": "factor value_range",
-    "RandomFlip": "mode",
-    "RandomRotation": f"factor {_FILLING}",
-    "RandomTranslation": f"height_factor width_factor {_FILLING}",
-    "RandomZoom": f"height_factor width_factor {_FILLING}",
 }
 _MOMENTS = "beta_1 beta_2 epsilon"
 _OPTIMIZERS = {
@@ -116,16 +105,6 @@ def lost_settings(layer: Layer) -> Iterator[str]:
                 yield f"its {target} constraint {_class_and_config(constraint)[0]} is left out"
 
 
-def augmentation_settings(layer: Augmentation) -> Config | None:
-    """None for one that Keras 3 lacks, or whose settings are not known."""
-    if layer.kind in ("RandomHeight", "RandomWidth") or layer.settings is None:
-        return None
-    keys = [key for key in layer.settings if key not in ("name", "trainable", "dtype")]
-    if layer.kind in _AUGMENTATIONS:
-        keys = [*_AUGMENTATIONS[layer.kind].split(), "seed", "data_format"]
-    return {key: layer.settings[key] for key in keys if _is_plain(layer.settings.get(key), str)}
-
-
 def compile_config(saved: Mapping[str, Any] | None, output_names: Sequence[str]) -> tuple[Config | None, str]:
     """Keras 3's `compile` arguments for what a file recorded, and a remark on what is left out."""
     if not saved or not saved.get("loss"):
@@ -151,7 +130,7 @@ def _entry(module: str, class_name: str, config: Config) -> Config:
     return {"module": f"keras.{module}", "class_name": class_name, "config": config, "registered_name": None}
 
 
-def _is_plain(value: object, *others: type) -> bool:
+def is_plain_data(value: object, *others: type) -> bool:
     items = value if isinstance(value, list | tuple) else [value]
     return all(isinstance(item, (int, float, *others)) for item in items)
 
@@ -172,8 +151,8 @@ def _known(module: str, table: Mapping[str, str], saved: Any, shared: str = "") 
     class_name = next((key for key in table if key.lower() == letters), "")
     if class_name not in table:
         raise _NotStock(f"{name[:80]!r} among its {module}")
-    keys = f"{table[class_name]} {shared}".split()
-    return _entry(module, class_name, {key: config[key] for key in keys if _is_plain(config.get(key), str)})
+    keys = [key for key in f"{table[class_name]} {shared}".split() if is_plain_data(config.get(key), str)]
+    return _entry(module, class_name, {key: config[key] for key in keys})
 
 
 def _constraint(saved: Any) -> Config | None:
@@ -181,7 +160,7 @@ def _constraint(saved: Any) -> Config | None:
         entry = _known("constraints", _CONSTRAINTS, saved)
     except _NotStock:
         return None
-    if _is_plain(limit := _class_and_config(saved)[1].get("m")):  # Keras 1's name
+    if is_plain_data(limit := _class_and_config(saved)[1].get("m")):  # Keras 1's name
         entry["config"]["max_value"] = limit
     return entry
 
@@ -194,7 +173,7 @@ def _optimizer(saved: Any) -> Config:
     rate, decay = config.get("learning_rate", config.get("lr")), config.get("decay")
     if isinstance(rate, Mapping):
         rate = _known("optimizers.schedules", _SCHEDULES, rate, "initial_learning_rate")
-    elif decay and _is_plain([rate, decay]):  # the same formula
+    elif decay and is_plain_data([rate, decay]):  # the same formula
         slowing = {"initial_learning_rate": rate, "decay_steps": 1, "decay_rate": decay}
         rate = _entry("optimizers.schedules", "InverseTimeDecay", slowing)
     settings = {key: value for key, value in entry["config"].items() if value or "clip" not in key}

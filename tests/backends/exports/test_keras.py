@@ -14,8 +14,10 @@ from kimport.backends import keras as backend
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
 from kimport.formats.configs.json_config import objects
+from kimport.layers.images import Resizing
 from kimport.layers.merging import Merge
 from kimport.layers.network import Call, Input, Network, Ref
+from kimport.layers.reshaping import Reshape, ZeroPadding
 from kimport.layers.tabular import ScaleColumns
 from kimport.verification.cases import Case
 from tests.models import CASES, arrays, layer, load, sequential, write_model
@@ -314,3 +316,19 @@ def test_a_subclass_hands_over_its_layers_and_they_train(keras, path):
     )
     held = [x.size for own in original.params.values() for name, x in own.items() if "moving" not in name]
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == sum(held)
+
+
+def test_keras_takes_the_arguments_that_its_constructors_are_listed_with(keras, tuned, path):
+    """Only Keras 3 pads a channels-first sequence, and only its later releases know `antialias`."""
+    layers = (
+        Input((None, 2, 3), name="x"),
+        ZeroPadding(((1, 2),), "channels_first", name="pad"),
+        Reshape((2, 3, 2), name="image"),
+        Resizing(2, 3, name="resize"),
+    )
+    calls = (Call("x"), *(Call(each.name, (Ref(i),)) for i, each in enumerate(layers[1:])))
+    model = kimport.Model(Network(layers, calls, Ref(0), Ref(3)), {}, tuned.settings, tuned.source)
+    assert not model.export(path)
+    assert "antialias" not in layers_of(path)["resize"]["config"]
+    x = np.arange(6, dtype="float32").reshape(1, 2, 3)
+    assert_close(backend.run(path, [x]), [np.pad(x, [(0, 0), (0, 0), (1, 2)]).reshape(1, 2, 3, 2)])
