@@ -335,7 +335,7 @@ class Builder:
     def standardize(self, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
         """(x - mean) / sqrt(variance + epsilon) over `axes`, computed in float32 or better."""
         resolved = resolve_axes(axes, x.rank)
-        wide = self.cast(x, max(x.dtype, "float32", key=DTYPES.index))
+        wide = self.widen(x)
         centred = wide - self.reduce("mean", wide, resolved, keepdims=True)
         variance = self.reduce("mean", centred * centred, resolved, keepdims=True)
         return self.cast(centred / self.math("sqrt", variance + epsilon), x.dtype)

@@ -132,7 +132,7 @@ def transform(
     """A copy with `change` applied to each layer, children first, but to none in the `skipped` fields."""
     changed: dict[str, Any] = {}
     for field in layer.__struct_fields__:
-        value = None if field in skipped else getattr(layer, field)
+        value: Any = None if field in skipped else getattr(layer, field)
         if isinstance(value, Layer):
             changed[field] = transform(value, change, (*path, value.name), skipped)
         elif _holds_layers(value):

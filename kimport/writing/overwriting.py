@@ -16,7 +16,6 @@ FileIdentity = tuple[int, int, int, int]
 
 # A name with any other suffix, or with none, promises no format.
 _SUFFIXES = {
-    "keras": ".keras",
     "HDF5": ".h5 .hdf5 .hdf",
     "TensorFlow": ".pb .pbtxt .index .ckpt .tflite",
     "pickle": ".pt .pth .pkl .pickle .joblib",

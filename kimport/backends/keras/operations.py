@@ -10,7 +10,7 @@ import numpy as np
 
 from kimport.backends.keras.nodes import FixedReshape, Inexpressible, LayerCall, Ones, Slot, Sorted, Unmasked
 from kimport.backends.keras.wiring import Config, KerasCall, KerasLayer, Link, Wiring
-from kimport.graph import Array, Graph, Node, Scope, Tensor, TensorType, ops
+from kimport.graph import Array, Graph, Node, Tensor, TensorType, ops
 from kimport.layers.base import snake_case
 from kimport.layers.nests import leaves, refill
 
@@ -50,13 +50,12 @@ class Translation:
     def __init__(self, graph: Graph, inputs: Sequence[Link], float_dtype: str) -> None:
         self.float_dtype = float_dtype
         self.values: dict[Tensor, Value] = dict(zip(graph.inputs, inputs, strict=True))
-        self.scope: Scope = ()
-        self.type = TensorType((), "float32")  # of the operation at hand; Keras infers its own
+        self.source: Node  # the one at hand. Its type stands in for those between, which Keras infers
         self._one: Link | None = None
         for node in graph.nodes:
-            self.scope, self.type = node.scope, node.types[0]
+            self.source = node
             operands = [x if x is None else self.values[x] for x in node.inputs]
-            made = OPERATIONS[type(node.op)](self, node, *operands)
+            made = OPERATIONS[type(node.op)](self, node.op, *operands)
             self.values.update(zip(node.outputs, made if isinstance(made, list) else [made], strict=True))
         self.outputs = [self.linked(self.values[y]) for y in graph.outputs]
 
@@ -67,17 +66,18 @@ class Translation:
             args = refill(args, np.ndarray, [self.linked(first), *others])
         module = f"keras.src.ops.{module or _MODULES.get(class_name, 'numpy')}"
         name = self.added_name(snake_case(class_name))
-        return Link(
-            KerasCall(KerasLayer(class_name, settings, name, {}, module, True), args, {}), 0, self.type
-        )
+        return self.call(KerasLayer(class_name, settings, name, {}, module, is_added=True), *args)
 
     def layer(self, class_name: str, x: Value, **settings: Any) -> Link:
         config = {**settings, "dtype": self.float_dtype}
         layer = KerasLayer(class_name, config, self.added_name(snake_case(class_name)), is_added=True)
-        return Link(KerasCall(layer, [self.linked(x)], {}), 0, self.type)
+        return self.call(layer, self.linked(x))
+
+    def call(self, layer: KerasLayer, *args: Any) -> Link:
+        return Link(KerasCall(layer, args, {}), 0, self.source.types[0])
 
     def added_name(self, stem: str) -> str:
-        owner = next((frame.name for frame in reversed(self.scope) if frame.name), "model")
+        owner = next((frame.name for frame in reversed(self.source.scope) if frame.name), "model")
         return f"{owner}_{stem}"
 
     def cast(self, x: Value, dtype: str) -> Link:
@@ -98,7 +98,7 @@ class Translation:
             links = (x for x in self.values.items() if isinstance(x[1], Link) and x[0].dtype != "string")
             if (found := next(links, None)) is None:
                 raise Inexpressible(
-                    self.scope, "needs a constant or a weight, but has only strings to tie it to"
+                    self.source.scope, "needs a constant or a weight, but has only strings to tie it to"
                 )
             x, link = found
             first = self.node("GetItem", link, [0] * x.rank) if x.rank else link
@@ -107,12 +107,11 @@ class Translation:
 
     def held(self, layer: KerasLayer) -> Link:
         one = self.cast(self.node("ExpandDims", self.one(), axis=0), self.float_dtype)
-        return Link(KerasCall(layer, [one], {}), 0, self.type)
+        return self.call(layer, one)
 
 
-def _constant(keras: Translation, node: Node) -> Value:
-    assert node.value is not None
-    value = node.value
+def _constant(keras: Translation, op: ops.Constant) -> Value:
+    value = op.value
     if value.dtype.kind in "iu" and value.itemsize == 8:
         return value.astype(np.int32)
     if value.dtype.kind != "f":
@@ -124,27 +123,24 @@ def _constant(keras: Translation, node: Node) -> Value:
     return keras.node("Squeeze", keras.held(layer), axis=0)
 
 
-def _layer_call(keras: Translation, node: Node, *operands: Value) -> list[Link]:
-    op = node.op
-    assert isinstance(op, LayerCall)
+def _layer_call(keras: Translation, op: LayerCall, *operands: Value) -> list[Link]:
     if not operands:
         return [keras.held(op.layer)]
     args, kwargs = refill(op.arguments, Slot, map(keras.linked, operands))
-    call = KerasCall(op.layer, args, kwargs)
-    return [Link(call, index, kind) for index, kind in enumerate(node.types)]
+    return KerasCall(op.layer, args, kwargs).outputs(op.types)
 
 
-def _elementwise(keras: Translation, node: Any, *operands: Value) -> Link:
-    function = "absolute" if node.op.function == "abs" else node.op.function
+def _elementwise(keras: Translation, op: ops.Elementwise, *operands: Value) -> Link:
+    function = "absolute" if op.function == "abs" else op.function
     result = keras.node("".join(map(str.capitalize, function.split("_"))), *operands)
     is_loose = function == "where" and not leaves(operands[1:], Link)  # two numbers have no dtype
-    return keras.cast(result, node.types[0].dtype) if is_loose else result
+    return keras.cast(result, keras.source.types[0].dtype) if is_loose else result
 
 
-def _activation(keras: Translation, node: Any, x: Value) -> Link:
-    class_name, settings = ACTIVATIONS[node.op.function]
+def _activation(keras: Translation, op: ops.Activation, x: Value) -> Link:
+    class_name, settings = ACTIVATIONS[op.function]
     return keras.node(
-        class_name, x, module="nn", **({settings: node.op.alpha} if isinstance(settings, str) else settings)
+        class_name, x, module="nn", **({settings: op.alpha} if isinstance(settings, str) else settings)
     )
 
 
@@ -152,64 +148,63 @@ def _index(keras: Translation, x: Value, keys: dict[int, int | slice]) -> Link:
     return keras.node("GetItem", x, [keys.get(axis, _WHOLE) for axis in range(max(keys) + 1)])
 
 
-def _slice(keras: Translation, node: Any, x: Value, *ends: Array | None) -> Link:
+def _slice(keras: Translation, op: ops.Slice, x: Value, *ends: Array | None) -> Link:
     start, stop = (end if end is None else int(end) for end in ends)
-    return _index(keras, x, {node.op.axis: slice(start, stop, node.op.step)})
+    return _index(keras, x, {op.axis: slice(start, stop, op.step)})
 
 
-def _gather(keras: Translation, node: Any, x: Value, indices: Value) -> Link:
+def _gather(keras: Translation, op: ops.Gather, x: Value, indices: Value) -> Link:
     if isinstance(indices, np.ndarray) and not indices.ndim:
-        return _index(keras, x, {node.op.axis: int(indices)})
-    return keras.node("Take", x, indices, axis=node.op.axis)
+        return _index(keras, x, {op.axis: int(indices)})
+    return keras.node("Take", x, indices, axis=op.axis)
 
 
-def _ones(keras: Translation, node: Any, x: Value) -> Link:
-    others = {axis: 0 for axis in range(node.inputs[0].rank) if axis != node.op.axis}
+def _ones(keras: Translation, op: Ones | ops.Size, x: Value) -> Link:
+    others = {axis: 0 for axis in range(keras.source.operands[0].rank) if axis != op.axis}
     return keras.cast(keras.node("OnesLike", _index(keras, x, dict(others)) if others else x), "int32")
 
 
-def _reshape(keras: Translation, node: Any, x: Value) -> Link:
-    shape = [-1 if size is None else size for size in node.op.shape]
-    if not node.op.keeps_rows:
+def _reshape(keras: Translation, op: FixedReshape, x: Value) -> Link:
+    shape = [-1 if size is None else size for size in op.shape]
+    if not op.keeps_rows:
         return keras.node("Reshape", x, newshape=shape)
     return keras.layer("Reshape", x, target_shape=shape[1:])
 
 
-def _expand_dims(keras: Translation, node: Any, x: Value) -> Value:
-    for axis in node.op.axes:
+def _expand_dims(keras: Translation, op: ops.ExpandDims, x: Value) -> Value:
+    for axis in op.axes:
         x = keras.node("ExpandDims", x, axis=axis)
     return x
 
 
-def _repeat(keras: Translation, node: Any, x: Value) -> Value:
-    for axis, count in enumerate(node.op.counts):
+def _repeat(keras: Translation, op: ops.Repeat, x: Value) -> Value:
+    for axis, count in enumerate(op.counts):
         if count > 1:
             x = keras.node("Repeat", x, repeats=count, axis=axis)
     return x
 
 
-def _pad(keras: Translation, node: Any, x: Value) -> Link:
-    padded = keras.node("Pad", x, pad_width=node.op.pads)
-    if node.op.value:
-        padded.call.kwargs["constant_values"] = node.op.value
+def _pad(keras: Translation, op: ops.Pad, x: Value) -> Link:
+    padded = keras.node("Pad", x, pad_width=op.pads)
+    if op.value:
+        padded.call.kwargs["constant_values"] = op.value
     return padded
 
 
-def _reduce(keras: Translation, node: Any, x: Value) -> Link:
-    return keras.node(node.op.reduction.title(), x, axis=node.op.axes, keepdims=node.op.keepdims)
+def _reduce(keras: Translation, op: ops.Reduce, x: Value) -> Link:
+    return keras.node(op.reduction.title(), x, axis=op.axes, keepdims=op.keepdims)
 
 
-def _einsum(keras: Translation, node: Any, *operands: Value) -> Link:
-    letters = "".join(dict.fromkeys("".join(node.op.terms)))
+def _einsum(keras: Translation, op: ops.Einsum, *operands: Value) -> Link:
+    letters = "".join(dict.fromkeys("".join(op.terms)))
     small = str.maketrans(letters, string.ascii_lowercase[: len(letters)])  # Keras trips over capitals
-    return keras.node("Einsum", *operands, subscripts=node.op.equation.translate(small))
+    return keras.node("Einsum", *operands, subscripts=op.equation.translate(small))
 
 
-def _top_k(keras: Translation, node: Node, x: Value, count: Value) -> list[Link]:
+def _top_k(keras: Translation, op: ops.TopK, x: Value, count: Value) -> list[Link]:
     if isinstance(count, Link):
-        raise Inexpressible(node.scope, "sorts an axis of unknown size. Fix it with input_shapes=")
-    call = keras.node("TopK", x, k=int(count)).call
-    return [Link(call, index, kind) for index, kind in enumerate(node.types)]
+        raise Inexpressible(keras.source.scope, "sorts an axis of unknown size. Fix it with input_shapes=")
+    return keras.node("TopK", x, k=int(count)).call.outputs(keras.source.types)
 
 
 def _window_settings(op: Any) -> Config:
@@ -220,28 +215,26 @@ def _window_settings(op: Any) -> Config:
     }
 
 
-def _convolution(keras: Translation, node: Any, x: Value, kernel: Value, bias: None) -> Link:
-    op, order = node.op, [*range(2, node.inputs[1].rank), 1, 0]
+def _convolution(keras: Translation, op: Any, x: Value, kernel: Value, bias: None) -> Link:
+    window = keras.source.operands[1].shape[2:]
+    order = [*range(2, len(window) + 2), 1, 0]
     kernel = keras.node("Transpose", kernel, axes=order)
     settings = {**_window_settings(op), "dilation_rate": op.dilations}
     if getattr(op, "groups", 1) == 1:
         return keras.node(type(op).__name__, keras.linked(x), kernel, module="nn", **settings)
-    kernel = keras.node("Reshape", kernel, newshape=[*node.inputs[1].shape[2:], op.groups, -1])
+    kernel = keras.node("Reshape", kernel, newshape=[*window, op.groups, -1])
     return keras.node("DepthwiseConv", keras.linked(x), kernel, module="nn", **settings)
 
 
-def _pooling(keras: Translation, node: Any, x: Value) -> Link:
-    op = node.op
+def _pooling(keras: Translation, op: ops.Pool, x: Value) -> Link:
     class_name = f"{op.reduction.title()}Pooling{len(op.window)}D"  # Keras's node cannot be loaded again
     return keras.layer(class_name, x, pool_size=op.window, **_window_settings(op))
 
 
-def _scan(keras: Translation, node: Node, *operands: Value) -> list[Link]:
+def _scan(keras: Translation, op: ops.Scan, *operands: Value) -> list[Link]:
     """Keras saves no loop, so the body becomes a model that is called once a step."""
-    op = node.op
-    assert isinstance(op, ops.Scan)
-    looped = op.carries + op.sequences
-    count = max(x.shape[1] or 0 for x in node.operands[op.carries : looped])
+    node, (carries, sequences, captured) = keras.source, op.split(operands)
+    count = max(x.shape[1] or 0 for x in op.split(node.operands)[1])
     is_map = op.body.inputs[:-1] == op.body.outputs[:-1] and op.carries + 1 == len(op.body.inputs)
     if is_map and not any(x in op.body.consumers() for x in op.body.inputs[:-1]):
         alone = Graph(op.body.inputs[-1:], op.body.outputs[-1:], op.body.nodes)
@@ -255,14 +248,13 @@ def _scan(keras: Translation, node: Node, *operands: Value) -> list[Link]:
             f"of at most {_MOST_STEPS}: give one with input_shapes= (--input-shapes)",
         )
     body = _step_model(keras, op.body)
-    carries, results = list(operands[: op.carries]), []
+    results = []
     for step in reversed(range(count)) if op.reverse else range(count):
-        now = [_index(keras, x, {1: step}) for x in operands[op.carries : looped]]
-        given = zip([*carries, *now, *operands[looped:]], op.body.inputs, strict=True)
+        now = [_index(keras, x, {1: step}) for x in sequences]
+        given = zip([*carries, *now, *captured], op.body.inputs, strict=True)
         links = [keras.linked(x) if slot.rank else keras.node("ExpandDims", x, axis=0) for x, slot in given]
-        call = KerasCall(body, [links], {})
-        made = [Link(call, index, y.type) for index, y in enumerate(op.body.outputs)]
-        carries = list(made[: op.carries])
+        made = KerasCall(body, [links], {}).outputs([y.type for y in op.body.outputs])
+        carries = made[: op.carries]
         results.append(made[op.carries :])
     stacks = zip(*(results[::-1] if op.reverse else results), strict=True)
     return [*map(keras.linked, carries), *(keras.node("Stack", list(steps), axis=1) for steps in stacks)]
@@ -284,43 +276,41 @@ def _step_model(keras: Translation, body: Graph) -> KerasLayer:
 
 OPERATIONS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Activation: _activation,
-    ops.ArgExtreme: lambda keras, node, x: keras.node(
-        "ExpandDims",
-        keras.node("Argmax" if node.op.largest else "Argmin", x, axis=node.op.axis),
-        axis=node.op.axis,
+    ops.ArgExtreme: lambda keras, op, x: keras.node(
+        "ExpandDims", keras.node("Argmax" if op.largest else "Argmin", x, axis=op.axis), axis=op.axis
     ),
-    ops.Cast: lambda keras, node, x: keras.cast(x, node.op.dtype),
-    ops.Clip: lambda keras, node, x: keras.node("Clip", x, x_min=node.op.low, x_max=node.op.high),
-    ops.Concat: lambda keras, node, *parts: keras.node(
-        "Concatenate", list(map(keras.linked, parts)), axis=node.op.axis
+    ops.Cast: lambda keras, op, x: keras.cast(x, op.dtype),
+    ops.Clip: lambda keras, op, x: keras.node("Clip", x, x_min=op.low, x_max=op.high),
+    ops.Concat: lambda keras, op, *parts: keras.node(
+        "Concatenate", list(map(keras.linked, parts)), axis=op.axis
     ),
     ops.Constant: _constant,
     ops.Conv: _convolution,
     ops.ConvTranspose: _convolution,
-    ops.CumSum: lambda keras, node, x: keras.node("Cumsum", x, axis=node.op.axis),
+    ops.CumSum: lambda keras, op, x: keras.node("Cumsum", x, axis=op.axis),
     ops.Einsum: _einsum,
     ops.Elementwise: _elementwise,
     ops.ExpandDims: _expand_dims,
-    ops.Flip: lambda keras, node, x: keras.node("Flip", x, axis=node.op.axis),
+    ops.Flip: lambda keras, op, x: keras.node("Flip", x, axis=op.axis),
     ops.Gather: _gather,
-    ops.MatMul: lambda keras, node, a, b: keras.node("Matmul", a, b),
+    ops.MatMul: lambda keras, op, a, b: keras.node("Matmul", a, b),
     ops.Pad: _pad,
     ops.Pool: _pooling,
     ops.Reduce: _reduce,
     ops.Repeat: _repeat,
     ops.Scan: _scan,
-    ops.Size: lambda keras, node, x: keras.node("Sum", _ones(keras, node, x), axis=0),
+    ops.Size: lambda keras, op, x: keras.node("Sum", _ones(keras, op, x), axis=0),
     ops.Slice: _slice,
-    ops.Softmax: lambda keras, node, x: keras.node(
-        "LogSoftmax" if node.op.log else "Softmax", x, module="nn", axis=node.op.axis
+    ops.Softmax: lambda keras, op, x: keras.node(
+        "LogSoftmax" if op.log else "Softmax", x, module="nn", axis=op.axis
     ),
-    ops.Squeeze: lambda keras, node, x: _index(keras, x, dict.fromkeys(node.op.axes, 0)),
-    ops.TakeAlong: lambda keras, node, x, indices: keras.node("TakeAlongAxis", x, indices, axis=node.op.axis),
+    ops.Squeeze: lambda keras, op, x: _index(keras, x, dict.fromkeys(op.axes, 0)),
+    ops.TakeAlong: lambda keras, op, x, indices: keras.node("TakeAlongAxis", x, indices, axis=op.axis),
     ops.TopK: _top_k,
-    ops.Transpose: lambda keras, node, x: keras.node("Transpose", x, axes=node.op.order),
+    ops.Transpose: lambda keras, op, x: keras.node("Transpose", x, axes=op.order),
     FixedReshape: _reshape,
     LayerCall: _layer_call,
     Ones: _ones,
-    Sorted: lambda keras, node, x: keras.node("Sort", x, axis=-1),
-    Unmasked: lambda keras, node, x: keras.node("Copy", x),
+    Sorted: lambda keras, op, x: keras.node("Sort", x, axis=-1),
+    Unmasked: lambda keras, op, x: keras.node("Copy", x),
 }

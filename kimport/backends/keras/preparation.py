@@ -13,7 +13,7 @@ from kimport.backends.keras.sizes import without_open_sizes
 from kimport.backends.keras.wiring import KerasLayer
 from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 from kimport.graph.passes.host import needs_host
-from kimport.graph.passes.padding import pad_with_slices
+from kimport.graph.passes.padding import pad_with_slices, with_other_crops
 
 
 def prepared(graph: Graph) -> Graph:
@@ -36,7 +36,10 @@ def _simpler(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
         case ops.Conv():
             return _convolution(graph, op, *inputs)
         case ops.ConvTranspose():
-            return _transposed_convolution(graph, op, *inputs)
+            # Keras's `valid` result is at least a stride long for each cell.
+            pairs = zip(op.spans(inputs[1]), op.strides, strict=True)
+            crops = tuple((0, min(span - stride, 0)) for span, stride in pairs)
+            return with_other_crops(graph, op, crops, *inputs)
         case ops.Pool() if op.padding != "same" and np.any(op.padding):
             return _padded_pooling(graph, op, op.padding, *inputs)
         case ops.Pad() if op.mode != "constant":
@@ -58,15 +61,6 @@ def _simpler(graph: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     return None
 
 
-def _spatial_pads(op: ops.Spatial, x: Tensor, pads: ops.Pads) -> list[tuple[int, int]]:
-    by_axis = dict(zip(op.spatial_axes(x), pads, strict=True))
-    return [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
-
-
-def _biased(graph: Builder, op: ops.Spatial, y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else y + graph.along(bias, op.channel_axis(y), y.rank)
-
-
 def _convolution(graph: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     """Keras pads as TensorFlow does or not at all, and has no stride beside a dilation."""
     none = ((0, 0),) * len(op.strides)
@@ -75,39 +69,25 @@ def _convolution(graph: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: 
         axis = op.channel_axis(x)
         pairs = zip(graph.split(x, op.groups, axis), graph.split(kernel, op.groups, 0), strict=True)
         parts = [_convolution(graph, replace(op, groups=1), *pair, None) for pair in pairs]
-        return _biased(graph, op, graph.concat(parts, axis), bias)
+        return op.biased(graph, graph.concat(parts, axis), bias)
     is_dilated = max(op.dilations) > 1
     if (op.padding != "same" or is_dilated) and (pads := op.pads(x, kernel)) is not None:
-        x, op = graph.pad(x, _spatial_pads(op, x, pads)), replace(op, padding=none)
+        x, op = op.padded(graph, x, pads), replace(op, padding=none)
     if not is_dilated or op.padding == "same":
-        return _biased(graph, op, graph.apply(op, x, kernel, None), bias)
+        return op.biased(graph, graph.apply(op, x, kernel, None), bias)
     y = graph.apply(replace(op, strides=(1,) * len(none)), x, kernel, None)
     for axis, stride in zip(op.spatial_axes(y), op.strides, strict=True):
         y = graph.slice(y, axis, step=stride)
-    return _biased(graph, op, y, bias)
+    return op.biased(graph, y, bias)
 
 
-def _transposed_convolution(
-    graph: Builder, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
-) -> Tensor:
-    """Keras's `valid` result, which is at least a stride long for each cell, then cut or padded."""
-    spans = ops.spatial.window_spans(kernel.shape[2:], op.dilations)
-    extras = [max(stride - span, 0) for stride, span in zip(op.strides, spans, strict=True)]
-    y = graph.apply(replace(op, crops=tuple((0, -extra) for extra in extras)), x, kernel, None)
-    crops = [(before, after + extra) for (before, after), extra in zip(op.crops, extras, strict=True)]
-    y = graph.pad(y, _spatial_pads(op, y, tuple((0, max(-after, 0)) for _, after in crops)))
-    for axis, (before, after) in zip(op.spatial_axes(y), crops, strict=True):
-        y = graph.slice(y, axis, before, -after if after > 0 else None)
-    return _biased(graph, op, y, bias)
-
-
-def _padded_pooling(graph: Builder, op: ops.Pool, padding: ops.Pads, x: Tensor) -> Tensor:
-    pads, unpadded = _spatial_pads(op, x, padding), replace(op, padding=((0, 0),) * len(padding))
+def _padded_pooling(graph: Builder, op: ops.Pool, pads: ops.Pads, x: Tensor) -> Tensor:
+    unpadded = replace(op, padding=((0, 0),) * len(pads))
     if op.reduction == "max":
-        return graph.apply(unpadded, graph.pad(x, pads, value=-FLOAT32_MAX))
+        return graph.apply(unpadded, op.padded(graph, x, pads, -FLOAT32_MAX))
     sizes = [graph.size(x, axis) if axis in op.spatial_axes(x) else 1 for axis in range(x.rank)]
-    shares = graph.apply(unpadded, graph.pad(graph.full(sizes, 1, x.dtype), pads))
-    return graph.apply(unpadded, graph.pad(x, pads)) / shares
+    shares = graph.apply(unpadded, op.padded(graph, graph.full(sizes, 1, x.dtype), pads))
+    return graph.apply(unpadded, op.padded(graph, x, pads)) / shares
 
 
 def _dropout(graph: Builder, op: ops.Dropout, x: Tensor) -> Tensor:

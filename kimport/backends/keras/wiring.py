@@ -59,6 +59,9 @@ class KerasCall:
     def operands(self) -> list[Link]:
         return leaves([self.args, self.kwargs], Link)
 
+    def outputs(self, types: Iterable[TensorType]) -> list[Link]:
+        return [Link(self, index, kind) for index, kind in enumerate(types)]
+
 
 @dataclass(frozen=True)
 class Link:

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
-from kimport.graph.ops.spatial import window_spans, window_taps
+from kimport.graph.ops.spatial import window_pads, window_taps
 from kimport.graph.passes.padding import pad_with_slices
 
 
@@ -94,19 +94,13 @@ def _has_auto_pad(window: Sequence[int], strides: Sequence[int]) -> bool:
     return all(size >= stride for size, stride in zip(window, strides, strict=True))
 
 
-def _pad(
-    builder: Builder,
-    x: Tensor,
-    pads: ops.Pads | None,
-    spans: Sequence[int],
-    strides: Sequence[int],
-    fill: float,
-) -> Tensor:
-    """Apply `pads`. Where they depend on the size, pad by the most and drop the excess at the start."""
+def _pad(builder: Builder, op: ops.Conv | ops.Pool, x: Tensor, spans: Sequence[int], fill: float) -> Tensor:
+    """Apply its padding. Where that depends on the size, pad by the most and drop the excess at the start."""
+    pads = window_pads(op.padding, op.space(x), spans, op.strides)
     widest = tuple(((span - 1) // 2, span // 2) for span in spans)
-    padded = builder.pad(x, [(0, 0), (0, 0), *(pads or widest)], value=fill)
+    padded = op.padded(builder, x, pads or widest, fill)
     if pads is None:
-        for axis, (span, stride) in enumerate(zip(spans, strides, strict=True), 2):
+        for axis, (span, stride) in enumerate(zip(spans, op.strides, strict=True), 2):
             total = builder.math("maximum", span - 1 - (builder.size(x, axis) - 1) % stride, 0)
             padded = builder.slice(padded, axis, (span - 1) // 2 - total // 2)
     return padded
@@ -114,10 +108,10 @@ def _pad(
 
 def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
     window = [size or 0 for size in kernel.shape[2:]]
-    pads, spans = op.pads(x, kernel), window_spans(window, op.dilations)
+    pads, spans = op.pads(x, kernel), op.spans(kernel)
     if x.dtype != "float64" and (pads or (spans == window and _has_auto_pad(window, op.strides))):
         return None
-    x = _pad(builder, x, pads, spans, op.strides, 0)
+    x = _pad(builder, op, x, spans, 0)
     if x.dtype != "float64":
         return builder.apply(replace(op, padding=((0, 0),) * len(window)), x, kernel, bias)
     patches = builder.stack(window_taps(builder, x, 2, window, op.strides, op.dilations), 2)
@@ -128,15 +122,14 @@ def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tenso
         builder.reshape(kernel, [op.groups, filters // op.groups, inner]),
         builder.reshape(patches, [batch, op.groups, inner, reduce(lambda a, b: a * b, space)]),
     )
-    y = builder.reshape(y, [batch, filters, *space])
-    return y if bias is None else y + builder.along(bias, 1, y.rank)
+    return op.biased(builder, builder.reshape(y, [batch, filters, *space]), bias)
 
 
 def _conv_transpose(
     builder: Builder, op: ops.ConvTranspose, x: Tensor, kernel: Tensor, bias: Tensor | None
 ) -> Tensor | None:
     """Convolve the input, spread out with zeros, with the mirrored kernel."""
-    spans = window_spans(kernel.shape[2:], op.dilations)
+    spans = op.spans(kernel)
     for axis, (stride, span, (before, after)) in enumerate(zip(op.strides, spans, op.crops, strict=True), 2):
         sizes = builder.sizes(x)
         x = builder.pad_axis(builder.expand_dims(x, axis + 1), axis + 1, (0, stride - 1))
@@ -154,7 +147,7 @@ def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor | None:
         return None
 
     def pool(values: Tensor, fill: float) -> Tensor:
-        values = _pad(builder, values, pads, op.window, op.strides, fill)
+        values = _pad(builder, op, values, op.window, fill)
         if by_taps:
             return reduce(Tensor.__add__, window_taps(builder, values, 2, op.window, op.strides))
         return builder.apply(replace(op, padding=((0, 0),) * len(op.window)), values)

@@ -8,7 +8,7 @@ import numpy as np
 from kimport.backends.onnx import recurrence
 from kimport.backends.onnx.program import Emitter, Value
 from kimport.graph import FLOATS, Node, Tensor, ops
-from kimport.graph.ops.elementwise import COMPARISONS
+from kimport.graph.ops.elementwise import PREDICATES
 
 _END = np.iinfo(np.int64).max
 _FUNCTIONS = {
@@ -64,8 +64,7 @@ def _elementwise(out: Emitter, op: ops.Elementwise, *inputs: Tensor) -> Value:
         return out.add("Not", out.add("Equal", *inputs, dtype="bool"))
     if op.function in ("mod", "floor_divide"):
         return (_mod if op.function == "mod" else _floor_divide)(out, *inputs)
-    asks = op.function in COMPARISONS or op.function in ("isnan", "isinf")
-    return out.add(_FUNCTIONS[op.function], *inputs, dtype="bool" if asks else None)
+    return out.add(_FUNCTIONS[op.function], *inputs, dtype="bool" if op.function in PREDICATES else None)
 
 
 def _mod(out: Emitter, a: Tensor, b: Tensor) -> Value:

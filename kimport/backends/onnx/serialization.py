@@ -15,7 +15,7 @@ from kimport.backends.onnx.program import MOVES, Operator, Program, Value
 from kimport.backends.onnx.translation import translate
 from kimport.backends.unique_names import Names
 from kimport.errors import import_extra, printable
-from kimport.graph import Array, Graph, Params
+from kimport.graph import Array
 from kimport.version import __version__
 from kimport.writing.marks import blank_mark, seal
 
@@ -35,12 +35,8 @@ _ALIGNMENT = 1 << 16  # lets a runtime map external weights into memory on every
 
 
 def export(exported: Exported, path: Path) -> None:
-    write(exported.graph, exported.params, path)
-
-
-def write(graph: Graph, params: Params, path: Path) -> None:
     """Write the ONNX file. Weights past 2 GB go beside it, under the same name plus `.data`."""
-    Serializer(translate(graph, params)).save(path)
+    Serializer(translate(exported.graph, exported.params)).save(path)
 
 
 def _memory(chunk: Chunk) -> bytes | memoryview:

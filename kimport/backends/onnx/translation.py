@@ -126,7 +126,7 @@ def _emit(out: Emitter, nodes: Sequence[Node], weight_names: dict[int, str]) -> 
 
 
 def _scan(out: Emitter, op: ops.Scan, node: Node, weight_names: dict[int, str]) -> list[Value]:
-    looped, stacked = op.carries + op.sequences, len(op.body.outputs) - op.carries
+    looped = op.carries + op.sequences
     inputs = [Value(x.dtype, name=f"{out.layer}/step", shape=x.shape) for x in op.body.inputs[:looped]]
     captured = [out.values[x] for x in node.operands[looped:]]
     inner = replace(out, operators=[], values=dict(zip(op.body.inputs, inputs + captured, strict=True)))
@@ -134,15 +134,11 @@ def _scan(out: Emitter, op: ops.Scan, node: Node, weight_names: dict[int, str]) 
     body = inner.finish(inputs, [inner.values[y] for y in op.body.outputs])
     for value, y in zip(body.outputs, op.body.outputs, strict=True):
         value.shape = y.shape
-    attributes = {
-        "scan_input_axes": [1] * op.sequences,
-        "scan_input_directions": [int(op.reverse)] * op.sequences,
-    }
-    if stacked:
-        attributes |= {
-            "scan_output_axes": [1] * stacked,
-            "scan_output_directions": [int(op.reverse)] * stacked,
-        }
+    attributes = {}
+    for side, count in (("input", op.sequences), ("output", len(op.body.outputs) - op.carries)):
+        if count:
+            attributes[f"scan_{side}_axes"] = [1] * count
+            attributes[f"scan_{side}_directions"] = [int(op.reverse)] * count
     dtypes = [y.dtype for y in node.outputs]
     return out.add_many(
         "Scan", node.inputs[:looped], dtypes, body=body, num_scan_inputs=op.sequences, **attributes

@@ -1,5 +1,5 @@
 """Export to PyTorch source code. Only `run` needs torch."""
 
-from kimport.backends.torch.folder import export, run, write
+from kimport.backends.torch.folder import export, run
 
-__all__ = ["export", "run", "write"]
+__all__ = ["export", "run"]

@@ -12,17 +12,13 @@ from kimport.backends.exported import Exported
 from kimport.backends.torch.rendering import render
 from kimport.backends.torch.translation import translate
 from kimport.errors import InputError, UnsupportedError
-from kimport.graph import Array, Graph, Params
+from kimport.graph import Array
 from kimport.writing.marks import blank_mark, seal
 
 
 def export(exported: Exported, folder: Path) -> None:
-    write(exported.graph, exported.params, folder)
-
-
-def write(graph: Graph, params: Params, folder: Path) -> None:
     """Create `folder` with model.py and model.safetensors."""
-    source, tensors = render(translate(graph, params))
+    source, tensors = render(translate(exported.graph, exported.params))
     folder.mkdir(exist_ok=True)
     code, weights = folder / "model.py", folder / "model.safetensors"
     mark = blank_mark("torch")
@@ -39,7 +35,7 @@ def write(graph: Graph, params: Params, folder: Path) -> None:
 
 
 def run(folder: Path, inputs: Sequence[Array]) -> list[Array]:
-    """Run a folder that `write` made. Arrays after the model's inputs are its states."""
+    """Run a folder that `export` made. Arrays after the model's inputs are its states."""
     try:
         import torch
     except ImportError as error:

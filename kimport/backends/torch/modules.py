@@ -9,7 +9,6 @@ from kimport.backends.torch.code import Stored, as_tuple, call, per_axis
 from kimport.backends.torch.shaping import pad_argument
 from kimport.backends.torch.writer import Writer, dtype_argument, is_weight, literal, weight_of
 from kimport.graph import Dim, Tensor, ops
-from kimport.graph.ops.spatial import window_spans
 
 
 def _role(kernel: Tensor, default: str) -> str:
@@ -100,7 +99,7 @@ def _convolve(
 
 
 def _conv(out: Writer, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> str:
-    source, pads, spans = out.tensor(x), op.pads(x, kernel), window_spans(kernel.shape[2:], op.dilations)
+    source, pads, spans = out.tensor(x), op.pads(x, kernel), op.spans(kernel)
     padding = _even_padding(pads, op.space(x), spans, op.strides)
     if padding is None:
         source = out.assign(call("F.pad", source, _pads_source(source, pads, spans, op.strides)))

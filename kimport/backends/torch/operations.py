@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from kimport.backends.torch.code import as_tuple, call
-from kimport.backends.torch.writer import Writer, cast, dtype_argument, literal
+from kimport.backends.torch.writer import Writer, dtype_argument, literal
 from kimport.graph import FLOATS, Tensor, ops
 
 _OPERATORS = {
@@ -114,7 +114,7 @@ def _squeeze(out: Writer, op: ops.Squeeze, x: Tensor) -> str:
 
 
 def _arg_extreme(out: Writer, op: ops.ArgExtreme, x: Tensor, keepdim: bool | None = True) -> str:
-    values = cast(out.tensor(x), "int32") if x.dtype == "bool" else out.tensor(x)
+    values = out.tensor(x, "int32" if x.dtype == "bool" else None)
     return call(f"{values}.{'argmax' if op.largest else 'argmin'}", dim=op.axis, keepdim=keepdim)
 
 
@@ -148,17 +148,11 @@ def _random(out: Writer, op: ops.Random, *sizes: Tensor) -> str:
     )
 
 
-def _cast(out: Writer, op: ops.Cast, x: Tensor) -> str:
-    if out.is_number(x):
-        return call("torch.tensor", out.operand(x), dtype=f"torch.{op.dtype}", device=out.device([x]))
-    return cast(out.tensor(x), op.dtype)
-
-
 # A rule returns an expression, or the variables that it has assigned itself.
 RULES: dict[type[ops.Op], Callable[..., str | list[str]]] = {
     ops.Activation: _activation,
     ops.ArgExtreme: _arg_extreme,
-    ops.Cast: _cast,
+    ops.Cast: lambda out, op, x: out.tensor(x, op.dtype),
     ops.Clip: _clip,
     ops.CumSum: lambda out, op, x: call(f"{out.tensor(x)}.cumsum", dim=op.axis, dtype=_accumulator(x)),
     ops.Einsum: lambda out, op, *inputs: call("torch.einsum", repr(op.equation), *map(out.tensor, inputs)),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from kimport.backends.refusal import refuse_inexpressible
 from kimport.backends.torch import modules, operations, recurrence, shaping
-from kimport.backends.torch.code import LOOP_STATE, Block, as_tuple, call
+from kimport.backends.torch.code import LOOP_STATE, Block, Stored, as_tuple, call
 from kimport.backends.torch.outlining import Outliner
 from kimport.backends.torch.preparation import prepare
 from kimport.backends.torch.writer import Writer, cast, dtype_argument
@@ -36,10 +36,8 @@ def translate(graph: Graph, params: Params) -> Block:
         out.suggest(state.after, out.variables[out.names[state.before]].hint)
     # NumPy cannot take a bfloat16 tensor.
     named = graph.outputs[: len(graph.output_names) or None]  # the others are those of nested models
-    results = [
-        cast(out.tensor(y), "float32") if y.dtype == "bfloat16" else out.tensor(y)
-        for y in (*named, *(state.after for state in graph.states))
-    ]
+    returned = (*named, *(state.after for state in graph.states))
+    results = [out.tensor(y, "float32" if y.dtype == "bfloat16" else None) for y in returned]
     out.add(f"return {', '.join(results)}")
     notes = {name: f"{format_shape(x.shape)} {x.dtype}" for name, x in parameters.items()}
     return Outliner(out).root(notes, optional=len(graph.states))
@@ -54,7 +52,7 @@ def _take(out: Writer, x: Tensor) -> str:
         shape = as_tuple(1 if size is None else size for size in x.shape)
         fresh = call("torch.zeros", shape, dtype=dtype_argument(x.dtype), device=out.device([]))
         if op.stored:
-            fresh = out.buffer("stored_state", op.default())
+            fresh = out.bare("stored_state", Stored(op.default()))
         out.add(f"if {parameter} is None: {parameter} = {fresh}", is_layout=True)
     out.names[x] = out.assign(
         cast(parameter, x.dtype), op.name if isinstance(op, ops.State) else "", is_layout=True
@@ -76,13 +74,8 @@ def _write(out: Writer, nodes: Sequence[Node], needed: Collection[Tensor], *, in
 def _assign(out: Writer, node: Node) -> list[str]:
     op, result = node.op, node.outputs[0]
     if isinstance(op, ops.Size):
-        return [
-            out.assign(
-                f"{out.tensor(node.operands[0])}.shape[{op.axis}]",
-                "size" if op.axis else "batch",
-                is_tensor=False,
-            )
-        ]
+        source = f"{out.tensor(node.operands[0])}.shape[{op.axis}]"
+        return [out.assign(source, "size" if op.axis else "batch", is_tensor=False)]
     if isinstance(op, Returned):
         out.returned.setdefault(node.scope, []).append(name := out.assign(out.tensor(node.operands[0])))
         return [name]
@@ -104,15 +97,11 @@ def _hint(op: ops.Op, result: Tensor) -> str:
 
 
 def _loop(out: Writer, op: ops.Scan, node: Node, needed: Collection[Tensor]) -> list[str]:
-    looped = op.carries + op.sequences
-    carries = [out.assign(out.tensor(x), LOOP_STATE) for x in node.operands[: op.carries]]
-    steps = [
-        out.variable("valid" if x.dtype == "bool" else "step") for x in node.operands[op.carries : looped]
-    ]
+    first, given, _ = op.split(node.operands)
+    carries = [out.assign(out.tensor(x), LOOP_STATE) for x in first]
+    steps = [out.variable("valid" if x.dtype == "bool" else "step") for x in given]
     out.names.update(zip(op.body.inputs, [*carries, *steps], strict=False))
-    sequences = [
-        f"{out.tensor(x)}{'.flip(1)' * op.reverse}.unbind(1)" for x in node.operands[op.carries : looped]
-    ]
+    sequences = [f"{out.tensor(x)}{'.flip(1)' * op.reverse}.unbind(1)" for x in given]
     stacked = zip(node.outputs[op.carries :], op.body.outputs[op.carries :], strict=True)
     lists = {y: (out.assign("[]", "outputs"), step) for y, step in stacked if y in needed}
 

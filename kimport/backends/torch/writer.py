@@ -103,32 +103,29 @@ class Writer:
 
     def is_number(self, x: Tensor) -> bool:
         """Whether `operand` gives a Python number."""
-        return (
-            x.rank == 0
-            if x.value is not None
-            else x in self.names and not self.variables[self.names[x]].is_tensor
-        )
+        if x.value is not None:
+            return x.rank == 0
+        return x in self.names and not self.variables[self.names[x]].is_tensor
 
     def operand(self, x: Tensor) -> str:
         """The source for x, as a tensor or as a Python number."""
         if isinstance(x.node.op, ops.Weight):
             stored = self.stored(x)
             is_parameter = x.node.op.trainable and x.dtype in FLOATS
-            return self._bare(
-                x.node.op.name, stored._replace(is_frozen=is_parameter and stored.is_frozen), is_parameter
-            )
+            stored = stored._replace(is_frozen=is_parameter and stored.is_frozen)
+            return self.bare(x.node.op.name, stored, is_parameter)
         if x.value is None:
             return self.names[x]
-        return (
-            self._bare("mask" if x.dtype == "bool" else "constant", Stored(x.value), False)
-            if x.rank
-            else literal(x.value, x.dtype)
-        )
+        if x.rank == 0:
+            return literal(x.value, x.dtype)
+        return self.bare("mask" if x.dtype == "bool" else "constant", Stored(x.value))
 
-    def tensor(self, x: Tensor) -> str:
-        if not self.is_number(x):
-            return self.operand(x)
-        return call("torch.tensor", self.operand(x), dtype=f"torch.{x.dtype}", device=self.device([x]))
+    def tensor(self, x: Tensor, dtype: str | None = None) -> str:
+        """The source for x as a tensor, cast to `dtype` if one is given."""
+        source = self.operand(x)
+        if self.is_number(x):
+            return call("torch.tensor", source, dtype=f"torch.{dtype or x.dtype}", device=self.device([x]))
+        return cast(source, dtype) if dtype else source
 
     def size(self, x: Tensor) -> str:
         return self.operand(x) if self.is_number(x) else f"int({self.operand(x)})"
@@ -158,10 +155,8 @@ class Writer:
             Member(role, constructor, stored), tuple(entry.source for entry in stored.values())
         )
 
-    def buffer(self, role: str, array: Array) -> str:
-        return self._bare(role, Stored(array), False)
-
-    def _bare(self, role: str, stored: Stored, is_parameter: bool) -> str:
+    def bare(self, role: str, stored: Stored, is_parameter: bool = False) -> str:
+        """A tensor that the module holds itself."""
         array = stored.array
         empty = call("torch.zeros", as_tuple(array.shape), dtype=dtype_argument(array.dtype.name))
         member = Member(role, call("nn.Parameter" if is_parameter else "nn.Buffer", empty), {"": stored})

@@ -25,6 +25,7 @@ ARITHMETIC = frozenset(
     | {"negative", "abs", "sign"}
 )
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+PREDICATES = COMPARISONS | {"isnan", "isinf"}
 LOGICAL = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
 FUNCTIONS = FLOAT_FUNCTIONS | ARITHMETIC | COMPARISONS | LOGICAL | {"where"}
 
@@ -52,8 +53,7 @@ class Elementwise(Pointwise, frozen=True):
 
     def infer(self, *inputs: Tensor) -> TensorType:
         result = super().infer(*inputs)
-        asks = self.function in COMPARISONS or self.function in ("isnan", "isinf")
-        return result._replace(dtype="bool") if asks else result
+        return result._replace(dtype="bool") if self.function in PREDICATES else result
 
     def fold(self, *arrays: Array) -> Array:
         function = _NOT_IN_NUMPY.get(self.function) or getattr(np, self.function)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from kimport.graph.ops.base import Labels, Op, merge_dims, require_rank
 from kimport.graph.ops.elementwise import Activation
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 CellKind = Literal["simple", "gru", "lstm"]
 Function = Callable[[Tensor], Tensor]
+Item = TypeVar("Item")
 GATE_COUNTS: dict[CellKind, int] = {"simple": 1, "gru": 3, "lstm": 4}
 
 
@@ -35,13 +36,19 @@ class Scan(Op, frozen=True):
     def subgraph(self) -> Graph:
         return self.body
 
+    def split(self, operands: Sequence[Item]) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item]]:
+        """The carries, the sequences and what is captured, of its operands or of the body's inputs."""
+        looped = self.carries + self.sequences
+        return operands[: self.carries], operands[self.carries : looped], operands[looped:]
+
     def infer(self, *inputs: Tensor) -> list[TensorType]:
+        carries, sequences, _ = self.split(inputs)
         steps = None
-        for x in inputs[self.carries : self.carries + self.sequences]:
+        for x in sequences:
             steps = merge_dims(steps, x.shape[1], "the time axes of sequence and mask")
         results = self.body.outputs[self.carries :]
         stacked = [TensorType((y.shape[0], steps, *y.shape[1:]), y.dtype) for y in results]
-        return [*(x.type for x in inputs[: self.carries]), *stacked]
+        return [*(x.type for x in carries), *stacked]
 
     def labels(self, *inputs: Tensor) -> Labels:
         return Labels([[0]] * (self.carries + self.sequences), [[0]] * len(self.body.outputs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -60,6 +60,14 @@ class Spatial(Op, frozen=True, kw_only=True):
     def labels(self, x: Tensor, *others: Any) -> Labels:
         return Labels([[0]], [[0]])
 
+    def padded(self, graph: Builder, x: Tensor, pads: Iterable[tuple[int, int]], value: float = 0) -> Tensor:
+        """x with one pair of `pads` on each spatial axis."""
+        by_axis = dict(zip(self.spatial_axes(x), pads, strict=True))
+        return graph.pad(x, [by_axis.get(axis, (0, 0)) for axis in range(x.rank)], value=value)
+
+    def biased(self, graph: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
+        return y if bias is None else y + graph.along(bias, self.channel_axis(y), y.rank)
+
     def _result(self, x: Tensor, channels: Dim, space: Sequence[Dim]) -> TensorType:
         return TensorType(
             (x.shape[0], *space, channels) if self.channels_last else (x.shape[0], channels, *space), x.dtype
@@ -86,18 +94,22 @@ def window_taps(
     return taps
 
 
-class Conv(Spatial, frozen=True):
-    """(x, kernel (out, in / groups, *window), bias or None): a correlation, with no flip."""
-
+class _Convolving(Spatial, frozen=True):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
+
+    def spans(self, kernel: Tensor) -> list[int]:
+        return window_spans(kernel.shape[2:], self.dilations)
+
+
+class Conv(_Convolving, frozen=True):
+    """(x, kernel (out, in / groups, *window), bias or None): a correlation, with no flip."""
+
     padding: Padding
     groups: int = 1
 
     def pads(self, x: Tensor, kernel: Tensor) -> Pads | None:
-        return window_pads(
-            self.padding, self.space(x), window_spans(kernel.shape[2:], self.dilations), self.strides
-        )
+        return window_pads(self.padding, self.space(x), self.spans(kernel), self.strides)
 
     def infer(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> TensorType:
         require_rank(x, kernel.rank)
@@ -106,33 +118,23 @@ class Conv(Spatial, frozen=True):
             (kernel.shape[1] or 0) * self.groups,
             "the channels of input and kernel",
         )
-        space = _window_counts(
-            self.padding, self.space(x), window_spans(kernel.shape[2:], self.dilations), self.strides
-        )
+        space = _window_counts(self.padding, self.space(x), self.spans(kernel), self.strides)
         return self._result(x, kernel.shape[0], space)
 
 
-class ConvTranspose(Spatial, frozen=True):
+class ConvTranspose(_Convolving, frozen=True):
     """(x, kernel (in, out, *window), bias or None): the gradient of Conv, as in PyTorch and ONNX.
 
     `crops` come off the full result of (n - 1) * stride + span cells. A negative crop, only ever at the
     end, adds cells that hold the bias alone.
     """
 
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
     crops: Pads
 
     def infer(self, x: Tensor, kernel: Tensor, bias: Tensor | None) -> TensorType:
         require_rank(x, kernel.rank)
         merge_dims(x.shape[self.channel_axis(x)], kernel.shape[0], "the channels of input and kernel")
-        axes = zip(
-            self.space(x),
-            self.strides,
-            window_spans(kernel.shape[2:], self.dilations),
-            self.crops,
-            strict=True,
-        )
+        axes = zip(self.space(x), self.strides, self.spans(kernel), self.crops, strict=True)
         space = [None if n is None else (n - 1) * stride + span - sum(crop) for n, stride, span, crop in axes]
         if any(n is not None and n < 1 for n in space):
             raise ShapeError(f"has no output for an input of {format_shape(x.shape)}")

@@ -18,8 +18,7 @@ def with_channels_first_ends(graph: Graph) -> Graph:
         with builder.within(x.node.scope):
             inputs.append(builder.input(ops.argument_name(x), shape, x.dtype))
             copier.copies[x] = builder.move_axis(inputs[-1], 1, -1) if x in moved else inputs[-1]
-    copier.replay([state.before.node for state in graph.states], [])
-    copier.replay(graph.nodes, [])
+    copier.replay([*(state.before.node for state in graph.states), *graph.nodes])
     outputs = []
     for y in graph.outputs:
         with builder.within(y.node.scope):

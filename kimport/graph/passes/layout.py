@@ -97,18 +97,18 @@ class _LayoutRewriter(Rewriter):
 
     def _scan(self, op: ops.Scan, inputs: list[Any], order: Order) -> list[Tensor]:
         """Keep all that has the rank of a step in the order in which the first sequence lies in memory."""
-        looped = op.carries + op.sequences
+        first, sequences, captured = op.split(inputs)
 
         def move(values: Sequence[Tensor], step_order: Order, *, has_time: bool = False) -> list[Tensor]:
             full = (0, 1, *(axis + 1 for axis in step_order[1:])) if has_time else step_order
             return [self._transpose(x, full) if x.rank == len(full) else x for x in values]
 
         def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
-            given = [*move([*carries, *steps], order), *inputs[looped:]]
+            given = [*move([*carries, *steps], order), *captured]
             return move(self.replay_body(op, given), _inverse(order))
 
-        carries = move(inputs[: op.carries], _inverse(order))
-        sequences = move(inputs[op.carries : looped], _inverse(order), has_time=True)
+        carries = move(first, _inverse(order))
+        sequences = move(sequences, _inverse(order), has_time=True)
         results = self.builder.scan(body, carries, sequences, reverse=op.reverse)
         return [*move(results[: op.carries], order), *move(results[op.carries :], order, has_time=True)]
 

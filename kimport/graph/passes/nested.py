@@ -28,10 +28,9 @@ def with_nested_outputs(graph: Graph, calls: Mapping[Scope, Sequence[Tensor]]) -
         return graph  # an output that the model does not use is no reason to refuse it
     last = {node.scope[:depth]: node for node in whole.nodes for depth in range(len(node.scope) + 1)}
     copier, kept = Rewriter(), []
-    copier.replay([x.node for x in graph.arguments], [])
-    inputs = [copier.copies[x] for x in graph.inputs]
+    inputs = copier.replay([x.node for x in graph.arguments], graph.inputs)
     for node in whole.nodes:
-        copier.replay([node], [])
+        copier.replay([node])
         for scope in (node.scope[:depth] for depth in range(len(node.scope), 0, -1)):
             if scope in calls and last[scope] is node:
                 with copier.builder.within(scope):

@@ -43,9 +43,19 @@ def _detach_long_tail(
     if all(-after < stride for (_, after), stride in zip(op.crops, op.strides, strict=True)):
         return None
     crops = tuple((before, max(after, 0)) for before, after in op.crops)
+    return with_other_crops(builder, op, crops, x, kernel, bias)
+
+
+def with_other_crops(
+    builder: Builder, op: ops.ConvTranspose, crops: ops.Pads, x: Tensor, kernel: Tensor, bias: Tensor | None
+) -> Tensor:
+    """The result of `op`, from a convolution with the `crops` that a target can state, padded and cut."""
     y = builder.apply(replace(op, crops=crops), x, kernel, None)
-    y = builder.pad(y, [(0, 0), (0, 0), *((0, max(-after, 0)) for _, after in op.crops)])
-    return y if bias is None else y + builder.along(bias, 1, y.rank)
+    rest = [(a[0] - b[0], a[1] - b[1]) for a, b in zip(op.crops, crops, strict=True)]
+    y = op.padded(builder, y, [(0, max(-after, 0)) for _, after in rest])
+    for axis, (before, after) in zip(op.spatial_axes(y), rest, strict=True):
+        y = builder.slice(y, axis, before, -after if after > 0 else None)
+    return op.biased(builder, y, bias)
 
 
 def pad_with_slices(builder: Builder, op: ops.Pad, x: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Rewriter:
         self.builder.states += [Carried(*(self.copies[x].bare for x in state)) for state in graph.states]
         return self.builder.finish(inputs, outputs, names)
 
-    def replay(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Tensor]:
+    def replay(self, nodes: Sequence[Node], results: Sequence[Tensor] = ()) -> list[Tensor]:
         with self.builder.within(()):  # once, since that takes a fifth of the time to copy a node
             for node in nodes:
                 self.builder.scope = node.scope
@@ -62,12 +62,12 @@ class Rewriter:
         op = node.op
         if not isinstance(op, ops.Scan):
             return self.builder.emit(op, *inputs)
-        looped = op.carries + op.sequences
+        first, sequences, captured = op.split(inputs)
 
         def body(carries: Sequence[Tensor], steps: Sequence[Tensor]) -> list[Tensor]:
-            return self.replay_body(op, [*carries, *steps, *inputs[looped:]])
+            return self.replay_body(op, [*carries, *steps, *captured])
 
-        return self.builder.scan(body, inputs[: op.carries], inputs[op.carries : looped], reverse=op.reverse)
+        return self.builder.scan(body, first, sequences, reverse=op.reverse)
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:

@@ -19,7 +19,6 @@ from kimport.graph import (
     ops,
     scope_path,
 )
-from kimport.graph.ops.spatial import window_spans
 from kimport.graph.passes import PROBE_SIZE, AxisTracker, Rewriter
 
 _PROBE_WIDTH = 256  # stands for unknown sizes other than time, and survives any usual number of strides
@@ -142,7 +141,7 @@ class _Streamer(Rewriter):
         self, node: Node, op: ops.Conv | ops.Pool, inputs: list[Any], axis: int, lead: int
     ) -> list[Tensor]:
         x, index = inputs[0], op.spatial_axes(inputs[0]).index(axis)
-        spans = op.window if isinstance(op, ops.Pool) else window_spans(inputs[1].shape[2:], op.dilations)
+        spans = op.window if isinstance(op, ops.Pool) else op.spans(inputs[1])
         span, padding = spans[index], op.padding
         before, after = ((span - 1) // 2, span // 2) if padding == "same" else padding[index]
         if op.strides[index] > 1:

@@ -3,6 +3,7 @@ import pytest
 
 import kimport.backends.onnx
 import kimport.backends.torch
+from tests.backends.exports.samples import write
 
 
 @pytest.fixture(params=["onnx", "torch"])
@@ -16,7 +17,7 @@ def run_export(target, tmp_path):
     backend = getattr(kimport.backends, target)
 
     def run(graph, params, arrays):
-        backend.write(graph, params, tmp_path / "export")
+        write(backend, graph, params, tmp_path / "export")
         if target == "onnx":
             onnx.checker.check_model(tmp_path / "export", full_check=True)
         return backend.run(tmp_path / "export", arrays)

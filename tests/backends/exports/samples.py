@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import kimport
+from kimport.backends.exported import Exported
 from kimport.graph import Builder, Frame, TensorType, ops
 
 CASES = Path(__file__).parents[3] / "fixtures" / "cases"
@@ -24,6 +25,11 @@ def case_arrays(name, stem):
         return [np.load(path)]
     with np.load(path) as arrays:
         return list(arrays.values())
+
+
+def write(backend, graph, params, path):
+    """ONNX and PyTorch read nothing of a model but its operations and weights."""
+    backend.export(Exported(None, graph, params, None, None), path)
 
 
 class Sample(Builder):

@@ -13,7 +13,7 @@ import kimport
 from kimport.backends import onnx as backend
 from kimport.backends.onnx import serialization
 from kimport.graph import ops
-from tests.backends.exports.samples import CASES, Sample, case_arrays, load_case
+from tests.backends.exports.samples import CASES, Sample, case_arrays, load_case, write
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_the_stem_of_a_resnet_needs_no_pad(tmp_path):
     )
     x = sample.pad(sample.activate("relu", x), [(0, 0), (1, 1), (1, 1), (0, 0)])
     x = sample.apply(ops.Pool("max", (3, 3), (2, 2), unpadded, channels_last=True), x)
-    backend.write(sample.graph([sample.reduce("mean", x, (1, 2))]), sample.params, tmp_path / "stem.onnx")
+    write(backend, sample.graph([sample.reduce("mean", x, (1, 2))]), sample.params, tmp_path / "stem.onnx")
     kinds = [node.op_type for node in onnx.load(tmp_path / "stem.onnx").graph.node]
     assert kinds == ["Transpose", "Conv", "Relu", "MaxPool", "GlobalAveragePool", "Flatten"]
 
@@ -182,7 +182,7 @@ def test_zeros_before_a_pool_are_not_what_old_runtimes_fuse_into_it(tmp_path):
     sample = Sample()
     x = sample.pad(sample.floats(2, 4, 4, 3, low=-2, high=-1), [(0, 0), (1, 1), (1, 1), (0, 0)])
     y = sample.apply(ops.Pool("max", (3, 3), (2, 2), ((0, 0),) * 2, channels_last=True), x)
-    backend.write(sample.graph([y]), {}, tmp_path / "model.onnx")
+    write(backend, sample.graph([y]), {}, tmp_path / "model.onnx")
     graph = onnx.load(tmp_path / "model.onnx").graph
     (pad,) = (node for node in graph.node if node.op_type == "Pad")
     (fill,) = (onnx.numpy_helper.to_array(x) for x in graph.initializer if x.name == pad.input[2])

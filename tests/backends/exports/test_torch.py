@@ -16,7 +16,7 @@ from kimport.backends.torch.helpers import helper_sources
 from kimport.backends.torch.identifiers import attribute_name
 from kimport.graph import ops
 from tests.backends.exports.graphs import GRAPHS
-from tests.backends.exports.samples import Sample, case_arrays, load_case
+from tests.backends.exports.samples import Sample, case_arrays, load_case, write
 from tests.models import layer, sequential, write_model
 
 
@@ -26,7 +26,7 @@ def export(tmp_path):
 
     def export(case, outputs=()):
         if isinstance(case, Sample):
-            backend.write(case.graph(outputs), case.params, tmp_path / "out")
+            write(backend, case.graph(outputs), case.params, tmp_path / "out")
         else:
             load_case(case).export(tmp_path / "out", to="torch")
         code = tmp_path / "out" / "model.py"
@@ -164,7 +164,7 @@ def test_it_runs_on_another_device(export):
 def test_every_form_passes_ruff(tmp_path):
     for name, build in GRAPHS.items():
         sample = Sample()
-        backend.write(sample.graph(build(sample)), sample.params, tmp_path / name)
+        write(backend, sample.graph(build(sample)), sample.params, tmp_path / name)
     for case in (
         "digits",
         "k3tf_stateful",

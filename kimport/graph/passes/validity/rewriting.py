@@ -102,8 +102,8 @@ class _ValidityRewriter(passes.Rewriter):
 
     def _scan(self, op: ops.Scan, inputs: list[Tensor]) -> list[Tensor]:
         """An invalid step keeps the carries. So does an invalid pixel, where the carries are images too."""
-        graph, looped = self.builder, op.carries + op.sequences
-        carries, sequences, captured = inputs[: op.carries], inputs[op.carries : looped], inputs[looped:]
+        graph = self.builder
+        carries, sequences, captured = op.split(inputs)
         first = sequences[0]
         steps = both(graph.reduce("any", x.valid, range(2, x.rank)) for x in sequences if x.valid is not None)
         pixels = varying(first.valid, range(2, first.rank))

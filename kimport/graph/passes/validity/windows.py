@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from kimport.graph import Extent, Tensor, ops
-from kimport.graph.ops.spatial import window_pads, window_spans
+from kimport.graph.ops.spatial import window_pads
 from kimport.graph.passes.validity.builder import ValidityBuilder, varying
 from kimport.graph.passes.validity.mixing import valid_mean
 
@@ -16,7 +16,7 @@ Sliding = TypeVar("Sliding", ops.Conv, ops.Pool)
 def convolve(graph: ValidityBuilder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     if x.valid is None:
         return graph.apply(op, x, graph.filled(kernel), bias)
-    spans = window_spans(kernel.shape[2:], op.dilations)
+    spans = op.spans(kernel)
     y = _slide(graph, op, spans, x.valid, graph.filled(x), 0, kernel, bias)
     return y.with_valid(_window_validity(graph, op, spans, x.valid))
 
@@ -98,9 +98,7 @@ def convolve_transposed(
     if x.valid is None:
         return y
     pixels = valid = graph.any_over(x.valid, [op.channel_axis(x)])
-    geometry = zip(
-        op.spatial_axes(x), window_spans(kernel.shape[2:], op.dilations), op.strides, op.crops, strict=True
-    )
+    geometry = zip(op.spatial_axes(x), op.spans(kernel), op.strides, op.crops, strict=True)
     for axis, span, stride, crop in geometry:
         if varying(pixels, [axis]):
             last, places = graph.span(pixels, axis).end - 1, graph.positions(y, axis)
