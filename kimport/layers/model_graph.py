@@ -1,7 +1,7 @@
 """Lower a whole model: from its layer graph to the operation graph, and what was learnt on the way."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,15 +35,20 @@ def count_values(specs: Mapping[str, WeightSpec]) -> int:
     return sum(math.prod(spec.keras_shape) for spec in specs.values())
 
 
-def lower_model(network: Network, float_dtype: str = "float32", limits: Limits = DEFAULT_LIMITS) -> Lowered:
+def lower_model(
+    network: Network,
+    float_dtype: str = "float32",
+    limits: Limits = DEFAULT_LIMITS,
+    new_builder: Callable[[str, Limits], Lowering] = Lowering,
+) -> Lowered:
     """For any batch size, like Keras's `predict`, unless the model works only with the declared one."""
     declared = [layer.shape for layer in network.input_layers]
     try:
-        return lower_with(Lowering(float_dtype, limits), network)
+        return lower_with(new_builder(float_dtype, limits), network)
     except KimportError:
         if declared == free_batch_shapes(network):
             raise
-    return lower_with(Lowering(float_dtype, limits), network, declared)
+    return lower_with(new_builder(float_dtype, limits), network, declared)
 
 
 def free_batch_shapes(network: Network) -> list[Shape]:

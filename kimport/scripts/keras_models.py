@@ -8,9 +8,8 @@ from kimport.interpreter.frames import Cell
 from kimport.interpreter.objects import Class, Instance
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions.context import Untranslatable
-from kimport.scripts.configs import direct_layers
 from kimport.scripts.keras_layers import build, new_layer, start
-from kimport.scripts.keras_objects import LayerObject, ModelObject, as_shapes
+from kimport.scripts.keras_objects import LayerObject, ModelObject, as_shapes, direct_layers
 
 
 @dataclass(frozen=True)

@@ -216,6 +216,14 @@ def is_from_script(value: object) -> bool:
     return isinstance(value, Closure) or (isinstance(value, Class) and value.own(FIELDS) is not EMPTY)
 
 
+def direct_layers(layer: LayerObject) -> list[LayerObject]:
+    """Those that Keras lists as a model's or a custom layer's own. Wrapped layers are not among them."""
+    if isinstance(layer, ModelObject) and layer.is_graph:
+        stack = layer.stack.value if isinstance(layer.stack.value, tuple) else ()
+        return [inner for inner in [*stack, *layer.graph_layers] if isinstance(inner, LayerObject)]
+    return list(layer.attribute_layers()) if layer.has_own_code else []
+
+
 def all_layers(
     root: LayerObject, inner_of: Callable[[LayerObject], list[LayerObject]] = lambda x: x.inner_layers()
 ) -> Iterator[LayerObject]:

@@ -11,8 +11,7 @@ from kimport.formats.model_file import LayerLists
 from kimport.graph import Graph, Tensor, ops
 from kimport.interpreter.objects import Class
 from kimport.layers.base import join_path
-from kimport.scripts.configs import direct_layers
-from kimport.scripts.keras_objects import ModelObject, all_layers, is_from_script
+from kimport.scripts.keras_objects import ModelObject, all_layers, direct_layers, is_from_script
 from kimport.scripts.readings import Draft, Request
 from kimport.scripts.session import Session
 from kimport.scripts.stored_weights import scopes

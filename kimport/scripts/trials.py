@@ -36,6 +36,7 @@ class Trial:
     remarks: list[str] = field(default_factory=list)
 
     def new_builder(self, float_dtype: str, limits: Limits) -> Lowering:
+        """One whose weights are seen here even if the model fails further on."""
         builder = Lowering(float_dtype, limits)
         self.weights = builder.weights
         return builder

@@ -25,15 +25,15 @@ from kimport.interpreter.objects import required_parameters
 from kimport.interpreter.unknowns import Unknown
 from kimport.lambdas.traced import Traced
 from kimport.layers.base import walk
-from kimport.layers.model_graph import Lowered, free_batch_shapes, lower_with
+from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import listed
 from kimport.layers.network import Network
-from kimport.limits import Limits
-from kimport.scripts import configs
 from kimport.scripts.builders import read
+from kimport.scripts.configs import entry_of
 from kimport.scripts.custom_entries import EntryReader
-from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers
+from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, direct_layers
 from kimport.scripts.readings import Draft, Request, Sizes
+from kimport.scripts.saved_names import differing_layers, name_as_saved, order_as_saved
 from kimport.scripts.session import Session
 from kimport.scripts.stored_weights import one_level_down, possible_roots, stored_shapes
 from kimport.scripts.tracing import Live, finished
@@ -190,16 +190,17 @@ class Fitter:
             return
         own = trial.draft.model
         is_subclass = model is not own and not model.is_sequential
-        configs.name_as_saved(own if is_subclass else model, None if by_name else file.weights)
-        if not configs.order_as_saved(model, file.weights):
+        saved = own if is_subclass else model
+        name_as_saved(saved, None if by_name else file.weights)
+        if not order_as_saved(model, file.weights):
             trial.remarks.append(
                 "the file does not name its layers, and their order depends on how Keras counted operations"
             )
-        if differing := configs.differing_layers(own if is_subclass else model, file.weights):
+        if differing := differing_layers(saved, file.weights):
             trial.remarks.append(
                 f"the file lists other layers than the script makes: {', '.join(differing[:5])}"
             )
-        config = configs.entry_of(model)
+        config = entry_of(model)
         for root in possible_roots(file.weights):
             yield dataclasses.replace(
                 file, format=f"{file.format} + script", config=config, weights_are_separate=True,
@@ -210,8 +211,8 @@ class Fitter:
         try:
             context = readers.context(file, by_name=by_name)
             architecture = read_model(context, self.request.outputs if is_cut else None)
-            network = architecture.network
-            trial.lowered = _lower(trial, network, architecture.float_dtype, context.options.limits)
+            network, limits = architecture.network, context.options.limits
+            trial.lowered = lower_model(network, architecture.float_dtype, limits, trial.new_builder)
             if any(isinstance(layer, Live) for _, layer in walk(network)):
                 refuse_carried_training(network, context.era)  # now that their code is read
                 context.assumptions += trial.lowered.assumptions
@@ -386,17 +387,6 @@ class Fitter:
         return trial
 
 
-def _lower(trial: Trial, network: Network, float_dtype: str, limits: Limits) -> Lowered:
-    """As `lower_model` does, but this keeps the weights that a failing model has declared."""
-    declared = [layer.shape for layer in network.input_layers]
-    try:
-        return lower_with(trial.new_builder(float_dtype, limits), network)
-    except KimportError:
-        if declared == free_batch_shapes(network):
-            raise
-    return lower_with(trial.new_builder(float_dtype, limits), network, declared)
-
-
 def _lacks_batch(trial: Trial) -> bool:
     results = trial.lowered.graph.results if trial.lowered else ()
     return bool(results) and all(y.rank and isinstance(y.shape[0], int) for y in results)
@@ -404,11 +394,7 @@ def _lacks_batch(trial: Trial) -> bool:
 
 def _is_cut_off(trial: Trial, layer: LayerObject) -> bool:
     """Whether it lies past `outputs=`, at the top level of the model."""
-    if (
-        trial.architecture is None
-        or trial.draft is None
-        or layer not in configs.direct_layers(trial.draft.model)
-    ):
+    if trial.architecture is None or trial.draft is None or layer not in direct_layers(trial.draft.model):
         return False
     network = trial.architecture.network
     return layer.saved_name in {each.name for each in network.layers} - {call.layer for call in network.calls}
