@@ -28,7 +28,7 @@ _MOVING_METHODS = {
 }  # fmt: skip
 CHANGING = re.compile(
     "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize|put"
-    "|shuffle|copyto|fill_diagonal|place|putmask|setattr|setitem|heap.*|insort.*|__setitem__"
+    r"|shuffle|copyto|fill_diagonal|place|putmask|setattr|setitem|heap\w*|insort\w*|__setitem__"
 )
 _COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
 

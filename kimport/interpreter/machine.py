@@ -442,8 +442,11 @@ class Machine(Journal):
                 case Method(function, owner):
                     pending += [function, owner]
                 case Closure(program, Namespace() as module, cells):
-                    for name in program.origin.changed_names:
-                        pending.append(cells[name].value if name in cells else module.own(name))
+                    self.spend(len(program.origin.mentions) // 16)
+                    for name in program.origin.mentions:  # it may call the functions that it names
+                        outer = cells[name].value if name in cells else module.own(name)
+                        if name in program.origin.changed_names or isinstance(outer, Closure):
+                            pending.append(outer)
                     for name in program.origin.stored_globals:
                         module.assign(
                             name, self.assigned(name, self.derived(cause, [module.own(name)], name))

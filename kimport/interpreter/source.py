@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kimport.interpreter import program as p
+from kimport.interpreter.effects import CHANGING
 from kimport.interpreter.source_names import (
-    CHANGING_METHODS,
     Definition,
     bound_names,
     changed_by_text,
@@ -254,6 +254,7 @@ class _Scope:
 
     def delete(self, target: ast.expr) -> Steps:
         if isinstance(target, ast.Subscript):
+            self.note_change(target)
             return [*self.values([target.value, target.slice]), p.DeleteItem()]
         return [] if isinstance(target, ast.Name) else [p.Opaque("what was deleted"), *self.assign(target)]
 
@@ -451,7 +452,7 @@ class _Scope:
         arguments = node.args
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not arguments:
             arguments = [ast.Name("__class__"), ast.Name(self.first_parameter)]
-        if isinstance(node.func, ast.Attribute) and node.func.attr in CHANGING_METHODS:
+        if isinstance(node.func, ast.Attribute) and CHANGING.fullmatch(node.func.attr):
             self.note_change(node.func)
         if isinstance(node.func, ast.Name) and node.func.id in ("exec", "eval"):
             arguments = [*arguments, *map(ast.Name, changed_by_text(arguments))]

@@ -4,10 +4,11 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from kimport.interpreter.effects import CHANGING
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-CHANGING_METHODS = ("add", "append", "extend", "insert", "pop", "remove", "update", "setdefault", "clear")
 _CHANGE = re.compile(
-    rf"(?<![\w.])([A-Za-z_]\w*+)(?:[\w.]{{0,80}}\.(?:{'|'.join(CHANGING_METHODS)})\b|[.\[][^\n=(]{{0,200}}=(?!=))"
+    rf"(?<![\w.])([A-Za-z_]\w*+)(?:[\w.]{{0,80}}\.(?:{CHANGING.pattern})\b|[.\[][^\n=(]{{0,200}}=(?!=))"
 )
 _EXITS = ("exit", "quit", "sys.exit", "os._exit")
 
