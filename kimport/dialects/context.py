@@ -13,7 +13,7 @@ from kimport.dialects.era_detection import Era, era_of_weights
 from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.options import ReadOptions
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import ActivationField
 from kimport.layers.base import Layer, Path, Penalty

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kimport.errors import InputError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.formats.model_file import Checkpoint, ModelFile, ObjectTree
 
 Lineage = Literal["keras0", "keras1", "keras2", "tf.keras", "keras3"]  # keras2 is the multi-back-end one

@@ -9,7 +9,7 @@ import numpy as np
 from kimport.dialects.context import Context
 from kimport.dialects.era_detection import Era
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers.activations import Softmax, SReLU
 from kimport.layers.base import Layer, walk
 from kimport.layers.categories import CategoryEncoding, Discretization

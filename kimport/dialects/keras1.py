@@ -5,7 +5,7 @@ from typing import Any
 
 from kimport.dialects.context import Context, SavedLayer
 from kimport.errors import InvalidFileError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers.base import Layer
 from kimport.layers.constructors import KERAS1_ORDERINGS, KERAS1_WINDOW
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge

@@ -10,7 +10,7 @@ from pathlib import Path
 from kimport.errors import InvalidFileError, KimportError
 from kimport.formats import keras_archive
 from kimport.formats.accounting import NotAModelError, Reading
-from kimport.formats.configs.json_config import as_architecture, training_config_of, writer_of
+from kimport.formats.configs.keras_config import as_architecture, training_config_of, writer_of
 from kimport.formats.configs.text_config import parse_config
 from kimport.formats.containers import archives
 from kimport.formats.containers.blobs import Blob, digest_of

@@ -7,7 +7,8 @@ from typing import Any
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.configs.json_config import as_architecture, read_json, training_config_of, writer_of
+from kimport.formats.configs.keras_config import as_architecture, training_config_of, writer_of
+from kimport.formats.configs.text_config import read_json
 from kimport.formats.containers.blobs import Blob, digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.hdf5.checked_file import Hdf5File

@@ -7,8 +7,8 @@ from typing import Any
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import damaged
-from kimport.formats.configs.json_config import as_architecture, parse_json, writer_of
-from kimport.formats.configs.text_config import parse_config
+from kimport.formats.configs.keras_config import as_architecture, writer_of
+from kimport.formats.configs.text_config import parse_config, parse_json
 from kimport.formats.hdf5.checked_file import Hdf5File
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray, Writer
 from kimport.limits import Limits

@@ -11,7 +11,7 @@ from typing import IO
 from kimport.errors import InputError, KimportError
 from kimport.formats.accounting import MissingFileError, Reading, damage_reported
 from kimport.formats.choose_reader import ModelReader
-from kimport.formats.configs.json_config import config_of
+from kimport.formats.configs.keras_config import config_of
 from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
 from kimport.formats.containers.folders import ArchiveFolder, DiskFolder, Folder
 from kimport.formats.folder_search import with_weights

@@ -11,7 +11,7 @@ from kimport.dialects.models.networks import is_model
 from kimport.dialects.options import ReadOptions
 from kimport.dialects.script_eras import data_formats, other_eras, script_doubts, script_era
 from kimport.errors import InputError, KimportError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.formats.model_file import LayerLists, ModelFile, Subclass
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, closure_of, parameters

@@ -2,6 +2,7 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,9 +10,14 @@ import pytest
 import kimport
 from kimport import layers as L
 from kimport.dialects.construction import constructor_in
+from kimport.dialects.context import SavedLayer
+from kimport.dialects.custom.namesakes import sign_of_custom_class
+from kimport.dialects.entries import READERS
 from kimport.dialects.era_detection import Era
+from kimport.layers.constructors import constructor, releases
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.functions.keras_layers import TABLE
+from kimport.layers.records import record_classes
 from tests.models import ROOT
 
 CALLS = json.loads((ROOT / "fixtures" / "constructor_calls.json").read_text())
@@ -63,6 +69,15 @@ def test_a_call_that_its_release_refused_is_refused():
     with pytest.raises(kimport.InputError, match="strides= by name"):
         entry("keras2 2.2.4", "Conv2D(4, 3, 2, padding='same')")
     assert constructor_in(era("keras1 1.2.2"), "ReLU") is None
+
+
+@pytest.mark.parametrize("release", releases())
+def test_no_class_of_a_known_release_is_taken_for_a_namesake(release):
+    context = SimpleNamespace(era=era(release))
+    for name in {*READERS, *record_classes()}:
+        if (found := constructor(name, release)) and found.class_name == name:
+            config = dict.fromkeys(["name", "trainable", *found.required, *found.defaults])
+            assert sign_of_custom_class(context, SavedLayer(name, config, (name,))) is None, name
 
 
 def test_arguments_mean_what_they_do_in_keras():

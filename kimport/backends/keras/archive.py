@@ -30,7 +30,7 @@ from kimport.backends.keras.training_flags import confine_training
 from kimport.backends.keras.wiring import KerasLayer, valid_name
 from kimport.dialects.era_detection import parse_version
 from kimport.errors import InputError, UnsupportedError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.formats.keras_archive import RAW_INPUTS
 from kimport.graph import Array, Shape, Tensor, describe_scope
 from kimport.graph.passes.host import needs_host

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kimport.backends.keras.wiring import Config
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 
 _RATES = ("rate", "stddev", "dropout", "recurrent_dropout")
 _OTHER_READERS = ("BatchNormalization", "SpectralNormalization", "Random", "RandAugment")

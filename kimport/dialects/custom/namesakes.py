@@ -1,4 +1,8 @@
-"""Tell Keras's own classes from those of a user that have their names, in files that record no modules."""
+"""Tell Keras's own classes from those of a user that have their names, in files that record no modules.
+
+`layers/constructors.json` knows a dozen releases. A file of any other must not be refused, so these tables
+say only what holds for all of them.
+"""
 
 import re
 from typing import TypeVar

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kimport.dialects.context import COMMON_KEYS, Context, SavedLayer
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers.activations import Activation
 from kimport.layers.base import DataFormat, Layer
 from kimport.layers.published import (

@@ -9,7 +9,7 @@ from kimport.dialects.models import nodes
 from kimport.dialects.readers.feature_columns import implied_inputs
 from kimport.dialects.weights.layouts.object_tree import class_stem, stem_and_number
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.configs.json_config import config_of
+from kimport.formats.configs.keras_config import config_of
 from kimport.formats.model_file import ObjectTree
 from kimport.layers.nests import leaves, refill
 

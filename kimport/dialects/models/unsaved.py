@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kimport.dialects.models.sequential import Entry
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 
 Shape = list[Any]
 _TRANSPOSED = ("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")

@@ -6,7 +6,7 @@ from typing import Any
 from kimport.dialects.context import Context, Reader, SavedLayer
 from kimport.dialects.models.nodes import input_entry
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers import feature_columns as columns
 from kimport.layers.base import Layer, Path
 from kimport.layers.records import build, field_types

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kimport.dialects.context import Context, Reader, SavedLayer, plain_setting
 from kimport.dialects.dtypes import dtype_name
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers.base import Layer
 from kimport.layers.categories import CategoryEncoding, Discretization, HashedCrossing, Hashing
 from kimport.layers.images import AUGMENTATIONS, Augmentation, Pipeline

@@ -14,7 +14,15 @@ import numpy as np
 
 from kimport.dialects.context import SavedLayer
 from kimport.dialects.readers.optimization import scheme_of
-from kimport.dialects.weights.slots import Bound, Holders, Named, bind_by_role, plain_name, unused
+from kimport.dialects.weights.slots import (
+    MISFIT_ADVICE,
+    Bound,
+    Holders,
+    Named,
+    bind_by_role,
+    plain_name,
+    unused,
+)
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
 from kimport.graph import Array
@@ -97,8 +105,7 @@ class Wrapper:
         def take(role: str) -> StoredArray:
             if role not in left:
                 raise InvalidFileError(
-                    f"{self} needs its {role}, but that is missing from the file. "
-                    "Check that the weights belong to this architecture."
+                    f"{self} needs its {role}, but that is missing from the file. {MISFIT_ADVICE}"
                 )
             return left.pop(role)
 

@@ -15,6 +15,7 @@ from kimport.layers.weights import WeightSpec
 Arrays = dict[str, Array]
 Named = dict[str, StoredArray]
 
+MISFIT_ADVICE = "Check that the weights belong to this architecture."
 # An array with one of these names is never taken for a weight of another name.
 _KERAS_ROLES = re.compile(r"(\w+_)?kernel|bias|gamma|beta|moving_(mean|variance)|embeddings")
 _SPELLINGS = {"depthwise_kernel": [["depthwise_kernel"], ["kernel"]]}  # the second is Keras 3's
@@ -69,7 +70,7 @@ class Holder:
 
     def misfit(self, slots: Sequence[Slot], arrays: Sequence[StoredArray]) -> InvalidFileError:
         layer = f"layer {join_path(self.path)!r} ({self.layer.kind})"
-        advice = "Check that the weights belong to this architecture."
+        advice = MISFIT_ADVICE
         if not (kind := type(self.layer)).__module__.startswith("kimport."):
             advice = f"Check the calls of graph.weight in your class {kind.__name__}."
         for slot, array in zip(slots, arrays, strict=False):
@@ -134,6 +135,5 @@ def plain_name(name: str) -> str:
 def unused(arrays: Sequence[StoredArray], owner: str = "the model") -> InvalidFileError:
     listed = ", ".join(f"{array.name!r} {array.shape}" for array in arrays[:5])
     return InvalidFileError(
-        f"the file has {len(arrays)} arrays that {owner} has no weight for: {listed}. "
-        "Check that the weights belong to this architecture."
+        f"the file has {len(arrays)} arrays that {owner} has no weight for: {listed}. {MISFIT_ADVICE}"
     )

@@ -11,7 +11,6 @@ import yaml
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import damage_reported
-from kimport.formats.configs.json_config import parse_json
 from kimport.limits import Limits
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
@@ -22,13 +21,12 @@ class _Loader(yaml.CSafeLoader):
     pass
 
 
-def parse_yaml(text: bytes | str, name: str, limits: Limits) -> Any:
+def yaml_as_json(text: bytes | str, name: str, limits: Limits) -> str:
+    """On the way through JSON, anchors become copies and keys become strings."""
     with damage_reported(f"the YAML in {name}"):
         _check_size(text, name, limits)
         data = yaml.load(text, _Loader)
-        # Through JSON, so that anchors become copies and keys become strings.
-        as_json = json.dumps(data, default=lambda binary: binary.decode("latin-1"))
-    return parse_json(as_json, name, limits)
+        return json.dumps(data, default=lambda binary: binary.decode("latin-1"))
 
 
 def _check_size(text: bytes | str, name: str, limits: Limits) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from kimport.errors import InputError, UnsupportedError
 from kimport.formats.accounting import NotAModelError, damage_reported
-from kimport.formats.configs.json_config import as_architecture, parse_json
+from kimport.formats.configs.keras_config import as_architecture
+from kimport.formats.configs.text_config import parse_json
 from kimport.formats.containers.blobs import Blob, stream_blob
 from kimport.formats.model_file import LayerLists, ModelFile, StoredArray, Writer
 from kimport.formats.pickles.machine import Instance

@@ -4,7 +4,8 @@ from typing import Any
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import Reading, damaged
-from kimport.formats.configs.json_config import as_architecture, config_of, parse_json, read_json, writer_of
+from kimport.formats.configs.keras_config import as_architecture, config_of, writer_of
+from kimport.formats.configs.text_config import parse_json, read_json
 from kimport.formats.containers.blobs import digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import Checkpoint, ModelFile, Subclass

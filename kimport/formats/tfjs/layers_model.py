@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from kimport.errors import UnsupportedError
 from kimport.formats.accounting import MissingFileError, Reading, damage_reported, damaged, truncated
-from kimport.formats.configs.json_config import as_architecture, writer_of
+from kimport.formats.configs.keras_config import as_architecture, writer_of
 from kimport.formats.containers.blobs import Blob, digest_of
 from kimport.formats.containers.folders import Folder
 from kimport.formats.keras_archive import object_tree_of
 from kimport.formats.model_file import ModelFile, NamedArrays, StoredArray, Weights
 from kimport.formats.signatures import check_arrived
-from kimport.formats.tfjs.respelling import respell
 
 
 class _Quantization(msgspec.Struct, frozen=True):
@@ -73,6 +72,8 @@ def read_tfjs(data: dict[str, Any], source: Blob, folder: Folder, reading: Readi
     pairs = zip(groups, shards, strict=False)
     arrays = [array for group, files in pairs for array in _arrays(group, files, source, reading)]
     if config and (writer.version or "").startswith("tfjs"):
+        from kimport.formats.tfjs.respelling import respell
+
         with damage_reported(f"the config in {source.name}"):
             respell(config, {weight.name: weight.shape for group in groups for weight in group.weights})
     training = data.get("trainingConfig") or (topology or {}).get("training_config")

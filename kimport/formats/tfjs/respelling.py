@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.json_config import config_of, objects
+from kimport.formats.configs.keras_config import config_of, objects
 
 Entry = dict[str, Any]
 

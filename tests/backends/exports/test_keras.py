@@ -13,7 +13,7 @@ import kimport
 from kimport.backends import keras as backend
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
-from kimport.formats.configs.json_config import objects
+from kimport.formats.configs.keras_config import objects
 from kimport.layers.images import Resizing
 from kimport.layers.merging import Merge
 from kimport.layers.network import Call, Input, Network, Ref

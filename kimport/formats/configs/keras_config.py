@@ -1,71 +1,13 @@
-"""JSON as plain, bounded data, and the Keras architecture in it."""
+"""A Keras config as plain data: the architecture in it, who wrote it, and ways to look into it."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
-from kimport.collector import collector_paused
-from kimport.errors import InvalidFileError
-from kimport.formats.accounting import NotAModelError, damaged, truncated
-from kimport.formats.containers.blobs import Blob
+from kimport.formats.accounting import NotAModelError
 from kimport.formats.model_file import Writer
-from kimport.formats.signatures import check_arrived
-from kimport.limits import Limits
 
 _PREPROCESSORS = ("Tokenizer", "TimeseriesGenerator")
 _TRAINING_KEYS = ("loss", "optimizer", "metrics", "loss_weights")
-
-
-def read_json(blob: Blob, limits: Limits) -> Any:
-    check_arrived(blob)
-    return parse_json(blob.read(limits), blob.name, limits)
-
-
-@collector_paused()
-def parse_json(text: bytes | str, name: str, limits: Limits) -> Any:
-    limits.check("config_bytes", len(text), f"the size of {name} in bytes")
-    marks = sum(text.count(mark) if isinstance(text, str) else text.count(ord(mark)) for mark in ",:[{")
-    limits.check("config_values", marks, f"the number of values in {name}")
-    try:
-        data = json.loads(text, object_hook=_untag)
-    except RecursionError as error:
-        raise InvalidFileError(
-            f"the nesting of {name} is too deep: its depth is past the limit of what Python can parse. "
-            "No Keras writes such a file."
-        ) from error
-    except ValueError as error:
-        if isinstance(error, json.JSONDecodeError) and _stops_short(error):
-            raise truncated(name, "its JSON stops before the end") from error
-        raise damaged(name, f"it is not valid JSON ({error})") from error
-    _check_depth(data, name, limits)
-    return data
-
-
-def _stops_short(error: json.JSONDecodeError) -> bool:
-    in_last_value = not any(error.doc.find(mark, error.pos) >= 0 for mark in ",]}")
-    return error.msg.startswith("Unterminated string") or (in_last_value and error.msg != "Extra data")
-
-
-def _untag(value: dict[str, Any]) -> Any:
-    """Keras tags the tuples and shapes that it writes, in one of three ways."""
-    if value.get("class_name") not in ("__tuple__", "TensorShape"):
-        return value
-    items = value.get("items", value.get("config"))
-    return items.get("value") if isinstance(items, dict) else items
-
-
-def _check_depth(data: Any, name: str, limits: Limits) -> None:
-    level = [data] if isinstance(data, dict | list) else []
-    depth = 0
-    while level:
-        depth += 1
-        limits.check("config_depth", depth, f"the nesting of {name} is too deep; its depth")
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
 
 
 def objects(data: Any) -> Iterator[dict[str, Any]]:
