@@ -18,9 +18,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["kimport.formats"]):
-    from kimport.formats import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
     from kimport.formats.accounting import Reading
     from kimport.formats.choose_reader import ModelReader
+    from kimport.formats.configs import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
     from kimport.formats.containers.blobs import stream_blob
     from kimport.formats.containers.folders import ArchiveFolder
     from kimport.formats.tensorflow import bundle, saved_model, sorted_table  # noqa: F401
