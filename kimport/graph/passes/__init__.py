@@ -3,16 +3,3 @@
 from kimport.graph.passes.axes import PROBE_SIZE, AxisTracker, rows_are_independent
 from kimport.graph.passes.layout import with_layout
 from kimport.graph.passes.rewrite import Rewriter, expand, extract, inline_weights, rewrite, specialize
-
-__all__ = [
-    "PROBE_SIZE",
-    "AxisTracker",
-    "Rewriter",
-    "expand",
-    "extract",
-    "inline_weights",
-    "rewrite",
-    "rows_are_independent",
-    "specialize",
-    "with_layout",
-]

@@ -49,11 +49,8 @@ def test_the_samples_hold_every_operation_that_an_export_can():
     for build in GRAPHS.values():
         sample = Sample()
         used |= {type(node.op).__name__ for node in sample.graph(build(sample)).walk()}
-    operations = {
-        name
-        for name in ops.__all__
-        if isinstance(kind := getattr(ops, name), type) and issubclass(kind, ops.Op)
-    }
+    classes = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type)}
+    operations = {name for name, kind in classes.items() if issubclass(kind, ops.Op)}
     assert operations - used == {"Op", "Pointwise", "Spatial", "Input", "State", "Random", "Host", "Foreign"}
 
 
