@@ -52,7 +52,7 @@ def as_model(stage: Stage, wiring: Wiring, owner: Layer, name: str) -> KerasLaye
     if owner.kind not in ("Sequential", "Pipeline"):
         return wiring.as_functional(name, settings)
     if wiring.is_chain:
-        return wiring.as_sequential(name, {**settings, "dtype": stage.float_dtype})
+        return wiring.as_sequential(name, stage.layer_settings())
     stage.note("it is a functional model, since a Sequential one holds a plain chain only")
     return wiring.as_functional(name, settings)
 
@@ -69,7 +69,7 @@ def _held_weight(stage: Stage, graph: Builder, node: Node, inputs: list[Any]) ->
     spec = stage.weights[path][op.name]
     names = stage.names_inside(node.scope)
     owner = stage.job.layers.get(path)
-    settings = {**stage.model_settings(node.scope), "dtype": stage.float_dtype}
+    settings = stage.layer_settings(node.scope)
     settings |= weight_settings(owner, op.name) if owner else {}
     layer = holder("_".join([*names, op.name]), spec.to_keras(array), settings)
     kind = TensorType((1, *layer.config["output_shape"]), stage.float_dtype)

@@ -111,5 +111,5 @@ class Stage(Lowering):
         is_frozen = any(frame.is_frozen for frame in (self.scope if scope is None else scope))
         return {"trainable": self.job.network.trainable and not is_frozen}
 
-    def layer_settings(self) -> Config:
-        return {**self.model_settings(), "dtype": self.float_dtype}
+    def layer_settings(self, scope: Scope | None = None) -> Config:
+        return {**self.model_settings(scope), "dtype": self.float_dtype}

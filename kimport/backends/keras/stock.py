@@ -33,9 +33,6 @@ class Stocking:
                 return self._spectral(record, name)
             case cells.StackedCells():
                 return self._stack(record, name, path)
-        return self._by_form(record, name, path)
-
-    def _by_form(self, record: Layer, name: str, path: Path) -> KerasLayer | None:
         if (found := stated(record, self.inputs, self._common(record))) is None:
             return None
         class_name, config = found
@@ -81,7 +78,7 @@ class Stocking:
     def _stack(self, record: cells.StackedCells, name: str, path: Path) -> KerasLayer | None:
         if not all(isinstance(cell, cells.DenseCell) for cell in record.cells):
             return None
-        made = [self._by_form(cell, f"{name}_{i}", (*path, cell.name)) for i, cell in enumerate(record.cells)]
+        made = [self.layer(cell, f"{name}_{i}", (*path, cell.name)) for i, cell in enumerate(record.cells)]
         stack = [cell for cell in made if cell is not None]
         return KerasLayer("StackedRNNCells", {**self.common, "cells": stack}, name, in_groups("cells", stack))
 

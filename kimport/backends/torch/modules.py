@@ -27,8 +27,9 @@ def _unless(values: Sequence[int], default: int) -> str | None:
 def _applied(
     out: Writer, role: str, stored: dict[str, Stored], x: Tensor, *made_by: Any, **options: Any
 ) -> str:
-    """x through a module of its own dtype. `made_by` is the class, then its arguments."""
-    constructor = call(*made_by, **options, dtype=dtype_argument(x.dtype))
+    """x through a module of its weights' dtype, or else its own. `made_by` is the class and its arguments."""
+    dtype = next((entry.array.dtype.name for entry in stored.values()), x.dtype)
+    constructor = call(*made_by, **options, dtype=dtype_argument(dtype))
     return call(out.module(role, constructor, stored), out.tensor(x))
 
 
@@ -40,9 +41,8 @@ def _linear(out: Writer, op: ops.Linear, x: Tensor, kernel: Tensor, bias: Tensor
 
 
 def _embedding(out: Writer, op: ops.Embedding, tokens: Tensor, table: Tensor) -> str:
-    constructor = call("nn.Embedding", *table.shape, dtype=dtype_argument(table.dtype))
     role = weight_of(table).name.removesuffix("/embeddings")
-    return call(out.module(role, constructor, _present(out, weight=table)), out.tensor(tokens))
+    return _applied(out, role, _present(out, weight=table), tokens, "nn.Embedding", *table.shape)
 
 
 def _even_padding(
@@ -191,16 +191,11 @@ def _batch_norm(
     affine = _affine(out, *weights)
     statistics = _present(out, running_mean=mean, running_var=variance)
     stored = {name: entry._replace(is_frozen=False) for name, entry in statistics.items()}
-    constructor = call(
-        f"{'Frozen' if op.is_fixed else 'nn.'}BatchNorm{max(x.rank - 2, 1)}d",
-        mean.shape[0],
-        eps=literal(op.epsilon),
-        momentum=literal(round(1 - op.momentum, 7)),
-        affine=None if affine else False,
-        dtype=dtype_argument(mean.dtype),
-    )
     stored["num_batches_tracked"] = Stored(np.zeros((), np.int64))
-    return call(out.module("norm", constructor, affine | stored), out.tensor(x))
+    kind = f"{'Frozen' if op.is_fixed else 'nn.'}BatchNorm{max(x.rank - 2, 1)}d"
+    momentum = literal(round(1 - op.momentum, 7))
+    options = {"eps": literal(op.epsilon), "momentum": momentum, "affine": None if affine else False}
+    return _applied(out, "norm", affine | stored, x, kind, mean.shape[0], **options)
 
 
 def _layer_norm(out: Writer, op: ops.LayerNorm, x: Tensor, *weights: Tensor | None) -> str:
