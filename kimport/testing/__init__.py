@@ -36,7 +36,7 @@ def assert_matches(
 class Cases:
     """In a test module, `test_models = Cases(folder)` makes a test of each case below the folder.
 
-    via: the routes to test, of "predict", "stored", "onnx" and "torch".
+    via: the routes to test, of "predict", "stored" and the targets of `Model.export`.
     options: any keywords of `kimport.load` and `kimport.verify`. They outrank those in a case.json.
     """
 

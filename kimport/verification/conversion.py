@@ -22,7 +22,7 @@ from kimport.verification.comparison import DEFAULT_TOLERANCE, Tolerance
 from kimport.verification.explaining import Trial
 from kimport.verification.report import Report
 from kimport.verification.verifying import judged, read_trial
-from kimport.writing.targets import STORED, Target
+from kimport.writing.targets import EXPORTS, STORED, Target
 
 _SEEDED_ROWS = 3
 _NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
@@ -61,7 +61,8 @@ def convert(
     if evidence.expected is not None and evidence.inputs is None:
         raise InputError("--expected needs the --input that Keras was given")
     if streaming and target is STORED:
-        raise InputError("--streaming is for ONNX and PyTorch. A stored model can step as it is.")
+        targets = " or ".join(name for name, other in EXPORTS.items() if not other.holds_layers)
+        raise InputError(f"--streaming is for --to {targets}. A stored model can step as it is.")
     is_stored = model.reference is not None and evidence.inputs is None
     keras = read_trial(model, evidence) if is_stored or evidence.expected is not None else None
     with suppress(_Rejected), destination(model) as draft:

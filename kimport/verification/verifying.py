@@ -47,7 +47,7 @@ def verify(
 
     atol, rtol: as in `numpy.allclose`; by default the case's, else 1e-4.
     activations: what the recorder wrote of each layer. A case's own are found by themselves.
-    via: "predict", or "stored", "onnx" or "torch" to write the model so and run that.
+    via: "predict", or "stored" or any target of `Model.export`, to write the model so and run that.
     explain: after a mismatch, look for its cause, which runs the model several times more.
     reading: how to read images and tables.
     Other keywords go to `load`.

@@ -19,17 +19,9 @@ Carried = Tensor | Unknown | None
 
 _MAKE_MASKS = ("Embedding", "ReversibleEmbedding", "Masking")
 _KEEP_MASKS = (
-    *(
-        "Activation",
-        "ActivityRegularization",
-        "AlphaDropout",
-        "BatchNormalization",
-        "Dense",
-        "Dropout",
-        "ELU",
-    ),
-    *("GaussianDropout", "GaussianNoise", "Identity", "LayerNormalization", "LeakyReLU", "PReLU", "ReLU"),
-    "SpatialDropout1D",
+    *("Activation", "ELU", "LeakyReLU", "PReLU", "ReLU"),
+    *("AlphaDropout", "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D"),
+    *("ActivityRegularization", "BatchNormalization", "Dense", "Identity", "LayerNormalization"),
 )
 _END_MASKS = ("Conv", "SeparableConv", "DepthwiseConv", "MaxPooling", "AveragePooling")
 

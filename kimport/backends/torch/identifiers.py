@@ -8,28 +8,11 @@ _LONGEST = 48
 _KEYWORDS = frozenset(keyword.kwlist)
 # The attributes of nn.Module, apart from the families that `_MODULE_PREFIXES` covers.
 _MODULE_ATTRIBUTES = _KEYWORDS | {
-    *(
-        "T_destination",
-        "add_module",
-        "apply",
-        "bfloat16",
-        "buffers",
-        "call_super_init",
-        "children",
-        "compile",
-    ),
-    *("cpu", "cuda", "double", "dump_patches", "eval", "extra_repr", "float", "forward", "half", "ipu"),
-    *(
-        "load_state_dict",
-        "modules",
-        "mtia",
-        "parameters",
-        "requires_grad",
-        "self",
-        "share_memory",
-        "smart_apply",
-    ),
-    *("state_dict", "super", "to", "to_empty", "train", "training", "type", "xpu", "zero_grad"),
+    *("T_destination", "add_module", "apply", "bfloat16", "buffers", "call_super_init", "children"),
+    *("compile", "cpu", "cuda", "double", "dump_patches", "eval", "extra_repr", "float", "forward", "half"),
+    *("ipu", "load_state_dict", "modules", "mtia", "parameters", "requires_grad", "self", "share_memory"),
+    *("smart_apply", "state_dict", "super", "to", "to_empty", "train", "training", "type", "xpu"),
+    "zero_grad",
 }
 _MODULE_PREFIXES = ("get_", "named_", "register_", "set_")
 # What the body of a `forward` may refer to, and the letters that ruff finds ambiguous.

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from kimport.backends.torch.code import Block, Member, call, parse
 from kimport.backends.torch.helpers import helper_sources, helpers_for, names_in
-from kimport.backends.torch.layout import INDENT, wrap
+from kimport.backends.torch.line_wrapping import INDENT, wrap
 from kimport.backends.unique_names import Names
 from kimport.graph import Array
 

@@ -1,0 +1,61 @@
+"""Run a `.keras` export in the installed Keras."""
+
+import json
+import os
+import sys
+import warnings
+import zipfile
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from kimport.backends.keras.forms import OLDEST_RELEASE
+from kimport.backends.keras.stock import TENSORFLOW_ONLY
+from kimport.dialects.era_detection import parse_version
+from kimport.formats.configs.keras_config import objects
+from kimport.graph import Array
+from kimport.layers.nests import listed
+
+
+def runtime_for(path: Path) -> str | None:
+    """The installed Keras, if it can run this file. kimport brings JAX, so that is its usual back end."""
+    version = metadata.version("keras") if find_spec("keras") else None
+    written = parse_version(version)
+    if written is None or written[1] < OLDEST_RELEASE:
+        return None
+    with zipfile.ZipFile(path) as archive:
+        classes = {str(item.get("class_name")) for item in objects(json.loads(archive.read("config.json")))}
+    needed = None if classes.isdisjoint(TENSORFLOW_ONLY) else "tensorflow"
+    if needed and find_spec(needed) is None:
+        return None
+    if "keras" not in sys.modules:
+        os.environ.setdefault("KERAS_BACKEND", needed or "jax")
+    keras = import_module("keras")
+
+    backend = keras.backend.backend()
+    return f"Keras {version} on {backend}" if needed in (None, backend) else None
+
+
+def run(path: Path, arrays: Sequence[Array], batch_size: int | None = None) -> list[Array]:
+    """The outputs in the Keras of `runtime_for`, which carries any states from batch to batch itself."""
+    import jax
+
+    keras = import_module("keras")
+
+    with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):  # which Keras relies on
+        warnings.simplefilter("ignore")  # of the optimizer's state, and of masks that end
+        model = keras.saving.load_model(path)
+        is_stateful = any(item.get("stateful") for item in objects(model.get_config()))
+        step, batches = batch_size or len(arrays[0]), []
+        for start in range(0, len(arrays[0]), step):
+            rows = [x[start : start + step] for x in arrays]
+            rows = [keras.ops.convert_to_tensor(x, "string") if x.dtype.kind in "OSU" else x for x in rows]
+            given = keras.tree.pack_sequence_as(model.input, rows) if len(rows) > 1 else rows[0]
+            # On JAX only a call keeps the state.
+            outputs = model(given, training=False) if is_stateful else model.predict_on_batch(given)
+            batches.append([keras.ops.convert_to_numpy(y) if is_stateful else y for y in listed(outputs)])
+    results = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*batches, strict=True)]
+    return [np.char.decode(y.astype(bytes), "utf-8") if y.dtype.kind in "OS" else y for y in results]
