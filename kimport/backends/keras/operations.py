@@ -132,7 +132,8 @@ def _layer_call(keras: Translation, op: LayerCall, *operands: Value) -> list[Lin
 
 def _elementwise(keras: Translation, op: ops.Elementwise, *operands: Value) -> Link:
     function = "absolute" if op.function == "abs" else op.function
-    result = keras.node("".join(map(str.capitalize, function.split("_"))), *operands)
+    settings: Config = {"decimals": 0} if function == "round" else {}  # with settings it is given no name
+    result = keras.node("".join(map(str.capitalize, function.split("_"))), *operands, **settings)
     is_loose = function == "where" and not leaves(operands[1:], Link)  # two numbers have no dtype
     return keras.cast(result, keras.source.types[0].dtype) if is_loose else result
 

@@ -332,3 +332,9 @@ def test_keras_takes_the_arguments_that_its_constructors_are_listed_with(keras, 
     assert "antialias" not in layers_of(path)["resize"]["config"]
     x = np.arange(6, dtype="float32").reshape(1, 2, 3)
     assert_close(backend.run(path, [x]), [np.pad(x, [(0, 0), (0, 0), (1, 2)]).reshape(1, 2, 3, 2)])
+
+
+def test_rounding_has_no_name_since_keras_3_8_takes_none(path):
+    load("tfk_resizing_methods").export(path)
+    nodes = [item["config"] for item in objects(config_of(path)) if item.get("class_name") == "Round"]
+    assert nodes and all(config == {"decimals": 0} for config in nodes)
