@@ -9,15 +9,25 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kimport.backends.keras.forms import OLDEST_RELEASE
 from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.dialects.era_detection import parse_version
+from kimport.formats.alignment import aligned_zeros
 from kimport.formats.configs.keras_config import objects
 from kimport.graph import Array
 from kimport.layers.nests import listed
+from kimport.writing.atomic import scratch_folder
+
+_LARGE_BYTES = 100_000_000
+# Of the layers that hold most of a large model's weights.
+_INITIALIZER_KEYS = {
+    **dict.fromkeys(("Conv1D", "Conv2D", "Conv3D", "Dense", "EinsumDense"), "kernel_initializer"),
+    "Embedding": "embeddings_initializer",
+}
 
 
 def runtime_for(path: Path) -> str | None:
@@ -47,7 +57,7 @@ def run(path: Path, arrays: Sequence[Array], batch_size: int | None = None) -> l
 
     with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):  # which Keras relies on
         warnings.simplefilter("ignore")  # of the optimizer's state, and of masks that end
-        model = keras.saving.load_model(path)
+        model = open_in_keras(path)
         is_stateful = any(item.get("stateful") for item in objects(model.get_config()))
         step, batches = batch_size or len(arrays[0]), []
         for start in range(0, len(arrays[0]), step):
@@ -59,3 +69,30 @@ def run(path: Path, arrays: Sequence[Array], batch_size: int | None = None) -> l
             batches.append([keras.ops.convert_to_numpy(y) if is_stateful else y for y in listed(outputs)])
     results = [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*batches, strict=True)]
     return [np.char.decode(y.astype(bytes), "utf-8") if y.dtype.kind in "OS" else y for y in results]
+
+
+def open_in_keras(path: Path) -> Any:
+    """`load_model`, which for a large file is spared two steps that would take three times its memory.
+
+    Keras reads an archive's weights whole, so it gets them unpacked. And it draws random weights before it
+    replaces them. The export names no initializers, so blank ones hide nothing that is in the file.
+    """
+    import jax
+
+    keras = import_module("keras")
+    if path.stat().st_size < _LARGE_BYTES:
+        return keras.saving.load_model(path)
+
+    class Blank(keras.Initializer):  # type: ignore[name-defined, misc]
+        def __call__(self, shape: tuple[int, ...], dtype: str) -> Any:
+            zeros = aligned_zeros(shape, dtype)  # they take no memory unless they are copied
+            return jax.device_put(zeros) if keras.backend.backend() == "jax" else zeros
+
+    with scratch_folder(path.parent) as folder, zipfile.ZipFile(path) as archive:
+        archive.extractall(folder)
+        entry = json.loads(archive.read("config.json"))
+        for item in list(objects(entry)):
+            if key := _INITIALIZER_KEYS.get(str(item.get("class_name"))):
+                item["config"].setdefault(key, {"class_name": "Blank", "config": {}})
+        (folder / "config.json").write_text(json.dumps(entry))
+        return keras.saving.load_model(folder, custom_objects={"Blank": Blank})

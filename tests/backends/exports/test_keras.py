@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import kimport
 from kimport.backends import keras as backend
+from kimport.backends.keras.runtime import open_in_keras
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
 from kimport.formats.configs.keras_config import objects
@@ -116,6 +117,17 @@ def test_keras_gives_the_numbers_of_the_original(keras, path, case):
     named = [item for item in objects(config_of(path)) if "module" in item]
     assert all(item["module"].split(".")[0] == "keras" and item["class_name"] != "Lambda" for item in named)
     assert_close(backend.run(path, arrays(case, "input")), arrays(case, "predictions"))
+
+
+@pytest.mark.parametrize("case", ["k20tf_text_classifier", "k22tf_nested_json"])
+def test_a_large_file_is_opened_without_drawing_kernels(keras, path, case, monkeypatch):
+    load(case).export(path)
+    monkeypatch.setattr("kimport.backends.keras.runtime._LARGE_BYTES", 0)
+    opened = open_in_keras(path)
+    dense = [item["config"] for item in objects(opened.get_config()) if item.get("class_name") == "Dense"]
+    assert {config["kernel_initializer"]["class_name"] for config in dense} == {"Blank"}
+    assert_close(backend.run(path, arrays(case, "input")), arrays(case, "predictions"))
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_state_goes_from_batch_to_batch(keras, path):
