@@ -1,7 +1,6 @@
 """Layers, a file a family. Each Keras class is here by name too: `LSTM(8)`, `Conv2D(8, 3)`."""
 
 from collections import abc
-from functools import partial
 
 from kimport.layers.activations import ELU as ELU
 from kimport.layers.activations import Activation as Activation
@@ -67,9 +66,8 @@ __all__ = [name for name in dir() if name[0].isupper()]  # the classes above
 
 def __getattr__(name: str) -> abc.Callable[..., Layer]:
     if name[:1].isupper():  # `from kimport.layers import records` asks here first, too
-        from kimport.dialects.construction import make_layer
-        from kimport.layers.constructors import constructors
+        from kimport.layers.constructors import keras_class
 
-        if any(constructors(name)):
-            return partial(make_layer, name)
+        if make := keras_class(name):
+            return make
     raise AttributeError(f"module 'kimport.layers' has no attribute {name!r}")

@@ -37,12 +37,11 @@ class _TakesKerasArguments(StructMeta):
         try:
             return super().__call__(*arguments, **keywords)
         except TypeError:
-            from kimport.dialects.construction import make_layer
-            from kimport.layers.constructors import constructors
+            from kimport.layers.constructors import keras_class
 
-            if not (cls.__module__.startswith("kimport.") and any(constructors(cls.__name__))):
+            if not (cls.__module__.startswith("kimport.") and (make := keras_class(cls.__name__))):
                 raise
-        return make_layer(cls.__name__, *arguments, **keywords)
+        return make(*arguments, **keywords)
 
 
 class Layer(Record, frozen=True, kw_only=True, metaclass=_TakesKerasArguments):

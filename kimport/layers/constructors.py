@@ -10,7 +10,7 @@ import ast
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import InputError
-from kimport.layers.base import DataFormat, snake_case
+from kimport.layers.base import DataFormat, Layer, snake_case
 
 Config = dict[str, Any]
 Release = dict[str, dict[str, str]]  # "signatures", "aliases" and "prefixes", each by a class's name
@@ -213,6 +213,13 @@ def constructor(name: str, release: str) -> Constructor | None:
 def constructors(name: str) -> Iterator[Constructor]:
     """The class in each release that has it, newest first."""
     return filter(None, (constructor(name, release) for release in reversed(releases())))
+
+
+def keras_class(name: str) -> Callable[..., Layer] | None:
+    """What users call to make a layer from Keras's arguments, if any release has a class of that name."""
+    from kimport.dialects.construction import make_layer  # against the order of packages, so at first use
+
+    return functools.partial(make_layer, name) if any(constructors(name)) else None
 
 
 def config_in_any_release(
