@@ -16,6 +16,7 @@ from kimport.execution.executor import CarriedState, Executor, fresh_state
 from kimport.execution.inputs import arrange, fitted_shape, flatten_early, positive
 from kimport.execution.layer_outputs import Activations
 from kimport.execution.lengths import Lengths
+from kimport.execution.plain_calls import PlainCalls
 from kimport.execution.ragged import Ragged
 from kimport.execution.runnable import Runnable, as_returned, read_only, stateful_batch
 from kimport.execution.stepping import State, Stepper
@@ -55,6 +56,7 @@ class Model(Runnable):
         self.source, self.reference = source, reference
         self.origin: tuple[str | os.PathLike[str], dict[str, Any]] | None = None  # the arguments of `load`
         self._state = CarriedState(stored_state(self.lowered.graph))
+        self._plain_calls = PlainCalls()
 
     def __reduce__(self) -> tuple[Any, ...]:
         own: list[Any] = []
@@ -168,9 +170,13 @@ class Model(Runnable):
         (2, 10)
         """
         batch_size, seed = self._batch_size(batch_size), self._seed(seed)
-        if self._takes_ragged and (uneven := self._ragged.run_uneven(x, mask, batch_size, seed)) is not None:
+        if mask is None and (arrays := self._plain_calls.arrays(x)):
+            results = self._run(self.executor, arrays, batch_size, seed, shard)
+        elif (
+            self._takes_ragged and (uneven := self._ragged.run_uneven(x, mask, batch_size, seed)) is not None
+        ):
             return uneven
-        if self.validity.is_needed(x, mask):
+        elif self.validity.is_needed(x, mask):
             inputs = self.validity.inputs(x, mask)
             variant = self.validity.variant(signature_of(inputs))
             given = self._run(variant.executor, arguments_of(inputs), batch_size, seed, shard)
@@ -180,8 +186,9 @@ class Model(Runnable):
             if self._lengths.should_pad(arrays):
                 results = self._lengths.run_padded(arrays, batch_size, shard)
             else:
+                self._plain_calls.note(x, arrays)
                 results = self._run(self.executor, arrays, batch_size, seed, shard)
-        return self.nest([as_returned(y) for y in results])
+        return self.nest(list(map(as_returned, results)))
 
     def predict_ragged(
         self, examples: Iterable[Any], batch_size: int | None = None, *, seed: int | None = None

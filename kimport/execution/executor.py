@@ -118,7 +118,8 @@ class Executor:
         return _joined(parts)
 
     def _core_can_split(self, given: Sequence[Array], *, noise_is_harmless: bool = False) -> bool:
-        types = [TensorType.of(x) for x in given]
+        slots = zip(given, self._split.core.arguments, strict=True)
+        types = [TensorType(x.shape, slot.dtype) for x, slot in slots]
         return rows_are_independent(self._split.core, types, noise_is_harmless=noise_is_harmless)
 
     def can_split(self, arguments: Sequence[Array]) -> bool:

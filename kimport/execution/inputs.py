@@ -144,7 +144,8 @@ def conform(value: Any, slot: Tensor, name: str, layout: str) -> Array:
             array = _numbers(array, slot.dtype)
     except (TypeError, ValueError, RuntimeError) as error:  # the last from a tensor that needs gradients
         raise InputError(f"input {name!r} must be an array of {slot.dtype}: {plain_cause(error)}") from None
-    return array.reshape(fitted_shape(array.shape, slot.shape, name, layout))
+    shape = fitted_shape(array.shape, slot.shape, name, layout)
+    return array if shape == array.shape else array.reshape(shape)
 
 
 def _strings(array: Array) -> Array:
