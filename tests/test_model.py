@@ -44,6 +44,44 @@ def test_a_weight_that_runs_as_it_is_lies_in_memory_once(digits, tmp_path):
         assert model.params["digit"]["kernel"].ctypes.data in placed
 
 
+def test_a_widened_kernel_replaces_the_original_and_every_export_is_as_before(tmp_path):
+    layers = kimport.layers.Conv(256, (2,)), kimport.layers.Conv(256, (1,)), kimport.layers.Dense(256)
+    model, x = chain((3, 64), *layers, engine="jax"), np.ones((2, 3, 64), "float32")
+
+    def exports(folder):
+        folder.mkdir()
+        model.save(folder / "model.safetensors")
+        for name in ("model.onnx", "model.keras"):
+            model.export(folder / name)
+        model.export(folder / "torch", to="torch")
+        return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before = exports(tmp_path / "before")
+    expected = pickle.loads(pickle.dumps(model)).predict(x)
+    np.testing.assert_array_equal(model.predict(x), expected)
+    placed = {array.unsafe_buffer_pointer() for array in model.executor.runner._store._placed.values()}
+    held = [weights["kernel"] for weights in model.held_params.values()]
+    assert len(held) == 3
+    assert all(kernel.ctypes.data in placed and 272 * 4 in kernel.strides for kernel in held)
+    assert exports(tmp_path / "after") == before
+    np.testing.assert_allclose(model.predict(x[:1]), expected[:1], atol=1e-5)
+    assert not any(kernel.flags.writeable for kernel in held)
+
+
+def test_a_call_like_an_earlier_one_is_still_checked():
+    model = chain((2,), kimport.layers.Embedding(5, 3, name="words"), engine="jax")
+    tokens = np.float32([[1, 4]])
+    table = model.params["words"]["embeddings"]
+    for given in (tokens, tokens, [tokens], [tokens], tokens.astype(int)):
+        np.testing.assert_array_equal(model.predict(given), table[None, [1, 4]])
+    with pytest.raises(kimport.InputError, match=r"from 2\.0 to 5\.0"):
+        model.predict(tokens + 1)
+    with pytest.raises(kimport.InputError, match="batch_size"):
+        model.predict(tokens, batch_size=0)
+    with pytest.raises(kimport.InputError, match="has shape"):
+        model.predict(tokens.T)
+
+
 def test_a_large_kernel_lies_in_memory_once_and_params_are_contiguous_all_the_same(tmp_path):
     layers = kimport.layers.Conv(64, (5, 5), strides=(2, 2)), kimport.layers.BatchNormalization()
     chain((9, 9, 64), *layers).save(tmp_path / "stored")

@@ -27,16 +27,25 @@ class Routine(ops.Op, frozen=True):
     function: Lowering
     settings: tuple[Hashable, ...]
     types: tuple[TensorType, ...]
+    sums_views: bool = False  # whether it ends in a loop that adds up several weighted views
 
     def infer(self, *inputs: Tensor | None) -> list[TensorType]:
         return list(self.types)
 
 
-class Watch(ops.Op, frozen=True):
-    """The identity. If `test(x)` holds, the program's results do not count."""
+def any_set(flags: Array) -> bool:
+    return any(flags.flat)  # for a few values, several times quicker than NumPy's own
 
-    test: Function
+
+class Watch(ops.Op, frozen=True):
+    """The identity. The program hands out `measure(x)`, and if that is `alarming`, no result counts.
+
+    NumPy judges the measure, which spares compiling. It has axes in front for devices and a loop's steps.
+    """
+
+    measure: Function
     error: str = ""  # what the caller is told; without one, the plain form of the graph runs instead
+    alarming: Callable[[Array], bool] = any_set
 
 
 def is_native(node: Node) -> bool:

@@ -10,9 +10,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_sing
 from kimport.backends.jax import cache
 from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.threads import offer
-from kimport.backends.jax.tracing import Alarms, draws, exact_types, trace
+from kimport.backends.jax.tracing import draws, exact_types, trace, watches_in
 from kimport.backends.jax.weights import WeightStore, recipes
-from kimport.collector import collector_paused
+from kimport.collector import collector_paused, return_freed_memory
 from kimport.errors import InputError
 from kimport.formats.alignment import aligned
 from kimport.graph import Array, Graph, Tensor, TensorType, ops
@@ -35,6 +35,7 @@ class Program:
         self.graph = graph
         self._devices, self._options = devices, options
         self._draws = any(map(draws, graph.nodes))
+        self._watches = watches_in(graph)
         self._aligns = devices[0].platform == "cpu" and any(map(_is_large, graph.arguments))
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
@@ -48,38 +49,41 @@ class Program:
         self.compiled, self.was_cached = self._compile()
         self._is_untried = self.was_cached
         self._weights = place_weights() if placing.cancel() else placing.result()
+        return_freed_memory()  # the compiler's, and that of the weights' drafts
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
-        """The results, as read-only arrays."""
+        """The results, as read-only arrays. For a small model, each step here counts."""
         if self._aligns:
             arguments = [aligned(x, x.dtype) for x in arguments]
         if self._draws:
             arguments = [*arguments, np.random.SeedSequence(seed % 2**64).generate_state(2)]
         is_untried = self._is_untried
         try:
-            results, raised = self._execute(arguments)
+            arrays = self._execute(arguments)
         except jax.errors.JaxRuntimeError:
             if not is_untried:
                 raise
             # A stored program can load and yet lack its code.
             self.compiled, _ = self._compile(afresh=True)
-            results, raised = self._execute(arguments)
+            arrays = self._execute(arguments)
         self._is_untried = False
-        if "" in raised:  # first, as a wrong value may have become a wrong index
+        if not self._watches:
+            return arrays
+        count = len(arrays) - len(self._watches)
+        measured = zip(self._watches.values(), arrays[count:], strict=True)
+        errors = [watch.error for watch, measure in measured if watch.alarming(measure)]
+        if "" in errors:  # first, as a wrong value may have become a wrong index
             raise ExtremeValues
-        if raised:
-            raise InputError(raised[0])
-        return results
+        if errors:
+            raise InputError(errors[0])
+        return arrays[:count]
 
-    def _execute(self, arrays: Sequence[Array]) -> tuple[list[Array], list[str]]:
-        """For a small model, each step here counts: its kernels take a few microseconds."""
+    def _execute(self, arrays: Sequence[Array]) -> list[Array]:
+        """The results, then the measures of the watches."""
         if self._is_wide:
             with exact_types():
-                results, alarms = self.compiled(*self._weights, *arrays)
-        else:
-            results, alarms = self.compiled(*self._weights, *arrays)
-        raised = [error for error in alarms if any(np.asarray(alarms[error]).tolist())] if alarms else []
-        return list(map(np.asarray, results)), raised
+                return list(map(np.asarray, self.compiled(*self._weights, *arrays)))
+        return list(map(np.asarray, self.compiled(*self._weights, *arrays)))
 
     def _sharding(self, spec: PartitionSpec) -> Sharding:
         if self._mesh is not None:
@@ -91,10 +95,10 @@ class Program:
         graph, weights = self.graph, self._sources
         sources = [*weights, *graph.arguments]
 
-        def model(*arrays: jax.Array) -> tuple[list[jax.Array], Alarms]:
+        def model(*arrays: jax.Array) -> list[jax.Array]:
             key = jax.random.wrap_key_data(arrays[-1], impl="threefry2x32") if self._draws else None
-            results, alarms = trace(graph, dict(zip(sources, arrays, strict=False)), key)
-            return results, {error: alarm[None] for error, alarm in alarms.items()}  # a row for each device
+            results, measures = trace(graph, dict(zip(sources, arrays, strict=False)), key)
+            return [*results, *(measures[node][None] for node in self._watches)]  # a row for each device
 
         slots = [
             *((x.type, _WHOLE) for x in weights),

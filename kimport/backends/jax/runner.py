@@ -15,7 +15,7 @@ import numpy as np
 from kimport.backends.jax import devices, rewrites
 from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
-from kimport.backends.jax.options import Options, cpu_options
+from kimport.backends.jax.options import cpu_options
 from kimport.backends.jax.program import ExtremeValues, Program
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.threads import CORES
@@ -126,9 +126,7 @@ class Runner:
     ) -> "_Guarded":
         graph = passes.specialize(self._graph, self._types(shapes))
         is_brief = Footprint.of(graph).seconds < _BRIEF_SECONDS
-        options: Options = {}
-        if "compiler_options" in self._enabled:
-            options = cpu_options(graph, on_one_core=cores_are_busy or is_brief)
+        has_options, on_one_core = "compiler_options" in self._enabled, cores_are_busy or is_brief
         if shares > 1:
             chosen = devices.all_devices()[:shares]
         elif "inline_calls" in self._enabled:
@@ -139,14 +137,22 @@ class Runner:
 
         store, made = self._store, self._made  # not `self`: a cycle would keep a dropped model's weights
 
-        def build(enabled: frozenset[str]) -> Program:
-            program = Program(rewrites.tune(graph, enabled), store, chosen, options)
+        def build(tuned: Graph) -> Program:
+            options = cpu_options(graph, tuned, on_one_core=on_one_core) if has_options else {}
+            program = Program(tuned, store, chosen, options)
             made[program.was_cached] += 1
             return program
 
         enabled = self._enabled if self._weights_are_ordinary else self._enabled - extremes.SENSITIVE
-        plain = partial(build, enabled - extremes.SENSITIVE)
-        return _Guarded(build(enabled), plain, checks_ends=extremes.folds_weights(graph, enabled))
+        watched = rewrites.tune(graph, enabled)
+        fast = extremes.drop_watches_for_nan(watched) if extremes.keeps_nan(graph) else watched
+        is_folded = extremes.folds_weights(graph, enabled)
+        return _Guarded(
+            build(fast),
+            lambda: build(rewrites.tune(graph, enabled - extremes.SENSITIVE)),
+            checks_arguments=is_folded,
+            checks_results=is_folded or fast is not watched,
+        )
 
     @cached_property
     def _weights_are_ordinary(self) -> bool:
@@ -165,17 +171,25 @@ class Runner:
 class _Guarded:
     """A program that hands extreme values to its plain form, which is compiled when the first ones come."""
 
-    def __init__(self, fast: Program, make_plain: Callable[[], Program], *, checks_ends: bool) -> None:
+    def __init__(
+        self,
+        fast: Program,
+        make_plain: Callable[[], Program],
+        *,
+        checks_arguments: bool,
+        checks_results: bool,
+    ) -> None:
         self.fast = fast
-        self._make_plain, self._checks_ends = make_plain, checks_ends
+        self._make_plain = make_plain
+        self._checks_arguments, self._checks_results = checks_arguments, checks_results
         self._plain: Program | None = None
         self._lock = threading.Lock()
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
-        if not self._checks_ends or extremes.are_moderate(arguments):
+        if not self._checks_arguments or extremes.are_moderate(arguments):
             try:
                 results = self.fast(arguments, seed)
-                if not self._checks_ends or extremes.are_moderate(results):
+                if not self._checks_results or extremes.are_moderate(results):
                     return results
             except ExtremeValues:
                 pass

@@ -13,7 +13,7 @@ from kimport.errors import InputError, UnsupportedError, printable
 from kimport.graph import Graph, Node, Tensor, describe_scope, needed_nodes, ops, scope_path
 
 Value = Any  # a JAX array or tracer, or a NumPy array for a constant
-Alarms = dict[str, Value]  # by the error of a Watch: whether the test of any such has held
+Measures = dict[Node, jax.Array]  # what each Watch hands out
 _SAMPLERS = {"normal": jax.random.normal, "uniform": jax.random.uniform}
 
 
@@ -26,10 +26,10 @@ def exact_types() -> Iterator[None]:
 
 def trace(
     graph: Graph, known: Mapping[Tensor, Value], key: jax.Array | None
-) -> tuple[list[jax.Array], Alarms]:
+) -> tuple[list[jax.Array], Measures]:
     """The graph's results. `known` holds its arguments, and its weights or what is made of them."""
     values = dict(known)
-    alarms: Alarms = {}
+    measures: Measures = {}
     for position, node in enumerate(needed_nodes(graph.nodes, graph.results, known)):
         if isinstance(node.op, ops.Constant):
             values[node.outputs[0]] = node.op.value
@@ -37,11 +37,15 @@ def trace(
         operands = [x if x is None else values[x] for x in node.inputs]
         own_key = jax.random.fold_in(key, position) if key is not None and draws(node) else None
         with jax.named_scope(printable(scope_path(node.scope)) or "model"):
-            made = _lower(node, operands, own_key, alarms)
+            made = _lower(node, operands, own_key, measures)
             for y, value in zip(node.outputs, made if isinstance(made, Sequence) else [made], strict=True):
                 assert value.shape == y.shape, f"{node} made {value.shape}, not {y.shape}"
                 values[y] = value if value.dtype == y.dtype else value.astype(y.dtype)
-    return [jnp.asarray(values[y]) for y in graph.results], alarms
+    return [jnp.asarray(values[y]) for y in graph.results], measures
+
+
+def watches_in(graph: Graph) -> dict[Node, Watch]:
+    return {node: node.op for node in graph.walk() if isinstance(node.op, Watch)}
 
 
 def draws(node: Node) -> bool:
@@ -51,15 +55,15 @@ def draws(node: Node) -> bool:
 
 
 def _lower(
-    node: Node, operands: list[Value], key: jax.Array | None, alarms: Alarms
+    node: Node, operands: list[Value], key: jax.Array | None, measures: Measures
 ) -> jax.Array | Sequence[jax.Array]:
     op = node.op
     if isinstance(op, Watch):
-        alarms[op.error] = alarms.get(op.error, False) | op.test(*operands)
+        measures[node] = op.measure(*operands)
     if lowering := LOWERINGS.get(type(op)):
         return lowering(op, *operands)
     if isinstance(op, ops.Scan):
-        return _scan(op, operands, key, alarms)
+        return _scan(op, operands, key, measures)
     if isinstance(op, ops.Foreign):
         return _call_foreign(node, op, operands)
     if not isinstance(op, ops.Random):
@@ -71,19 +75,19 @@ def _lower(
     return _SAMPLERS[op.distribution](key, [int(size) for size in operands], jnp.dtype(op.dtype))
 
 
-def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None, alarms: Alarms) -> list[jax.Array]:
+def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None, measures: Measures) -> list[jax.Array]:
     looped = op.carries + op.sequences
     sequences = [jnp.moveaxis(x, 1, 0) for x in operands[op.carries : looped]]
     keys = None if key is None else jax.random.split(key, len(sequences[0]))
+    watches = watches_in(op.body)
 
     def step(carries: list[Value], now: tuple[list[Value], Value]) -> tuple[list[Value], Value]:
         given = [*carries, *now[0], *operands[looped:]]
-        results, raised = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
-        return results[: op.carries], (results[op.carries :], raised)
+        results, own = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
+        return results[: op.carries], (results[op.carries :], [own[node] for node in watches])
 
-    last, (stacked, raised) = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
-    for error, steps in raised.items():
-        alarms[error] = alarms.get(error, False) | steps.any()
+    last, (stacked, measured) = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
+    measures.update(zip(watches, measured, strict=True))
     return [*last, *(jnp.moveaxis(y, 0, 1) for y in stacked)]
 
 

@@ -28,13 +28,20 @@ def recipes(graph: Graph) -> dict[Tensor, Hashable]:
     read = list(graph.results)
     for node in graph.nodes:
         prepared = [x for x in node.operands if x in made]
-        is_fixed = all(x in made or x.value is not None for x in node.operands)
-        if isinstance(node.op, ops.Weight) or (prepared and is_fixed and isinstance(node.op, _PREPARED)):
+        is_known = all(x in made or x.value is not None for x in node.operands)
+        if isinstance(node.op, ops.Weight) or (prepared and is_known and isinstance(node.op, _PREPARED)):
             parts = [x if x is None else made.get(x) or _constant_recipe(x) for x in node.inputs]
             made[node.outputs[0]] = (node.op, *parts)
         else:
             read += prepared
     return {x: made[x] for x in read if x in made}
+
+
+def is_fixed(x: Tensor) -> bool:
+    """Whether x is among the tensors that are worked out once."""
+    if isinstance(x.node.op, ops.Weight) or x.value is not None:
+        return True
+    return isinstance(x.node.op, _PREPARED) and all(map(is_fixed, x.node.operands))
 
 
 def _constant_recipe(x: Tensor) -> Hashable:
@@ -59,7 +66,30 @@ class WeightStore:
             self._placed[recipe, sharding] = placed
             if [device.platform for device in placed.devices()] == ["cpu"]:
                 self._in_main_memory[recipe] = placed
+                if isinstance(x.node.op, ops.Pad):
+                    self._hold_within(x, np.asarray(placed))
         return placed
+
+    def _hold_within(self, x: Tensor, values: Array) -> None:
+        """Where x only rearranges and pads a weight, a view of it replaces the weight, which is freed."""
+        view = values
+        while not isinstance(op := x.node.op, ops.Weight):
+            if not isinstance(op, ops.Pad | ops.Transpose | ops.Reshape):
+                return
+            x = x.node.operands[0]
+            shape = [n or 0 for n in x.shape]
+            if isinstance(op, ops.Pad):
+                view = view[
+                    tuple(slice(start, start + n) for (start, _), n in zip(op.pads, shape, strict=True))
+                ]
+            else:
+                view = (
+                    view.transpose(np.argsort(op.order))
+                    if isinstance(op, ops.Transpose)
+                    else view.reshape(shape)
+                )
+        if np.may_share_memory(view, values) and view.dtype == self._params[op.path][op.name].dtype:
+            self._params[op.path][op.name] = view
 
     def compute(self, x: Tensor) -> Array:
         op = x.node.op

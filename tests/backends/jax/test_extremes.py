@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kimport.graph import ops
+from kimport.graph.ops.elementwise import ACTIVATIONS
 from tests.backends.jax.support import Sketch
 
 EXTREMES = [np.nan, np.inf, -np.inf, 9.97e36, -1e9, -9999]
@@ -57,6 +58,27 @@ def test_merged_positions_keep_an_extreme_value_to_its_windows():
         g.arrays[0][0, 5, 6, 0] = value
         assert_same(runner.run(g.arrays)[0], direct(g.arrays[0], g.params["layer"]["w0"]))
         assert runner.compilations == (1 if value == 1 else 2)
+
+
+@pytest.mark.parametrize("reader", [*ACTIVATIONS, "pool", "largest", "softmax"])
+def test_nan_shows_in_the_results_after_every_activation(reader):
+    """The watch on merged positions is dropped on these grounds."""
+    g = Sketch()
+    x = g.given(np.float32([[[1], [np.nan], [-1]]]))
+    others = {
+        "pool": lambda: g.apply(ops.Pool("max", (3,), (1,), "same", channels_last=True), x),
+        "largest": lambda: g.reduce("max", x, 1),
+        "softmax": lambda: g.softmax(x, 1),
+    }
+    assert np.isnan(g.run(others[reader]() if reader in others else g.activate(reader, x, 0.5))[0]).any()
+
+
+def test_spread_nan_is_noticed_where_a_comparison_would_hide_it():
+    g = Sketch()
+    y = g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False)
+    g.arrays[0][0, 5, 6, 0] = np.nan
+    (is_number,) = g.run(g.cast(y > -1000, "float32"))
+    assert np.array_equal(is_number, ~np.isnan(direct(g.arrays[0], g.params["layer"]["w0"])))
 
 
 def test_elu_keeps_its_digits_from_zero_to_infinity():

@@ -157,9 +157,17 @@ def kernel_layout(draw, g):
     )
 
 
-def weights_first(draw, g):
-    x = g.normal(2, *each(draw, draw(st.integers(0, 2)), 1, 5), 500)
-    return g.linear(x, g.weight(500, 530), g.weight(530) if draw(st.booleans()) else None)
+def spare_columns(draw, g):
+    rank = draw(RANKS)
+    x = images(draw, g, rank, 5)
+    if draw(st.booleans()):
+        return any_conv(draw, g, x, 256, each(draw, rank, 1, 3))
+    return g.linear(x, g.weight(5, 512), g.weight(512) if draw(st.booleans()) else None)
+
+
+def end_loops(draw, g):
+    x = g.activate("relu", g.concat([g.normal(2, 9, 8, 16), g.normal(2, 9, 8, 5)], -1) + g.weight(21))
+    return g.reshape(x, [g.size(x, 0), 9 * 8 * 21]) if draw(st.booleans()) else x
 
 
 def max_pool(draw, g):
@@ -167,6 +175,13 @@ def max_pool(draw, g):
     padding = draw(st.sampled_from(["same", ((0, 0),) * rank, ((1, 0),) * rank]))
     op = ops.Pool("max", each(draw, rank, 2, 3), each(draw, rank, 1, 3), padding, channels_last=True)
     return g.apply(op, images(draw, g, rank, 3) - 3)  # below zero, so that padding with zeros would show
+
+
+def average_pool(draw, g):
+    rank = draw(RANKS)
+    window, strides = each(draw, rank, 1, 3), each(draw, rank, 1, 3)
+    op = ops.Pool("average", window, strides, ((0, 0),) * rank, channels_last=True)
+    return g.apply(op, images(draw, g, rank, 3))
 
 
 def global_sum(draw, g):
@@ -233,6 +248,18 @@ def test_all_rewrites_together(dtype, tolerance):
     x = g.conv(g.pad(x, [(0, 0), (0, 0), (1, 0), (0, 1)]), 48, (3, 3), last=False) + g.weight(48, 1, 1)
     x = g.conv(g.conv(x, 48, (3, 3), groups=48, last=False), 8, (1, 1), strides=(2, 2), last=False)
     assert_same_as_plain(g, [x, g.reduce("mean", x, (2, 3))], (), tolerance)
+
+
+def test_spare_columns_of_winograd_and_of_an_lstm_are_dropped():
+    g = Sketch()
+    op = ops.Recurrent("lstm", ops.Activation("tanh"), ops.Activation("sigmoid"))
+    steps = g.emit(
+        op, g.normal(2, 3, 5), g.weight(5, 256), g.weight(64, 256), g.weight(256), None, None, None
+    )
+    outputs = [g.conv(g.normal(2, 15, 17, 64), 256, (3, 3)), *steps]
+    widths = [types[0].shape[-1] for kind, types in operations(g, outputs, rewrites.NAMES) if kind is ops.Pad]
+    assert widths.count(272) == 4
+    assert_same_as_plain(g, outputs, ())
 
 
 def test_both_tile_sizes_are_tested_and_small_layers_stay_direct():

@@ -138,11 +138,16 @@ def test_no_global_setting_changes():
 def test_this_jax_has_the_options_and_the_client():
     lowered = jax.jit(lambda x: x + 1).lower(1.0)
     g = Sketch()
-    assert (
-        lowered.compile(cpu_options(g.graph(g.conv(g.normal(1, 4, 1), 1, (1,))), on_one_core=True))(1.0) == 2
-    )
+    graph = g.graph(g.conv(g.normal(1, 4, 1), 1, (1,)))
+    assert lowered.compile(cpu_options(graph, graph, on_one_core=True))(1.0) == 2
     own = [devices.inline_cpu(one_thread=choice) for choice in (False, True)]
     assert len({device.client for device in (*own, devices.default_device())}) == 3
+
+
+def test_a_long_sum_keeps_its_digits():
+    g = Sketch()
+    (total,) = g.run(g.reduce("sum", g.given(np.full((1, 1 << 20, 2), 0.1, "float32")), 1))
+    np.testing.assert_allclose(total, 0.1 * (1 << 20), rtol=1e-5)
 
 
 def test_brief_and_long_programs_share_their_prepared_weights():
@@ -172,7 +177,7 @@ y = g.conv(g.normal(21, 6, 6, 3), 4, (3, 3))
 run = g.runner(y)
 for batch_size, devices in [(None, 4), (9, 4), (2, 2)]:
     np.testing.assert_allclose(run.run(g.arrays, shard=True, batch_size=batch_size), g.run(y), atol=1e-5)
-    (sharding,), _ = list(run._programs.values())[-1].fast.compiled.output_shardings
+    sharding, *_ = list(run._programs.values())[-1].fast.compiled.output_shardings
     assert len(sharding.device_set) == devices and not sharding.is_fully_replicated
 """
 

@@ -12,11 +12,12 @@ from kimport.backends.jax.rewrites import (
     activations,
     convolution,
     folding,
+    fusion,
     narrow,
     pooling,
-    products,
     recurrence,
     regrouping,
+    spare_columns,
     subsampling,
     transposed,
     winograd,
@@ -48,15 +49,16 @@ _RULES: dict[str, Rule] = {
     "winograd": winograd.winograd,
     "products_first": narrow.products_first,
     "merge_positions": narrow.merge_positions,
+    "spare_columns": spare_columns.spare_columns,
     "kernel_layout": convolution.kernel_layout,
-    "weights_first": products.weights_first,
     "max_pool": pooling.max_pool,
+    "average_pool": pooling.average_pool,
     "global_sum": pooling.global_sum,
     "lstm_gates": recurrence.lstm_gates,
     "project_in_loop": recurrence.project_in_loop,
     "elu_by_tanh": activations.elu_by_tanh,
 }
-GRAPH_REWRITES = (*_PASSES, *_RULES)
+GRAPH_REWRITES = (*_PASSES, *_RULES, "end_loops")
 NAMES = (*GRAPH_REWRITES, "chunks", "inline_calls", "compiler_options")
 _ON_ANY_DEVICE = frozenset({"fold_batch_norm", "merge_padding", "subsample_early"})  # they only save work
 
@@ -96,7 +98,8 @@ def tune(graph: Graph, enabled: frozenset[str]) -> Graph:
     while changed:
         changed = False
         graph = passes.rewrite(graph, first_that_applies)
-    return passes.expand(graph, is_native)
+    graph = passes.expand(graph, is_native)
+    return fusion.end_loops(graph) if "end_loops" in enabled else graph
 
 
 def _watch_indices(builder: Builder, node: Node, inputs: list[Any]) -> Result:

@@ -44,7 +44,8 @@ class Convolution(NamedTuple):
         return static_shape(self.kernel)[0]
 
     def routine(self, function: Function, *settings: Hashable) -> Routine:
-        return Routine(function, settings, (self.result.type,))
+        """A form that ends in a sum of views."""
+        return Routine(function, settings, (self.result.type,), sums_views=True)
 
 
 def convolution_rule(rule: Callable[[Builder, Convolution], Tensor | None]) -> Rule:
@@ -63,6 +64,11 @@ def convolution_rule(rule: Callable[[Builder, Convolution], Tensor | None]) -> R
 
 def static_shape(x: Tensor) -> tuple[int, ...]:
     return tuple(n or 0 for n in x.shape)
+
+
+def channels_last(builder: Builder, kernel: Tensor) -> Tensor:
+    """(out, in, *window) as (*window, in, out)."""
+    return builder.transpose(kernel, [*range(2, kernel.rank), 1, 0])
 
 
 def barrier(x: jax.Array) -> jax.Array:
@@ -96,9 +102,3 @@ def window_views(x: jax.Array, window: Window) -> list[jax.Array]:
         lax.slice(x, [0, *start, 0], [len(x), *np.add(start, lengths), x.shape[-1]], [1, *window.strides, 1])
         for start in itertools.product(*reaches)
     ]
-
-
-def tile_cells(x: jax.Array, axis: int, tile: int) -> list[jax.Array]:
-    """The first cell of every tile, then the second, and so on. Tiles overlap by two."""
-    length = x.shape[axis] - tile - 1
-    return [lax.slice_in_dim(x, cell, cell + length, tile, axis) for cell in range(tile + 2)]

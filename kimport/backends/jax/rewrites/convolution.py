@@ -10,6 +10,8 @@ from kimport.backends.jax.operations import Routine
 from kimport.backends.jax.rewrites.common import (
     Convolution,
     Window,
+    barrier,
+    channels_last,
     convolution_rule,
     shifted_views,
     written,
@@ -21,6 +23,7 @@ from kimport.graph import Builder, Tensor, ops
 # A sum of shifted views is unrolled, so the time to compile it grows with these.
 _MOST_CELLS = 81
 _MOST_TERMS = 27
+_MOST_CHAINS = 4  # of a sum. In a single one, each addition would wait for the one before
 
 
 @convolution_rule
@@ -53,25 +56,20 @@ def few_terms(builder: Builder, conv: Convolution) -> Tensor | None:
 @convolution_rule
 def kernel_layout(builder: Builder, conv: Convolution) -> Tensor:
     """XLA would transpose the kernel on every call."""
-    return convolve_directly(builder, conv.op, conv.x, conv.kernel, conv.bias)
+    return convolve_directly(builder, conv.op, conv.x, channels_last(builder, conv.kernel), conv.bias)
 
 
 def convolve_directly(
     builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """XLA's own convolution, which no further rule changes."""
-    routine = Routine(_convolve, (op,), (op.infer(x, kernel, bias),))
-    return builder.apply(routine, x, _channels_last(builder, kernel), bias)
-
-
-def _channels_last(builder: Builder, kernel: Tensor) -> Tensor:
-    """(out, in, *window) as (*window, in, out)."""
-    return builder.transpose(kernel, [*range(2, kernel.rank), 1, 0])
+    """XLA's own convolution, which no further rule changes. The kernel is (*window, in, out)."""
+    as_stored = builder.transpose(kernel, [kernel.rank - 1, kernel.rank - 2, *range(kernel.rank - 2)])
+    return builder.apply(Routine(_convolve, (op,), (op.infer(x, as_stored, bias),)), x, kernel, bias)
 
 
 def _taps(builder: Builder, conv: Convolution) -> Tensor:
     """The kernel as a matrix: a row for each cell and input channel, a column for each filter."""
-    return builder.reshape(_channels_last(builder, conv.kernel), [-1, conv.filters])
+    return builder.reshape(channels_last(builder, conv.kernel), [-1, conv.filters])
 
 
 @partial(jax.jit, static_argnums=3)
@@ -90,8 +88,12 @@ def _weigh_planes(x: jax.Array, taps: jax.Array, bias: jax.Array | None, window:
 
 def _weighted_sum(parts: list[jax.Array], taps: jax.Array) -> jax.Array:
     rows = lax.expand_dims(taps, range(1, parts[0].ndim - 1))
-    return reduce(lax.add, [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)])
+    terms = [lax.mul(part, lax.index_in_dim(rows, i)) for i, part in enumerate(parts)]
+    chains = min(len(terms) // 3, _MOST_CHAINS) or 1
+    return reduce(lax.add, [reduce(lax.add, terms[first::chains]) for first in range(chains)])
 
 
 def _convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, op: ops.Conv) -> jax.Array:
-    return convolve(op, x, kernel, bias, (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)))
+    y = convolve(op, x, kernel, None, (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)))
+    # Without the barrier, the next loop would write over what it reads, and then fall back to scalar code.
+    return add_bias(barrier(y), bias)

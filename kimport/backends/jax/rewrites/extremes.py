@@ -7,11 +7,10 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from kimport.backends.jax.rewrites.common import barrier, tile_cells
+from kimport.backends.jax.operations import Watch
 from kimport.backends.jax.weights import recipes
-from kimport.graph import Array, Graph, Tensor, ops
+from kimport.graph import Array, Graph, Node, Tensor, ops, passes
 
 # These multiply by zeros of their own, add values up only to cancel them, or overflow at another point.
 SENSITIVE = frozenset(
@@ -33,24 +32,61 @@ def not_finite(x: jax.Array) -> jax.Array:
     return jnp.any(~jnp.isfinite(x))
 
 
+def first_channel_not_finite(x: jax.Array) -> jax.Array:
+    return not_finite(x[..., 0])
+
+
 def large(x: jax.Array) -> jax.Array:
     return jnp.any(~(jnp.abs(x) < _SPREAD))
 
 
-def uneven(images: jax.Array, pads: ops.Pads, tile: int) -> jax.Array:
-    """Whether a pixel dwarfs another of its tile, as a fill value does. A faint one counts as of size 1."""
-    # XLA compiles a mean twice as slowly, and `reduce_window` ten times on a large image.
-    channels = images.shape[-1]
-    power = jnp.dot(images * images, np.full(channels, 1 / channels, images.dtype), precision="highest")
+def pixel_powers(padded: jax.Array, pads: ops.Pads) -> jax.Array:
+    """The mean square of each pixel within the padding."""
+    (top, bottom), (left, right) = pads
+    images = padded[:, top : padded.shape[1] - bottom, left : padded.shape[2] - right]
+    return jnp.sum(images * images, -1) / images.shape[-1]
 
-    def in_each_tile(extreme: Callable[..., jax.Array], neutral: float) -> jax.Array:
-        found = barrier(jnp.pad(power, ((0, 0), *pads), constant_values=neutral))
-        for axis in (1, 2):
-            found = reduce(extreme, tile_cells(found, axis, tile))
+
+def uneven(powers: Array, pads: ops.Pads, tile: int) -> bool:
+    """Whether a pixel dwarfs another of its tile, as a fill value does. A faint one counts as of size 1."""
+    strongest = float(powers.max(initial=0))
+    if strongest < _TILE_SPREAD**2 or strongest < _TILE_SPREAD**2 * float(powers.min()):
+        return False
+
+    def in_each_tile(extreme: np.ufunc, neutral: float) -> Array:
+        found = np.pad(powers.reshape(-1, *powers.shape[-2:]), ((0, 0), *pads), constant_values=neutral)
+        for _ in pads:
+            cells = [found[:, cell:][:, : found.shape[1] - tile - 1 : tile] for cell in range(tile + 2)]
+            found = reduce(extreme, cells).swapaxes(1, 2)
         return found
 
-    strongest, faintest = in_each_tile(lax.max, -np.inf), in_each_tile(lax.min, np.inf)
-    return jnp.any(~(strongest < _TILE_SPREAD**2 * jnp.maximum(faintest, 1)))  # true of NaN too
+    faintest = np.maximum(in_each_tile(np.minimum, np.inf), 1)
+    return not (in_each_tile(np.maximum, -np.inf) / _TILE_SPREAD**2 < faintest).all()  # true of NaN too
+
+
+def keeps_nan(graph: Graph) -> bool:
+    """Whether a NaN that a convolution gives is a NaN in every result that it bears on.
+
+    It is lost only in a comparison or an index, or in code that cannot be seen from here.
+    """
+    reached: set[Tensor] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Scan | ops.Foreign):
+            return False
+        if isinstance(node.op, ops.Conv | ops.ConvTranspose) or not reached.isdisjoint(node.operands):
+            reached.update(node.outputs)
+    return all(y.dtype in ("float32", "float64") for y in reached)
+
+
+def drop_watches_for_nan(graph: Graph) -> Graph:
+    """For a caller who checks the results. These watches guard against rewrites that only spread NaN."""
+
+    def is_for_nan(node: Node) -> bool:
+        return isinstance(node.op, Watch) and node.op.measure in (not_finite, first_channel_not_finite)
+
+    if not any(map(is_for_nan, graph.nodes)):
+        return graph
+    return passes.rewrite(graph, lambda builder, node, inputs: inputs if is_for_nan(node) else None)
 
 
 def folds_weights(graph: Graph, enabled: frozenset[str]) -> bool:

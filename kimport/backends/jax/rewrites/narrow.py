@@ -20,6 +20,7 @@ from kimport.backends.jax.rewrites.common import (
     Convolution,
     Window,
     barrier,
+    channels_last,
     convolution_rule,
     pad_space,
     static_shape,
@@ -104,8 +105,9 @@ def merge_positions(builder: Builder, conv: Convolution) -> Tensor | None:
     shape = (*static_shape(conv.x)[:axis], positions, merger.inputs * conv.channels)
     x = builder.apply(Routine(_merge, (pads[-1][0], shape), (TensorType(shape, conv.x.dtype),)), conv.x)
     op = ops.Conv((*strides[:-1], stride), dilations, (*pads[:-1], (0, 0)), channels_last=True)
-    y = convolve_directly(builder, op, x, _band(builder, conv, merger), None)
-    y = builder.apply(Watch(_first_filter_is_spoiled), y)
+    y = convolve_directly(builder, op, x, channels_last(builder, _band(builder, conv, merger)), None)
+    # The band's zeros spread NaN and infinities, but to all filters, so one tells.
+    y = builder.apply(Watch(extremes.first_channel_not_finite), y)
     y = builder.slice(builder.reshape(y, [*outer, -1, filters]), axis, 0, width)
     return y if conv.bias is None else y + conv.bias
 
@@ -128,11 +130,6 @@ def _band(builder: Builder, conv: Convolution, merger: Merger) -> Tensor:
     band = builder.reshape(band, [*static_shape(band)[:-1], cells, merger.inputs])
     band = builder.move_axis(band, band.rank - 1, 1)
     return builder.reshape(band, [merger.outputs * conv.filters, -1, *others, cells])
-
-
-def _first_filter_is_spoiled(y: jax.Array) -> jax.Array:
-    """The band's zeros spread NaN and infinities, but to all filters, so one tells."""
-    return extremes.not_finite(y[..., 0])
 
 
 def _cell_cost(channels: int, filters: int) -> int:
@@ -187,7 +184,7 @@ def _add_products(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, windo
         parts = [view[..., cell * filters : (cell + 1) * filters] for cell, view in enumerate(views)]
         return reduce(lax.add, parts)
 
-    x = pad_space(x, window.pads)
+    x = barrier(pad_space(x, window.pads))
     if len(x) == 1 or math.prod(x.shape[:-1]) * kernel.shape[1] <= _MOST_PRODUCTS:
         return add_bias(convolve(x), bias)
     return add_bias(lax.map(convolve, x[:, None])[:, 0], bias)

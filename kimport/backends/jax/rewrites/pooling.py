@@ -19,19 +19,35 @@ _MOST_POSITIONS = 4096  # a product adds them up in a row, so longer sums would 
 
 def max_pool(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """A small max pool is the maximum of shifted views."""
+    window = _small_window(node, "max")
+    return window and builder.apply(Routine(_largest_of_views, (window,), node.types), *inputs)
+
+
+def average_pool(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """Without padding, a small average pool is their mean."""
+    window = _small_window(node, "average")
+    if window is None or any(map(any, window.pads)):
+        return None
+    return builder.apply(Routine(_mean_of_views, (window,), node.types), *inputs)
+
+
+def _small_window(node: Node, reduction: str) -> Window | None:
     op = node.op
-    if not isinstance(op, ops.Pool) or op.reduction != "max" or not op.channels_last:
+    if not isinstance(op, ops.Pool) or op.reduction != reduction or not op.channels_last:
         return None
-    (x,) = inputs
+    (x,) = node.operands
     window = Window(op.window, op.strides, (1,) * len(op.window), op.pads(x) or ())
-    if window.cells > _MOST_CELLS or x.dtype not in FLOATS:
-        return None
-    return builder.apply(Routine(_largest_of_views, (window,), node.types), x)
+    return window if window.cells <= _MOST_CELLS and x.dtype in FLOATS else None
 
 
 @partial(jax.jit, static_argnums=1)
 def _largest_of_views(x: jax.Array, window: Window) -> jax.Array:
     return reduce(lax.max, shifted_views(x, window, -np.inf))
+
+
+@partial(jax.jit, static_argnums=1)
+def _mean_of_views(x: jax.Array, window: Window) -> jax.Array:
+    return reduce(lax.add, shifted_views(x, window)) / window.cells
 
 
 def global_sum(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:

@@ -11,6 +11,7 @@ from jax import lax
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import static_shape, written
+from kimport.backends.jax.rewrites.spare_columns import widened
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
 from kimport.graph.ops.recurrence import RecurrentOperands, scan_cell
@@ -44,7 +45,11 @@ def lstm_gates(builder: Builder, node: Node, inputs: list[Any]) -> tuple[Tensor,
         return None
     batch, units = static_shape(node.outputs[1])
     halves = np.repeat([0.5, 0.5, 1, 0.5], units)
-    weights = [w if w is None else w * halves for w in (kernel, recurrent_kernel, bias)]
+    weights = [
+        widened(builder, kernel * halves),
+        widened(builder, recurrent_kernel * halves) if batch > 1 else recurrent_kernel * halves,
+        bias if bias is None else bias * halves,
+    ]
     if memory is not None:  # a gate that is almost shut is off by 1e-7, which a large memory would magnify
         memory = builder.apply(Watch(extremes.large), memory)
     states = [
@@ -66,11 +71,12 @@ def _lstm(
 ) -> list[jax.Array]:
     in_loop = len(x) >= _LEAST_ROWS  # as in `project_in_loop`
     project = partial(jnp.dot, precision="highest")
+    gates = 4 * hidden.shape[1]  # the kernels may have spare columns
 
     def step(state: _State, now: tuple[jax.Array, jax.Array | None]) -> tuple[_State, jax.Array]:
         (hidden, memory), (given, valid) = state, now
         given = project(given, kernel) if in_loop else given
-        summed = add_bias(given, bias) + jnp.dot(hidden, recurrent_kernel, precision="highest")
+        summed = add_bias(given[:, :gates], bias) + project(hidden, recurrent_kernel)[:, :gates]
         admit, keep, candidate, emit = jnp.split(lax.tanh(summed), 4, axis=1)
         memory = (0.5 * keep + 0.5) * memory + (0.5 * admit + 0.5) * candidate
         hidden = (0.5 * emit + 0.5) * lax.tanh(memory)

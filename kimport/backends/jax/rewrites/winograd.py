@@ -20,12 +20,12 @@ from kimport.backends.jax.rewrites.common import (
     Convolution,
     barrier,
     convolution_rule,
-    pad_space,
     static_shape,
-    tile_cells,
+    written,
 )
+from kimport.backends.jax.rewrites.spare_columns import widened
 from kimport.backends.jax.windows import add_bias
-from kimport.graph import Array, Builder, Tensor, ops
+from kimport.graph import Array, Builder, Tensor
 
 # Where the polynomials are evaluated, by tile size. The usual 1 and 2 magnify rounding more.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -80,46 +80,54 @@ def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
         return None
     cells = builder.reshape(builder.transpose(conv.kernel, [2, 3, 1, 0]), [9, -1])
     upper, lower = (
-        builder.reshape(builder.matmul(spread, cells), [-1, conv.channels, conv.filters])
+        widened(builder, builder.reshape(builder.matmul(spread, cells), [-1, conv.channels, conv.filters]))
         for spread in np.split(np.kron(transforms(tile).kernel, transforms(tile).kernel), 2)
     )
+    # More padding, so that the output fills its last tiles.
+    pads = tuple((first, last + -n % tile) for (first, last), n in zip(conv.window.pads, space, strict=True))
+    x = written(builder, builder.pad(conv.x, [(0, 0), *pads, (0, 0)]))
     # Each value of a tile reaches all its outputs.
-    uneven = partial(extremes.uneven, pads=_whole_tiles(conv.window.pads, space, tile), tile=tile)
-    x = builder.apply(Watch(uneven), conv.x)
-    return builder.apply(conv.routine(_convolve, conv.window.pads, tile), x, upper, lower, conv.bias)
-
-
-def _whole_tiles(pads: ops.Pads, space: Sequence[int], tile: int) -> ops.Pads:
-    """The padding under which an output of this size fills its last tiles."""
-    return tuple((before, after + -n % tile) for (before, after), n in zip(pads, space, strict=True))
+    uneven = partial(extremes.uneven, pads=pads, tile=tile)
+    x = builder.apply(Watch(partial(extremes.pixel_powers, pads=pads), alarming=uneven), x)
+    return builder.apply(conv.routine(_convolve, (*space, conv.filters), tile), x, upper, lower, conv.bias)
 
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _convolve(
-    x: jax.Array, upper: jax.Array, lower: jax.Array, bias: jax.Array | None, pads: ops.Pads, tile: int
+    x: jax.Array,
+    upper: jax.Array,
+    lower: jax.Array,
+    bias: jax.Array | None,
+    shape: tuple[int, int, int],
+    tile: int,
 ) -> jax.Array:
     """The upper and lower lines of the tiles go separate ways, so that two cores can share the work."""
     data, _, output = transforms(tile)
-    height, width = (n + sum(pair) - 2 for n, pair in zip(x.shape[1:3], pads, strict=True))
-    filled = _whole_tiles(pads, (height, width), tile)
-    lines = tile_cells(barrier(pad_space(x, filled)), 1, tile)
+    height, width, filters = shape
+    lines = _tile_cells(x, 1, tile)
     products = [
         line
         for half, weights in zip(np.split(data, 2), (upper, lower), strict=True)
-        for line in _slabs(_multiply_lines(_mix(half, lines, 0), weights, tile))
+        for line in _slabs(_multiply_lines(_mix(half, lines, 0), weights, filters, tile))
     ]
     y = _mix(output, products, 2)  # (batch, rows, tile, width, out)
     return add_bias(y.reshape(len(x), -1, *y.shape[3:])[:, :height, :width], bias)
 
 
-def _multiply_lines(x: jax.Array, weights: jax.Array, tile: int) -> jax.Array:
+def _multiply_lines(x: jax.Array, weights: jax.Array, filters: int, tile: int) -> jax.Array:
     """Convolve (lines, batch, rows, width, in) along the width, each line with its own weights."""
     data, _, output = transforms(tile)
-    x = barrier(_mix(data, tile_cells(barrier(x), 3, tile), 1))
+    x = barrier(_mix(data, _tile_cells(barrier(x), 3, tile), 1))
     y = jnp.matmul(x.reshape(len(weights), -1, x.shape[-1]), weights, precision="highest")
-    y = barrier(y).reshape(*x.shape[:-1], -1)  # (lines, tile + 2, batch, rows, columns, out)
+    y = barrier(y).reshape(*x.shape[:-1], -1)[..., :filters]  # (lines, tile + 2, batch, rows, columns, out)
     y = barrier(_mix(output, _slabs(y, 1), 4))
     return y.reshape(*y.shape[:3], -1, y.shape[-1])
+
+
+def _tile_cells(x: jax.Array, axis: int, tile: int) -> list[jax.Array]:
+    """The first cell of every tile, then the second, and so on. Tiles overlap by two."""
+    length = x.shape[axis] - tile - 1
+    return [lax.slice_in_dim(x, cell, cell + length, tile, axis) for cell in range(tile + 2)]
 
 
 def _slabs(x: jax.Array, axis: int = 0) -> list[jax.Array]:
