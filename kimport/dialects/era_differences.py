@@ -234,9 +234,13 @@ def _merge(context: Context, fields: Fields) -> Fields:
 
 
 def _contraction(context: Context, fields: Fields) -> Fields:
-    era = context.era
+    return {"by_matmul": dots_by_matmul(context.era), "resolves_axes": not context.era.is_early}
+
+
+def dots_by_matmul(era: Era) -> bool:
+    """MXNet copied TensorFlow's early `batch_dot`. Those of CNTK and PlaidML are like Theano's."""
     is_old = era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2)
-    return {"by_matmul": is_old and era.backend == "tensorflow", "resolves_axes": not era.is_early}
+    return is_old and era.backend in ("tensorflow", "mxnet")
 
 
 def _dot(context: Context, fields: Fields) -> Fields:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.era_differences import ERA_RULES, bilinear_grid, resizing_library
+from kimport.dialects.era_differences import ERA_RULES, bilinear_grid, dots_by_matmul, resizing_library
 from kimport.layers.functions.context import Semantics
 from kimport.layers.functions.conventions import Library
 from kimport.layers.functions.doubts import Doubt
@@ -13,12 +13,11 @@ from kimport.layers.merging import Dot
 def semantics_of(context: Context) -> Semantics:
     era, grid = context.era, context.options.assume.get("bilinear_grid")
     on_theano = era.backend == "theano"
-    by_matmul = not on_theano and (era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2))
     clips = era.before("keras2", 2, 3) or on_theano or era.lineage == "keras3"
     return Semantics(
         library=_library(context),
         l2_floor=ERA_RULES[Dot](context, {"normalize": True})["squared_floor"] if on_theano else 1e-12,
-        batch_dot="matmul" if by_matmul else "outer",
+        batch_dot="matmul" if dots_by_matmul(era) else "outer",
         upsampling_grid="asymmetric" if (grid or bilinear_grid(era)) == "asymmetric" else "half_pixel",
         resizing=resizing_library(context, "nearest"),
         aligns_nearest=not era.is_early,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kimport
+from tests.lambdas.building import lambda_file
 from tests.models import arrays, assert_outputs, edited, layer, sequential, write_model
 
 GAMMA, BETA, MEAN, SPREAD, EPSILON = 1, 0, 0, 9, 7
@@ -41,6 +42,9 @@ def test_when_theano_counts_padding_in_an_average(tmp_path, version, first):
     [
         ("2.2.4", "tensorflow", (None, 2, 3, 3)),
         ("2.2.4", "theano", (None, 2, 3, 2, 3)),
+        ("2.2.4", "cntk", (None, 2, 3, 2, 3)),
+        ("2.2.4", "plaidml", (None, 2, 3, 2, 3)),
+        ("2.2.4", "mxnet", (None, 2, 3, 3)),
         ("2.2.5", "tensorflow", (None, 2, 3, 2, 3)),
     ],
 )
@@ -52,6 +56,10 @@ def test_when_dot_is_a_matrix_product(tmp_path, version, backend, shape):
     wiring = {"layers": layers, "input_layers": [["x", 0, 0]], "output_layers": [["dot", 0, 0]]}
     path = write_model(tmp_path, {"class_name": "Model", "config": wiring}, (), version, backend)
     assert kimport.load(path).output_shapes == [shape]
+    code = lambda_file(
+        "lambda x: K.batch_dot(x, x, axes=3)", (None, 2, 3, 4), version=version, backend=backend
+    )
+    assert kimport.load(code).output_shapes == [shape]
 
 
 def test_th_ordering_suggests_theano_where_no_weight_does(tmp_path):
