@@ -1,5 +1,6 @@
 """Which Keras a script was run with. Its weights say, or give it away; the script's config cannot."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from kimport.dialects.context import Context
 from kimport.dialects.era_detection import Era, detect_era, listed_names, parse_version
 from kimport.dialects.options import ReadOptions
 from kimport.formats.model_file import Checkpoint, LayerLists, ModelFile, ObjectTree
+from kimport.layers.base import snake_case
 
 _GUESSES = {"Keras 1": "1.2.2", "Keras 2.2": "2.2.4", "tf.keras": "2.15.0", "Keras 3": "3.99"}
 _EITHER_TENSORFLOW = "2.2.4-tf"
@@ -62,6 +64,18 @@ def era_of_class(era: Era, path: str) -> Era:
         return era
     is_old_module = modules[-1] == "recurrent" and (modules[0] != "keras" or era.since("tf.keras", 2, 5))
     return replace(era, release=(1, 15)) if is_old_module or "v1" in modules else era
+
+
+def name_prefix(era: Era, class_name: str, is_model: bool = False) -> str:
+    """Of the names that Keras makes up for the objects of a script's class."""
+    if era.is_early or (is_model and era.is_standalone):
+        return class_name.lower()
+    if era.is_standalone or era.before("tf.keras", 2, 7):  # digits counted as small letters
+        words = re.sub("(.)([A-Z][a-z0-9]+)", r"\1_\2", class_name)
+        name = re.sub("(?<=[a-z])(?=[A-Z])", "_", words).lower()
+    else:
+        name = snake_case(class_name)
+    return f"private{name}" if name.startswith("_") and era.lineage != "keras3" else name
 
 
 def data_formats(options: ReadOptions) -> list[str]:

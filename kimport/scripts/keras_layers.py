@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from kimport.dialects.script_eras import name_prefix
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell
 from kimport.interpreter.objects import Class
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
-from kimport.layers.base import snake_case
 from kimport.layers.functions.context import DType, Untranslatable
 from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves
@@ -47,13 +47,17 @@ _BY_POSITION = {
 
 def new_layer(kind: Class, make: Callable[[Class], LayerObject] = LayerObject) -> LayerObject:
     layer = make(kind)
-    layer.name = layer.saved_name = snake_case(kind.name)
+    layer.name = layer.saved_name = class_prefix(layer)
     layer.cells |= {"trainable": Cell(True, layer.born), "built": Cell(False, layer.born)}
     if kind.unknown_base is not None:
         layer.doubt.value = layer.session.derived(kind.unknown_base).used_as_code()
     layer.session.layers.append(layer)
     layer.session.spend(20)
     return layer
+
+
+def class_prefix(layer: LayerObject) -> str:
+    return name_prefix(layer.session.era, layer.kind.name, isinstance(layer, ModelObject))
 
 
 def dtype_of(layer: LayerObject) -> DType:
@@ -64,8 +68,7 @@ def dtype_of(layer: LayerObject) -> DType:
 def start(layer: LayerObject, /, *arguments: object, **keywords: Any) -> None:
     """`Layer.__init__`."""
     given = dict(zip(("trainable", "name", "dtype"), arguments, strict=False)) | keywords
-    prefix = layer.kind.name.lower() if layer.session.era.is_early else snake_case(layer.kind.name)
-    layer.give_name(given.get("name"), prefix)
+    layer.give_name(given.get("name"), class_prefix(layer))
     layer.assign("trainable", given.get("trainable") is not False)
     layer.config.setdefault("dtype", layer.session.keras.dtype(given.get("dtype")))
     shape = given.get("input_shape", [given["input_dim"]] if "input_dim" in given else None)

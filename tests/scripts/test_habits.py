@@ -214,3 +214,31 @@ def test_a_setting_from_a_missing_module_may_be_given(load):
     with pytest.raises(InputError, match=r"project's folder.*--argument ACT=VALUE"):
         load(source)
     assert matches(load(source, arguments={"ACT": "tanh"}))
+
+
+@pytest.mark.parametrize(
+    ("version", "names"),
+    [
+        ("1.2.2", ["myl2norm_1", "_mygru2_1", "twopart_1"]),
+        ("2.2.4", ["my_l2norm_1", "private__my_gr_u2_1", "twopart_1"]),
+        ("2.6.0", ["my_l2norm", "private__my_gr_u2", "two_part"]),
+        ("2.7.0", ["my_l2_norm", "private__my_gru2", "two_part"]),
+        ("3.8.0", ["my_l2_norm", "__my_gru2", "two_part"]),
+    ],
+)
+def test_a_class_of_the_script_is_named_as_its_keras_names_it(load, version, names):
+    source = """
+    class MyL2Norm(Layer):
+        def call(self, x, mask=None):
+            return x
+    class _MyGRU2(Activation):
+        pass
+    class TwoPart(Model):
+        pass
+    x = Input((2,))
+    model = net()
+    for layer in (MyL2Norm(), _MyGRU2("linear"), TwoPart(x, Activation("linear")(x))):
+        model.add(layer)
+    """
+    model = load(source, assume={"keras_version": version})
+    assert [layer.name for layer in model.network.layers[-3:]] == names
