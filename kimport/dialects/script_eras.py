@@ -1,4 +1,4 @@
-"""Which Keras a script was run with. Its weights say, or give it away; the script's config cannot."""
+"""Which Keras a script was run with, as its weights give away, and what that Keras did with its code."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,45 @@ from kimport.layers.base import snake_case
 
 _GUESSES = {"Keras 1": "1.2.2", "Keras 2.2": "2.2.4", "tf.keras": "2.15.0", "Keras 3": "3.99"}
 _EITHER_TENSORFLOW = "2.2.4-tf"
+
+
+class ScriptRules:
+    """What one era's Keras did with a script's code, where eras differ."""
+
+    def __init__(self, era: Era) -> None:
+        is_keras3, is_tf_keras = era.lineage == "keras3", era.lineage == "tf.keras"
+        # Names and arguments
+        self.numbers_first_layer = era.is_standalone  # dense_1, not dense
+        self.input_prefix = "input_layer" if is_keras3 else "input"
+        self.numbers_first_input = not is_keras3
+        batch = "batch_shape" if era.is_standalone else "batch_size"
+        self.input_parameters = ("shape", batch, "dtype") if is_keras3 else ("shape", batch, "name", "dtype")
+        self.add_weight_takes_shape_first = is_keras3
+        self.attention_takes_mask_fourth = not is_keras3
+        self.exports_merge = era.is_standalone  # in `from keras.layers import *`
+        self.reserves_activation_names = is_keras3  # a script's own cannot take one of Keras's
+        # Models
+        self.counts_outputs_from_one = is_keras3  # the calls of a nested model, in `output_layers`
+        self.output_needs_one_call = era.is_early  # `layer.output` of a shared layer fails
+        self.shows_own_lists = era.is_standalone  # `layers` and `trainable_weights` are no copies
+        self.hands_trainable_down = not era.is_standalone
+        # Weights
+        self.initializers_give_variables = era.is_early
+        self.zeros_are_variables = era.is_standalone  # those of `K.zeros` and `K.ones`
+        self.tracks_variables = not era.is_standalone  # in attributes, as weights
+        self.tracks_backend_variables = not is_keras3  # a `tf.Variable` too
+        self.stores_flipped_kernels = era.backend == "theano"
+        self.lists_sublayers_by_time = is_keras3  # what is appended later comes later
+        self.sorts_dicts_of_layers = self.lists_model_weights_last = is_tf_keras
+        self.skips_unbuilt_in_cells = is_keras3  # it saves no sublayer that a cell has left unbuilt
+        # `build` and `call`
+        self.build_marks_built = self.build_takes_named_shapes = is_keras3
+        self.always_passes_training = not era.is_standalone
+        self.carries_training = is_keras3  # see `models/carried_training.py`
+        self.fills_any_keywords = is_tf_keras and not era.builds_graphs  # with `training` and `mask`
+        self.passes_masks_by_argument = is_keras3  # as `query_mask`; `mask` only beside a lone tensor
+        self.replaces_output_masks = era.is_standalone  # all of them, by what `compute_mask` gives
+        self.masked_cells_show_state = era.is_standalone
 
 
 def script_era(file: ModelFile, options: ReadOptions, uses_tensorflow1: bool = False) -> Era:

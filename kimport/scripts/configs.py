@@ -92,7 +92,7 @@ def _functional(model: ModelObject) -> Entry:
         _, node, place = origins[id(value)]
         layer = node.layer
         is_functional = isinstance(layer, ModelObject) and layer.ends is not None
-        counts_from_one = is_output and is_functional and model.session.keras.counts_outputs_from_one
+        counts_from_one = is_output and is_functional and model.session.rules.counts_outputs_from_one
         return [names[layer], numbers[node] + counts_from_one, place]
 
     def as_tensor(value: object) -> Entry:

@@ -67,9 +67,9 @@ class EntryReader:
                 return self._record(context, source, layer)
         except UnsupportedError as error:
             return Unsupported(str(error), **common_fields(source))
-        if isinstance(record, RNN) and isinstance(record.cell, LiveCell) and context.era.is_standalone:
-            cell = replace(record.cell, shows_state_if_masked=record.masked_output == "state")
-            record = replace(record, cell=cell)
+        if isinstance(record, RNN) and isinstance(record.cell, LiveCell):
+            shows_state = self.session.rules.masked_cells_show_state and record.masked_output == "state"
+            record = replace(record, cell=replace(record.cell, shows_state_if_masked=shows_state))
         return replace(record, keras_class=entry[SUBCLASS]) if SUBCLASS in entry else record
 
     def read_activation(self, context: Context, given: Any, path: Path) -> ActivationField:

@@ -48,9 +48,8 @@ _FLAGS = re.compile(r"FLAGS|DEFINE_\w+")
 
 class KerasApi:
     def __init__(self, session: "Session") -> None:
-        self.session, era = session, session.era
-        self.builds_graphs = era.builds_graphs
-        self.counts_outputs_from_one = era.lineage == "keras3"
+        self.session = session
+        self.builds_graphs = session.era.builds_graphs
         self.floatx = "float32"
         self.policy: str | None = None  # the layers' dtype, where that is not `floatx`
         self.epsilon = Cell(1e-7)
@@ -143,7 +142,7 @@ class KerasApi:
         ):
             return self.classes.built_in(name, era_of_class(session.era, path)) or EMPTY
         is_filled = modules[-1] == "backend" and name in ("zeros", "ones")
-        if is_filled and session.era.is_standalone and session.tape is None:
+        if is_filled and session.rules.zeros_are_variables and session.tape is None:
             return Native(partial(self.filled_variable, name))
         return EMPTY
 
@@ -157,7 +156,7 @@ class KerasApi:
             return (
                 name in ("Input", "Layer", "K", *_MERGES)
                 or next(constructors(name), None) is not None
-                or (name == "merge" and self.session.era.is_standalone)
+                or (name == "merge" and self.session.rules.exports_merge)
             )
         if module == "applications":
             return name[0].isupper() and not isinstance(self.session.stock.find(name), Unknown)
@@ -210,12 +209,7 @@ class KerasApi:
         return dtype_name(name) if isinstance(name, str | dict) else self.floatx
 
     def input(self, *arguments: object, **keywords: object) -> object:
-        era = self.session.era
-        order = (
-            "shape",
-            "batch_shape" if era.is_standalone else "batch_size",
-            *(["dtype"] if era.lineage == "keras3" else ["name", "dtype"]),
-        )
+        order = self.session.rules.input_parameters
         kind = self.classes.built_in("InputLayer")
         layer = self.session.call(kind, (), dict(zip(order, arguments, strict=False)) | keywords)
         return (
@@ -257,8 +251,7 @@ class KerasApi:
         return self.session.symbol(f"keras.activations.{given or 'linear'}") if own is EMPTY else own
 
     def _registered_activation(self, name: str | None) -> object:
-        """In Keras 3, one of the script's cannot take the name of one of Keras's."""
-        is_taken = self.session.era.lineage == "keras3" and name in ACTIVATION_NAMES
+        is_taken = self.session.rules.reserves_activation_names and name in ACTIVATION_NAMES
         return EMPTY if is_taken else self.custom_objects.get(name, EMPTY)
 
     def activation_setting(self, given: object) -> object:

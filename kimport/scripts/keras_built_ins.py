@@ -133,8 +133,7 @@ def start_input(layer: LayerObject, shape: object = None, batch_size: object = N
     batch_size, *sizes = (
         whole if whole is not None else [batch_size, *([shape] if isinstance(shape, int) else shape)]
     )
-    is_keras3 = session.era.lineage == "keras3"
-    layer.give_name(given.get("name"), "input_layer" if is_keras3 else "input", counts_first=not is_keras3)
+    layer.give_name(given.get("name"), session.rules.input_prefix, session.rules.numbers_first_input)
     declared = [batch_size if isinstance(batch_size, int) else None]
     for size in sizes:
         before = len(layer.demands)

@@ -91,7 +91,7 @@ def set_attribute(layer: LayerObject, name: str, value: object) -> None:
     if name in ("name", "_name"):
         layer.name, layer.prefix = (value, "") if isinstance(value, str) else (layer.name, layer.prefix)
         return
-    if name == "trainable" and not layer.session.era.is_standalone:
+    if name == "trainable" and layer.session.rules.hands_trainable_down:
         for inner in all_layers(layer):
             inner.assign(name, value)
     if _changes_built_in(layer, name, value):
@@ -149,7 +149,7 @@ def _by_name(layer: LayerObject, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     names = next(
         (names for pattern, names in _BY_POSITION.items() if re.fullmatch(pattern, class_name)), None
     )
-    if class_name == "MultiHeadAttention" and layer.session.era.lineage != "keras3":
+    if class_name == "MultiHeadAttention" and layer.session.rules.attention_takes_mask_fourth:
         return args[:3], dict(
             zip(("attention_mask", "return_attention_scores", "training"), args[3:], strict=False)
         ) | kwargs
@@ -198,7 +198,7 @@ def tensors(side: int, layer: LayerObject, index: int = 0) -> Any:
             return ends if isinstance(ends, Unknown) else layer.session.resolved(ends[-side])  # type: ignore[index]
     if layer.is_graph and index > 0:
         index -= 1  # its own graph counts as the first call
-    if not layer.nodes or (len(layer.nodes) > 1 and layer.session.era.is_early and not index):
+    if not layer.nodes or (len(layer.nodes) > 1 and layer.session.rules.output_needs_one_call and not index):
         raise Untranslatable(f"{layer.name!r} is not called exactly once")
     node = layer.nodes[index]
     return layer.session.resolved(node.outputs if side or not node.args else node.args[0])

@@ -92,7 +92,7 @@ def layers_of(model: ModelObject) -> object:
         if [layer for layer in layers if layer.class_name == "InputLayer"] == layers[:1]:
             listing.members[0] = layers[0]
         return listing
-    if session.era.is_standalone and model.is_graph:  # there it is the model's own list: scripts shorten it
+    if session.rules.shows_own_lists and model.is_graph:  # scripts shorten it
         model.cells["layers"] = Cell(layers, model.born)
     return session.made(layers)
 

@@ -136,8 +136,8 @@ class LayerObject(Instance):
         """The given one, or else the next that Keras makes up."""
         session = self.session
         if not (isinstance(given, str) and given):
+            number = session.keras.name_counts[prefix] + (counts_first or session.rules.numbers_first_layer)
             session.keras.name_counts[prefix] += 1
-            number = session.keras.name_counts[prefix] - (not (counts_first or session.era.is_standalone))
             given, self.prefix = f"{prefix}_{number}" if number else prefix, prefix
         self.name = self.saved_name = given
         self.named_at = session.tick()

@@ -60,7 +60,7 @@ def make_variable(
     made = _new_variable(holder, keywords.get("name"), shape, trainable)
     if isinstance(value, np.ndarray):
         made.initial = value.astype("float32") if value.dtype.kind == "f" else value
-    made.is_tracked = session.era.lineage != "keras3" or "initializer" in keywords
+    made.is_tracked = session.rules.tracks_backend_variables or "initializer" in keywords
     return made
 
 
@@ -68,12 +68,12 @@ def first_value(session: "Session", /, shape: Any, *_: object, name: object = No
     """What an initializer gives."""
     value = session.unknown("it is a weight's first value")
     value = with_shape(session, value, shape if isinstance(shape, list | tuple) else None)
-    return make_variable(session, value, name=name) if session.era.is_early else value
+    return make_variable(session, value, name=name) if session.rules.initializers_give_variables else value
 
 
 def add_weight(layer: LayerObject, /, *arguments: Any, **keywords: Any) -> Variable:
     order = ["name", "shape", "dtype", "initializer", "regularizer", "trainable"]
-    if layer.session.era.lineage == "keras3":
+    if layer.session.rules.add_weight_takes_shape_first:
         order = ["shape", "initializer", "dtype", "trainable"]
     elif arguments and not isinstance(arguments[0], str | None):
         order = ["shape", "initializer", "name", "trainable"]
@@ -98,7 +98,7 @@ def adopt(layer: LayerObject, name: str, value: object) -> None:
     for variable in leaves(value, Variable) if not isinstance(value, dict) else ():
         is_listed = name in WEIGHT_LISTS
         if variable.owner is None and (
-            is_listed or (variable.is_tracked and not layer.session.era.is_standalone)
+            is_listed or (variable.is_tracked and layer.session.rules.tracks_variables)
         ):
             variable.owner = layer
             weights = layer.own(WEIGHT_LISTS[not variable.trainable])
@@ -110,7 +110,7 @@ def adopt(layer: LayerObject, name: str, value: object) -> None:
 
 def weights_of(trainable: bool | None, layer: LayerObject) -> object:
     is_custom = not (layer.class_name or isinstance(layer, ModelObject))
-    if is_custom and trainable is not None and layer.session.era.is_standalone:
+    if is_custom and trainable is not None and layer.session.rules.shows_own_lists:
         return layer.own(WEIGHT_LISTS[not trainable])
     if isinstance(layer, ModelObject) or (is_custom and layer.attribute_layers()):
         return layer.session.unknown("kimport does not list the weights of nested layers")

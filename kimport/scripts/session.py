@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from kimport.dialects.script_eras import ScriptRules
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
 from kimport.graph import Tensor
@@ -60,6 +61,7 @@ _LOOP_STEPS = {"data": 1_500, "training": 10_000, "arithmetic": 30_000, "buildin
 class Session(Machine):
     def __init__(self, request: Request, sizes: Sizes, start: Start) -> None:
         self.request, self.sizes, self.start = request, sizes, start
+        self.rules = ScriptRules(request.era)
         self.data_format = Cell(request.data_format)  # Keras's global setting
         # For layers that are read before there is a whole config.
         blank = dataclasses.replace(request.file, config={}, weights_are_separate=False)
@@ -267,8 +269,8 @@ class Session(Machine):
             for name, value in values.items()
         }
         owner, *others = [values.get(name) for name in program.positional] or [None]
-        if program.name == "build" and isinstance(owner, LayerObject) and self.era.lineage == "keras3":
-            keras_layers.build(owner, *others[:1])  # it marks any layer as built
+        if program.name == "build" and isinstance(owner, LayerObject) and self.rules.build_marks_built:
+            keras_layers.build(owner, *others[:1])
         if program.name == "__init__" and isinstance(owner, Instance):
             self.instances.append((owner, values))
             if isinstance(owner, ModelObject):

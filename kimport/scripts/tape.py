@@ -141,7 +141,7 @@ class Tape:
             if variable not in tracer.weights:
                 raise Untranslatable("it uses a variable that it does not list among its weights")
             return self.do("weight", tracer.weights[variable].name)
-        if self.session.era.backend == "theano" and len(variable.shape) > 2:
+        if self.session.rules.stores_flipped_kernels and len(variable.shape) > 2:
             raise Untranslatable("it reads a kernel that Theano keeps flipped")
         if owner not in self._lowered:
             self.build(owner)
@@ -176,7 +176,7 @@ class Tape:
         self._lowered.add(layer)
         if layer is self.layer:
             self.base_output = result
-        if session.era.lineage == "keras3":
+        if session.rules.carries_training:
             self._note_training(layer, training, is_handed_on)
         return session.made(session.resolved(result))
 

@@ -93,8 +93,8 @@ class Tracer:
     def _was_never_saved(self, layer: LayerObject) -> bool:
         """Keras 3 saves no sublayer that a cell has left unbuilt, and so loads it with its first values."""
         stored = self.dialect.file.weights
-        is_in_cell = self.layer.find("state_size") is not EMPTY and self.session.era.lineage == "keras3"
-        if not (is_in_cell and layer.class_name == "LayerNormalization" and isinstance(stored, LayerLists)):
+        is_skipped = self.session.rules.skips_unbuilt_in_cells and self.layer.find("state_size") is not EMPTY
+        if not (is_skipped and layer.class_name == "LayerNormalization" and isinstance(stored, LayerLists)):
             return False
         is_default = (layer.config["gamma_initializer"], layer.config["beta_initializer"]) == (
             "ones",
@@ -213,7 +213,7 @@ class Tracer:
         wanted = parameters(layer.find("build"))
         if layer.overrides("build") and layer.own("built") is not True:
             with self._working(session.wiring.graph, None):
-                by_name = len(wanted) > 1 and session.era.lineage == "keras3"
+                by_name = len(wanted) > 1 and session.rules.build_takes_named_shapes
                 session.call(
                     session.attribute(layer, "build"),
                     [] if by_name or not wanted else [first],
@@ -239,28 +239,27 @@ class Tracer:
 
     def _call(self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
         """Its result, and its first input with the mask that Keras hands over."""
-        session, layer, era = self.session, self.layer, self.session.era
+        session, layer, rules = self.session, self.layer, self.session.rules
         method = layer.function if layer.function is not None else session.attribute(layer, "call")
         names = self.call_parameters(method)
         inputs = args[0] if args else kwargs.get(names[0]) if names else None
         given, keywords = dict(zip(names, args, strict=False)) | kwargs, {**layer.arguments, **kwargs}
         mask = given.get("mask")
-        if "mask" not in given or (mask is None and era.lineage == "keras3"):
+        if "mask" not in given or (mask is None and rules.passes_masks_by_argument):
             mask = self._masks(inputs)
-            is_ambiguous = (
-                era.lineage == "keras3" and sum(bool(leaves(x, Tensor)) for x in given.values()) > 1
-            )
+            tensor_arguments = sum(bool(leaves(x, Tensor)) for x in given.values())
+            is_ambiguous = rules.passes_masks_by_argument and tensor_arguments > 1
             if "mask" in names[len(args) :] and (
                 mask is not None or layer.function is not None or "mask" in required_parameters(method)
             ):
                 keywords["mask"] = None if is_ambiguous else mask
         if "mask" not in names and (layer.function is not None or not leaves(mask, Tensor)):
             keywords.pop("mask", None)  # Keras saves the one that it has filled in
-        for name, value in given.items() if era.lineage == "keras3" else ():
+        for name, value in given.items() if rules.passes_masks_by_argument else ():
             if f"{name}_mask" in names[len(args) :] and given.get(f"{name}_mask") is None:
                 keywords[f"{name}_mask"] = self._masks(value)
         if "training" in names[len(args) :] and (
-            not era.is_standalone or graph.training or graph.never_trains
+            rules.always_passes_training or graph.training or graph.never_trains
         ):
             keywords["training"] = graph.training
         return session.call(method, args, keywords), inputs, mask
@@ -269,7 +268,7 @@ class Tracer:
         """TensorFlow 2 also hands `training` and `mask` to a `call` that takes any keywords."""
         function = closure_of(method) if isinstance(method, Method) else None
         takes_any = function and function.program.double_star and not function.program.star
-        if takes_any and self.session.era.lineage == "tf.keras" and not self.session.era.builds_graphs:
+        if takes_any and self.session.rules.fills_any_keywords:
             return tuple(dict.fromkeys([*parameters(method), "training", "mask"]))
         return parameters(method)
 
@@ -284,8 +283,8 @@ class Tracer:
         if session.first_unknown(result) is not None:
             return result
         result = tape.local(result)
-        outputs, is_standalone = leaves(result, Tensor), session.era.is_standalone
-        if not is_standalone and outputs and all(y.mask is not None for y in outputs):
+        outputs, replaces = leaves(result, Tensor), session.rules.replaces_output_masks
+        if not replaces and outputs and all(y.mask is not None for y in outputs):
             return result
         if layer.mask_function is not None:
             is_function = isinstance(layer.mask_function, Callee)
@@ -299,11 +298,9 @@ class Tracer:
             mask = None
         if (cause := session.first_unknown(mask)) is not None:
             return cause
-        if mask is None and not is_standalone:
+        if mask is None and not replaces:
             return result
-        masks = (
-            list(mask) if isinstance(mask, list | tuple) else [mask] * (len(outputs) if is_standalone else 1)
-        )
+        masks = list(mask) if isinstance(mask, list | tuple) else [mask] * (len(outputs) if replaces else 1)
         pairs = itertools.zip_longest(outputs, masks[: len(outputs)])
         return refill(
             result,
@@ -327,7 +324,7 @@ class Tracer:
     def finished(self, live: Live) -> Traced:
         layer, places = self.layer, self._attributes()
         order = {inner: (-1, 0) if inner is layer else (len(places), 0) for inner in self.names}
-        by_time = self.session.era.lineage == "keras3"  # it also lists what is appended when it is appended
+        by_time = self.session.rules.lists_sublayers_by_time
         for position, (inner, path) in enumerate(places.items()):
             order[inner] = (max(layer.assigned_at.get(path[0], 0), inner.born) if by_time else 0, position)
         listed = [variable.owner for variable in layer.listed_weights()]
@@ -335,7 +332,7 @@ class Tracer:
         layers = sorted(
             self.names, key=lambda x: (owners.index(x) if x in owners and x is not layer else -1, order[x])
         )
-        is_model = isinstance(layer, ModelObject) and self.session.era.lineage == "tf.keras"
+        is_last = isinstance(layer, ModelObject) and self.session.rules.lists_model_weights_last
         trainable = [variable.owner is layer for variable in leaves(layer.own(WEIGHT_LISTS[0]), Variable)]
         if trainable not in (sorted(trainable), sorted(trainable, reverse=True)):
             raise UnsupportedError(f"{layer.kind.name} lists its own weights among those of its sublayers")
@@ -345,7 +342,7 @@ class Tracer:
             "other_attributes": tuple(
                 name for name, value in layer.values().items() if isinstance(value, Unknown)
             ),
-            "lists_own_weights_last": is_model or layer in self.names or trainable[:1] == [False],
+            "lists_own_weights_last": is_last or layer in self.names or trainable[:1] == [False],
             "weights": tuple(self.weights.values()),
             "calls": tuple(self.calls),
         }
@@ -355,10 +352,9 @@ class Tracer:
     def _attributes(self) -> dict[LayerObject, Path]:
         """The way to each sublayer. It may lead through one that is not called, but for its methods."""
         found: dict[LayerObject, Path] = {}
-        sorts_keys = self.session.era.lineage == "tf.keras"  # it lists a dict's layers so
 
         def visit(owner: LayerObject, start: Path) -> None:
-            for inner, path in owner.attribute_layers(sorts_keys).items():
+            for inner, path in owner.attribute_layers(self.session.rules.sorts_dicts_of_layers).items():
                 if inner not in found and inner is not self.layer:
                     found[inner] = (*start, *path)
                     if inner not in self.names and not inner.is_graph:

@@ -12,6 +12,7 @@ from tests.models import ROOT
 SOURCE = ROOT / "kimport"
 ERA_NAMES = {*get_args(Library), "tensorflow", "tf.keras", "keras0", "keras1", "keras2"}
 ERA_ATTRIBUTES = {"library", "era", "lineage", "release", "keras_version", "keras_backend", "backend"}
+VERSION_QUESTIONS = ("semantics.library", "era.since", "era.before", "era.is_early", "era.is_standalone")
 
 
 def test_the_table_is_whole_in_a_fresh_process():
@@ -30,22 +31,22 @@ def test_every_library_that_a_stored_file_can_name_has_its_conventions():
 
 
 def era_checks(source):
-    """The lines that compare with the name of a library or lineage, or take a Semantics' library."""
+    """The lines that compare with the name of a library or lineage, or ask for one in another way."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Compare | ast.Match):
             parts = list(ast.walk(node))
             is_named = any(isinstance(part, ast.Constant) and part.value in ERA_NAMES for part in parts)
             if is_named and any(getattr(part, "attr", None) in ERA_ATTRIBUTES for part in parts):
                 yield node.lineno
-        elif isinstance(node, ast.Attribute) and ast.unparse(node).endswith("semantics.library"):
+        elif isinstance(node, ast.Attribute) and ast.unparse(node).endswith(VERSION_QUESTIONS):
             yield node.lineno
 
 
-def test_layers_and_the_interpreter_ask_for_facts_not_for_libraries():
+def test_layers_scripts_and_the_interpreter_ask_for_facts_not_for_libraries():
     assert list(era_checks("context.conventions.backend == 'theano'\nname = semantics.library")) == [1, 2]
     found = [
         f"{path.relative_to(SOURCE)}:{line}"
-        for package in ("graph", "layers", "interpreter", "lambdas")
+        for package in ("graph", "layers", "interpreter", "lambdas", "scripts")
         for path in (SOURCE / package).rglob("*.py")
         for line in era_checks(path.read_text("utf-8"))
     ]
