@@ -100,7 +100,8 @@ def read_hdf5(path: Path) -> Members:
     entries: dict[int | None, Entry] = {}  # by address, since an array can have several names
     with reading(path, *_DAMAGE):
         blob = disk_blob(path)
-        list_entries(blob, _HDF5_LIMITS, lambda entry: entries.setdefault(entry.address, entry))
+        for entry in list_entries(blob, _HDF5_LIMITS):
+            entries.setdefault(entry.address, entry)
     return {
         entry.path: partial(_hdf5_dataset, blob, entry)
         for entry in entries.values()

@@ -56,6 +56,7 @@ class ModelReader:
             return ModelFile("kimport", None, None, Writer(), Writer(), digest_of(blob), stored=blob)
         kind = kind_of(blob.head)
         if kind is None:
+            check_arrived(blob)
             raise unrecognised(blob)
         if kind == "hdf5":
             return self._read_hdf5(blob)
@@ -195,20 +196,17 @@ class ModelReader:
     def _read_candidate(self, folder: Folder, name: str) -> ModelFile:
         known = len(self.reading.paths)
         try:
-            return self._read_if_model(folder, name)
+            blob = folder.file(name)
+            kind = kind_of(blob.head)
+            if name.endswith(MODEL_SUFFIXES) or len(folder.files) == 1:
+                check_arrived(blob)
+            elif (
+                (kind == "pickle" and not names_keras(blob))
+                or kind is None
+                or (kind == "yaml" and not name.endswith((".yaml", ".yml")))
+            ):  # it may hold gigabytes of data
+                raise NotAModelError(f"{blob.name} is not a model")
+            return self.read_file(blob, folder)
         except KimportError:
             del self.reading.paths[known:]  # it only lies beside the model, as an earlier result may
             raise
-
-    def _read_if_model(self, folder: Folder, name: str) -> ModelFile:
-        blob = folder.file(name)
-        kind = kind_of(blob.head)
-        if name.endswith(MODEL_SUFFIXES) or len(folder.files) == 1:
-            check_arrived(blob)
-        elif (
-            (kind == "pickle" and not names_keras(blob))
-            or kind is None
-            or (kind == "yaml" and not name.endswith((".yaml", ".yml")))
-        ):  # it may hold gigabytes of data
-            raise NotAModelError(f"{blob.name} is not a model")
-        return self.read_file(blob, folder)

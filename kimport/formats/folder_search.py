@@ -63,39 +63,37 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
                 continue
             is_copy = file.contents == "model" and file.format.startswith("pickle")
             (pickled if is_copy else found[file.contents])[name] = file
-            _check_single(whole, "model", where)
+            _only(whole, "model", where)  # a second one ends the search
         if whole or (weights and (architectures or weights_only)):
             break
     if weights_only and weights:
         whole.clear()
         architectures.clear()
-    if whole:
-        return whole.popitem()[1]
-    _check_single(architectures, "architecture", where)
-    _check_single(weights, "set of weights", where)
-    if architectures and weights:
-        return with_weights(architectures.popitem()[1], weights.popitem()[1])
-    if pickled:
-        _check_single(pickled, "model", where)
-        return pickled.popitem()[1]
+    if model := _only(whole, "model", where):
+        return model
+    architecture = _only(architectures, "architecture", where)
+    arrays = _only(weights, "set of weights", where)
+    if architecture and arrays:
+        return with_weights(architecture, arrays)
+    if model := _only(pickled, "model", where):
+        return model
     # With a part missing, a file that could not be read is probably that part.
     serious = [error for error in failures if not isinstance(error, NotAModelError)]
     if serious and not (weights_only and weights):
         raise serious[0]
-    if architectures or weights:
-        return (architectures or weights).popitem()[1]
-    if found["stored"]:  # beside a Keras file it would be the result of converting that
-        _check_single(found["stored"], "model", where)
-        return found["stored"].popitem()[1]
+    # Beside a Keras file, a stored one would be the result of converting that.
+    if rest := architecture or arrays or _only(found["stored"], "model", where):
+        return rest
     if len(failures) == 1:
         raise failures[0]
     raise NotAModelError(f"{where} holds no Keras model. Give the model's own file or folder.")
 
 
-def _check_single(files: dict[str, ModelFile], what: str, where: str) -> None:
+def _only(files: dict[str, ModelFile], what: str, where: str) -> ModelFile | None:
     if len(files) > 1:
         first, second, *_ = files
         raise InputError(
             f"{where} holds more than one {what}, such as {first} and {second}. "
             "Give the one that you mean; unpack it first if it is in an archive."
         )
+    return next(iter(files.values()), None)

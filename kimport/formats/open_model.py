@@ -12,8 +12,8 @@ from kimport.errors import InputError, KimportError
 from kimport.formats.accounting import MissingFileError, Reading, damage_reported
 from kimport.formats.choose_reader import ModelReader
 from kimport.formats.configs.keras_config import config_of
-from kimport.formats.containers.blobs import CHUNK_BYTES, Blob, disk_blob, stream_blob, temporary_copy
-from kimport.formats.containers.folders import ArchiveFolder, DiskFolder, Folder
+from kimport.formats.containers.blobs import Blob, chunks_of, disk_blob, stream_blob, temporary_copy
+from kimport.formats.containers.folders import DiskFolder, Folder
 from kimport.formats.folder_search import with_weights
 from kimport.formats.model_file import Contents, ModelFile
 from kimport.formats.signatures import kind_of, names_keras
@@ -66,7 +66,7 @@ def _read(source: File, reader: ModelReader) -> ModelFile:
         blob, path = _path_blob(named, reading), named if named.is_file() else None
     else:
         blob, path = _open_file_blob(source, reading), _path_of(source)
-    beside: Folder = ArchiveFolder("the open file, which is in no folder")
+    beside = Folder("the open file, which is in no folder")
     if path:
         reading.paths.append(path)
         if whole := reader.read_by_part(path, blob):
@@ -125,5 +125,4 @@ def _copied(name: str, stream: IO[bytes], reading: Reading) -> Blob:
     with damage_reported(name):
         if hasattr(stream, "seekable") and stream.seekable():
             stream.seek(0)
-        copy = temporary_copy(name, iter(lambda: stream.read(CHUNK_BYTES), b""), reading)
-    return stream_blob(name, copy)
+        return temporary_copy(name, chunks_of(stream), reading)

@@ -130,8 +130,6 @@ def check_unpackable(blob: Blob) -> None:
 
 
 def unrecognised(blob: Blob) -> InvalidFileError:
-    if reason := _first_match(_FAILED_DOWNLOADS, blob.head):
-        return InvalidFileError(f"{blob.name} {reason}")
     if any(signature.startswith(blob.head) for _, offset, signature in _SIGNATURES if not offset):
         return truncated(blob.name, f"it has only {blob.size} bytes")
     reason = _first_match(_OTHER_FORMATS, blob.head)

@@ -124,8 +124,7 @@ def _own_basis(evidence: Evidence) -> str:
 
 
 def _cause(keras: Trial, open_model: Callable[[], Model]) -> str:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", KimportWarning)  # the first opening gave them
+    with warnings.catch_warnings(action="ignore", category=KimportWarning):  # the first opening gave them
         model = open_model()
     if keras.passes(model=model):
         return "kimport's own predict matches, so the fault is in the conversion."

@@ -61,8 +61,7 @@ class Trial:
 
 def explained(report: Report, trial: Trial, got: Sequence[Array], recorded: Recorded | None) -> Report:
     """The report of a failure, with whatever can be found out about its cause."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", KimportWarning)  # of models that the user did not ask for
+    with warnings.catch_warnings(action="ignore", category=KimportWarning):  # of models nobody asked for
         reasons = list(_plain_reasons(trial, got))
         layers: list[Comparison] = []
         if recorded is not None:

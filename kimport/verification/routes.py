@@ -41,8 +41,7 @@ def run_written(
     """Run what was written of `model`. An export's states go from batch to batch, as in `predict`."""
     if target.holds_layers and target.runtime_for(path) is None:
         settings = model.settings
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", KimportWarning)  # loading the original gave them
+        with warnings.catch_warnings(action="ignore", category=KimportWarning):  # the original gave them
             stored = load(path, engine=settings.engine, seed=settings.seed, limits=settings.limits)
         return predict(stored, inputs, batch_size)
     arrays = model.prepare(as_argument(inputs))

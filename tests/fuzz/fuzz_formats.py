@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["kimport.formats"]):
     from kimport.formats.choose_reader import ModelReader
     from kimport.formats.configs import yaml_config  # noqa: F401  (imported at first need, so instrument it now)
     from kimport.formats.containers.blobs import stream_blob
-    from kimport.formats.containers.folders import ArchiveFolder
+    from kimport.formats.containers.folders import Folder
     from kimport.formats.tensorflow import bundle, saved_model, sorted_table  # noqa: F401
 
 from kimport.errors import KimportError
@@ -85,7 +85,7 @@ class AnyChecksum:
 
 
 def read_everything(files):
-    folder = ArchiveFolder("model")
+    folder = Folder("model")
     for name, data in files.items():
         folder.add(name.split("/"), stream_blob(name, io.BytesIO(data)))
     with suppress(KimportError), ExitStack() as open_files:

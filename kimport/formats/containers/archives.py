@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from kimport.errors import InvalidFileError
 from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
@@ -19,11 +19,11 @@ from kimport.formats.containers.blobs import (
     CHUNK_BYTES,
     HEAD_BYTES,
     Blob,
+    chunks_of,
     stream_blob,
     temporary_copy,
-    window,
 )
-from kimport.formats.containers.folders import ArchiveFolder, Folder, path_parts
+from kimport.formats.containers.folders import Folder, path_parts
 from kimport.formats.signatures import Kind, is_stored, kind_of
 
 
@@ -31,7 +31,7 @@ class _ZlibFile(io.BufferedIOBase):
     """joblib's usual compression, for which Python has no file class."""
 
     def __init__(self, packed: IO[bytes]) -> None:
-        self._packed, self._decoder, self._position = packed, zlib.decompressobj(), 0
+        self._packed, self._decoder = packed, zlib.decompressobj()
 
     def read(self, size: int | None = CHUNK_BYTES) -> bytes:
         chunk = b""
@@ -40,14 +40,10 @@ class _ZlibFile(io.BufferedIOBase):
             chunk = self._decoder.decompress(data, size or CHUNK_BYTES)
             if not (data or chunk):
                 raise EOFError
-        self._position += len(chunk)
         return chunk
 
-    def tell(self) -> int:
-        return self._position
 
-
-DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], object]] = {
+DECOMPRESSORS: dict[Kind | None, Callable[[IO[bytes]], Any]] = {
     "gzip": gzip.open,
     "bzip2": bz2.open,
     "xz": lzma.open,
@@ -57,43 +53,41 @@ _ZIP_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name
 _ZIP_ENCRYPTED = 1
 
 
+def _unpacked_chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    try:
+        yield from chunks_of(stream)
+    except EOFError as error:
+        raise truncated(name, "its compressed data stops short") from error
+
+
 def decompress(blob: Blob, reading: Reading) -> Blob:
     name = f"{blob.name} (unpacked)"
 
     def chunks(stream: IO[bytes], packed: IO[bytes]) -> Iterator[bytes]:
-        chunk = _read_chunk(stream, blob.name)
-        start = stream_blob(name, io.BytesIO(chunk))
-        # What cannot hold weights has to fit the limit of a config.
-        holds_weights = kind_of(start.head) not in (None, "json", "yaml") or is_stored(start)
-        limit = "weight_bytes" if holds_weights else "config_bytes"
-        while chunk:
-            reading.check_compression(f"the start of {blob.name}", stream.tell(), packed.tell())
-            reading.limits.check(limit, stream.tell(), f"the size of {name} in bytes")
+        size = 0
+        for chunk in _unpacked_chunks(stream, blob.name):
+            if not size:
+                start = stream_blob(name, io.BytesIO(chunk))
+                # What cannot hold weights has to fit the limit of a config.
+                holds_weights = kind_of(start.head) not in (None, "json", "yaml") or is_stored(start)
+                limit = "weight_bytes" if holds_weights else "config_bytes"
+            size += len(chunk)
+            reading.check_compression(f"the start of {blob.name}", size, packed.tell())
+            reading.limits.check(limit, size, f"the size of {name} in bytes")
             _count_unpacked(len(chunk), blob.name, reading)
             yield chunk
-            chunk = _read_chunk(stream, blob.name)
 
-    with (
-        damage_reported(blob.name),
-        blob.open() as packed,
-        cast(IO[bytes], DECOMPRESSORS[kind_of(blob.head)](packed)) as stream,
-    ):
-        return stream_blob(name, temporary_copy(name, chunks(stream, packed), reading))
+    decompressor = DECOMPRESSORS[kind_of(blob.head)]
+    with damage_reported(blob.name), blob.open() as packed, decompressor(packed) as stream:
+        return temporary_copy(name, chunks(stream, packed), reading)
 
 
 def unpacked_head(blob: Blob) -> bytes:
     """The first bytes of a file or of what it compresses, without unpacking the rest."""
     if (kind := kind_of(blob.head)) not in DECOMPRESSORS:
         return blob.head
-    with blob.open() as packed, cast(IO[bytes], DECOMPRESSORS[kind](packed)) as stream:
-        return stream.read(HEAD_BYTES)
-
-
-def _read_chunk(stream: IO[bytes], name: str) -> bytes:
-    try:
-        return stream.read(CHUNK_BYTES)
-    except EOFError as error:
-        raise truncated(name, "its compressed data stops short") from error
+    with blob.open() as packed, DECOMPRESSORS[kind](packed) as stream:
+        return cast(bytes, stream.read(HEAD_BYTES))
 
 
 def _count_unpacked(size: int, name: str, reading: Reading) -> None:
@@ -101,7 +95,7 @@ def _count_unpacked(size: int, name: str, reading: Reading) -> None:
     reading.check_compression(name, reading.totals["unpacked"], reading.source_bytes)
 
 
-def _add_member(root: ArchiveFolder, path: str, blob: Blob, reading: Reading) -> None:
+def _add_member(root: Folder, path: str, blob: Blob, reading: Reading) -> None:
     parts = path_parts(path, root.name)
     reading.limits.check("config_depth", len(parts), f"the depth of folders in {root.name}")
     # macOS adds a shadow of every file to the archives that it makes.
@@ -110,7 +104,7 @@ def _add_member(root: ArchiveFolder, path: str, blob: Blob, reading: Reading) ->
 
 
 def open_zip(blob: Blob, reading: Reading) -> Folder:
-    root = ArchiveFolder(blob.name)
+    root = Folder(blob.name)
     with damage_reported(blob.name):
         stream = reading.open_files.enter_context(blob.open())
         _check_zip_directory(blob, stream, reading)
@@ -124,9 +118,8 @@ def open_zip(blob: Blob, reading: Reading) -> Folder:
         if member.filename.endswith(("/", "\\")):
             path_parts(member.filename, blob.name)
         else:
-            _add_member(
-                root, member.filename, _ZipMember(name, archive, member, stream, reading).blob, reading
-            )
+            contents = _ZipMember(name, archive, member, stream, reading)
+            _add_member(root, member.filename, contents.blob, reading)
     return root
 
 
@@ -151,7 +144,7 @@ class _ZipMember:
     _member: zipfile.ZipInfo
     _stream: IO[bytes]
     _reading: Reading
-    _place: tuple[IO[bytes], int] | None = None
+    _contents: Blob | None = None
     _verified: bool = False
 
     @property
@@ -167,43 +160,41 @@ class _ZipMember:
         return self._archive.open(self._member)
 
     def _open(self) -> IO[bytes]:
-        if self._place is None:
+        if self._contents is None:
             with damage_reported(self._name), self._open_in_order() as contents:
                 stored = self._member.compress_type == zipfile.ZIP_STORED
-                self._place = self._locate() if stored else self._unpack(contents)
-        return window(*self._place, self._member.file_size)
+                self._contents = self._locate() if stored else self._unpack(contents)
+        return self._contents.open()
 
-    def _locate(self) -> tuple[IO[bytes], int]:
+    def _locate(self) -> Blob:
         self._stream.seek(self._member.header_offset)
         lengths = _ZIP_LOCAL_HEADER.unpack(self._stream.read(_ZIP_LOCAL_HEADER.size))
         if self._member.file_size != self._member.compress_size:
             raise damaged(self._name, "the archive gives it two different sizes")
-        return self._stream, self._stream.tell() + sum(lengths)
+        start = self._stream.tell() + sum(lengths)
+        return stream_blob(self._name, self._stream, start, self._member.file_size)
 
-    def _unpack(self, contents: IO[bytes]) -> tuple[IO[bytes], int]:
-        self._reading.limits.check(
-            "weight_bytes", self._member.file_size, f"the size of {self._name} in bytes"
-        )
-        _count_unpacked(self._member.file_size, self._name, self._reading)
-        copy = temporary_copy(self._name, iter(lambda: _read_chunk(contents, self._name), b""), self._reading)
-        self._verified = True  # by zipfile, on reaching the end
-        return copy, 0
+    def _unpack(self, contents: IO[bytes]) -> Blob:
+        size = self._member.file_size
+        self._reading.limits.check("weight_bytes", size, f"the size of {self._name} in bytes")
+        _count_unpacked(size, self._name, self._reading)
+        return temporary_copy(self._name, _unpacked_chunks(contents, self._name), self._reading)
 
     def _verify(self) -> None:
         """Checked when the data is first needed, so that `inspect` need not read all of it."""
-        if self._verified:
-            return
+        if self._verified or self._member.compress_type != zipfile.ZIP_STORED:
+            return  # zipfile checks what it unpacks
         checksum = 0
         with damage_reported(self._name), self._open() as stream:
-            while not self._verified and (chunk := stream.read(CHUNK_BYTES)):
+            for chunk in chunks_of(stream):
                 checksum = zlib.crc32(chunk, checksum)
-        if not self._verified and checksum != self._member.CRC:
+        if checksum != self._member.CRC:
             raise damaged(self._name, "it fails its CRC checksum")
         self._verified = True
 
 
 def open_tar(blob: Blob, reading: Reading) -> Folder:
-    root = ArchiveFolder(blob.name)
+    root = Folder(blob.name)
     with damage_reported(blob.name):
         stream = reading.open_files.enter_context(blob.open())
         with tarfile.open(fileobj=stream, mode="r:") as archive:
@@ -225,4 +216,4 @@ def _tar_member(archive: Blob, member: tarfile.TarInfo, stream: IO[bytes]) -> Bl
         )
     if not 0 <= member.size <= archive.size - member.offset_data:
         raise truncated(archive.name, f"it ends inside {member.name}")
-    return Blob(name, member.size, lambda: window(stream, member.offset_data, member.size))
+    return stream_blob(name, stream, member.offset_data, member.size)

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ HEAD_BYTES = 4096
 CHUNK_BYTES = 1 << 20
 
 
-class Window(io.RawIOBase):
+class _Window(io.RawIOBase):
     """A range of another stream, with a position of its own. Closing it leaves that stream open."""
 
     def __init__(self, stream: IO[bytes], start: int, size: int) -> None:
@@ -52,10 +52,6 @@ class Window(io.RawIOBase):
         count = self._stream.readinto(view)
         self._position += count
         return count
-
-
-def window(stream: IO[bytes], start: int, size: int) -> IO[bytes]:
-    return io.BufferedReader(Window(stream, start, size))
 
 
 @dataclass(frozen=True)
@@ -100,13 +96,17 @@ def disk_blob(path: Path) -> Blob:
     return Blob(str(path), path.stat().st_size, open_file, path=path)
 
 
-def stream_blob(name: str, stream: IO[bytes]) -> Blob:
-    stream.seek(0, os.SEEK_END)
-    size = stream.tell()
-    return Blob(name, size, lambda: window(stream, 0, size))
+def stream_blob(name: str, stream: IO[bytes], start: int = 0, size: int | None = None) -> Blob:
+    """A range of a seekable stream; by default all of it."""
+    length = stream.seek(0, os.SEEK_END) if size is None else size
+    return Blob(name, length, lambda: io.BufferedReader(_Window(stream, start, length)))
 
 
-def temporary_copy(name: str, chunks: Iterable[bytes], reading: Reading) -> IO[bytes]:
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(CHUNK_BYTES), b"")
+
+
+def temporary_copy(name: str, chunks: Iterable[bytes], reading: Reading) -> Blob:
     """A file that has no name, and lasts as long as the reading. A small one stays in memory."""
     copy = tempfile.SpooledTemporaryFile(CHUNK_BYTES)  # noqa: SIM115
 
@@ -124,7 +124,7 @@ def temporary_copy(name: str, chunks: Iterable[bytes], reading: Reading) -> IO[b
                 f"cannot make a temporary copy of {name} in {tempfile.tempdir or 'any folder'}: "
                 f"{error.strerror}. Free some space there, or name another folder in TMPDIR."
             ) from error
-    return copy
+    return stream_blob(name, copy)
 
 
 def digest_of(*blobs: Blob) -> Callable[[], str]:
@@ -134,7 +134,7 @@ def digest_of(*blobs: Blob) -> Callable[[], str]:
         total = hashlib.sha256()
         for blob in blobs:
             with damage_reported(blob.name), blob.open() as stream:
-                while chunk := stream.read(CHUNK_BYTES):
+                for chunk in chunks_of(stream):
                     total.update(chunk)
         return total.hexdigest()
 

@@ -1,8 +1,6 @@
 """Folders on disk and in archives. A name that comes from a file can reach only what is inside."""
 
 import os
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
@@ -22,22 +20,27 @@ def path_parts(name: str, where: str) -> list[str]:
     return parts
 
 
-class Folder(ABC):
-    name: str  # for messages
+class Folder:
+    """That of an archive, which `add` fills before it is looked at. A `DiskFolder` fills itself."""
 
-    @property
-    @abstractmethod
-    def files(self) -> frozenset[str]: ...
+    def __init__(self, name: str) -> None:
+        self.name = name  # for messages
+        self._blobs: dict[str, Blob] = {}
+        self._children: dict[str, Folder] = {}
 
-    @property
-    @abstractmethod
-    def folders(self) -> frozenset[str]: ...
+    @cached_property
+    def files(self) -> frozenset[str]:
+        return frozenset(self._blobs)
 
-    @abstractmethod
-    def _file(self, name: str) -> Blob: ...
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        return frozenset(self._children)
 
-    @abstractmethod
-    def folder(self, name: str) -> "Folder": ...
+    def _file(self, name: str) -> Blob:
+        return self._blobs[name]
+
+    def folder(self, name: str) -> "Folder":
+        return self._children[name]
 
     def file(self, path: str) -> Blob:
         """The file at a relative path, which the model needs."""
@@ -51,49 +54,26 @@ class Folder(ABC):
             )
         return folder._file(name)
 
-
-@dataclass
-class ArchiveFolder(Folder):
-    name: str
-    blobs: dict[str, Blob] = field(default_factory=dict)
-    children: dict[str, "ArchiveFolder"] = field(default_factory=dict)
-
-    @cached_property
-    def files(self) -> frozenset[str]:
-        return frozenset(self.blobs)
-
-    @cached_property
-    def folders(self) -> frozenset[str]:
-        return frozenset(self.children)
-
-    def _file(self, name: str) -> Blob:
-        return self.blobs[name]
-
-    def folder(self, name: str) -> Folder:
-        return self.children[name]
-
     def add(self, parts: list[str], blob: Blob) -> None:
         folder = self
         for part in parts[:-1]:
-            if part not in folder.children:
-                folder.children[part] = ArchiveFolder(f"{folder.name}/{part}")
-            folder = folder.children[part]
-        if parts[-1] in folder.blobs:
+            if part not in folder._children:
+                folder._children[part] = Folder(f"{folder.name}/{part}")
+            folder = folder._children[part]
+        if parts[-1] in folder._blobs:
             raise InvalidFileError(
                 f"{self.name} holds duplicate members named {'/'.join(parts)!r}, and programs differ on "
                 "which one counts. Do not trust this file."
             )
-        folder.blobs[parts[-1]] = blob
+        folder._blobs[parts[-1]] = blob
 
 
 class DiskFolder(Folder):
     def __init__(self, path: Path, reading: Reading, root: Path | None = None) -> None:
-        self.name = str(path)
+        super().__init__(str(path))
         self.path = path
         self._reading = reading
         self._root = root or path.resolve()
-        self._opened: dict[str, Blob] = {}
-        self._children: dict[str, Folder] = {}
 
     @cached_property
     def _entries(self) -> list[str]:
@@ -111,11 +91,11 @@ class DiskFolder(Folder):
         return frozenset(name for name in self._entries if os.path.isdir(self.path / name))
 
     def _file(self, name: str) -> Blob:
-        if name not in self._opened:
-            self._opened[name] = disk_blob(self._inside(name))
-            self._reading.source_bytes += self._opened[name].size
+        if name not in self._blobs:
+            self._blobs[name] = disk_blob(self._inside(name))
+            self._reading.source_bytes += self._blobs[name].size
         self._reading.paths.append(self.path / name)
-        return self._opened[name]
+        return self._blobs[name]
 
     def folder(self, name: str) -> Folder:
         if name not in self._children:

@@ -29,7 +29,8 @@ class Hdf5File:
         self._addresses: set[int | None] = set()
         with damage_reported(self.name):
             try:
-                list_entries(blob, reading.limits, self._add)
+                for entry in list_entries(blob, reading.limits):
+                    self._add(entry)
             except OSError as error:
                 if sizes := _TRUNCATED.search(str(error)):
                     detail = f"it has {int(sizes[1]):,} of {int(sizes[2]):,} bytes"

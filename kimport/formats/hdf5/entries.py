@@ -2,14 +2,13 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kimport.errors import InvalidFileError
 from kimport.formats.accounting import damaged
 from kimport.formats.alignment import aligned_zeros
 from kimport.formats.containers.blobs import Blob
@@ -34,13 +33,10 @@ class Entry(msgspec.Struct, frozen=True):
     offset: int | None = None  # where the values lie, if they lie as they do in memory
 
 
-def list_entries(blob: Blob, limits: Limits, visit: Callable[[Entry], object]) -> None:
-    """Call `visit` with each object, parents first. What libhdf5 itself reports is an OSError."""
-
-    def receive(message: dict[str, Any], _: worker_pool.Worker) -> None:
-        visit(msgspec.convert(message["entry"], Entry))
-
-    _ask(blob, {}, limits, "config_bytes", receive)
+def list_entries(blob: Blob, limits: Limits) -> Iterator[Entry]:
+    """Each object, parents first. What libhdf5 itself reports is an OSError."""
+    for message, _ in _answers(blob, {}, limits, "config_bytes"):
+        yield msgspec.convert(message["entry"], Entry)
 
 
 def read_entry(blob: Blob, entry: Entry, limits: Limits, rows: range | None = None) -> NDArray[Any]:
@@ -56,31 +52,24 @@ def read_entry(blob: Blob, entry: Entry, limits: Limits, rows: range | None = No
         row_bytes = math.prod(shape[1:]) * values.itemsize
         blob.read_into(flat.view(np.uint8).data, entry.offset + rows.start * row_bytes)
         return values
-
-    def receive(message: dict[str, Any], worker: worker_pool.Worker) -> None:
+    # Whole chunks are unpacked, and each costs time however small it is.
+    work = 100 * values.size if values.dtype.hasobject else values.nbytes
+    if entry.chunk_bytes:
+        work += entry.chunk_bytes + entry.stored_bytes + 100 * work // entry.chunk_bytes
+    request = {"raw_path": entry.raw_path, "rows": [rows.start, rows.stop], "work_bytes": work}
+    for message, worker in _answers(blob, request, limits, "weight_bytes"):
         if "strings" in message:
             flat[:] = [text.encode("latin-1") for text in message["strings"]]
         elif message["value_bytes"] == flat.nbytes:
             worker.replies.readinto(flat.view(np.uint8).data)
         else:
             raise damaged(blob.name, f"{entry.path!r} does not have the size that it declares")
-
-    # Whole chunks are unpacked, and each costs time however small it is.
-    work = 100 * values.size if values.dtype.hasobject else values.nbytes
-    if entry.chunk_bytes:
-        work += entry.chunk_bytes + entry.stored_bytes + 100 * work // entry.chunk_bytes
-    request = {"raw_path": entry.raw_path, "rows": [rows.start, rows.stop], "work_bytes": work}
-    _ask(blob, request, limits, "weight_bytes", receive)
     return values
 
 
-def _ask(
-    blob: Blob,
-    request: dict[str, Any],
-    limits: Limits,
-    limit: str,
-    receive: Callable[[dict[str, Any], worker_pool.Worker], None],
-) -> None:
+def _answers(
+    blob: Blob, request: dict[str, Any], limits: Limits, limit: str
+) -> Iterator[tuple[dict[str, Any], worker_pool.Worker]]:
     """Serve the worker the bytes that it asks for, and pass on its answers, whose size `limit` bounds."""
     answered = 0
     with blob.open() as stream, worker_pool.borrowed() as worker:
@@ -96,18 +85,11 @@ def _ask(
             answered += size
             limits.check(limit, answered, f"the size of the names and texts in {blob.name} in bytes")
             if message is None:
-                raise _fatal(blob, worker, limits)
+                stuck = f"gets stuck in it (past the limit hdf5_seconds={limits.hdf5_seconds})"
+                fate = stuck if worker.ran_out_of_time() else "crashes on it"
+                raise damaged(blob.name, f"the HDF5 library {fate}")
             if "error" in message:
                 raise OSError(message["error"])
             if "done" in message:
                 return
-            receive(message, worker)
-
-
-def _fatal(blob: Blob, worker: worker_pool.Worker, limits: Limits) -> InvalidFileError:
-    if worker.ran_out_of_time():
-        return damaged(
-            blob.name,
-            f"the HDF5 library gets stuck in it (past the limit hdf5_seconds={limits.hdf5_seconds})",
-        )
-    return damaged(blob.name, "the HDF5 library crashes on it")
+            yield message, worker

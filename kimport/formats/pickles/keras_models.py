@@ -71,10 +71,6 @@ def _from_groups(pickle: Pickle, root: dict[str, Any], digest: Callable[[], str]
     """Keras 2.2.3 to 2.3.1 nest dicts as HDF5 nests groups, and pickle each array again."""
     limits, name = pickle.reading.limits, f"the model_config of {pickle.name}"
 
-    def parsed(value: Any) -> Any:
-        limits.check("config_bytes", len(as_bytes(value)), f"the size of {name} in bytes")
-        return parse_json(_text(value), name, limits)
-
     def names(listed: Any) -> list[str]:
         return list(map(_text, pickle.plain(listed)))
 
@@ -84,10 +80,10 @@ def _from_groups(pickle: Pickle, root: dict[str, Any], digest: Callable[[], str]
     groups = pickle.entries(root["model_weights"]) or {}
     layers = [(layer, arrays(pickle.entries(groups[layer]) or {})) for layer in names(groups["layer_names"])]
     writer = Writer(_text(root["keras_version"]), _text(root["backend"]))
-    training = parsed(root["training_config"]) if "training_config" in root else None
+    training = parse_json(as_bytes(root.get("training_config", "null")), name, limits)
     return ModelFile(
         format="pickle",
-        config=as_architecture(parsed(root["model_config"]), name),
+        config=as_architecture(parse_json(as_bytes(root["model_config"]), name, limits), name),
         weights=LayerLists(layers),
         writer=writer,
         weights_writer=writer,

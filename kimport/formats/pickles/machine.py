@@ -43,6 +43,15 @@ _MAKING_RECORDS = frozenset(
     {"EMPTY_DICT", "EMPTY_SET", "DICT", "FROZENSET", "INST", "OBJ", "REDUCE", "NEWOBJ", "NEWOBJ_EX"}
 )
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+# An instruction's operands are all the values above the last mark, or so many from the top of the stack.
+_ON_MARKED = frozenset(
+    {"TUPLE", "LIST", "DICT", "FROZENSET", "APPENDS", "ADDITEMS", "SETITEMS", "INST", "OBJ", "POP_MARK"}
+)
+_OPERAND_COUNTS = {
+    **dict.fromkeys(("TUPLE1", "APPEND", "POP"), 1),
+    **dict.fromkeys(("TUPLE2", "SETITEM", "STACK_GLOBAL", "REDUCE", "NEWOBJ"), 2),
+    **dict.fromkeys(("TUPLE3", "NEWOBJ_EX"), 3),
+}
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
@@ -87,13 +96,15 @@ class Machine:
                 stack = []
             elif name in _ON_MARKED or (name == "POP" and not stack):
                 marked, stack = stack, outer.pop()
-                _use_marked(name, argument, marked, stack)
+                _follow(name, argument, marked, stack)
             elif name == "BUILD":
                 state, instance = stack.pop(), _instance(stack[-1])
                 instance.state = state
                 self._after_build(instance, stream)
-            elif name not in ("PROTO", "FRAME", "STOP"):
-                _use_top(name, argument, stack)
+            elif name not in ("PROTO", "FRAME", "STOP", "READONLY_BUFFER"):
+                count = _OPERAND_COUNTS.get(name)
+                operands = [stack.pop() for _ in range(count)][::-1] if count else []
+                _follow(name, argument, operands, stack)
         return stack.pop()
 
 
@@ -122,36 +133,7 @@ def _instance(value: Any) -> Instance:
     return value
 
 
-def _items(container: Any) -> list[Any]:
-    return container if isinstance(container, list) else _instance(container).items
-
-
-_ON_MARKED = frozenset(
-    {"TUPLE", "LIST", "DICT", "FROZENSET", "APPENDS", "ADDITEMS", "SETITEMS", "INST", "OBJ", "POP_MARK"}
-)
-
-
-def _use_marked(name: str, argument: Any, marked: list[Any], stack: list[Any]) -> None:
-    match name:
-        case "TUPLE":
-            stack.append(tuple(marked))
-        case "LIST":
-            stack.append(marked)
-        case "DICT":
-            stack.append(Instance(DICT, entries=marked))
-        case "FROZENSET":
-            stack.append(Instance(_SET, items=marked))
-        case "APPENDS" | "ADDITEMS":
-            _items(stack[-1]).extend(marked)
-        case "SETITEMS":
-            _instance(stack[-1]).entries.extend(marked)
-        case "INST":
-            stack.append(Instance(_name(*argument.split(" ", 1)), tuple(marked)))
-        case "OBJ":
-            stack.append(Instance(marked[0], tuple(marked[1:])))
-
-
-def _use_top(name: str, argument: Any, stack: list[Any]) -> None:
+def _follow(name: str, argument: Any, operands: list[Any], stack: list[Any]) -> None:
     match name:
         case _ if name in _CONSTANTS:
             stack.append(_CONSTANTS[name])
@@ -159,36 +141,32 @@ def _use_top(name: str, argument: Any, stack: list[Any]) -> None:
             stack.append(argument if argument.isascii() else argument.encode("latin-1"))
         case "BYTEARRAY8":
             stack.append(bytes(argument))
-        case "EMPTY_LIST":
-            stack.append([])
-        case "EMPTY_DICT" | "EMPTY_SET":
-            stack.append(Instance(DICT if name == "EMPTY_DICT" else _SET))
-        case "TUPLE1" | "TUPLE2" | "TUPLE3":
-            stack.append(_take(stack, int(name[-1])))
-        case "APPEND":
-            item = stack.pop()
-            _items(stack[-1]).append(item)
-        case "SETITEM":
-            entry = _take(stack, 2)
-            _instance(stack[-1]).entries.extend(entry)
-        case "GLOBAL":
-            stack.append(_name(*argument.split(" ", 1)))
-        case "STACK_GLOBAL":
-            stack.append(_name(*_take(stack, 2)))
+        case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+            stack.append(tuple(operands))
+        case "LIST" | "EMPTY_LIST":
+            stack.append(operands)
+        case "DICT" | "EMPTY_DICT":
+            stack.append(Instance(DICT, entries=operands))
+        case "FROZENSET" | "EMPTY_SET":
+            stack.append(Instance(_SET, items=operands))
+        case "APPEND" | "APPENDS" | "ADDITEMS":
+            items = stack[-1] if isinstance(stack[-1], list) else _instance(stack[-1]).items
+            items.extend(operands)
+        case "SETITEM" | "SETITEMS":
+            _instance(stack[-1]).entries.extend(operands)
+        case "GLOBAL" | "STACK_GLOBAL":
+            stack.append(_name(*operands or argument.split(" ", 1)))
         case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
-            stack.append(_call(*_take(stack, 3 if name == "NEWOBJ_EX" else 2)[:2]))
+            stack.append(_call(*operands[:2]))
+        case "INST":
+            stack.append(Instance(_name(*argument.split(" ", 1)), tuple(operands)))
+        case "OBJ":
+            stack.append(Instance(operands[0], tuple(operands[1:])))
         case "DUP":
             stack.append(stack[-1])
-        case "POP":
-            stack.pop()
-        case "READONLY_BUFFER":
-            pass
-        case _:  # persistent ids, the registry of extensions, and buffers that were sent apart
+        case _ if name not in ("POP", "POP_MARK"):
+            # Persistent ids, the registry of extensions, and buffers that were sent apart
             raise ValueError(f"it refers to data outside the file ({name})")
-
-
-def _take(stack: list[Any], count: int) -> tuple[Any, ...]:
-    return tuple(reversed([stack.pop() for _ in range(count)]))
 
 
 def _call(maker: Any, args: Any) -> Instance | Name:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 from kimport.formats.accounting import damage_reported
 from kimport.limits import Limits
@@ -103,7 +103,7 @@ def parse(message: str, data: bytes, what: str, limits: Limits) -> Message:
             "config_values", tags + _packed_count(message, data, what), f"the number of values in {what}"
         )
     with damage_reported(what):
-        return _message_class(message).FromString(data)
+        return _classes()[message].FromString(data)
 
 
 def shape_of(shape: Message) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ def _packed_count(message: str, data: bytes, what: str) -> int:
     if not (lists := _number_lists(message)):
         return 0
     with damage_reported(what):
-        runs = _message_class(f"{message}Runs").FromString(data)
+        runs = _classes()[f"{message}Runs"].FromString(data)
     return sum(
         len(run) // 4 if kind == "float" else len(run.translate(None, _CONTINUING_BYTES))
         for name, (_, kind) in lists.items()
@@ -145,14 +145,8 @@ def _list_tags(message: str) -> set[int]:
 
 
 @cache
-def _message_class(name: str) -> Message:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
-
-
-@cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    """A pool of its own, so that nothing clashes with a TensorFlow in the same process."""
-    field_class = descriptor_pb2.FieldDescriptorProto
+def _classes() -> dict[str, Message]:
+    """They get a pool of their own, so that nothing clashes with a TensorFlow in the same process."""
     file = descriptor_pb2.FileDescriptorProto(name="kimport.proto", syntax="proto3")
     messages = dict(_MESSAGES)
     for name in filter(_number_lists, _MESSAGES):
@@ -163,14 +157,7 @@ def _pool() -> descriptor_pool.DescriptorPool:
         message = file.message_type.add(name=name)
         for field_name, (number, declared) in fields.items():
             kind = declared[0] if isinstance(declared, list) else declared
-            field = message.field.add(name=field_name, number=number)
-            field.label = (
-                field_class.LABEL_REPEATED if isinstance(declared, list) else field_class.LABEL_OPTIONAL
-            )
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_class.TYPE_MESSAGE, kind
-            else:
-                field.type = field_class.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+            label = "LABEL_REPEATED" if isinstance(declared, list) else "LABEL_OPTIONAL"
+            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            message.field.add(name=field_name, number=number, label=label, **typed)
+    return dict(message_factory.GetMessages([file]))
