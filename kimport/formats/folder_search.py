@@ -66,9 +66,8 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
             _only(whole, "model", where)  # a second one ends the search
         if whole or (weights and (architectures or weights_only)):
             break
-    if weights_only and weights:
-        whole.clear()
-        architectures.clear()
+    if weights_only and (arrays := _only(weights, "set of weights", where)):
+        return arrays
     if model := _only(whole, "model", where):
         return model
     architecture = _only(architectures, "architecture", where)
@@ -79,7 +78,7 @@ def choose(levels: Iterator[list[Candidate]], where: str, weights_only: bool) ->
         return model
     # With a part missing, a file that could not be read is probably that part.
     serious = [error for error in failures if not isinstance(error, NotAModelError)]
-    if serious and not (weights_only and weights):
+    if serious:
         raise serious[0]
     # Beside a Keras file, a stored one would be the result of converting that.
     if rest := architecture or arrays or _only(found["stored"], "model", where):

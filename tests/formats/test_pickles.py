@@ -11,6 +11,7 @@ import pytest
 import kimport
 from kimport.data.labels import read_labels
 from kimport.formats.companions import companions_in, read_companion
+from tests.formats.support import contents, copy_case
 from tests.pickled import FOLDER, expected, fitted, identity, instance, scaler
 
 
@@ -27,6 +28,15 @@ def test_a_folder_opens_as_its_pickled_model_unless_it_has_a_keras_file(tmp_path
     assert kimport.load(tmp_path).output_shapes == [(None, 2)]
     identity(tmp_path, 7)
     assert kimport.load(tmp_path).output_shapes == [(None, 7)]
+
+
+def test_weights_in_a_folder_count_before_a_pickled_model(tmp_path):
+    case = copy_case("k22tf_nested_json", tmp_path)
+    wanted = contents(case / "model.json", case / "weights.h5")
+    (case / "model.pkl").write_bytes(gzip.decompress((FOLDER / "tf213" / "model.pkl.gz").read_bytes()))
+    assert contents(case / "model.json", case) == wanted
+    architecture = (case / "model.json").rename(tmp_path / "architecture.json")
+    assert contents(architecture, case) == wanted
 
 
 @pytest.mark.parametrize("writer", ["sk020", "sk19"])
