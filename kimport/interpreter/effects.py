@@ -26,11 +26,33 @@ _MOVING_METHODS = {
     "append": 1, "copy": 1, "items": 1, "iteritems": 1, "keys": 1, "values": 1, "reverse": 1, "as_list": 1,
     "extend": 2, "insert": 2, "get": 2, "pop": 2, "setdefault": 2, "update": 2,
 }  # fmt: skip
+# These change their first argument, where a method changes its owner.
+CHANGING_FUNCTIONS = re.compile(
+    r"shuffle|copyto|fill_diagonal|place|put|putmask|setattr|setitem|heap\w*|insort\w*"
+)
 CHANGING = re.compile(
-    "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize|put"
-    r"|shuffle|copyto|fill_diagonal|place|putmask|setattr|setitem|heap\w*|insort\w*|__setitem__"
+    "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize"
+    f"|__setitem__|{CHANGING_FUNCTIONS.pattern}"
+)
+# The methods of layers, models and collections that leave the architecture alone.
+READING = re.compile(
+    "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
+    "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
 )
 _COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
+
+
+def contents(value: object) -> list[object]:
+    match value:
+        case list() | tuple():
+            return list(value)
+        case dict() | Fields():
+            return list((value if isinstance(value, dict) else value.values).values())
+        case slice():
+            return [value.start, value.stop, value.step]
+        case Members(members):
+            return [members]
+    return []
 
 
 def operands_read(

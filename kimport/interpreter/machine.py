@@ -3,7 +3,6 @@
 Whatever an unknown or a failed step could have changed becomes unknown with it.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -15,8 +14,9 @@ from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.builtins import resolve
+from kimport.interpreter.callbacks import Changes
 from kimport.interpreter.collections import Members, delete_item, set_item
-from kimport.interpreter.effects import CHANGING, changed_by, is_new_result, operands_read
+from kimport.interpreter.effects import CHANGING, READING, changed_by, contents, is_new_result, operands_read
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
@@ -24,7 +24,7 @@ from kimport.layers.failures import MALFORMED, LayerFailures
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Fields, Semantics
 from kimport.layers.functions.conversion import Symbol
-from kimport.layers.functions.names import invoke
+from kimport.layers.functions.names import Partial, invoke
 from kimport.layers.lowering import Lowering
 from kimport.limits import LimitError
 
@@ -33,11 +33,6 @@ T = TypeVar("T")
 ARRAY_VALUES = 6 << 20  # a table of 10,000 positions by 512 fits
 _REFUSED_STEPS = 10_000  # what a step costs that asks for too much
 
-# The methods of layers, models and collections that leave the architecture alone.
-_READING = re.compile(
-    "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
-    "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
-)
 _INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
 
 
@@ -157,7 +152,7 @@ class Machine(Journal):
         while pending:
             if isinstance(value := pending.pop(), PLAIN):
                 continue
-            parts = _parts(found.setdefault(id(value), self.current(value)))
+            parts = contents(found.setdefault(id(value), self.current(value)))
             pending += (inner := [part for part in reversed(parts) if not isinstance(part, PLAIN)])
             self.spend(len(parts) // 16 + sum(isinstance(part, list | tuple | dict) for part in inner))
         return list(found.values())
@@ -200,10 +195,24 @@ class Machine(Journal):
     def _spoil_by_callbacks(self, given: Iterable[object], cause: Unknown) -> None:
         """A library that leaves its arguments alone still calls the functions among them."""
         for value in given:
-            if isinstance(value, Method) and isinstance(value.function, Closure):
-                value = value.function
-            if isinstance(value, Closure) or (isinstance(value, Method) and CHANGING.fullmatch(value.name)):
-                self.spoil([value], cause)
+            if isinstance(value, Method) and isinstance(value.function, Native):
+                self.spoil([value] if CHANGING.fullmatch(value.name) else [], cause)
+            elif isinstance(value, Closure | Method | Partial):
+                self.spoil(self._changed_by_call(value, Changes(self), cause), cause)
+
+    def _changed_by_call(self, callee: object, changes: Changes, cause: Unknown) -> list[object]:
+        """The objects that a call may change. An attribute of a plain object is lost by itself, here."""
+        changed, attributes = changes.of_call(callee)
+        for owner, name in attributes:
+            is_layer = isinstance(owner, Instance) and owner.kind.make is not None
+            if isinstance(owner, Namespace) and not is_layer:
+                self._lose_name(owner, name, cause)
+            elif name not in _INERT_ATTRIBUTES:
+                changed.append(owner)
+        return changed
+
+    def _lose_name(self, owner: Namespace, name: str, cause: Unknown) -> None:
+        owner.assign(name, self.assigned(name, self.derived(cause, [owner.own(name)], name)))
 
     def _changing(self, collection: object) -> None:
         if id(collection) in self.views:
@@ -216,7 +225,7 @@ class Machine(Journal):
         """The result of an action on an unknown."""
         plain = tuple(value for value in arguments if isinstance(value, PLAIN))
         hands_on = action.kind != "operator" or action.name in ("[]", "+", "*")
-        held = [part for x in arguments for part in (x.holds if isinstance(x, Unknown) else _parts(x))]
+        held = [part for x in arguments for part in (x.holds if isinstance(x, Unknown) else contents(x))]
         result = self.derived(cause, held if hands_on else (), (action, plain))
         result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         result.ending = _ending(arguments)
@@ -390,7 +399,7 @@ class Machine(Journal):
         result = self.attempt(lambda context: returned.append(invoke(context, callee, arguments, keywords)))
         if result is None:
             return self.current(returned[0])
-        if isinstance(callee, Method) and not _READING.fullmatch(callee.name):
+        if isinstance(callee, Method) and not READING.fullmatch(callee.name):
             self.spoil([callee.owner], result)
         if isinstance(callee.function if isinstance(callee, Method) else callee, Closure):
             self.spoil([callee, *arguments, *keywords.values()], result)
@@ -400,7 +409,7 @@ class Machine(Journal):
         self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
         given = [*arguments, *keywords.values()]
-        is_reading = _READING.fullmatch(callee.member) is not None
+        is_reading = READING.fullmatch(callee.member) is not None
         if not callee.is_harmless and not (is_reading and callee.holds):
             reason = f"it is handed to unknown code ({callee.reason})"
             self.spoil(given, self.unknown(reason, is_harmless=False, lacks_module=callee.lacks_module))
@@ -424,14 +433,14 @@ class Machine(Journal):
 
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""
-        seen, pending = set(), list(values)
+        seen, pending, changes = set(), list(values), Changes(self)
         while pending:
             value = pending.pop()
             if isinstance(value, PLAIN) or id(value) in seen:
                 continue
             seen.add(id(value))
             self.spend(1)
-            pending += value.holds if isinstance(value, Unknown) else _parts(value)
+            pending += value.holds if isinstance(value, Unknown) else contents(value)
             match value:
                 case list() | dict() | np.ndarray():
                     self.forget(value, cause)
@@ -441,35 +450,23 @@ class Machine(Journal):
                     pending += value.lose(cause)
                 case Method(function, owner):
                     pending += [function, owner]
+                case Partial():
+                    pending += self._changed_by_call(value, changes, cause)
                 case Closure(program, Namespace() as module, cells):
                     self.spend(len(program.origin.mentions) // 16)
+                    pending += self._changed_by_call(value, changes, cause)
                     for name in program.origin.mentions:  # it may call the functions that it names
                         outer = cells[name].value if name in cells else module.own(name)
                         if name in program.origin.changed_names or isinstance(outer, Closure):
                             pending.append(outer)
                     for name in program.origin.stored_globals:
-                        module.assign(
-                            name, self.assigned(name, self.derived(cause, [module.own(name)], name))
-                        )
+                        self._lose_name(module, name, cause)
 
 
 def _ending(arguments: Sequence[object]) -> str:
     """How text that is made of these would end."""
     last = arguments[-1] if arguments else None
     return last.ending if isinstance(last, Unknown) else last if isinstance(last, str) else ""
-
-
-def _parts(value: object) -> list[object]:
-    match value:
-        case list() | tuple():
-            return list(value)
-        case dict() | Fields():
-            return list((value if isinstance(value, dict) else value.values).values())
-        case slice():
-            return [value.start, value.stop, value.step]
-        case Members(members):
-            return [members]
-    return []
 
 
 def _overloads(instance: Instance) -> bool:

@@ -1,5 +1,6 @@
 """A function in a small stack language that is the same whichever Python compiled it."""
 
+import ast
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -239,6 +240,7 @@ class Origin(NamedTuple):
     stored_globals: frozenset[str] = frozenset()
     changed_names: frozenset[str] = frozenset()  # of outer objects that it seems to change: `model.add(...)`
     may_be_python2: bool = False  # whether nothing in its file tells the Python
+    definition: ast.AST | None = None  # of a function
 
 
 @dataclass(frozen=True)

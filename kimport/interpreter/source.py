@@ -70,9 +70,9 @@ class _Scope:
         self.yields = False
 
     def program(
-        self, name: str, line: int, steps: Sequence[p.Instruction], given: ast.arguments | None = None
+        self, name: str, line: int, steps: Sequence[p.Instruction], node: Definition | None = None
     ) -> p.Program:
-        given = given or ast.arguments([], [], None, [], [], None, [])
+        given = node.args if node else ast.arguments([], [], None, [], [], None, [])
         if self.outer:
             self.outer.mentions |= self.mentions
             self.outer.changed |= {name for name in self.changed if name not in self.outer.variables}
@@ -93,6 +93,7 @@ class _Scope:
                 frozenset(self.declared_global),
                 frozenset(self.changed),
                 self.file.is_python2 is None,
+                node,
             ),
         )
 
@@ -300,7 +301,7 @@ class _Scope:
             each.arg: value for each, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value
         }
         steps += [*self.values(named.values()), p.Keyed(tuple(named))]
-        program = scope.program(name, node.lineno, scope.block(body), given)
+        program = scope.program(name, node.lineno, scope.block(body), node)
         return [
             *steps,
             p.Constant(program),

@@ -10,6 +10,7 @@ from kimport import InputError, KimportWarning
 from tests.scripts.two_layers import ARRAYS, START, X, activation_of, write_weights
 
 CLASS = "class C:\n    act = 'tanh'\n"
+LIST = "import random\nc = ['tanh', 'relu']\ndef drop(n, items): del items[n]\n"
 PARSER = "p = argparse.ArgumentParser()\np.add_argument('--act', default='tanh')\n"
 
 UNKNOWN_SETTINGS = [
@@ -22,6 +23,28 @@ UNKNOWN_SETTINGS = [
     "c = ['tanh', 'relu']\ndef tune(): c.reverse()\nmystery.run(tune)\nnet(c[0])",
     "c = ['tanh', 'relu']\ndef tune(): del c[0]\nmystery.run(tune)\nnet(c[0])",
     "c = ['tanh', 'relu']\ndef drop(): c.pop(0)\nmystery.run(lambda: drop())\nnet(c[0])",
+    *(
+        LIST + f"{definitions}\nmystery.run(tune)\nnet(c[0])"
+        for definitions in [
+            "def tune(): random.shuffle(c)",
+            "from random import shuffle as mix\ndef tune(): mix(c)",
+            "def tune():\n    import heapq\n    heapq.heapify(c)",
+            "def tune(): list.reverse(c)",
+            "def tune(): mystery.reorder(items=c)",
+            "def tune(): drop(0, c)",
+            "from functools import partial\ntune = partial(drop, 0, c)",
+            "def tune(): drop(*[0, c])",
+            "def again(items): again(items); drop(items=items, n=0)\ntune = lambda: again(c)",
+            "def tune(items=c): random.shuffle(items)",
+            "def tune():\n    same = c\n    same.reverse()",
+            "every = {'acts': [c]}\ndef tune():\n    for each in every['acts']: random.shuffle(each)",
+            "class T:\n    def go(self, items): items.reverse()\nt = T()\ndef tune(): t.go(c)",
+            "class T:\n    def go(self): random.shuffle(c)\nt = T()\ndef tune(): t.go()",
+        ]
+    ),
+    CLASS + "    def tune(self): self.act = 'relu'\nc = C()\ndata.apply(c.tune)\nnet(c.act)",
+    CLASS + "def tune(): setattr(C, 'act', 'relu')\nmystery.run(tune)\nnet(C.act)",
+    "c = np.zeros(1)\nmystery.run(lambda: np.add(c, 1, out=c))\nact = 'relu' if c[0] else 'tanh'\nnet(act)",
     "c = ['tanh', 'relu']\neval('c.sort()')\nnet(c[0])",
     "act = 'tanh'\ndef see(row):\n    global act\n    act = row\ndata.apply(see)\nnet(act)",
     "act = 'tanh'\nfrom local_settings import *\nnet(act)",
@@ -71,6 +94,12 @@ def test_a_model_that_may_have_been_changed_is_refused(load, change):
         "TRAIN = False\nif TRAIN:\n    net('relu')",
         "def relu_net(act='relu'): return net(act)\nmystery.Classifier(relu_net, epochs=3)",
         "sys.argv = ['']\n" + PARSER.replace("tanh", "relu") + "net(p.parse_args(sys.argv[1:]).act)",
+        LIST + "log = []\nmystery.run(lambda: [log.append(c), len(c), np.sort(c), drop(c, log)])\nnet(c[1])",
+        LIST + "class G:\n    def __init__(self, x): self.x = x\nmystery.run(lambda: G(c))\nnet(c[1])",
+        "c = {'act': 'relu', 'rate': 1}\ndef decay():\n    rate = c['rate']\n    rate /= 2\n"
+        "mystery.run(decay)\nnet(c['act'])",
+        "class App:\n    def click(self): self.count = 1\n"
+        "app = App()\napp.model = net('relu')\ndata.apply(app.click)\napp.model.save_weights('w.h5')",
         "acts = iter([1, 0])\nnet('relu' if 0 < next(acts) < 2 and 0 < 1 < 2 < 3 else 'tanh')",
         "get_ipython().run_cell_magic('time', '', 'act = \"relu\"')\nnet(act)",
         "for key, column in data.iteritems(): pass\nnet('relu' if 3 / 2 > 1 else 'tanh')",
