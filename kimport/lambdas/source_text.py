@@ -148,7 +148,8 @@ def branches(test: Text, body: list[Statement], otherwise: list[Statement]) -> l
         test, body, otherwise = unary("not", test), otherwise, body
     if [s.kind for s in body] == [s.kind for s in otherwise] in (["return"], ["gather"]):
         value = conditional(test, body[0].value, otherwise[0].value)
-        return [Statement(f"return {value.source}", body[0].kind, value)]
+        word = "return" if body[0].kind == "return" else "yield"
+        return [Statement(f"{word} {value.source}", body[0].kind, value)]
     if len(body) == 1 and body[0].kind == "if" and body[0].otherwise == otherwise:
         test, body = binary("and", test, body[0].value), body[0].body
     if body and body[-1].kind in ("return", "raise"):

@@ -109,6 +109,13 @@ def test_an_expression_is_shown_as_it_was_written(source):
     assert render(read_function(encoded(marshalled(source))).program) == source
 
 
+def test_a_generator_is_shown_to_yield_in_both_branches():
+    source = "def f(v):\n    if v:\n        yield 1\n    else:\n        yield 2\n    print(v)"
+    namespace = {}
+    exec(render(read_function(encoded(marshalled(source))).program), namespace)
+    assert [*namespace["f"](True), *namespace["f"](False)] == [1, 2]
+
+
 def test_code_stored_as_raw_text_reads_like_base64():
     code = SAMPLES["3.5"]["loops"]["code"]
     assert interpret(base64.b64decode(code).decode("latin-1")) == interpret(code)
