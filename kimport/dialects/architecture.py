@@ -15,7 +15,6 @@ from kimport.dialects.custom import user_code
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era_detection import detect_era, recorded_backend
-from kimport.dialects.era_differences import era_fields
 from kimport.dialects.models.run_order import in_run_order
 from kimport.dialects.models.stale_masks import note_stale_masks
 from kimport.dialects.models.trimming import trimmed
@@ -52,7 +51,7 @@ def read_architecture(file: ModelFile, options: ReadOptions, outputs: Names | No
         )
     with _config_blamed():
         era = detect_era(file, options.keras_backend, options.assume.get("keras_version"))
-    return read_model(Context(file, era, options, read_entry, era_fields, read_activation), outputs)
+    return read_model(Context(file, era, options, read_entry, read_activation), outputs)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era_detection import Era, parse_version
-from kimport.dialects.era_differences import era_fields
 from kimport.dialects.options import ReadOptions
 from kimport.errors import InputError, KimportError
 from kimport.formats.model_file import ModelFile, Writer
@@ -45,7 +44,7 @@ def make_layer(name: str, /, *arguments: Any, **keywords: Any) -> Layer:
                 "with Glorot-uniform kernels and zero biases"
             )
     era = _KERAS1 if found.release.startswith("keras1") else _TODAY
-    context = Context(_NO_FILE, era, ReadOptions(), _read_or_take, era_fields, _as_given)
+    context = Context(_NO_FILE, era, ReadOptions(), _read_or_take, _as_given)
     entry = {"class_name": found.class_name, "module": "keras.layers", "config": config}
     try:
         with reported():

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from kimport.dialects.era_detection import Era, era_of_weights
+from kimport.dialects.era_differences import era_fields
 from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.options import ReadOptions
 from kimport.errors import UnsupportedError
@@ -69,8 +70,6 @@ class Context:
     options: ReadOptions
     # (context, entry, path) -> its layer, or an Unsupported. For wrappers and models.
     read_entry: Callable[[Context, Any, Path], Layer]
-    # (context, record class, fields) -> the fields that the era decides.
-    era_fields: Callable[[Context, type[Layer], dict[str, Any]], dict[str, Any]]
     # (context, what the file gives, path) -> the name of an activation, or its layer.
     read_activation: Callable[[Context, Any, Path], ActivationField]
     sources: dict[Path, SavedLayer] = field(default_factory=dict)
@@ -154,9 +153,7 @@ class Context:
             if name in values and name not in fields:
                 values[name] = self.activation(values[name], (*source.path, name))
         values |= fields
-        return build(
-            kind, {**common_fields(source), **values, **self.era_fields(self, kind, values), **fields}
-        )
+        return build(kind, {**common_fields(source), **values, **era_fields(self, kind, values), **fields})
 
     def activation(self, given: Any, path: Path) -> ActivationField:
         return self.read_activation(self, given, path)

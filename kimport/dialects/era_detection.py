@@ -32,6 +32,10 @@ class Era:
     def before(self, lineage: Lineage, *release: int) -> bool:
         return self.lineage == lineage and self.release < release
 
+    def predates(self, keras2: Release = (), tensorflow: Release = ()) -> bool:
+        """Whether it lacks a change that came in these releases of Keras 2 and of tf.keras."""
+        return self.is_early or self.before("keras2", *keras2) or self.before("tf.keras", *tensorflow)
+
     @property
     def is_standalone(self) -> bool:
         """Keras 0.3 to 2.3, before it became part of TensorFlow."""

@@ -1,12 +1,14 @@
 """Where the same config means other maths: for each kind of layer, the fields that the era decides."""
 
+from __future__ import annotations
+
+import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kimport.dialects.context import Context
 from kimport.dialects.era_detection import Era
 from kimport.errors import UnsupportedError
 from kimport.formats.configs.keras_config import objects
@@ -23,18 +25,63 @@ from kimport.layers.lookups import StringLookup
 from kimport.layers.merging import Concatenate, Cosine, Dot, Merge
 from kimport.layers.normalization import BatchNormalization, LayerNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
-from kimport.layers.recurrent import Bidirectional
+from kimport.layers.recurrent import RNN, Bidirectional
 from kimport.layers.regularization import Identity
 from kimport.layers.resampling import Library
 from kimport.layers.rescaling import GroupNormalization, Normalization, Rescaling, UnitNormalization
 from kimport.layers.reshaping import Permute, Reshape, UpSampling
 from kimport.layers.wrappers import TimeDistributed
 
+if TYPE_CHECKING:
+    from kimport.dialects.context import Context
+
 Fields = dict[str, Any]
-EraRule = Callable[[Context, Fields], Fields]
 
 _GATE_KEYS = ("recurrent_activation", "inner_activation")
 _SIGMOIDS = ("sigmoid", "hard_sigmoid_fifth", "hard_sigmoid_sixth")
+
+
+def era_fields(context: Context, kind: type[Layer], fields: Fields) -> Fields:
+    """Those that the era decides, given the ones that a config holds."""
+    decided = _by_era_alone(context.era).get(kind, {})
+    return decided | _RULES[kind](context, fields) if kind in _RULES else decided
+
+
+@functools.lru_cache
+def _by_era_alone(era: Era) -> dict[type[Layer], Fields]:
+    is_keras3, on_theano = era.lineage == "keras3", era.backend == "theano"
+    merging = {"mask_rule": "any" if is_keras3 else "all", "drops_mask": era.before("keras3", 3, 4)}
+    is_blind = era.before("keras3", 3, 6) and era.backend == "jax"  # its traced arrays could hold no mask
+    contraction = {"by_matmul": dots_by_matmul(era), "resolves_axes": not era.is_early}
+    encoding = {"squeezes": not era.before("keras3", 3, 4), "expands_vectors": era.before("tf.keras", 2, 6)}
+    sequences = {"drops_mask": era.since("keras3", 3, 16)}  # they use a mask, but pass none on
+    images: Fields = {}
+    cropping = "resize_then_crop" if era.before("tf.keras", 2, 7) else "crop_then_resize"
+    if era.since("keras3", 3, 6):
+        images = {"keeps_integers": None if era.backend_basis == "guessed" else era.backend != "tensorflow"}
+        cropping = "identity" if era.since("keras3", 3, 8) else "corner"
+    return {
+        **dict.fromkeys([AdaptiveEqualization, Resizing], images),
+        **dict.fromkeys([CategoryEncoding, Discretization], encoding),
+        **dict.fromkeys([Cosine, Dot], contraction),
+        **dict.fromkeys([Bidirectional, RNN, TimeDistributed], sequences),
+        Concatenate: merging,
+        Embedding: {"counts_from_end": is_keras3 or on_theano},
+        GlobalPooling: {"uses_mask": not era.predates(keras2=(2, 2, 3), tensorflow=(1, 13))},
+        GroupNormalization: {"uses_mask": era.since("tf.keras", 2, 14)},
+        Identity: {"drops_mask": era.lineage == "tf.keras"},
+        Merge: {**merging, "skips_masked": era.since("keras3", 3, 4) and not is_blind},
+        RandomCrop: {"inference": cropping},
+        Rescaling: {"drops_mask": not is_keras3},
+        Softmax: {
+            "uses_mask": is_keras3 or era.since("tf.keras", 2, 4),
+            "zeroes_masked": era.since("keras3", 3, 10),
+            "spans_matrix_rows": era.lineage == "keras2",
+        },
+        SReLU: {"clips_last": on_theano},
+        StringLookup: {"knows_oov_token": era.before("tf.keras", 2, 5)},
+        UnitNormalization: {"least_norm": 1e-12 if era.since("keras3", 3, 6) else 1e-6},
+    }
 
 
 def _convolution(context: Context, fields: Fields) -> Fields:
@@ -118,7 +165,7 @@ def _gates(context: Context, fields: Fields) -> Fields:
 def _has_hard_gates(era: Era, is_convolutional: bool) -> bool:
     if is_convolutional:
         return era.lineage != "keras3"
-    return era.is_early or era.before("keras2", 2, 3) or era.before("tf.keras", 2)
+    return era.predates(keras2=(2, 3), tensorflow=(2,))
 
 
 def _has_cudnn_weights(context: Context, fields: Fields) -> bool:
@@ -147,12 +194,6 @@ def _pooling(context: Context, fields: Fields) -> Fields:
         return {"padding": "theano_uncut" if era.before("keras2", 2, 1, 6) else "theano"}
     counts_padding = era.since("keras2", 2, 0, 4) and era.before("keras2", 2, 1, 5)
     return {"padding": "theano", "counts_padding": counts_padding and fields["reduction"] == "average"}
-
-
-def _global_pooling(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    is_blind = era.is_early or era.before("keras2", 2, 2, 3) or era.before("tf.keras", 1, 13)
-    return {"uses_mask": False} if is_blind else {}
 
 
 def resizing_library(context: Context, method: str, antialias: bool = False) -> Library:
@@ -221,43 +262,21 @@ def _batch_normalization(context: Context, fields: Fields) -> Fields:
     }
 
 
-def _concatenate(context: Context, fields: Fields) -> Fields:
-    if context.era.lineage != "keras3":
-        return {}
-    return {"mask_rule": "any", "drops_mask": context.era.before("keras3", 3, 4)}
-
-
-def _merge(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    is_blind = era.before("keras3", 3, 6) and era.backend == "jax"  # its traced arrays could hold no mask
-    return {**_concatenate(context, fields), "skips_masked": era.since("keras3", 3, 4) and not is_blind}
-
-
-def _contraction(context: Context, fields: Fields) -> Fields:
-    return {"by_matmul": dots_by_matmul(context.era), "resolves_axes": not context.era.is_early}
-
-
 def dots_by_matmul(era: Era) -> bool:
     """MXNet copied TensorFlow's early `batch_dot`. Those of CNTK and PlaidML are like Theano's."""
-    is_old = era.is_early or era.before("keras2", 2, 2, 5) or era.before("tf.keras", 2)
-    return is_old and era.backend in ("tensorflow", "mxnet")
+    return era.predates(keras2=(2, 2, 5), tensorflow=(2,)) and era.backend in ("tensorflow", "mxnet")
+
+
+def squared_floor(era: Era) -> float:
+    """Under the root of `K.l2_normalize`."""
+    if era.backend != "theano":
+        return 1e-12
+    return 1e-7 if era.since("keras2", 2, 0, 8) else 1e-12 if era.since("keras2", 2, 0, 6) else 0.0
 
 
 def _dot(context: Context, fields: Fields) -> Fields:
-    era, floor = context.era, 1e-12
-    if fields.get("normalize") and era.lineage == "keras3":
-        floor = 1e-14
-    elif fields.get("normalize") and era.backend == "theano":
-        floor = 1e-7 if era.since("keras2", 2, 0, 8) else 1e-12 * era.since("keras2", 2, 0, 6)
-    return {**_contraction(context, fields), "squared_floor": floor}
-
-
-def _embedding(context: Context, fields: Fields) -> Fields:
-    return {"counts_from_end": context.era.lineage == "keras3" or context.era.backend == "theano"}
-
-
-def _identity(context: Context, fields: Fields) -> Fields:
-    return {"drops_mask": True} if context.era.lineage == "tf.keras" else {}
+    floor = 1e-14 if context.era.lineage == "keras3" else squared_floor(context.era)
+    return {"squared_floor": floor} if fields.get("normalize") else {}
 
 
 def _rearrangement(context: Context, fields: Fields) -> Fields:
@@ -271,56 +290,24 @@ def _rearrangement(context: Context, fields: Fields) -> Fields:
     return {"keeps_idle_mask": context.on_jax()}
 
 
-def _softmax(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    return {
-        "uses_mask": era.lineage == "keras3" or era.since("tf.keras", 2, 4),
-        "zeroes_masked": era.since("keras3", 3, 10),
-        "spans_matrix_rows": era.lineage == "keras2",
-    }
-
-
-def sequence_mask(context: Context, fields: Fields) -> Fields:
-    """From Keras 3.16 on, recurrent layers and TimeDistributed use a mask but pass none on."""
-    return {"drops_mask": context.era.since("keras3", 3, 16)}
-
-
 def _time_distributed(context: Context, fields: Fields) -> Fields:
     era = context.era
     if any(isinstance(inner, Cosine) for _, inner in walk(fields["layer"])):
         raise UnsupportedError("it holds a `cos` Merge, whose result has an axis more than Keras 1 declared")
     # With a fixed batch size these releases loop over the steps, and hand no mask in.
     loops = (era.is_standalone or era.before("tf.keras", 1, 14)) and context.has_fixed_batch
-    is_blind = loops or era.is_early or era.before("keras2", 2, 2) or era.before("tf.keras", 1, 13)
+    is_blind = loops or era.predates(keras2=(2, 2), tensorflow=(1, 13))
     takes_mask = not is_blind and era.lineage != "keras3"
     return {
-        **sequence_mask(context, fields),
         "gives_mask": not is_blind,
         "takes_mask": takes_mask,
         "step_by_step": loops or era.lineage == "keras3",
     }
 
 
-def _integer_images(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    if not era.since("keras3", 3, 6):
-        return {}
-    return {"keeps_integers": None if era.backend_basis == "guessed" else era.backend != "tensorflow"}
-
-
 def _resizing(context: Context, fields: Fields) -> Fields:
     method = str(fields.get("interpolation", "bilinear")).lower()
-    return {
-        "library": resizing_library(context, method, bool(fields.get("antialias"))),
-        **_integer_images(context, fields),
-    }
-
-
-def _random_crop(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    if era.since("keras3", 3, 6):
-        return {"inference": "identity" if era.since("keras3", 3, 8) else "corner"}
-    return {"inference": "resize_then_crop" if era.before("tf.keras", 2, 7) else "crop_then_resize"}
+    return {"library": resizing_library(context, method, bool(fields.get("antialias")))}
 
 
 def _normalization(context: Context, fields: Fields) -> Fields:
@@ -330,49 +317,21 @@ def _normalization(context: Context, fields: Fields) -> Fields:
     return {"expands_vectors": era.before("tf.keras", 2, 6), "drops_mask": era.lineage != "keras3"}
 
 
-def _encoding(context: Context, fields: Fields) -> Fields:
-    era = context.era
-    return {"squeezes": not era.before("keras3", 3, 4), "expands_vectors": era.before("tf.keras", 2, 6)}
-
-
-ERA_RULES: dict[type[Layer], EraRule] = {
+# What also depends on a layer's settings or on the file, or may be an assumption.
+_RULES: dict[type[Layer], Callable[[Context, Fields], Fields]] = {
     **dict.fromkeys([Permute, Reshape], _rearrangement),
-    AdaptiveEqualization: _integer_images,
     BatchNormalization: _batch_normalization,
-    Bidirectional: sequence_mask,
-    CategoryEncoding: _encoding,
-    Concatenate: _concatenate,
     Conv: _plain_convolution,
     ConvLSTMCell: _conv_lstm,
     ConvTranspose: _transposed,
-    Cosine: _contraction,
     DenseCell: _gates,
     DepthwiseConv: _convolution,
-    Discretization: _encoding,
     Dot: _dot,
-    Embedding: _embedding,
-    GlobalPooling: _global_pooling,
-    GroupNormalization: lambda context, _: {"uses_mask": context.era.since("tf.keras", 2, 14)},
-    Identity: _identity,
     LayerNormalization: _layer_normalization,
-    Merge: _merge,
     Normalization: _normalization,
     Pooling: _pooling,
-    RandomCrop: _random_crop,
-    Rescaling: lambda context, _: {"drops_mask": context.era.lineage != "keras3"},
     Resizing: _resizing,
     SeparableConv: _separable,
-    Softmax: _softmax,
-    SReLU: lambda context, _: {"clips_last": context.era.backend == "theano"},
-    StringLookup: lambda context, _: {"knows_oov_token": context.era.before("tf.keras", 2, 5)},
     TimeDistributed: _time_distributed,
-    UnitNormalization: lambda context, _: {
-        "least_norm": 1e-12 if context.era.since("keras3", 3, 6) else 1e-6
-    },
     UpSampling: _upsampling,
 }
-
-
-def era_fields(context: Context, kind: type[Layer], fields: Fields) -> Fields:
-    rule = ERA_RULES.get(kind)
-    return rule(context, fields) if rule else {}

@@ -3,33 +3,27 @@
 from collections.abc import Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.era_differences import ERA_RULES, bilinear_grid, dots_by_matmul, resizing_library
+from kimport.dialects.era_differences import bilinear_grid, dots_by_matmul, resizing_library, squared_floor
 from kimport.layers.functions.context import Semantics
 from kimport.layers.functions.conventions import Library
 from kimport.layers.functions.doubts import Doubt
-from kimport.layers.merging import Dot
 
 
 def semantics_of(context: Context) -> Semantics:
     era, grid = context.era, context.options.assume.get("bilinear_grid")
-    on_theano = era.backend == "theano"
-    clips = era.before("keras2", 2, 3) or on_theano or era.lineage == "keras3"
+    clips = era.before("keras2", 2, 3) or era.backend == "theano" or era.lineage == "keras3"
     return Semantics(
         library=_library(context),
-        l2_floor=ERA_RULES[Dot](context, {"normalize": True})["squared_floor"] if on_theano else 1e-12,
+        l2_floor=squared_floor(era),
         batch_dot="matmul" if dots_by_matmul(era) else "outer",
         upsampling_grid="asymmetric" if (grid or bilinear_grid(era)) == "asymmetric" else "half_pixel",
         resizing=resizing_library(context, "nearest"),
         aligns_nearest=not era.is_early,
         early_sparsemax=era.before("keras3", 3, 16),
-        losses="output_first"
-        if era.is_early or era.before("keras2", 2, 0, 7)
-        else "clipped"
-        if clips
-        else "traced",
+        losses="output_first" if era.predates(keras2=(2, 0, 7)) else "clipped" if clips else "traced",
         on_jax=context.on_jax(),
         marks_shapes=era.is_standalone,
-        flatten_transposes=not (era.is_early or era.before("keras2", 2, 2)),
+        flatten_transposes=not era.predates(keras2=(2, 2)),
         doubts=tuple(_doubts(context)),
     )
 
@@ -40,7 +34,7 @@ def _library(context: Context) -> Library:
         return "keras3"
     if era.backend == "theano":
         return "theano"
-    is_first = era.before("keras2", 2, 3) or era.is_early or era.before("tf.keras", 2)
+    is_first = era.predates(keras2=(2, 3), tensorflow=(2,))
     if grid and _fits_both_tensorflows(context):
         is_first = grid == "asymmetric"
     return "tensorflow1" if is_first else "tensorflow2"

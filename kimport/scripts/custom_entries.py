@@ -10,7 +10,6 @@ from kimport.dialects.context import Context, SavedLayer, common_fields, is_kera
 from kimport.dialects.custom import user_code
 from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.entries import read_entry
-from kimport.dialects.era_differences import era_fields
 from kimport.errors import KimportError, UnsupportedError
 from kimport.formats.model_file import ModelFile
 from kimport.graph import Tensor
@@ -51,7 +50,7 @@ class EntryReader:
             request.options.limits, weight_bytes=_UNBOUNDED, activation_values=_UNBOUNDED
         )
         options = dataclasses.replace(request.options, limits=roomy, **changes)
-        return Context(file, request.era, options, self.read_entry, era_fields, self.read_activation)
+        return Context(file, request.era, options, self.read_entry, self.read_activation)
 
     def read_entry(self, context: Context, entry: Any, path: Path) -> Layer:
         if not (isinstance(entry, dict) and isinstance(entry.get("config"), dict) and path):

@@ -13,7 +13,6 @@ from kimport.dialects.activations import read_activation
 from kimport.dialects.context import Context
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era_detection import Era
-from kimport.dialects.era_differences import era_fields
 from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError
 from kimport.formats.model_file import ModelFile, Writer
@@ -33,7 +32,7 @@ def readings(layer: KerasLayer, backends: Sequence[str] = BACKENDS) -> list[Laye
     found: list[Layer] = []
     for backend in backends:
         era = Era("keras3", (*RELEASE, 0), True, backend, "given")
-        record = Context(file, era, ReadOptions(), read_entry, era_fields, read_activation).read(entry, ("",))
+        record = Context(file, era, ReadOptions(), read_entry, read_activation).read(entry, ("",))
         if record not in found:
             found.append(record)
     return found

@@ -126,7 +126,7 @@ def _is_newer_than(era: Era, name: str) -> bool:
     if release := _look_up(_SINCE_TENSORFLOW, name):
         return era.is_standalone or era.before("tf.keras", *release)
     if release := _look_up(_SINCE_KERAS2, name):
-        return era.is_early or era.before("keras2", *release)
+        return era.predates(keras2=release)
     return False
 
 

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from kimport.dialects.context import Context, Reader, SavedLayer
-from kimport.dialects.era_differences import sequence_mask
 from kimport.errors import UnsupportedError
 from kimport.layers.base import Layer, Path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, StackedCells, WrappedCell
@@ -39,7 +38,7 @@ def _read_with_own_cell(context: Context, source: SavedLayer) -> Layer:
     context.sources[inner.path] = inner
     if source.class_name.startswith("CuDNN"):
         config["reset_after"] = source.class_name == "CuDNNGRU"
-    elif context.era.is_standalone and not context.era.since("keras2", 2, 3):
+    elif context.era.predates(keras2=(2, 3)):
         config.setdefault("recurrent_activation", "hard_sigmoid")
     if source.class_name in _DENSE_CELLS:
         cell = context.record(DenseCell, inner, config, cell=_DENSE_CELLS[source.class_name])
@@ -75,7 +74,7 @@ def _loop(context: Context, source: SavedLayer, config: dict[str, Any], cell: La
     fields = {"masked_output": masked_output, "prefers_carried_state": era.since("tf.keras", 2, 1)}
     if masked_output == "zeros" and all(map(config.get, ("unroll", "go_backwards", "return_sequences"))):
         fields |= {"masked_output": "previous", "zeroes_mirrored_steps": True}
-    return context.record(RNN, source, config, cell=cell, **fields, **sequence_mask(context, {}))
+    return context.record(RNN, source, config, cell=cell, **fields)
 
 
 def _masked_output(context: Context, config: dict[str, Any], zeroes: bool) -> str:
