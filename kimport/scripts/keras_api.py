@@ -233,9 +233,8 @@ class KerasApi:
 
     def function_layer(self, function: object, prefix: str) -> LayerObject:
         kind = self.classes.built_in("Lambda")
-        assert kind and kind.make
-        layer = kind.make(kind)
-        assert isinstance(layer, LayerObject)
+        assert kind
+        layer = LayerObject(kind)
         layer.function = function
         layer.give_name(None, f"op_{prefix}")
         return layer

@@ -10,7 +10,7 @@ from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.constructors import Constructor
-from kimport.scripts.keras_layers import FOR_TRAINING, RATES, class_prefix, start
+from kimport.scripts.keras_layers import FOR_TRAINING, RATES, start
 from kimport.scripts.keras_objects import LayerObject, is_from_script
 
 # The settings that the shapes of weights can tell, each with its stand-in if that must be small.
@@ -42,7 +42,7 @@ def start_built_in(found: Constructor, layer: LayerObject, /, *arguments: object
         layer.base_doubt = layer.note_doubt(str(error))
         return
     is_subclass = is_from_script(layer.kind)
-    layer.give_name(config.pop("name", None), class_prefix(layer) if is_subclass else found.prefix)
+    layer.give_name(config.pop("name", None), layer.class_prefix if is_subclass else found.prefix)
     layer.assign("trainable", config.pop("trainable") is not False)
     layer.declared_input = config.pop("batch_input_shape", None)
     for key in ("input_length", "input_dim") if found.class_name != "Embedding" else ("input_length",):

@@ -12,6 +12,7 @@ from kimport.layers.nests import listed
 from kimport.scripts import keras_layers as layers
 from kimport.scripts import keras_models as models
 from kimport.scripts.keras_built_ins import start_built_in, start_input, start_lambda
+from kimport.scripts.keras_objects import LayerObject, ModelObject
 from kimport.scripts.keras_variables import add_weight, named_weight, weights_of
 from kimport.scripts.standard_library import nothing
 
@@ -74,12 +75,10 @@ class KerasClasses:
         self.session = session
         self._built_ins: dict[tuple[str, Era], Class] = {}
         from_config = Native(lambda kind, config, *_, **__: session.call(kind, (), config))
-        self.layer = Class(session, "Layer", [], _LAYER_METHODS | _LAYER_PROPERTIES, layers.new_layer)
+        self.layer = Class(session, "Layer", [], _LAYER_METHODS | _LAYER_PROPERTIES, LayerObject)
         self.layer.assign("supports_masking", False)
         self.layer.assign("from_config", Decorated("classmethod", from_config))
-        self.model = Class(
-            session, "Model", [self.layer], _MODEL_METHODS | _MODEL_PROPERTIES, models.new_model
-        )
+        self.model = Class(session, "Model", [self.layer], _MODEL_METHODS | _MODEL_PROPERTIES, ModelObject)
         self.sequential = Class(session, "Sequential", [self.model], _SEQUENTIAL)
         self.wrapper = Class(session, "Wrapper", [self.layer], {"__init__": Native(layers.start_wrapper)})
         self.dropout_mixin = Class(session, "DropoutRNNCell", [], _DROPOUT_MIXIN)

@@ -1,13 +1,10 @@
 """The methods of Keras's `Layer`, as a script sees them."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
-from kimport.dialects.script_eras import name_prefix
 from kimport.graph import Tensor
-from kimport.interpreter.frames import EMPTY, Cell
-from kimport.interpreter.objects import Class
+from kimport.interpreter.frames import EMPTY
 from kimport.interpreter.unknowns import PLAIN, Unknown, is_same
 from kimport.layers.functions.context import DType, Untranslatable
 from kimport.layers.lowering import Lowering
@@ -45,21 +42,6 @@ _BY_POSITION = {
 }
 
 
-def new_layer(kind: Class, make: Callable[[Class], LayerObject] = LayerObject) -> LayerObject:
-    layer = make(kind)
-    layer.name = layer.saved_name = class_prefix(layer)
-    layer.cells |= {"trainable": Cell(True, layer.born), "built": Cell(False, layer.born)}
-    if kind.unknown_base is not None:
-        layer.doubt.value = layer.session.derived(kind.unknown_base).used_as_code()
-    layer.session.layers.append(layer)
-    layer.session.spend(20)
-    return layer
-
-
-def class_prefix(layer: LayerObject) -> str:
-    return name_prefix(layer.session.era, layer.kind.name, isinstance(layer, ModelObject))
-
-
 def dtype_of(layer: LayerObject) -> DType:
     dtype = layer.config.get("dtype")
     return DType(dtype if dtype and not dtype.startswith("mixed_") else layer.session.keras.floatx)
@@ -68,7 +50,7 @@ def dtype_of(layer: LayerObject) -> DType:
 def start(layer: LayerObject, /, *arguments: object, **keywords: Any) -> None:
     """`Layer.__init__`."""
     given = dict(zip(("trainable", "name", "dtype"), arguments, strict=False)) | keywords
-    layer.give_name(given.get("name"), class_prefix(layer))
+    layer.give_name(given.get("name"), layer.class_prefix)
     layer.assign("trainable", given.get("trainable") is not False)
     layer.config.setdefault("dtype", layer.session.keras.dtype(given.get("dtype")))
     shape = given.get("input_shape", [given["input_dim"]] if "input_dim" in given else None)

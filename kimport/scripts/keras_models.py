@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from kimport.interpreter.frames import Cell
-from kimport.interpreter.objects import Class, Instance
+from kimport.interpreter.objects import Instance
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions.context import Untranslatable
-from kimport.scripts.keras_layers import build, new_layer, start
+from kimport.scripts.keras_layers import build, start
 from kimport.scripts.keras_objects import LayerObject, ModelObject, as_shapes, direct_layers
 
 
@@ -17,13 +17,6 @@ class Saver:
     """A ModelCheckpoint."""
 
     path: object
-
-
-def new_model(kind: Class) -> LayerObject:
-    model = new_layer(kind, ModelObject)
-    assert isinstance(model, ModelObject)
-    model.session.note_model(model)
-    return model
 
 
 def start_model(model: ModelObject, /, *arguments: Any, **keywords: Any) -> None:

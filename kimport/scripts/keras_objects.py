@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from kimport.dialects.script_eras import name_prefix
 from kimport.graph import Shape, Tensor
 from kimport.interpreter.actions import Action
 from kimport.interpreter.frames import EMPTY, Cell, Closure
@@ -79,7 +80,9 @@ class LayerObject(Instance):
         super().__init__(kind)
         self.session = cast("Session", self.journal)
         self.place = self.journal.place
-        self.name = self.saved_name = self.prefix = ""  # it has a prefix if Keras made its name up
+        self.class_prefix = name_prefix(self.session.era, kind.name, isinstance(self, ModelObject))
+        self.name = self.saved_name = self.class_prefix
+        self.prefix = ""  # it has one if Keras made its name up
         self.named_at = self.born
         self.class_name = ""  # of the built-in that it is or extends
         self.config: dict[str, Any] = {}  # that built-in's, or else the keys that every layer has
@@ -101,6 +104,11 @@ class LayerObject(Instance):
         self.assigned_at: dict[str, int] = {}
         for name in WEIGHT_LISTS:
             self.cells[name] = Cell(self.journal.made([]), self.born)
+        self.cells |= {"trainable": Cell(True, self.born), "built": Cell(False, self.born)}
+        if kind.unknown_base is not None:
+            self.doubt.value = self.session.derived(kind.unknown_base).used_as_code()
+        self.session.layers.append(self)
+        self.session.spend(20)
 
     def overrides(self, method: str) -> bool:
         found = self.find(method)
@@ -176,18 +184,19 @@ class ModelObject(LayerObject):
 
     def __init__(self, kind: Class) -> None:
         super().__init__(kind)
-        self.key = 0  # the same in each reading of the script
+        self.key = self.session.note_model(self)  # the same in each reading of the script
         self.is_sequential = False
-        self.is_certain = True  # False if it was made under an unknown condition
+        self.is_certain = not self.session.branches  # False if it was made under an unknown condition
         self.stack = Cell((), self.born)  # its layers
         self.tensors = Cell((), self.born)  # its input and each layer's output, once it has an input
         self.ends: tuple[Any, Any] | None = None
         self.graph_layers: list[LayerObject] = []  # of a functional model, in Keras's order
         self.graph_nodes: list[Node] = []  # each after those that it needs
         self.seen: list[tuple[list[Shape], bool]] = []  # inputs' shapes, and whether the script declared them
-        self.titles: set[str] = set()  # the variables, functions and classes that stand for it
+        self.titles = {kind.name}  # the variables, functions and classes that stand for it
         self.variables: set[str] = set()  # the globals and attributes among them
-        self.makers: list[tuple[Closure, dict[str, object]]] = []  # the calls that it was made in
+        # The calls that it was made in.
+        self.makers = [(f, values) for f, values, _ in self.session.calls if f.program.name != "<module>"]
 
     @property
     def is_graph(self) -> bool:
@@ -219,8 +228,7 @@ def is_from_script(value: object) -> bool:
 def direct_layers(layer: LayerObject) -> list[LayerObject]:
     """Those that Keras lists as a model's or a custom layer's own. Wrapped layers are not among them."""
     if isinstance(layer, ModelObject) and layer.is_graph:
-        stack = layer.stack.value if isinstance(layer.stack.value, tuple) else ()
-        return [inner for inner in [*stack, *layer.graph_layers] if isinstance(inner, LayerObject)]
+        return [*leaves(layer.stack.value, LayerObject), *layer.graph_layers]
     return list(layer.attribute_layers()) if layer.has_own_code else []
 
 

@@ -71,7 +71,7 @@ class Choice:
         """HDF5 names a subclass's weights after it, as in `actor_network/dense/kernel:0`."""
         if self.request.builder or model.is_graph or not model.prefix:
             return False
-        saved = {class_stem(re.sub(r"_\d+$", "", name)) for name in scopes(self.request.file.weights, 2)}
+        saved = {class_stem(re.sub(r"_\d+$", "", name)) for name in scopes(self.request.file, 2)}
         base = model.session.keras.classes.model
         subclasses = {
             class_stem(value.name)

@@ -105,9 +105,8 @@ class _Search:
         choice = Choice(self.request, self.trials)
         if not self.request.needs_model:
             return choice.own_config(readings) or choice.own_config(self._read_all(self._loaders(readings)))
-        for starts in self._stages(readings):
-            is_own_run = starts is None
-            if found := choice.among(readings if starts is None else self._read_all(starts), is_own_run):
+        for sessions in self._stages(readings):
+            if found := choice.among(sessions, is_own_run=sessions is readings):
                 return found
         return choice.loosened()
 
@@ -168,16 +167,16 @@ class _Search:
             used |= {*parameters(definitions[owner]), *parameters(definitions[start])}
         return self.request.options.arguments.keys() - used
 
-    def _stages(self, readings: list[Session]) -> Iterator[list[Start] | None]:
-        """What to try, in order. None stands for the script's own run."""
+    def _stages(self, readings: list[Session]) -> Iterator[list[Session]]:
+        """The readings to try, in order, given those of the script's own run."""
         definitions, subclass = definitions_in(readings), self.request.file.subclass
         if subclass:
             classes = [start for start in definitions if start.title == subclass.name.rpartition(">")[2]]
             if subclass.config.keys() - {"name", "trainable", "dtype"}:
-                yield [replace(start, takes_config=True) for start in classes]
-        yield None
+                yield self._read_all([replace(start, takes_config=True) for start in classes])
+        yield readings
         if self.request.builder:
-            yield self._builders(definitions_in(readings))
+            yield self._read_all(self._builders(definitions_in(readings)))
             return
         uncalled = {start: value for start, value in definitions.items() if not self._was_called(value)}
         makers = model_makers(uncalled, readings)
@@ -186,7 +185,7 @@ class _Search:
                 name for start in waiting for name in mentioned_names(makers[start]) - {start.short_name}
             }
             outermost = [start for start in waiting if start.short_name not in named] or waiting
-            yield outermost[:_MAX_STARTS]
+            yield self._read_all(outermost[:_MAX_STARTS])
             makers = {start: value for start, value in makers.items() if start not in outermost}
 
     def _was_called(self, value: object) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from kimport.formats.model_file import LayerLists, ObjectTree, Weights
+from kimport.formats.model_file import LayerLists, ModelFile, ObjectTree, Weights
 from kimport.scripts.keras_objects import (
     LayerObject,
     ModelObject,
@@ -27,15 +27,16 @@ def _stored_names(stored: Weights | None) -> list[str]:
     return [group.name for _, group in groups if group.name]
 
 
-def name_as_saved(model: ModelObject, stored: Weights | None) -> None:
+def name_as_saved(model: ModelObject, file: ModelFile, by_name: bool) -> None:
     """Keras numbers a class's layers as they are made, from wherever the author's count stood."""
-    own, names = list(dict.fromkeys(direct_layers(model))), _stored_names(stored)
+    own, names = list(dict.fromkeys(direct_layers(model))), _stored_names(file.weights)
     outer = {model, *own}
     nested = [layer for layer in all_layers(model, direct_layers) if layer not in outer]
     for layer in [*own, *nested]:
         layer.saved_name = layer.name
-    _align(own, names)
-    _align(nested, scopes(stored) - set(names))
+    if not by_name:
+        _align(own, names)
+        _align(nested, scopes(file) - set(names))
 
 
 def _split(name: str) -> tuple[str, int]:
@@ -80,16 +81,11 @@ def differing_layers(model: ModelObject, stored: Weights | None) -> list[str]:
     """The kinds of layer that the script and the file have in different numbers, if it lists all."""
     if not isinstance(stored, LayerLists) or stored.numbered or all(arrays for _, arrays in stored.layers):
         return []
-    own = dict.fromkeys(
-        layer for layer in direct_layers(model) if not layer.is_operation and layer.class_name != "InputLayer"
-    )
     if not model.is_graph:
         return []
-    made = Counter(_split(layer.saved_name)[0].replace("_", "") for layer in own)
-    inputs = {layer.name for layer in direct_layers(model) if layer.class_name == "InputLayer"}
-    saved = Counter(
-        _split(name)[0].replace("_", "")
-        for name in _stored_names(stored)
-        if name not in inputs and not _WITHOUT_EFFECT.fullmatch(name)
-    )
+    layers = {layer for layer in direct_layers(model) if not layer.is_operation}
+    inputs = {layer for layer in layers if layer.class_name == "InputLayer"}
+    made = Counter(_split(layer.saved_name)[0].replace("_", "") for layer in layers - inputs)
+    names = set(_stored_names(stored)) - {layer.name for layer in inputs}
+    saved = Counter(_split(name)[0].replace("_", "") for name in names if not _WITHOUT_EFFECT.fullmatch(name))
     return sorted(kind for kind in (made - saved) + (saved - made) if not _WITHOUT_EFFECT.fullmatch(kind))

@@ -406,16 +406,12 @@ class Session(Machine):
             return type(value)(map(self.resolved, value))
         return {key: self.resolved(item) for key, item in value.items()} if type(value) is dict else value
 
-    def note_model(self, model: ModelObject) -> None:
+    def note_model(self, model: ModelObject) -> int:
+        """Returns its key."""
         site = hash((self.place, *(place for _, _, place in self.calls)))
         self._model_sites[site] += 1
-        model.key = hash((site, self._model_sites[site]))
-        model.makers = [
-            (function, values) for function, values, _ in self.calls if function.program.name != "<module>"
-        ]
-        model.titles.add(model.kind.name)
-        model.is_certain = not self.branches
         self.models.append(model)
+        return hash((site, self._model_sites[site]))
 
     def draft(self, model: ModelObject, standing: int = 0, file: object = None) -> Draft:
         stack = model.stack.value

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimport.dialects.applications import application_release, open_facts
-from kimport.formats.model_file import LayerLists
 from kimport.interpreter.frames import EMPTY
 from kimport.interpreter.objects import Namespace, Native
 from kimport.scripts.keras_objects import LayerObject, ModelObject, all_layers
@@ -34,9 +33,8 @@ class _Release(Namespace):
     def __init__(self, session: "Session") -> None:
         super().__init__(session)
         self.session = session
-        stored = session.request.file.weights
-        names = scopes(stored) | dict(stored.layers).keys() if isinstance(stored, LayerLists) else set()
-        self.facts = application_release(session.era, names)
+        file = session.request.file
+        self.facts = application_release(session.era, scopes(file) | dict(file.layer_lists).keys())
         self.open_facts = open_facts(session.era)
 
     def find(self, name: str) -> object:

@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
+from kimport.dialects.era_detection import listed_names
 from kimport.dialects.weights.layouts.object_tree import class_stem
-from kimport.formats.model_file import Checkpoint, LayerLists, ObjectTree, Weights
+from kimport.formats.model_file import Checkpoint, ModelFile, ObjectTree, Weights
 from kimport.formats.stored_layers import stored_layers
 
 
@@ -12,15 +13,9 @@ def stored_shapes(stored: Weights | None) -> list[tuple[int, ...]]:
     return [shape for layer in stored_layers(stored) for _, shape in layer.arrays] if stored else []
 
 
-def array_names(stored: Weights | None) -> list[str]:
-    """Where they say something: `model/dense/kernel:0`."""
-    lists = stored.layers if isinstance(stored, LayerLists) else []
-    return [array.name for _, arrays in lists for array in arrays]
-
-
-def scopes(stored: Weights | None, levels: int = 1) -> set[str]:
+def scopes(file: ModelFile, levels: int = 1) -> set[str]:
     """The layers that lie so many levels or more above an array. A nested model's show only here."""
-    return {scope for name in array_names(stored) for scope in name.split("/")[:-levels]}
+    return {scope for name in listed_names(file) for scope in name.split("/")[:-levels]}
 
 
 def possible_roots(stored: Weights | None) -> list[Any]:

@@ -14,9 +14,9 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from kimport.dialects.context import Context as Dialect
+from kimport.dialects.era_detection import listed_names
 from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
-from kimport.formats.model_file import LayerLists
 from kimport.graph import Tensor
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.modules import Module
@@ -39,7 +39,6 @@ from kimport.layers.nests import leaves, map_leaves, refill
 from kimport.scripts.configs import base_entry, entry_of
 from kimport.scripts.keras_objects import WEIGHT_LISTS, LayerObject, ModelObject, Variable
 from kimport.scripts.keras_variables import adopt
-from kimport.scripts.stored_weights import array_names
 from kimport.scripts.tape import Tape
 
 _STATE_DEPTH = 3  # of the lists, dicts and objects in which a change is seen
@@ -92,15 +91,15 @@ class Tracer:
 
     def _was_never_saved(self, layer: LayerObject) -> bool:
         """Keras 3 saves no sublayer that a cell has left unbuilt, and so loads it with its first values."""
-        stored = self.dialect.file.weights
+        file = self.dialect.file
         is_skipped = self.session.rules.skips_unbuilt_in_cells and self.layer.find("state_size") is not EMPTY
-        if not (is_skipped and layer.class_name == "LayerNormalization" and isinstance(stored, LayerLists)):
+        if not (is_skipped and layer.class_name == "LayerNormalization" and file.layer_lists):
             return False
         is_default = (layer.config["gamma_initializer"], layer.config["beta_initializer"]) == (
             "ones",
             "zeros",
         )
-        if not is_default or any((layer.prefix or layer.name) in name for name in array_names(stored)):
+        if not is_default or any((layer.prefix or layer.name) in name for name in listed_names(file)):
             return False
         self.dialect.assume(
             f"the file has no weights for {layer.name!r} in a cell; they keep their first values",

@@ -191,7 +191,7 @@ class Fitter:
         own = trial.draft.model
         is_subclass = model is not own and not model.is_sequential
         saved = own if is_subclass else model
-        name_as_saved(saved, None if by_name else file.weights)
+        name_as_saved(saved, file, by_name)
         if not order_as_saved(model, file.weights):
             trial.remarks.append(
                 "the file does not name its layers, and their order depends on how Keras counted operations"
@@ -230,16 +230,10 @@ class Fitter:
             trial.error = error
 
     def _finished(self, network: Network, trial: Trial) -> Network:
-        done = finished(network)
-        assert isinstance(done, Network)
-        if trial.draft is None or not trial.draft.model.has_own_code:
-            return done
-        return replace(
-            done,
-            layers=tuple(
-                replace(x, is_whole_model=True) if isinstance(x, Traced) else x for x in done.layers
-            ),
-        )
+        layers = [finished(layer) for layer in network.layers]
+        if trial.draft and trial.draft.model.has_own_code:
+            layers = [replace(x, is_whole_model=True) if isinstance(x, Traced) else x for x in layers]
+        return replace(network, layers=tuple(layers))
 
     def _with_given_shapes(self, sizes: Sizes, trial: Trial) -> Trial:
         given = self.request.options.input_shapes or ()

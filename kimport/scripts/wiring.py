@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from kimport.dialects.models.nodes import unwrapped
 from kimport.dialects.models.run_order import call_depths, parents_first
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
@@ -16,7 +17,6 @@ from kimport.lambdas.traced import parts
 from kimport.layers.base import Layer
 from kimport.layers.functions.context import Complex, Context, OpenSize, StaticShape, Untranslatable
 from kimport.layers.nests import leaves, listed, map_leaves, refill
-from kimport.layers.network import Call, Ref
 from kimport.scripts.configs import entry_of
 from kimport.scripts.data_shapes import shape_of, with_shape
 from kimport.scripts.keras_objects import (
@@ -211,7 +211,7 @@ class Wiring:
     def connect(self, model: ModelObject, inputs: Any, outputs: Any) -> None:
         """Make `model` the functional model between these tensors."""
         session = self.session
-        inputs, outputs = (_unwrapped(session.resolved(nest)) for nest in (inputs, outputs))
+        inputs, outputs = (unwrapped(session.resolved(nest)) for nest in (inputs, outputs))
         model.ends = inputs, outputs
         for value in listed([inputs, outputs]):
             if id(value) not in self.origins:
@@ -230,14 +230,9 @@ class Wiring:
             session.write(model.doubt, cause)
             return
         nodes = [*(node for node in starts if node not in sources), *nodes]
-        places = {node: place for place, node in enumerate(nodes)}
-        calls = [
-            Call(str(id(node.layer)), tuple(Ref(places[each]) for each in self._parents(node)))
-            for node in nodes
-        ]
         depths = dict.fromkeys((node.layer for node in nodes), 0)
-        for place, depth in call_depths(calls, [places[node] for node in ends]).items():
-            depths[nodes[place].layer] = max(depth, depths[nodes[place].layer])
+        for node, depth in call_depths(ends, self._parents, lambda node: node.layer).items():
+            depths[node.layer] = max(depth, depths[node.layer])
         model.graph_nodes = nodes
         model.graph_layers = sorted(depths, key=lambda layer: (-depths[layer], first_visits.get(layer, -1)))
 
@@ -295,25 +290,15 @@ class Wiring:
         return None
 
     def inputs_of(self, model: ModelObject) -> Any:
-        tensors = model.tensors.value
-        inputs = (
-            model.ends[0] if model.ends else tensors[0] if isinstance(tensors, tuple) and tensors else None
-        )
-        if (
-            model.is_sequential
-            and isinstance(stack := model.stack.value, tuple)
-            and stack
-            and getattr(stack[0], "class_name", "") == "Merge"
-        ):
-            inputs = [
-                x for branch in stack[0].config.get("layers") or () for x in listed(self.inputs_of(branch))
-            ]
+        stack, tensors = leaves(model.stack.value, LayerObject), model.tensors.value
+        if model.ends:
+            inputs = model.ends[0]
+        elif stack and stack[0].class_name == "Merge":
+            inputs = listed([self.inputs_of(branch) for branch in stack[0].config.get("layers") or ()])
+        else:
+            inputs = tensors[0] if isinstance(tensors, tuple) and tensors else None
         return inputs if all(id(x) in self.origins for x in listed(inputs)) else None
 
 
 def is_constant(value: object) -> bool:
     return isinstance(value, Tensor) and value.value is not None and value.mask is None
-
-
-def _unwrapped(nest: Any) -> Any:
-    return nest[0] if isinstance(nest, list | tuple) and len(nest) == 1 else nest

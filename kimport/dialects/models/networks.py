@@ -8,7 +8,7 @@ from kimport.dialects.context import Context, SavedLayer, common_fields, is_kera
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.models.calls import as_meant
 from kimport.dialects.models.carried_training import refuse_carried_training
-from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant
+from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant, unwrapped
 from kimport.dialects.models.run_order import parents_first
 from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
 from kimport.dialects.models.unsaved import with_output_paddings
@@ -55,7 +55,7 @@ def read_network(context: Context, source: SavedLayer) -> Layer:
     if context.era.before("keras3", 3, 5):
         _refuse_retyped_inputs(layers, calls.values())
     inputs, outputs = (
-        _unwrap(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
+        unwrapped(parse_links(config[key], entries)) for key in ("input_layers", "output_layers")
     )
     if context.era.is_standalone:
         inputs = map_leaves(inputs, Link, lambda link: _true_input(link, calls))
@@ -154,10 +154,6 @@ def _true_input(link: Link, calls: dict[CallKey, Call]) -> Link:
             break
         link = call.args[0]
     return link
-
-
-def _unwrap(nest: Any) -> Any:
-    return nest[0] if isinstance(nest, list) and len(nest) == 1 else nest
 
 
 class _Wiring:

@@ -51,6 +51,11 @@ def parse_links(data: Any, names: Collection[str]) -> Any:
     return {key: parse_links(value, names) for key, value in data.items()}
 
 
+def unwrapped(nest: Any) -> Any:
+    """A model's list of one input or output stands for that tensor."""
+    return nest[0] if isinstance(nest, list | tuple) and len(nest) == 1 else nest
+
+
 def parse_node(node: Any, class_name: str, names: Collection[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments and keywords of one call, with a Link for each tensor."""
     if isinstance(node, dict) and isinstance(node.get("args"), list) and "kwargs" in node:

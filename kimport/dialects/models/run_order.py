@@ -22,7 +22,8 @@ def in_run_order(network: Network) -> Network:
 def _reordered(path: Path, layer: Layer) -> Layer:
     if not isinstance(layer, Network):
         return layer
-    depths = call_depths(layer.calls, [ref.call for ref in leaves(layer.outputs, Ref)])
+    outputs = [ref.call for ref in leaves(layer.outputs, Ref)]
+    depths = call_depths(outputs, parent_calls(layer).__getitem__, lambda call: layer.calls[call].layer)
     order = sorted(depths, key=lambda call: -depths[call])
     return with_calls(layer, [*order, *(call for call in range(len(layer.calls)) if call not in depths)])
 
@@ -44,15 +45,21 @@ def with_calls(network: Network, order: Sequence[int]) -> Network:
     )
 
 
-def call_depths(calls: Sequence[Call], outputs: list[int]) -> dict[int, int]:
+def parent_calls(network: Network) -> list[list[int]]:
+    """For each call, those whose results it takes."""
+    return [[ref.call for ref in leaves([call.args, call.kwargs], Ref)] for call in network.calls]
+
+
+def call_depths(
+    outputs: Sequence[Key], parents_of: Callable[[Key], Sequence[Key]], layer_of: Callable[[Key], object]
+) -> dict[Key, int]:
     """Each call's distance from the outputs. Equally distant calls run in the order of this dict."""
-    parents = [[ref.call for ref in leaves([call.args, call.kwargs], Ref)] for call in calls]
-    depths: dict[int, int] = {}
-    of_layers: dict[str, int] = {}  # a shared layer's call is never nearer than its later ones
-    for index in reversed(list(parents_first(outputs, parents.__getitem__))):
-        name = calls[index].layer
-        depth = depths[index] = of_layers[name] = max(depths.get(index, 0), of_layers.get(name, 0))
-        for parent in parents[index]:
+    depths: dict[Key, int] = {}
+    of_layers: dict[object, int] = {}  # a shared layer's call is never nearer than its later ones
+    for call in reversed(list(parents_first(outputs, parents_of))):
+        layer = layer_of(call)
+        depth = depths[call] = of_layers[layer] = max(depths.get(call, 0), of_layers.get(layer, 0))
+        for parent in parents_of(call):
             depths[parent] = max(depth + 1, depths.get(parent, 0))
     return depths
 

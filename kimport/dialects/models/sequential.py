@@ -117,7 +117,7 @@ class _Chain:
             links = [self._input(self._implied_input(model))]
         for entry in layers:
             links = self._call(entry, links)
-        return links[0] if isinstance(links, list) and len(links) == 1 else links
+        return nodes.unwrapped(links)
 
     def _input(self, entry: Entry) -> Link:
         name = entry_name(entry) or "input"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from kimport.dialects.models.run_order import with_calls
+from kimport.dialects.models.run_order import parent_calls, parents_first, with_calls
 from kimport.layers.base import Layer, Path, join_path, walk
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
@@ -35,13 +35,9 @@ def trimmed(network: Network, outputs: Names) -> Network:
 
 def _trim(network: Network, last_calls: Mapping[Path, float]) -> Network:
     whole, entered = _named_calls(network, last_calls)
-    kept = {*whole, *entered, *(ref.call for ref in leaves(network.inputs, Ref))}
-    for index, call in reversed(list(enumerate(network.calls))):
-        if index in kept:
-            needs = {ref.call for ref in leaves([call.args, call.kwargs], Ref)}
-            kept |= needs
-            whole |= needs
-    whole_names = {network.calls[index].layer for index in whole}
+    parents, inputs = parent_calls(network), [ref.call for ref in leaves(network.inputs, Ref)]
+    kept = set(parents_first([*whole, *entered, *inputs], parents.__getitem__))
+    whole_names = {network.calls[index].layer for index in whole.union(*(parents[index] for index in kept))}
     layers = (
         layer if layer.name in whole_names else _trim_inside(layer, last_calls.keys())
         for layer in network.layers
