@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from kimport.interpreter.effects import CHANGING, CHANGING_FUNCTIONS, READING, contents
 from kimport.interpreter.frames import EMPTY, Closure
-from kimport.interpreter.objects import Class, Instance, Method, Namespace
+from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace
 from kimport.interpreter.source_names import bound_names
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
 from kimport.layers.functions.conversion import Symbol
@@ -24,7 +24,7 @@ class Changes:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.objects: Objects = []  # that may change in place, and the functions that are called
-        self.attributes: list[tuple[object, str]] = []  # that may be assigned, each with its owner
+        self.attributes: list[tuple[object, str]] = []  # that may be assigned, each with its owner or cell
         self._pending: list[_Search] = []
         self._seen: set[tuple[int, str, object]] = set()  # a function, a parameter, and what that was given
 
@@ -104,12 +104,15 @@ class _Search:
 
     def note_change(self, node: ast.AST) -> None:
         match node:
-            case ast.Attribute(owner, name, ast.Store() | ast.Del()):
-                self.changes.attributes += [(each, name) for each in self.objects(owner)]
+            case ast.Attribute(owner, name, ast.Store() | ast.Del()) if owners := self.objects(owner):
+                self.changes.attributes += [(each, name) for each in owners]
+            case ast.Attribute(changed, _, ast.Store() | ast.Del()) | ast.AugAssign(changed):
+                self.changes.objects += self.nearest(changed)
             case ast.Subscript(changed, _, ast.Store() | ast.Del()) | ast.keyword("out", changed):
-                self.changes.objects += self.objects(changed)
-            case ast.AugAssign(target):
-                self.changes.objects += self.objects(target)
+                self.changes.objects += self.nearest(changed)
+            case ast.Nonlocal(names):
+                cells = self.function.cells
+                self.changes.attributes += [(cells[name], name) for name in names if name in cells]
             case ast.Call():
                 self.note_call(node)
 
@@ -128,12 +131,18 @@ class _Search:
             case ast.Attribute(ast.Name("list" | "dict"), name) if CHANGING.fullmatch(name):
                 changed += every[:1]
             case ast.Attribute(owner, name) if CHANGING.fullmatch(name):
-                changed += self.objects(owner)
+                changed += self.nearest(owner)
         word = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if CHANGING_FUNCTIONS.fullmatch(word):
             changed += arguments[0] if arguments else every
         if any(isinstance(x, Unknown) and not x.is_harmless for x in callees) and not READING.fullmatch(word):
             changed += every
+
+    def nearest(self, node: ast.expr) -> Objects:
+        """The objects, or else those that they are parts of: the model, for `model.layers[0]`."""
+        while not (found := self.objects(node)) and isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        return found
 
     def objects(self, node: ast.expr) -> Objects:
         match node:
@@ -175,7 +184,7 @@ def _member(owner: object, name: str) -> object:
     """An attribute, as far as no code has to be followed for it."""
     match owner:
         case Instance() | Class():
-            return owner.find(name)
+            return EMPTY if isinstance(found := owner.find(name), Decorated) else found
         case Namespace():
             return owner.own(name)
         case dict():

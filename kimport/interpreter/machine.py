@@ -17,7 +17,7 @@ from kimport.interpreter.builtins import resolve
 from kimport.interpreter.callbacks import Changes
 from kimport.interpreter.collections import Members, delete_item, set_item
 from kimport.interpreter.effects import CHANGING, READING, changed_by, contents, is_new_result, operands_read
-from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
 from kimport.layers.failures import MALFORMED, LayerFailures
@@ -205,7 +205,9 @@ class Machine(Journal):
         changed, attributes = changes.of_call(callee)
         for owner, name in attributes:
             is_layer = isinstance(owner, Instance) and owner.kind.make is not None
-            if isinstance(owner, Namespace) and not is_layer:
+            if isinstance(owner, Cell):
+                self.write(owner, self.assigned(name, self.derived(cause, [owner.value], name)))
+            elif isinstance(owner, Namespace) and not is_layer:
                 self._lose_name(owner, name, cause)
             elif name not in _INERT_ATTRIBUTES:
                 changed.append(owner)

@@ -43,6 +43,8 @@ UNKNOWN_SETTINGS = [
         ]
     ),
     CLASS + "    def tune(self): self.act = 'relu'\nc = C()\ndata.apply(c.tune)\nnet(c.act)",
+    "def main(act='tanh'):\n    def see(row):\n        nonlocal act\n        act = row\n"
+    "    data.apply(see)\n    net(act)\nmain()",
     CLASS + "def tune(): setattr(C, 'act', 'relu')\nmystery.run(tune)\nnet(C.act)",
     "c = np.zeros(1)\nmystery.run(lambda: np.add(c, 1, out=c))\nact = 'relu' if c[0] else 'tanh'\nnet(act)",
     "c = ['tanh', 'relu']\neval('c.sort()')\nnet(c[0])",
@@ -78,6 +80,9 @@ def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load,
         "eval('m.add(%s)' % data.layer)",
         "def grow(model):\n    exec('model.add(Activation(\"relu\"))')\ngrow(m)",
         "def grow(): m.add(Activation('relu'))\nmystery.run(grow)",
+        "def swap(): m.layers[0].activation = None\nmystery.run(swap)",
+        "def swap(model): model.layers[0].activation = None\nmystery.run(lambda: swap(m))",
+        "def drop(model): model.layers.pop()\nmystery.run(lambda: drop(m))",
         "kept = mystery.Table()\nkept['a'] = m\nkept['b'] = 1\nkept['a'].add(Activation('relu'))",
         "try:\n    m.add(Activation(data.act))\nexcept ValueError:\n    pass",
         "import keras\nif data.empty:\n    keras.layers.ReLU = ELU\nm.add(keras.layers.ReLU())",
