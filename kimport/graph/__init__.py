@@ -21,7 +21,9 @@ from kimport.graph.values import (
     ShapeError,
     Tensor,
     TensorType,
+    all_of,
     describe_scope,
     needed_nodes,
+    product,
     scope_path,
 )

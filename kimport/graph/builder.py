@@ -164,6 +164,9 @@ class Builder:
             raise UnsupportedError(f"cannot turn {x.dtype} values into {dtype}")
         return self.apply(ops.Cast(numpy_dtype(dtype).name), x)
 
+    def floats(self, x: Tensor) -> Tensor:
+        return x if x.dtype in FLOATS else self.cast(x, self.float_dtype)
+
     def widen(self, x: Tensor) -> Tensor:
         """x in float32 or better, in which counts are exact and sums do not overflow."""
         return x if x.dtype == "float64" else self.cast(x, "float32")
@@ -199,8 +202,11 @@ class Builder:
         operands = [self.cast(condition, "bool"), *self.promote([chosen, other])]
         return self.apply(ops.Elementwise("where"), *self._align(operands))
 
+    def clamp(self, x: Tensor, low: Operand, high: Operand) -> Tensor:
+        return self.math("minimum", self.math("maximum", x, low), high)
+
     def activate(self, function: str, x: Tensor, alpha: float = 0.0) -> Tensor:
-        return self.apply(ops.Activation(function, alpha), *self.promote([x], at_least="float"))
+        return self.apply(ops.Activation(function, alpha), self.floats(x))
 
     def size(self, x: Tensor, axis: int) -> Extent:
         axis = resolve_axis(axis, x.rank)
@@ -332,12 +338,15 @@ class Builder:
         total = self.reduce("sum", powers, resolved, keepdims=True)
         return shifted - self.math("log", total) if log else powers / total
 
+    def centre(self, x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
+        """x less its mean over `axes`, and its variance over them, which keeps the rank."""
+        resolved = resolve_axes(axes, x.rank)
+        centred = x - self.reduce("mean", x, resolved, keepdims=True)
+        return centred, self.reduce("mean", centred * centred, resolved, keepdims=True)
+
     def standardize(self, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
         """(x - mean) / sqrt(variance + epsilon) over `axes`, computed in float32 or better."""
-        resolved = resolve_axes(axes, x.rank)
-        wide = self.widen(x)
-        centred = wide - self.reduce("mean", wide, resolved, keepdims=True)
-        variance = self.reduce("mean", centred * centred, resolved, keepdims=True)
+        centred, variance = self.centre(self.widen(x), axes)
         return self.cast(centred / self.math("sqrt", variance + epsilon), x.dtype)
 
     def linear(self, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -179,6 +182,19 @@ class Tensor:
 
 Operand = Tensor | float | np.generic | Array
 Extent = int | Tensor  # a size along one axis: a scalar int64 tensor where it is not known yet
+
+
+def product(sizes: Sequence[Extent]) -> Extent:
+    """An integer if all the sizes are."""
+    known = math.prod(size for size in sizes if isinstance(size, int))
+    unknown: list[Extent] = [size for size in sizes if isinstance(size, Tensor)]
+    return functools.reduce(operator.mul, unknown if unknown and known == 1 else [*unknown, known])
+
+
+def all_of(masks: Iterable[Tensor | None]) -> Tensor | None:
+    """True where all masks that are given are. None if none is given."""
+    given = list(dict.fromkeys(mask for mask in masks if mask is not None))
+    return functools.reduce(operator.and_, given) if given else None
 
 
 class Carried(NamedTuple):

@@ -1,14 +1,12 @@
 """Attention: dot-product and additive, multi-head and grouped-query."""
 
-import functools
 import math
-import operator
 import string
 from collections.abc import Sequence
 from typing import Literal
 
 from kimport.errors import InvalidFileError, format_shape
-from kimport.graph import Dim, Extent, ShapeError, Tensor, ops, require_rank, resolve_axis
+from kimport.graph import Dim, Extent, ShapeError, Tensor, all_of, ops, require_rank, resolve_axis
 from kimport.layers.base import Layer, Positive
 from kimport.layers.lowering import Lowering
 from kimport.layers.quantization import Product, Quantizable
@@ -53,10 +51,6 @@ def attention_weights(
 def _lags(graph: Lowering, queries: Extent, keys: Extent) -> Tensor:
     """How many steps each key lies before each query: (queries, keys)."""
     return graph.expand_dims(graph.range(queries), 1) - graph.range(keys)
-
-
-def _all_of(masks: Sequence[Tensor]) -> Tensor | None:
-    return functools.reduce(operator.and_, masks) if masks else None
 
 
 class Attention(Layer, frozen=True):
@@ -118,7 +112,7 @@ class Attention(Layer, frozen=True):
                     "the Keras that wrote it applies the value's mask rightly only to a batch of one "
                     "example; kimport gives every example that result"
                 )
-        return _all_of(masks)
+        return all_of(masks)
 
 
 class MultiHeadAttention(Quantizable, frozen=True):
@@ -179,7 +173,7 @@ class MultiHeadAttention(Quantizable, frozen=True):
         keys = self._project(graph, "key", key, 1, (shared, self.key_dim))
         gate = self._project(graph, "gate", query, 1, (self.num_heads, width)) if self.use_gate else None
         values = self._project(graph, "value", value, 1, (shared, width))
-        y, weights = self._attend(graph, queries, keys, values, _all_of(masks), return_attention_scores)
+        y, weights = self._attend(graph, queries, keys, values, all_of(masks), return_attention_scores)
         if gate is not None:
             y = y * graph.activate("sigmoid", gate)
         features = self.output_shape or query.shape[-1:]

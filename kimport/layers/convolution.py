@@ -1,10 +1,8 @@
 """Convolutions, each written once for one to three spatial axes."""
 
-import operator
-from functools import reduce
 from typing import TYPE_CHECKING
 
-from kimport.graph import Dim, ShapeError, Tensor, ops
+from kimport.graph import Dim, ShapeError, Tensor, ops, product
 from kimport.graph.ops.spatial import window_spans
 from kimport.layers.activations import ActivationField, activate
 from kimport.layers.base import Count, DataFormat, Layer, Positive
@@ -78,7 +76,7 @@ class Conv(Convolution, frozen=True):
         if lead <= 1:
             return activate(graph, self.activation, self._convolve(graph, x))
         sizes = graph.sizes(x)
-        y = self._convolve(graph, graph.reshape(x, [reduce(operator.mul, sizes[:lead]), *sizes[lead:]]))
+        y = self._convolve(graph, graph.reshape(x, [product(sizes[:lead]), *sizes[lead:]]))
         return activate(graph, self.activation, graph.reshape(y, [*sizes[:lead], *graph.sizes(y)[1:]]))
 
     def _convolve(self, graph: Lowering, x: Tensor) -> Tensor:

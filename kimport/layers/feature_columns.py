@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.graph import Array, Tensor, ops
+from kimport.graph import Array, Tensor, ops, product
 from kimport.layers.base import Count, Layer, Positive
 from kimport.layers.categories import Bins, Discretization, Hashing
 from kimport.layers.hashes import cross_integers, fingerprint_strings
@@ -163,7 +163,7 @@ class CrossedColumn(FeatureColumn, frozen=True):
         numbers = [graph.along(part.numbers, [0, axis], rank) for axis, part in enumerate(parts, 1)]
         present = [graph.along(part.present, [0, axis], rank) for axis, part in enumerate(parts, 1)]
         crossed = cross_integers(graph, numbers, self.hash_bucket_size, self.hash_key)
-        sizes = [graph.size(crossed, 0), functools.reduce(operator.mul, graph.sizes(crossed)[1:])]
+        sizes = [graph.size(crossed, 0), product(graph.sizes(crossed)[1:])]
         return Ids(*(graph.reshape(x, sizes) for x in (crossed, functools.reduce(operator.and_, present))))
 
     def buckets(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Builder, ShapeError, Tensor, resolve_axis
+from kimport.graph import Builder, ShapeError, Tensor, all_of, resolve_axis
 from kimport.layers.arguments import operands
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
@@ -41,13 +41,10 @@ class Merge(Layer, frozen=True):
             for x in inputs
         ]
         masks = [x.mask for x in inputs if x.mask is not None]
-        if self.mask_rule == "any" and len(masks) < len(inputs):
-            masks = []
-        mask = (
-            functools.reduce(operator.and_ if self.mask_rule == "all" else operator.or_, masks)
-            if masks
-            else None
-        )
+        if self.mask_rule == "all":
+            mask = all_of(masks)
+        else:
+            mask = functools.reduce(operator.or_, masks) if len(masks) == len(inputs) else None
         return self._combine(graph, aligned, mask).with_mask(mask)
 
     def _combine(self, graph: Lowering, inputs: list[Tensor], mask: Tensor | None) -> Tensor:

@@ -85,8 +85,7 @@ class BatchNormalization(Layer, frozen=True):
             return standardize_valid(graph, x, valid, axes, self.epsilon)
         if self.mode != 1 and not self.divides_by_deviation:
             return graph.standardize(x, axes, self.epsilon)
-        centred = x - graph.reduce("mean", x, axes, keepdims=True)
-        variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+        centred, variance = graph.centre(x, axes)
         return centred / (graph.math("sqrt", variance + self.epsilon) + self.epsilon)
 
 
@@ -120,8 +119,7 @@ class LayerNormalization(Layer, frozen=True):
         gamma, beta = (w if w is None else graph.along(w, axes, x.rank) for w in (gamma, beta))
         if not self.rms_scaling:
             return scale_and_shift(graph.standardize(x, axes, self.epsilon), gamma, beta)
-        centred = x - graph.reduce("mean", x, axes, keepdims=True)
-        variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+        _, variance = graph.centre(x, axes)
         return scale_and_shift(x / graph.math("sqrt", variance + self.epsilon), gamma, None)
 
 

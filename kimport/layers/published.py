@@ -65,8 +65,7 @@ class InstanceNormalization(Layer, frozen=True):
         kept = None if self.axis is None else resolve_axis(self.axis, x.rank)
         axes = [axis for axis in range(1, x.rank) if axis != kept]
         if self.epsilon_outside:
-            centred = x - graph.reduce("mean", x, axes, keepdims=True)
-            variance = graph.reduce("mean", centred * centred, axes, keepdims=True)
+            centred, variance = graph.centre(x, axes)
             y = centred / (graph.math("sqrt", variance) + self.epsilon)
         else:
             y = graph.standardize(x, axes, self.epsilon)

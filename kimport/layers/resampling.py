@@ -60,7 +60,7 @@ def resize(
     """A float result, whatever x is. The grids other than `half_pixel` are TensorFlow 1's."""
     if method not in METHODS:
         raise UnsupportedError(f"there is no interpolation {method!r}; there are {', '.join(METHODS)}")
-    (x,) = graph.promote([x], at_least="float")
+    x = graph.floats(x)
     extents = [graph.extent(size) for size in sizes]
     if method == "nearest" and library == "tensorflow":
         return graph.apply(ops.Resize("nearest", grid, channels_last=channels_last), x, *extents)
@@ -132,7 +132,7 @@ class _Line:
             return self._normalized(_cubic(graph, graph.math("abs", self.sources - left - offset)))
         weights = graph.constant(0, "float32")
         for tap in (-1, 0, 1, 2):  # TensorFlow 1 has another kernel, and repeats the edges
-            cell = graph.math("minimum", graph.math("maximum", left + tap, 0), self.old - 1)
+            cell = graph.clamp(left + tap, 0, self.old - 1)
             weight = _cubic(graph, graph.math("abs", offset - tap), -0.75)
             weights = weights + graph.where(graph.math("equal", self.sources, cell), weight, 0)
         return weights

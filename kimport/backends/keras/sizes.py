@@ -1,8 +1,6 @@
 """Do without sizes that are known only at run time, which a node of `keras.ops` cannot be given."""
 
-import functools
 import math
-import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kimport.backends.keras.nodes import FixedReshape, Inexpressible, Ones
-from kimport.graph import Array, Graph, Node, Tensor, ops
+from kimport.graph import Array, Graph, Node, Tensor, ops, product
 from kimport.graph.passes import Rewriter
 from kimport.graph.passes.size_origins import SizeOrigins
 
@@ -72,9 +70,7 @@ class _Measuring(Rewriter):
             else:
                 return self.builder.constant(-1)
         sizes = [self.builder.size(x, axis) for axis in left]
-        known = math.prod(size for size in sizes if isinstance(size, int))
-        unknown = [size for size in sizes if isinstance(size, Tensor)]
-        return self.builder.extent(functools.reduce(operator.mul, unknown, known) // max(divisor, 1))
+        return self.builder.extent(product(sizes) // max(divisor, 1))
 
     def _broadcast(self, x: Tensor, sizes: list[Tensor]) -> Tensor:
         graph = self.builder

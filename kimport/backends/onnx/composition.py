@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from kimport.graph import FLOATS, Builder, Node, Tensor, ops
+from kimport.graph import FLOATS, Builder, Node, Tensor, ops, product
 from kimport.graph.ops.spatial import window_pads, window_taps
 from kimport.graph.passes.padding import pad_with_slices
 
@@ -120,7 +120,7 @@ def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tenso
     inner = depth * math.prod(window)
     y = builder.matmul(
         builder.reshape(kernel, [op.groups, filters // op.groups, inner]),
-        builder.reshape(patches, [batch, op.groups, inner, reduce(lambda a, b: a * b, space)]),
+        builder.reshape(patches, [batch, op.groups, inner, product(space)]),
     )
     return op.biased(builder, builder.reshape(y, [batch, filters, *space]), bias)
 

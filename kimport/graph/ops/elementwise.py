@@ -80,7 +80,7 @@ class Clip(Pointwise, frozen=True):
         return np.clip(x, self.low, self.high)
 
     def expand(self, graph: Builder, x: Tensor) -> Tensor:
-        return graph.math("minimum", graph.math("maximum", x, self.low), self.high)
+        return graph.clamp(x, self.low, self.high)
 
 
 def _softplus(graph: Builder, x: Tensor) -> Tensor:

@@ -198,8 +198,7 @@ class Resize(Spatial, frozen=True):
         last = graph.size(x, axis) - 1
 
         def take(position: Tensor) -> Tensor:
-            index = graph.math("minimum", graph.math("maximum", graph.cast(position, "int64"), 0), last)
-            return graph.gather(x, index, axis)
+            return graph.gather(x, graph.clamp(graph.cast(position, "int64"), 0, last), axis)
 
         if self.method == "nearest":
             return take(graph.math("floor", source + 0.5 if self.grid == "align_corners" else source))

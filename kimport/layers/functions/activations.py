@@ -3,7 +3,6 @@
 from kimport.graph import INTEGERS, Operand, Tensor, resolve_axes
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers import activations
-from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.reductions import axes_of, moments
 from kimport.layers.functions.table import Table
@@ -46,7 +45,7 @@ def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
         return context.graph.math("maximum", x, 0)
     if name == "hard_sigmoid":
         name = context.conventions.hard_sigmoid
-    return activations.activate(context.graph, name, x if name == "linear" else to.floats(context, x))
+    return activations.activate(context.graph, name, x if name == "linear" else context.graph.floats(x))
 
 
 for activation, names in _PLAIN.items():
@@ -63,7 +62,7 @@ def relu(
 ) -> Tensor:
     if x.dtype in INTEGERS and (slope, ceiling, threshold) == (0, None, 0):
         return activate(context, x, name="relu")
-    return activations.relu(context.graph, to.floats(context, x), slope, ceiling, threshold)
+    return activations.relu(context.graph, context.graph.floats(x), slope, ceiling, threshold)
 
 
 @offer("tf.leaky_relu raw.LeakyRelu", "features, alpha")
@@ -103,7 +102,7 @@ def threshold(context: Context, x: Tensor, threshold: float, default_value: floa
 def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
     graph = context.graph
     context.depend_on("sparsemax")
-    rows = graph.move_axis(to.floats(context, x), axis, -1)
+    rows = graph.move_axis(graph.floats(x), axis, -1)
     return graph.move_axis(activations.sparsemax(graph, rows, context.semantics.early_sparsemax), -1, axis)
 
 
@@ -116,7 +115,7 @@ def numpy_softmax(context: Context, x: Tensor, axis: list[int] | None, *, log: b
 @offer("{K,tf,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
 @offer("{tf,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
 def softmax(context: Context, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
-    return context.graph.softmax(to.floats(context, x), axis or -1, log=log)
+    return context.graph.softmax(context.graph.floats(x), axis or -1, log=log)
 
 
 @offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from kimport.graph import FLOATS, Tensor, ops
+from kimport.graph import FLOATS, Tensor, ops, product
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
-from kimport.layers.functions.indexing import product
 from kimport.layers.functions.joining import unstack
 from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.selection import dtype_range, saturate_cast
@@ -38,7 +37,7 @@ _APPLICATIONS = {
 def preprocess_input(context: Context, x: Tensor, layout: str | None = None, mode: str = "caffe") -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
     choose(mode, KERAS_SCALINGS, "the mode")
-    x = to.floats(context, x)
+    x = graph.floats(x)
     return graph.cast(ScalePixels(mode, axis).lower(graph, x), x.dtype)
 
 
@@ -98,14 +97,14 @@ def hsv_to_rgb(context: Context, x: Tensor) -> Tensor:
     graph = context.graph
     hue, saturation, value = graph.split(x, 3, -1)
     ramps = (graph.math("abs", 6 * hue - np.array([3, 2, 4])) - np.array([1, 2, 2])) * np.array([1, -1, -1])
-    return (1 - saturation + saturation * graph.math("minimum", graph.math("maximum", ramps, 0), 1)) * value
+    return (1 - saturation + saturation * graph.clamp(ramps, 0, 1)) * value
 
 
 @offer("tf.image.per_image_standardization", "image")
 def standardize(context: Context, x: Tensor) -> Tensor:
     if context.conventions.standardized_dtype_varies:  # some releases turn the result back into integers
         _require_floats(x)
-    graph, x = context.graph, to.floats(context, x)
+    graph, x = context.graph, context.graph.floats(x)
     mean, variance = moments(context, x, [-3, -2, -1], keepdims=True)
     least = 1 / graph.math("sqrt", product(graph.sizes(x)[-3:]))
     return (x - mean) / graph.math("maximum", graph.math("sqrt", variance), least)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kimport.graph import DTYPES, FLOATS, INTEGERS, Array, Extent, Operand, Tensor, ops
+from kimport.graph import DTYPES, INTEGERS, Array, Extent, Operand, Tensor, ops
 from kimport.layers.functions.context import (
     GRAPH_STEP,
     Callee,
@@ -233,10 +233,6 @@ def tensors_in(context: Context, nest: object) -> list[Tensor]:
     if not isinstance(nest, Tensor):
         raise refuse(nest, "a tensor")
     return [nest]
-
-
-def floats(context: Context, x: Tensor) -> Tensor:
-    return x if x.dtype in FLOATS else context.graph.cast(x, context.graph.float_dtype)
 
 
 def to_python(value: object) -> object:

@@ -122,7 +122,7 @@ def resize_in_keras3(
             height=height, width=width, interpolation=choose(method, _METHODS, "the method"), library=library,
             antialias=antialias, crop_to_aspect_ratio=crops, pad_to_aspect_ratio=pads, fill_value=fill,
         )  # fmt: skip
-        resized = _on_batch(context, to.floats(context, last), functools.partial(layer.transform, graph))
+        resized = _on_batch(context, graph.floats(last), functools.partial(layer.transform, graph))
     else:
         resized = resize(context, last, size, method, antialias=antialias, grid="half_pixel", library=library)
     return graph.move_axis(resized, -1, axis)

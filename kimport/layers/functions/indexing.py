@@ -1,11 +1,10 @@
 """Indexing, slicing and gathering."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from kimport.graph import Extent, Tensor, ops, resolve_axis
+from kimport.graph import Extent, Tensor, ops, product, resolve_axis
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import GRAPH_STEP, Complex, Context, Untranslatable
 from kimport.layers.functions.table import Table
@@ -133,14 +132,6 @@ def _gather_leading(context: Context, x: Tensor, indices: Sequence[Tensor]) -> T
         flat = flat * size + graph.cast(index, "int64")
     count = len(indices)
     return graph.gather(graph.reshape(x, [product(sizes[:count]), *sizes[count:]]), flat, 0)
-
-
-def product(sizes: Sequence[Extent]) -> Extent:
-    known = math.prod(size for size in sizes if isinstance(size, int))
-    total: Extent | None = None
-    for size in (size for size in sizes if isinstance(size, Tensor)):
-        total = size if total is None else total * size
-    return known if total is None else total if known == 1 else total * known
 
 
 def _batch_positions(context: Context, x: Tensor, batch_dims: int, rank: int) -> list[Tensor]:

@@ -42,7 +42,7 @@ def mean_error(graph: Builder, x: Tensor, y: Tensor, *, squared: bool) -> Tensor
 def signal_to_noise(
     context: Context, x: Tensor, y: Tensor, peak: float, *, axes: Sequence[int] | None
 ) -> Tensor:
-    x, y = (to.floats(context, image) for image in (x, y))
+    x, y = (context.graph.floats(image) for image in (x, y))
     error = context.graph.reduce("mean", (x - y) * (x - y), axes or range(x.rank))
     return 20 * math.log10(peak) - 10 / math.log(10) * context.graph.math("log", error)
 
@@ -54,7 +54,7 @@ def pairwise_distances(graph: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _clipped(graph: Builder, x: Tensor) -> Tensor:
-    return graph.apply(ops.Clip(EPSILON, 1 - EPSILON), *graph.promote([x], at_least="float"))
+    return graph.apply(ops.Clip(EPSILON, 1 - EPSILON), graph.floats(x))
 
 
 def probabilities(graph: Builder, output: Tensor, axis: int = -1) -> Tensor:

@@ -54,7 +54,7 @@ def quantile(
     graph, axes = context.graph, axes_of(x, axis)
     kept = [axis for axis in range(x.rank) if axis not in axes]
     rows = graph.reshape(graph.transpose(x, [*kept, *axes]), [*(graph.size(x, axis) for axis in kept), -1])
-    ordered = sort(context, to.floats(context, rows), part=0)
+    ordered = sort(context, graph.floats(rows), part=0)
     place = graph.tensor((graph.size(rows, -1) - 1) * (share / whole))
     lower, upper = (graph.gather(ordered, graph.math(end, place), -1) for end in ("floor", "ceil"))
     between = lower + (upper - lower) * (place % 1)

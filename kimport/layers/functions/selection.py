@@ -3,7 +3,6 @@
 import numpy as np
 
 from kimport.graph import FLOATS, INTEGERS, Operand, Tensor, ops
-from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.table import Table
 from kimport.layers.optimized import fake_quantize, quantization_grid
@@ -137,4 +136,4 @@ def fake_quant(
     graph = context.graph
     ends = [graph.cast(end, "float32") for end in (low, high)]
     grid = quantization_grid(graph.math, ends[0], ends[1], bits, narrow_range)
-    return graph.to_float(fake_quantize(graph.math, to.floats(context, x), grid))
+    return graph.to_float(fake_quantize(graph.math, graph.floats(x), grid))

@@ -2,12 +2,11 @@
 
 from typing import get_args
 
-from kimport.graph import Extent, Operand, Tensor, ops, resolve_axis
+from kimport.graph import Extent, Operand, Tensor, ops, product, resolve_axis
 from kimport.graph.ops.shaping import PadMode
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, OpenSize, StaticShape, Untranslatable
 from kimport.layers.functions.conversion import Pairs, Sizes
-from kimport.layers.functions.indexing import product
 from kimport.layers.functions.table import Table, choose
 
 TABLE = Table()

@@ -98,9 +98,7 @@ class _DecimalTexts:
         )
         length = graph.math("maximum", count, 1) + signs
         places = length - 1 - graph.range(_TEXT_BYTES)
-        text = self._take(digits, graph.math("minimum", graph.math("maximum", places, 0), _DIGITS - 1)) + ord(
-            "0"
-        )
+        text = self._take(digits, graph.clamp(places, 0, _DIGITS - 1)) + ord("0")
         text = graph.where(graph.range(_TEXT_BYTES) < signs, ord("-"), text)
         self._bytes = graph.where(places < 0, 0, text)
         self.length = graph.squeeze(length, -1)

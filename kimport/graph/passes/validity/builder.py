@@ -1,7 +1,5 @@
 """What the rules for validity share."""
 
-import functools
-import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -65,9 +63,3 @@ def varying(validity: Tensor | None, axes: Iterable[int] | None = None) -> list[
     if validity is None:
         return []
     return [axis for axis in (range(validity.rank) if axes is None else axes) if validity.shape[axis] != 1]
-
-
-def both(validities: Iterable[Tensor | None]) -> Tensor | None:
-    """Valid where all that have validity are."""
-    given = list(dict.fromkeys(validity for validity in validities if validity is not None))
-    return functools.reduce(operator.and_, given) if given else None

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import UnsupportedError
-from kimport.graph import FLOATS, Tensor, describe_scope, ops
-from kimport.graph.passes.validity.builder import ValidityBuilder, both, varying
+from kimport.graph import FLOATS, Tensor, all_of, describe_scope, ops
+from kimport.graph.passes.validity.builder import ValidityBuilder, varying
 
 _NEUTRAL = {"sum": 0, "prod": 1, "any": False, "all": True}
 _SUMS = (ops.Linear, ops.MatMul, ops.Einsum)
 
 
 def pointwise(graph: ValidityBuilder, op: ops.Op, *inputs: Any) -> Tensor:
-    return graph.apply(op, *inputs).with_valid(both(x.valid for x in inputs if x is not None))
+    return graph.apply(op, *inputs).with_valid(all_of(x.valid for x in inputs if x is not None))
 
 
 def on_zeros(graph: ValidityBuilder, op: ops.InRange | ops.CumSum, x: Tensor, *others: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def by_labels(graph: ValidityBuilder, op: ops.Op, *inputs: Any) -> list[Tensor]:
         lines.append((x.valid, stays))
     results = graph.emit(op, *operands)
     return [
-        y.with_valid(both(_carried(graph, validity, stays, y.rank) for validity, stays in lines))
+        y.with_valid(all_of(_carried(graph, validity, stays, y.rank) for validity, stays in lines))
         for y in results
     ]
 
@@ -76,7 +76,8 @@ def opaque(graph: ValidityBuilder, op: ops.Foreign | ops.Host, *inputs: Tensor) 
             "Use predict_ragged, or leave out mask=."
         )
     return [
-        y.with_valid(both(fitted(validity, y.rank) for x, validity in marked if keeps(y, x))) for y in results
+        y.with_valid(all_of(fitted(validity, y.rank) for x, validity in marked if keeps(y, x)))
+        for y in results
     ]
 
 
@@ -140,7 +141,7 @@ def recurrent(graph: ValidityBuilder, op: ops.Recurrent, *inputs: Any) -> list[T
     if x.valid is None:
         return list(graph.emit(op, *operands))
     valid = graph.stretched(graph.any_over(x.valid, [2]), x, [0, 1])
-    steps = both([graph.squeeze(valid, 2), operands.mask])
+    steps = all_of([graph.squeeze(valid, 2), operands.mask])
     sequence, *states = graph.emit(op, *operands._replace(x=graph.filled(x), mask=steps))
     rows = graph.reduce("any", valid, 1)
     return [sequence.with_valid(graph.any_over(x.valid, [2])), *(state.with_valid(rows) for state in states)]

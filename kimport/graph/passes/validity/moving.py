@@ -4,9 +4,9 @@ import itertools
 import math
 from typing import Any
 
-from kimport.graph import Dim, Shape, Tensor, ops
+from kimport.graph import Dim, Shape, Tensor, all_of, ops
 from kimport.graph.ops.shaping import is_size_of
-from kimport.graph.passes.validity.builder import ValidityBuilder, both, varying
+from kimport.graph.passes.validity.builder import ValidityBuilder, varying
 from kimport.graph.passes.validity.mixing import by_labels
 
 
@@ -48,7 +48,7 @@ def flip(graph: ValidityBuilder, op: ops.Flip, x: Tensor) -> Tensor:
 def _taken(graph: ValidityBuilder, x: Tensor, axis: int, places: Tensor) -> Tensor:
     """Values and validity at `places`, which differ from row to row and may lie outside."""
     assert x.valid is not None
-    inside = graph.math("minimum", graph.math("maximum", places, 0), graph.size(x, axis) - 1)
+    inside = graph.clamp(places, 0, graph.size(x, axis) - 1)
     others = [other for other in range(x.rank) if other != axis]
     values, validity = (
         graph.apply(ops.TakeAlong(axis), y, graph.stretched(inside, y, others)) for y in (x, x.valid)
@@ -74,7 +74,7 @@ def slice_(graph: ValidityBuilder, op: ops.Slice, x: Tensor, *ends: Tensor | Non
         places = places + start
     if stop is not None and stop >= 0:
         return y
-    return y.with_valid(both([y.valid, places < end + (stop or 0), places >= first + max(start, 0)]))
+    return y.with_valid(all_of([y.valid, places < end + (stop or 0), places >= first + max(start, 0)]))
 
 
 def gather(graph: ValidityBuilder, op: ops.Gather, x: Tensor, indices: Tensor) -> Tensor | list[Tensor]:
@@ -94,7 +94,7 @@ def gather(graph: ValidityBuilder, op: ops.Gather, x: Tensor, indices: Tensor) -
 def concat(graph: ValidityBuilder, op: ops.Concat, *inputs: Tensor) -> Tensor:
     y = graph.apply(op, *inputs)
     if not any(varying(x.valid, [op.axis]) for x in inputs):
-        return y.with_valid(both(x.valid for x in inputs))
+        return y.with_valid(all_of(x.valid for x in inputs))
     graph.is_exact &= op.axis > 0 and not any(varying(x.valid, [op.axis]) for x in inputs[:-1])
     axes = {axis for x in inputs for axis in varying(x.valid)}
     everywhere = graph.full([1] * y.rank, True, "bool")
@@ -118,7 +118,7 @@ def pad(graph: ValidityBuilder, op: ops.Pad, x: Tensor) -> Tensor:
         before, after = pads[axis]
         inner.append((places >= first + before) & (places < end + before))
         outer.append((places >= first) & (places < end + before + after))
-    old, new = both(inner), both(outer)
+    old, new = all_of(inner), all_of(outer)
     assert old is not None and new is not None
     return graph.apply(op, graph.filled(x, op.value)).with_valid(validity | (new & ~old))
 
@@ -134,7 +134,7 @@ def broadcast_to(graph: ValidityBuilder, op: ops.BroadcastTo, x: Tensor, *sizes:
             graph.is_exact = False
         else:
             validities.append(graph.along(line, [0, axis], y.rank))
-    return y.with_valid(both(validities))
+    return y.with_valid(all_of(validities))
 
 
 def reshape(graph: ValidityBuilder, op: ops.Reshape, x: Tensor, *sizes: Tensor) -> Tensor:

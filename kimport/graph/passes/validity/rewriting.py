@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from kimport.graph import Graph, Node, Tensor, ops, passes
+from kimport.graph import Graph, Node, Tensor, all_of, ops, passes
 from kimport.graph.passes.validity import mixing, moving, windows
-from kimport.graph.passes.validity.builder import ValidityBuilder, both, varying
+from kimport.graph.passes.validity.builder import ValidityBuilder, varying
 
 Rule = Callable[..., Tensor | Sequence[Tensor]]
 
@@ -105,7 +105,9 @@ class _ValidityRewriter(passes.Rewriter):
         graph = self.builder
         carries, sequences, captured = op.split(inputs)
         first = sequences[0]
-        steps = both(graph.reduce("any", x.valid, range(2, x.rank)) for x in sequences if x.valid is not None)
+        steps = all_of(
+            graph.reduce("any", x.valid, range(2, x.rank)) for x in sequences if x.valid is not None
+        )
         pixels = varying(first.valid, range(2, first.rank))
         graph.is_exact &= not pixels and all(x.valid is None for x in captured)
         valid = graph.full([1, 1], True, "bool") if steps is None else steps
