@@ -1,6 +1,6 @@
 """Activation functions and normalizations, with the parameters that each library gives them."""
 
-from kimport.graph import INTEGERS, Operand, Tensor, resolve_axes
+from kimport.graph import INTEGERS, Builder, Operand, Tensor, resolve_axes
 from kimport.graph.ops.normalization import scale_and_shift
 from kimport.layers import activations
 from kimport.layers.functions.context import Context, Untranslatable
@@ -73,29 +73,29 @@ def leaky_relu(context: Context, x: Tensor, slope: float = 0.2) -> Tensor:
 
 
 @offer("{K,ops,T,activations}.elu")
-def elu(context: Context, x: Tensor, alpha: float = 1.0) -> Tensor:
-    return context.graph.activate("elu", x, alpha)
+def elu(graph: Builder, x: Tensor, alpha: float = 1.0) -> Tensor:
+    return graph.activate("elu", x, alpha)
 
 
 @offer("{ops,activations}.celu")
-def celu(context: Context, x: Tensor, alpha: float = 1.0) -> Tensor:
-    return alpha * context.graph.activate("elu", x / alpha, 1.0)
+def celu(graph: Builder, x: Tensor, alpha: float = 1.0) -> Tensor:
+    return alpha * graph.activate("elu", x / alpha, 1.0)
 
 
 @offer("{tf,activations}.gelu", f"{_INPUT}, approximate=False")
 @offer("ops.gelu", "x, approximate=True")
-def gelu(context: Context, x: Tensor, approximate: bool) -> Tensor:
-    return context.graph.activate("gelu_tanh" if approximate else "gelu", x)
+def gelu(graph: Builder, x: Tensor, approximate: bool) -> Tensor:
+    return graph.activate("gelu_tanh" if approximate else "gelu", x)
 
 
 @offer("tf.{silu,swish}", "features, beta")
-def silu(context: Context, x: Tensor, beta: float = 1.0) -> Tensor:
-    return context.graph.activate("silu", x) if beta == 1 else x * context.graph.math("sigmoid", beta * x)
+def silu(graph: Builder, x: Tensor, beta: float = 1.0) -> Tensor:
+    return graph.activate("silu", x) if beta == 1 else x * graph.math("sigmoid", beta * x)
 
 
 @offer("{ops,activations}.threshold")
-def threshold(context: Context, x: Tensor, threshold: float, default_value: float) -> Tensor:
-    return context.graph.where(x > threshold, x, default_value)
+def threshold(graph: Builder, x: Tensor, threshold: float, default_value: float) -> Tensor:
+    return graph.where(x > threshold, x, default_value)
 
 
 @offer("{ops,activations}.sparsemax")
@@ -108,59 +108,59 @@ def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
 
 @offer("ops.softmax", "x, axis=-1", log=False)
 @offer("ops.log_softmax", "x, axis=-1", log=True)
-def numpy_softmax(context: Context, x: Tensor, axis: list[int] | None, *, log: bool) -> Tensor:
-    return softmax(context, x, list(axes_of(x, axis)), log=log)
+def numpy_softmax(graph: Builder, x: Tensor, axis: list[int] | None, *, log: bool) -> Tensor:
+    return softmax(graph, x, list(axes_of(x, axis)), log=log)
 
 
 @offer("{K,tf,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
 @offer("{tf,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
-def softmax(context: Context, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
-    return context.graph.softmax(context.graph.floats(x), axis or -1, log=log)
+def softmax(graph: Builder, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
+    return graph.softmax(graph.floats(x), axis or -1, log=log)
 
 
 @offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")
 @offer("K.batch_normalization", "x, mean, var, beta, gamma, ~axis, epsilon")
 def batch_normalization(
-    context: Context, x: Tensor, mean: Operand, variance: Operand, offset: Operand | None,
+    graph: Builder, x: Tensor, mean: Operand, variance: Operand, offset: Operand | None,
     scale: Operand | None, epsilon: float = 1e-3,
 ) -> Tensor:  # fmt: skip
-    y = (x - mean) / context.graph.math("sqrt", context.graph.math("add", variance, epsilon))
+    y = (x - mean) / graph.math("sqrt", graph.math("add", variance, epsilon))
     return scale_and_shift(y, scale, offset)
 
 
 @offer("ops.batch_normalization")
 def batch_normalization_along(
-    context: Context, x: Tensor, mean: Tensor, variance: Tensor, axis: int, offset: Tensor | None = None,
+    graph: Builder, x: Tensor, mean: Tensor, variance: Tensor, axis: int, offset: Tensor | None = None,
     scale: Tensor | None = None, epsilon: float = 1e-3,
 ) -> Tensor:  # fmt: skip
-    mean, variance = (context.graph.along(w, axis, x.rank) for w in (mean, variance))
-    offset, scale = (w if w is None else context.graph.along(w, axis, x.rank) for w in (offset, scale))
-    return batch_normalization(context, x, mean, variance, offset, scale, epsilon)
+    mean, variance = (graph.along(w, axis, x.rank) for w in (mean, variance))
+    offset, scale = (w if w is None else graph.along(w, axis, x.rank) for w in (offset, scale))
+    return batch_normalization(graph, x, mean, variance, offset, scale, epsilon)
 
 
 @offer("ops.layer_normalization", "x, gamma, beta, axis=-1, epsilon, !rms_scaling=False")
 def layer_normalization(
-    context: Context, x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None,
+    graph: Builder, x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None,
     axis: list[int] | None = None, epsilon: float | None = None,
 ) -> Tensor:  # fmt: skip
     axes = resolve_axes(axis or -1, x.rank)
     beta, gamma = (
-        w if w is None or w.rank == x.rank else context.graph.along(w, axes, x.rank) for w in (beta, gamma)
+        w if w is None or w.rank == x.rank else graph.along(w, axes, x.rank) for w in (beta, gamma)
     )
-    mean, variance = moments(context, x, list(axes), keepdims=True)
-    return batch_normalization(context, x, mean, variance, beta, gamma, 1e-7 if epsilon is None else epsilon)
+    mean, variance = moments(graph, x, list(axes), keepdims=True)
+    return batch_normalization(graph, x, mean, variance, beta, gamma, 1e-7 if epsilon is None else epsilon)
 
 
 @offer("ops.rms_normalization", "x, scale, axis=-1, epsilon")
 def rms_normalization(
-    context: Context,
+    graph: Builder,
     x: Tensor,
     scale: Tensor | None = None,
     axis: list[int] | None = None,
     epsilon: float | None = None,
 ) -> Tensor:
-    squares = context.graph.reduce("mean", x * x, axis or -1, keepdims=True)
-    return batch_normalization(context, x, 0, squares, None, scale, 1e-7 if epsilon is None else epsilon)
+    squares = graph.reduce("mean", x * x, axis or -1, keepdims=True)
+    return batch_normalization(graph, x, 0, squares, None, scale, 1e-7 if epsilon is None else epsilon)
 
 
 @offer("tf.{lrn,local_response_normalization} raw.LRN", "input, depth_radius, bias, alpha, beta")

@@ -67,7 +67,7 @@ def _properties(context: Context, owner: object, name: str) -> Mapping[str, obje
         case Tensor() if name in ("shape", "_keras_shape"):
             return dict.fromkeys(["shape", "_keras_shape"], shaping.static_shape(context, owner))
         case Tensor() if name == "size":
-            return {name: shaping.size(context, owner)}
+            return {name: shaping.size(context.graph, owner)}
         case Tensor():
             return {"ndim": owner.rank, "dtype": DType(owner.dtype), "_keras_mask": owner.mask}
         case StaticShape():

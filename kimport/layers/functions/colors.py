@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kimport.graph import FLOATS, Tensor, ops, product
+from kimport.graph import FLOATS, Builder, Tensor, ops, product
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.joining import unstack
@@ -59,14 +59,13 @@ def _require_floats(x: Tensor) -> None:
 @offer("tf.image.rgb_to_yiq", "images", matrix=_TO_YIQ)
 @offer("tf.image.yuv_to_rgb", "images", matrix=_FROM_YUV)
 @offer("tf.image.yiq_to_rgb", "images", matrix=_FROM_YIQ)
-def mix_channels(context: Context, x: Tensor, *, matrix: list[list[float]]) -> Tensor:
-    floats = x if x.dtype in FLOATS else convert_dtype(context, x, DType("float32"))
-    return convert_dtype(context, context.graph.matmul(floats, np.array(matrix)), DType(x.dtype))
+def mix_channels(graph: Builder, x: Tensor, *, matrix: list[list[float]]) -> Tensor:
+    floats = x if x.dtype in FLOATS else convert_dtype(graph, x, DType("float32"))
+    return convert_dtype(graph, graph.matmul(floats, np.array(matrix)), DType(x.dtype))
 
 
 @offer("tf.image.convert_image_dtype", "image, dtype, saturate")
-def convert_dtype(context: Context, x: Tensor, dtype: DType, saturate: bool = False) -> Tensor:
-    graph = context.graph
+def convert_dtype(graph: Builder, x: Tensor, dtype: DType, saturate: bool = False) -> Tensor:
     if x.dtype == dtype or (x.dtype in FLOATS and dtype in FLOATS):
         return graph.cast(x, dtype)
     if dtype in FLOATS:
@@ -74,7 +73,7 @@ def convert_dtype(context: Context, x: Tensor, dtype: DType, saturate: bool = Fa
     if x.dtype not in FLOATS:
         raise Untranslatable("converting between two integer dtypes is not supported")
     scaled = x * (dtype_range(dtype)[1] + 0.5)
-    return saturate_cast(context, scaled, dtype) if saturate else graph.cast(scaled, dtype)
+    return saturate_cast(graph, scaled, dtype) if saturate else graph.cast(scaled, dtype)
 
 
 @offer("tf.image.rgb_to_hsv raw.RGBToHSV", "images")
@@ -93,8 +92,7 @@ def rgb_to_hsv(context: Context, x: Tensor) -> Tensor:
 
 @offer("tf.image.hsv_to_rgb raw.HSVToRGB", "images")
 @offer("ops.image.hsv_to_rgb", "images, !data_format='channels_last'")
-def hsv_to_rgb(context: Context, x: Tensor) -> Tensor:
-    graph = context.graph
+def hsv_to_rgb(graph: Builder, x: Tensor) -> Tensor:
     hue, saturation, value = graph.split(x, 3, -1)
     ramps = (graph.math("abs", 6 * hue - np.array([3, 2, 4])) - np.array([1, 2, 2])) * np.array([1, -1, -1])
     return (1 - saturation + saturation * graph.clamp(ramps, 0, 1)) * value
@@ -105,26 +103,26 @@ def standardize(context: Context, x: Tensor) -> Tensor:
     if context.conventions.standardized_dtype_varies:  # some releases turn the result back into integers
         _require_floats(x)
     graph, x = context.graph, context.graph.floats(x)
-    mean, variance = moments(context, x, [-3, -2, -1], keepdims=True)
+    mean, variance = moments(graph, x, [-3, -2, -1], keepdims=True)
     least = 1 / graph.math("sqrt", product(graph.sizes(x)[-3:]))
     return (x - mean) / graph.math("maximum", graph.math("sqrt", variance), least)
 
 
 @offer("tf.image.adjust_brightness", "image, delta")
-def adjust_brightness(context: Context, x: Tensor, delta: float) -> Tensor:
+def adjust_brightness(graph: Builder, x: Tensor, delta: float) -> Tensor:
     _require_floats(x)
     return x + delta
 
 
 @offer("tf.image.adjust_contrast raw.AdjustContrastv2", "images, contrast_factor")
-def adjust_contrast(context: Context, x: Tensor, factor: float) -> Tensor:
+def adjust_contrast(graph: Builder, x: Tensor, factor: float) -> Tensor:
     _require_floats(x)
-    mean = context.graph.reduce("mean", x, [-3, -2], keepdims=True)
+    mean = graph.reduce("mean", x, [-3, -2], keepdims=True)
     return (x - mean) * factor + mean
 
 
 @offer("tf.image.adjust_gamma", "image, gamma, gain")
-def adjust_gamma(context: Context, x: Tensor, gamma: float = 1, gain: float = 1) -> Tensor:
+def adjust_gamma(graph: Builder, x: Tensor, gamma: float = 1, gain: float = 1) -> Tensor:
     _require_floats(x)
     return gain * x**gamma
 
@@ -135,4 +133,4 @@ def adjust_colour(context: Context, x: Tensor, turn: float = 0, saturation: floa
     _require_floats(x)
     hue, share, value = context.graph.split(rgb_to_hsv(context, x), 3, -1)
     share = context.graph.apply(ops.Clip(0, 1), share * saturation)
-    return hsv_to_rgb(context, context.graph.concat([(hue + turn) % 1, share, value], -1))
+    return hsv_to_rgb(context.graph, context.graph.concat([(hue + turn) % 1, share, value], -1))

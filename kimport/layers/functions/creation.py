@@ -1,6 +1,6 @@
 """Constants, ranges and encodings."""
 
-from kimport.graph import FLOATS, INTEGERS, Extent, Operand, Tensor, resolve_axis
+from kimport.graph import FLOATS, INTEGERS, Builder, Extent, Operand, Tensor, resolve_axis
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.conversion import Sizes
@@ -11,10 +11,6 @@ TABLE = Table()
 offer = TABLE.offer
 
 
-def _float(context: Context, dtype: str | None) -> str:
-    return dtype or context.graph.float_dtype
-
-
 @offer("tf.constant", "value, dtype, shape, ~name, ~verify_shape")
 @offer("K.constant", "value, dtype, shape", default_float=True)
 @offer("K.variable", "value, dtype, ~name, ~constraint", default_float=True)
@@ -22,31 +18,31 @@ def _float(context: Context, dtype: str | None) -> str:
 @offer("ops.{convert_to_tensor,array,asarray}", "x|a|object, dtype, !sparse=False, !ragged=False")
 @offer("T.{constant,as_tensor_variable} theano.shared", "x|value, ~name, ~ndim, dtype")
 def constant(
-    context: Context,
+    graph: Builder,
     x: Tensor,
     dtype: DType | None = None,
     shape: Sizes | None = None,
     *,
     default_float: bool = False,
 ) -> Tensor:
-    x = context.graph.cast(x, _float(context, dtype) if default_float else dtype or x.dtype)
+    x = graph.cast(x, dtype or (graph.float_dtype if default_float else x.dtype))
     if shape is None:
         return x
     if all(n == 1 for n in x.shape):
-        return context.graph.broadcast_to(context.graph.reshape(x, []), shape)
-    return context.graph.reshape(x, shape)
+        return graph.broadcast_to(graph.reshape(x, []), shape)
+    return graph.reshape(x, shape)
 
 
 @offer("tf.fill raw.Fill", "dims, value, !layout=None")
 @offer("ops.full", "shape, fill_value, dtype")
-def full(context: Context, shape: Sizes, value: Tensor, dtype: DType | None = None) -> Tensor:
-    return context.graph.broadcast_to(context.graph.cast(value, dtype or value.dtype), shape)
+def full(graph: Builder, shape: Sizes, value: Tensor, dtype: DType | None = None) -> Tensor:
+    return graph.broadcast_to(graph.cast(value, dtype or value.dtype), shape)
 
 
 @offer("{K,tf,ops,T}.zeros", "shape, dtype, ~name, !layout=None", value=0)
 @offer("{K,tf,ops,T}.ones", "shape, dtype, ~name, !layout=None", value=1)
-def filled(context: Context, shape: Sizes, dtype: DType | None = None, *, value: int) -> Tensor:
-    return context.graph.full(shape, value, _float(context, dtype))
+def filled(graph: Builder, shape: Sizes, dtype: DType | None = None, *, value: int) -> Tensor:
+    return graph.full(shape, value, dtype or graph.float_dtype)
 
 
 @offer(
@@ -60,8 +56,7 @@ def filled(context: Context, shape: Sizes, dtype: DType | None = None, *, value:
     value=1,
 )
 @offer("ops.full_like", "x|a, fill_value, dtype")
-def full_like(context: Context, x: Tensor, value: Operand, dtype: DType | None = None) -> Tensor:
-    graph = context.graph
+def full_like(graph: Builder, x: Tensor, value: Operand, dtype: DType | None = None) -> Tensor:
     return graph.broadcast_to(graph.cast(graph.tensor(value), dtype or x.dtype), graph.sizes(x))
 
 
@@ -75,8 +70,8 @@ def eye(
     batch: Sizes | None = None, *, comparison: str = "equal",
 ) -> Tensor:  # fmt: skip
     graph = context.graph
-    grid = offsets(context, _count(context, rows), _count(context, rows if columns is None else columns))
-    matrix = graph.cast(graph.math(comparison, grid, k), _float(context, dtype))
+    grid = offsets(graph, _count(context, rows), _count(context, rows if columns is None else columns))
+    matrix = graph.cast(graph.math(comparison, grid, k), dtype or graph.float_dtype)
     return graph.broadcast_to(matrix, [*batch, *graph.sizes(matrix)]) if batch else matrix
 
 
@@ -124,8 +119,8 @@ def linspace(
 
 
 @offer("{tf,ops}.meshgrid")
-def meshgrid(context: Context, *vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
-    graph, axes = context.graph, list(range(len(vectors)))
+def meshgrid(graph: Builder, *vectors: Tensor, indexing: str = "xy") -> list[Tensor]:
+    axes = list(range(len(vectors)))
     if len(vectors) > to.MAX_RANK:
         raise Untranslatable("the grid has too many axes")
     if indexing == "xy":
@@ -151,7 +146,7 @@ def one_hot(
         context.depend_on("fractional_classes")
         hot = hot & graph.expand_dims(graph.math("equal", graph.math("floor", x), x), axis)
     if on is None and off is None:
-        return graph.cast(hot, _float(context, dtype))
+        return graph.cast(hot, dtype or graph.float_dtype)
     values = graph.where(hot, 1 if on is None else on, 0 if off is None else off)
     return graph.cast(values, dtype or values.dtype)
 

@@ -187,12 +187,12 @@ _BINARY: dict[str, Binary] = {
 }
 
 
-def unary(context: Context, x: Tensor, *, function: Unary) -> Tensor:
-    return function(context.graph, x)
+def unary(graph: Builder, x: Tensor, *, function: Unary) -> Tensor:
+    return function(graph, x)
 
 
-def binary(context: Context, x: Operand, y: Operand, *, function: Binary) -> Tensor:
-    return function(context.graph, *context.graph.promote([x, y]))
+def binary(graph: Builder, x: Operand, y: Operand, *, function: Binary) -> Tensor:
+    return function(graph, *graph.promote([x, y]))
 
 
 for names, one in _UNARY.items():
@@ -225,27 +225,27 @@ def sign(context: Context, x: Tensor) -> Tensor:
 
 
 @offer("math.log")
-def logarithm(context: Context, x: Tensor, base: float = math.e) -> Tensor:
-    return context.graph.math("log", x) / math.log(base)
+def logarithm(graph: Builder, x: Tensor, base: float = math.e) -> Tensor:
+    return graph.math("log", x) / math.log(base)
 
 
 @offer("{ops,Tensor}.round np.around", "x|a, decimals")
-def round_to(context: Context, x: Tensor, decimals: int = 0) -> Tensor:
+def round_to(graph: Builder, x: Tensor, decimals: int = 0) -> Tensor:
     if x.dtype not in FLOATS and decimals >= 0:
         return x
-    return context.graph.math("round", x * 10.0**decimals) / 10.0**decimals
+    return graph.math("round", x * 10.0**decimals) / 10.0**decimals
 
 
 @offer("tf.{add_n,accumulate_n}")
-def add_n(context: Context, inputs: list[Tensor]) -> Tensor:
+def add_n(graph: Builder, inputs: list[Tensor]) -> Tensor:
     return sum(inputs[1:], inputs[0])
 
 
 @offer("raw.AddN")
 def add_each(context: Context, *inputs: object) -> Tensor:
-    return add_n(context, to.tensors(context, inputs))
+    return add_n(context.graph, to.tensors(context, inputs))
 
 
 @offer("raw.IdentityN")
-def identity_each(context: Context, *inputs: Tensor) -> list[Tensor]:
+def identity_each(graph: Builder, *inputs: Tensor) -> list[Tensor]:
     return list(inputs)

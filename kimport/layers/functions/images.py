@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kimport.graph import Extent, Tensor
+from kimport.graph import Builder, Extent, Tensor
 from kimport.graph.ops.spatial import Grid
 from kimport.layers import resampling
 from kimport.layers.functions import conversion as to
@@ -27,11 +27,11 @@ _METHODS.update(enumerate(_FIRST_METHODS))
 _ON_A_GRID = "images, size, align_corners, half_pixel:half_pixel_centers"
 
 
-def _on_batch(context: Context, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def _on_batch(graph: Builder, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """tf.image takes one image or a batch of them."""
     if x.rank not in (3, 4):
         raise to.refuse(x, "an image or a batch of images")
-    return change(x) if x.rank == 4 else context.graph.squeeze(change(context.graph.expand_dims(x, 0)), 0)
+    return change(x) if x.rank == 4 else graph.squeeze(change(graph.expand_dims(x, 0)), 0)
 
 
 @offer(
@@ -56,7 +56,7 @@ def resize(
         raise Untranslatable("the TensorFlow releases of Keras 1 differ in `nearest` with align_corners")
     height, width = _fitted(context, x, size) if keep_ratio else size
     y = _on_batch(
-        context,
+        graph,
         x,
         lambda batch: resampling.resize(
             graph, batch, [height, width], name, grid, antialias=antialias, library=library
@@ -67,17 +67,18 @@ def resize(
 
 def _scaled(context: Context, size: Extent, factor: Tensor, rounding: str) -> Extent:
     graph = context.graph
-    return to.extent(context, graph.cast(graph.math(rounding, _float32(context, size) * factor), "int64"))
+    return to.extent(context, graph.cast(graph.math(rounding, _float32(graph, size) * factor), "int64"))
 
 
-def _float32(context: Context, size: Extent) -> Tensor:
-    return context.graph.cast(context.graph.tensor(size), "float32")
+def _float32(graph: Builder, size: Extent) -> Tensor:
+    return graph.cast(graph.tensor(size), "float32")
 
 
 def _fitted(context: Context, x: Tensor, size: list[Extent]) -> list[Extent]:
-    old = context.graph.sizes(x)[-3:-1]
-    factors = [_float32(context, new) / _float32(context, have) for new, have in zip(size, old, strict=True)]
-    return [_scaled(context, have, context.graph.math("minimum", *factors), "round") for have in old]
+    graph = context.graph
+    old = graph.sizes(x)[-3:-1]
+    factors = [_float32(graph, new) / _float32(graph, have) for new, have in zip(size, old, strict=True)]
+    return [_scaled(context, have, graph.math("minimum", *factors), "round") for have in old]
 
 
 @offer("tf1.image.resize{,_images}", "images, size, method, align_corners, preserve_aspect_ratio")
@@ -122,7 +123,7 @@ def resize_in_keras3(
             height=height, width=width, interpolation=choose(method, _METHODS, "the method"), library=library,
             antialias=antialias, crop_to_aspect_ratio=crops, pad_to_aspect_ratio=pads, fill_value=fill,
         )  # fmt: skip
-        resized = _on_batch(context, graph.floats(last), functools.partial(layer.transform, graph))
+        resized = _on_batch(graph, graph.floats(last), functools.partial(layer.transform, graph))
     else:
         resized = resize(context, last, size, method, antialias=antialias, grid="half_pixel", library=library)
     return graph.move_axis(resized, -1, axis)
@@ -164,7 +165,7 @@ def resize_with_pad(
     grid: Grid,
 ) -> Tensor:
     graph = context.graph
-    old, new = ([_float32(context, n) for n in sizes] for sizes in (graph.sizes(x)[-3:-1], [height, width]))
+    old, new = ([_float32(graph, n) for n in sizes] for sizes in (graph.sizes(x)[-3:-1], [height, width]))
     ratio = graph.math("maximum", old[0] / new[0], old[1] / new[1])
     inner = [size / ratio for size in old]
     rows, columns, top, left = (
@@ -177,10 +178,10 @@ def resize_with_pad(
 
 @offer("tf.image.rot90", "image, k, axes=(-3,-2)")
 @offer("ops.rot90", "array|m, k, axes=(0,1)")
-def turn(context: Context, x: Tensor, quarters: int = 1, axes: list[int] | None = None) -> Tensor:
+def turn(graph: Builder, x: Tensor, quarters: int = 1, axes: list[int] | None = None) -> Tensor:
     first, second = axes or []
     for _ in range(quarters % 4):
-        x = swap_axes(context, context.graph.flip(x, second), first, second)
+        x = swap_axes(graph, graph.flip(x, second), first, second)
     return x
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kimport.graph import Extent, Tensor, ops, product, resolve_axis
+from kimport.graph import Builder, Extent, Tensor, ops, product, resolve_axis
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import GRAPH_STEP, Complex, Context, Untranslatable
 from kimport.layers.functions.table import Table
@@ -73,7 +73,7 @@ def _index(context: Context, x: Tensor, key: object) -> Tensor:
             x = graph.slice(x, axis, start, stop, 1 if part.step is None else to.integer(context, part.step))
         elif part is not None:
             picks[axis] = _positions(context, part)
-    return _pick(context, x, picks)
+    return _pick(graph, x, picks)
 
 
 def _from_short_vector(context: Context, x: Tensor, part: object) -> Tensor | None:
@@ -97,19 +97,19 @@ def _positions(context: Context, part: object) -> Tensor:
     return positions
 
 
-def _pick(context: Context, x: Tensor, picks: dict[int, Tensor]) -> Tensor:
+def _pick(graph: Builder, x: Tensor, picks: dict[int, Tensor]) -> Tensor:
     """NumPy's rule: arrays of positions broadcast together, and go first unless they are neighbours."""
-    graph, axes = context.graph, list(picks)
+    axes = list(picks)
     neighbours = axes == list(range(axes[0], axes[-1] + 1)) if axes else True
     arrays = sum(positions.rank > 0 for positions in picks.values())
     if arrays == 0 or (arrays == 1 and neighbours):
         for axis in reversed(axes):
-            x = graph.gather(x, _checked(context, x, axis, picks[axis], from_end=True), axis)
+            x = graph.gather(x, _checked(graph, x, axis, picks[axis], from_end=True), axis)
         return x
     rest = [axis for axis in range(x.rank) if axis not in picks]
     moved = graph.transpose(x, [*axes, *rest])
     wrapped = [graph.in_range(picks[axis], graph.size(x, axis), from_end=True) for axis in axes]
-    result = _gather_leading(context, moved, wrapped)
+    result = _gather_leading(graph, moved, wrapped)
     made = result.rank - len(rest)
     place = axes[0] if neighbours else 0
     return graph.transpose(
@@ -117,16 +117,16 @@ def _pick(context: Context, x: Tensor, picks: dict[int, Tensor]) -> Tensor:
     )
 
 
-def _checked(context: Context, x: Tensor, axis: int, indices: Tensor, *, from_end: bool) -> Tensor:
+def _checked(graph: Builder, x: Tensor, axis: int, indices: Tensor, *, from_end: bool) -> Tensor:
     """Positions along an axis of x. Gathering itself checks constants, and scalars come from sizes."""
     if indices.value is not None or not indices.rank:
         return indices
-    return context.graph.in_range(indices, context.graph.size(x, axis), from_end=from_end)
+    return graph.in_range(indices, graph.size(x, axis), from_end=from_end)
 
 
-def _gather_leading(context: Context, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+def _gather_leading(graph: Builder, x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """`x[i, j, ...]` for tensors of positions that broadcast together."""
-    graph, sizes = context.graph, context.graph.sizes(x)
+    sizes = graph.sizes(x)
     flat = graph.cast(indices[0], "int64")
     for size, index in zip(sizes[1:], indices[1:], strict=False):
         flat = flat * size + graph.cast(index, "int64")
@@ -134,21 +134,19 @@ def _gather_leading(context: Context, x: Tensor, indices: Sequence[Tensor]) -> T
     return graph.gather(graph.reshape(x, [product(sizes[:count]), *sizes[count:]]), flat, 0)
 
 
-def _batch_positions(context: Context, x: Tensor, batch_dims: int, rank: int) -> list[Tensor]:
-    graph = context.graph
+def _batch_positions(graph: Builder, x: Tensor, batch_dims: int, rank: int) -> list[Tensor]:
     return [graph.along(graph.range(graph.size(x, axis)), axis, rank) for axis in range(batch_dims)]
 
 
 @offer("tf.gather_nd", "params, indices, batch_dims, ~bad_indices_policy")
 @offer("raw.GatherNd", "params, indices, ~bad_indices_policy")
 def gather_nd(context: Context, x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    columns = to.tensors(context, context.graph.move_axis(indices, -1, 0))
+    graph = context.graph
+    columns = to.tensors(context, graph.move_axis(indices, -1, 0))
     if batch_dims + len(columns) > x.rank:
         raise Untranslatable(f"there are too many indices for {x!r}")
-    columns = [_checked(context, x, axis, c, from_end=False) for axis, c in enumerate(columns, batch_dims)]
-    return _gather_leading(
-        context, x, [*_batch_positions(context, x, batch_dims, indices.rank - 1), *columns]
-    )
+    columns = [_checked(graph, x, axis, c, from_end=False) for axis, c in enumerate(columns, batch_dims)]
+    return _gather_leading(graph, x, [*_batch_positions(graph, x, batch_dims, indices.rank - 1), *columns])
 
 
 @offer("tf.gather", "params, indices, ~validate_indices, axis, batch_dims")
@@ -163,28 +161,27 @@ def gather(
     graph = context.graph
     batch_dims += indices.rank * (batch_dims < 0)
     axis = resolve_axis(batch_dims if axis is None else axis, x.rank)
-    indices = _checked(context, x, axis, indices, from_end=context.conventions.gathers_from_end)
+    indices = _checked(graph, x, axis, indices, from_end=context.conventions.gathers_from_end)
     if not batch_dims:
         return graph.gather(x, indices, axis)
-    rows = _batch_positions(context, x, batch_dims, indices.rank)
-    result = _gather_leading(context, graph.move_axis(x, axis, batch_dims), [*rows, indices])
+    rows = _batch_positions(graph, x, batch_dims, indices.rank)
+    result = _gather_leading(graph, graph.move_axis(x, axis, batch_dims), [*rows, indices])
     between = indices.rank + axis - batch_dims
     order = [*range(batch_dims), *range(indices.rank, between), *range(batch_dims, indices.rank)]
     return graph.transpose(result, [*order, *range(between, result.rank)])
 
 
 @offer("{ops,T,Tensor}.take", "x|a, indices, axis")
-def take(context: Context, x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
+def take(graph: Builder, x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     if axis is None:
-        x, axis = context.graph.reshape(x, [-1]), 0
-    return context.graph.gather(x, _checked(context, x, axis, indices, from_end=True), axis)
+        x, axis = graph.reshape(x, [-1]), 0
+    return graph.gather(x, _checked(graph, x, axis, indices, from_end=True), axis)
 
 
 @offer("ops.take_along_axis", "x|arr, indices, axis")
-def take_along_axis(context: Context, x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
-    graph = context.graph
+def take_along_axis(graph: Builder, x: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     if axis is None or x.rank != indices.rank:
-        return take(context, x, indices)
+        return take(graph, x, indices)
     axis = resolve_axis(axis, x.rank)
     sizes = [graph.size(x if indices.shape[a] == 1 else indices, a) for a in range(x.rank)]
     x = graph.broadcast_to(x, [*sizes[:axis], graph.size(x, axis), *sizes[axis + 1 :]])

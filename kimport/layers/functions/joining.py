@@ -2,7 +2,7 @@
 
 import itertools
 
-from kimport.graph import Extent, Tensor, resolve_axis
+from kimport.graph import Builder, Extent, Tensor, resolve_axis
 from kimport.graph.ops.shaping import copies_along
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
@@ -16,8 +16,8 @@ offer = TABLE.offer
 
 @offer("K.concatenate", "tensors, axis=-1")
 @offer("{ops,T}.concatenate", "xs|arrays|tensor_list, axis=0")
-def concatenate(context: Context, parts: list[Tensor], axis: int) -> Tensor:
-    return context.graph.concat(parts, axis)
+def concatenate(graph: Builder, parts: list[Tensor], axis: int) -> Tensor:
+    return graph.concat(parts, axis)
 
 
 @offer("tf.concat tf1.concat_v2", "values, axis|concat_dim")
@@ -26,7 +26,7 @@ def concat(context: Context, values: object, axis: object) -> Tensor:
         values, axis = axis, values
     if isinstance(values, Tensor):
         return values.with_mask(None)
-    return concatenate(context, to.tensors(context, values), to.integer(context, axis))
+    return concatenate(context.graph, to.tensors(context, values), to.integer(context, axis))
 
 
 @offer("raw.ConcatV2")
@@ -35,35 +35,34 @@ def concat_each(context: Context, *inputs: object) -> Tensor:
 
 
 @offer("ops.append", "x1|arr, x2|values, axis")
-def append(context: Context, x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
-    parts = [flatten(context, x), flatten(context, y)] if axis is None else [x, y]
-    return context.graph.concat(parts, axis or 0)
+def append(graph: Builder, x: Tensor, y: Tensor, axis: int | None = None) -> Tensor:
+    parts = [flatten(graph, x), flatten(graph, y)] if axis is None else [x, y]
+    return graph.concat(parts, axis or 0)
 
 
 @offer("ops.hstack", "xs|tup")
-def hstack(context: Context, parts: list[Tensor]) -> Tensor:
-    return context.graph.concat(parts, int(parts[0].rank > 1))
+def hstack(graph: Builder, parts: list[Tensor]) -> Tensor:
+    return graph.concat(parts, int(parts[0].rank > 1))
 
 
 @offer("ops.vstack", "xs|tup")
-def vstack(context: Context, parts: list[Tensor]) -> Tensor:
-    return context.graph.concat([context.graph.expand_dims(x, range(2 - x.rank)) for x in parts], 0)
+def vstack(graph: Builder, parts: list[Tensor]) -> Tensor:
+    return graph.concat([graph.expand_dims(x, range(2 - x.rank)) for x in parts], 0)
 
 
 @offer("ops.dstack", "xs|tup")
-def dstack(context: Context, parts: list[Tensor]) -> Tensor:
-    graph = context.graph
+def dstack(graph: Builder, parts: list[Tensor]) -> Tensor:
     return graph.concat([graph.extend(graph.expand_dims(x, range(2 - x.rank)), 3) for x in parts], 2)
 
 
 @offer("{K,tf,ops,T}.stack {K,tf1}.pack tf.parallel_stack", "x|xs|values|arrays|tensors, axis")
-def stack(context: Context, parts: list[Tensor], axis: int = 0) -> Tensor:
-    return context.graph.concat([expand_dims(context, x, [axis]) for x in parts], axis)
+def stack(graph: Builder, parts: list[Tensor], axis: int = 0) -> Tensor:
+    return graph.concat([expand_dims(graph, x, [axis]) for x in parts], axis)
 
 
 @offer("raw.Pack")
 def stack_each(context: Context, *inputs: object, axis: int = 0) -> Tensor:
-    return stack(context, to.tensors(context, inputs), axis)
+    return stack(context.graph, to.tensors(context, inputs), axis)
 
 
 @offer("{tf,ops}.unstack tf1.unpack raw.Unpack", "value|x, num, axis")
@@ -121,9 +120,8 @@ def split_unevenly(context: Context, x: Tensor, parts: object, axis: int = 0) ->
 
 
 @offer("ops.slice_update", "inputs, start_indices, updates")
-def with_block(context: Context, x: Tensor, starts: list[int], block: Tensor) -> Tensor:
+def with_block(graph: Builder, x: Tensor, starts: list[int], block: Tensor) -> Tensor:
     """Along each axis in turn: what lies before the block, the block, and what lies after it."""
-    graph = context.graph
     if len(starts) != x.rank or min(starts, default=0) < 0:
         raise Untranslatable("it needs a start of at least 0 for every axis")
 
@@ -140,8 +138,7 @@ def with_block(context: Context, x: Tensor, starts: list[int], block: Tensor) ->
 
 
 @offer("{K,tf,ops,T}.tile raw.Tile", "x|A|input, n|multiples|repeats|reps")
-def tile(context: Context, x: Tensor, counts: Sizes) -> Tensor:
-    graph = context.graph
+def tile(graph: Builder, x: Tensor, counts: Sizes) -> Tensor:
     x = graph.expand_dims(x, range(len(counts) - x.rank))
     for axis, count in zip(reversed(range(x.rank)), reversed(counts), strict=False):
         x = copies_along(graph, x, axis, count, inner=False)
@@ -152,7 +149,7 @@ def tile(context: Context, x: Tensor, counts: Sizes) -> Tensor:
 @offer("{tf,ops,T,Tensor}.repeat", "x|a|input, repeats, axis")
 @offer("tf.image.grayscale_to_rgb", "images", counts=[3], axis=-1)
 def repeat(context: Context, x: Tensor, counts: list[Extent], axis: int | None = None) -> Tensor:
-    x = flatten(context, x) if axis is None else x
+    x = flatten(context.graph, x) if axis is None else x
     axis = resolve_axis(axis or 0, x.rank)
     if len(counts) == 1:
         return copies_along(context.graph, x, axis, counts[0], inner=True)
@@ -164,5 +161,5 @@ def repeat(context: Context, x: Tensor, counts: list[Extent], axis: int | None =
 
 
 @offer("K.repeat")
-def repeat_vector(context: Context, x: Tensor, n: Extent) -> Tensor:
-    return copies_along(context.graph, context.graph.expand_dims(x, 1), 1, n, inner=True)
+def repeat_vector(graph: Builder, x: Tensor, n: Extent) -> Tensor:
+    return copies_along(graph, graph.expand_dims(x, 1), 1, n, inner=True)

@@ -40,11 +40,11 @@ def mean_error(graph: Builder, x: Tensor, y: Tensor, *, squared: bool) -> Tensor
 @offer("tf.image.psnr", "a, b, max_val", axes=(-3, -2, -1))
 @offer("ops.psnr", "x1, x2, max_val", axes=None)
 def signal_to_noise(
-    context: Context, x: Tensor, y: Tensor, peak: float, *, axes: Sequence[int] | None
+    graph: Builder, x: Tensor, y: Tensor, peak: float, *, axes: Sequence[int] | None
 ) -> Tensor:
-    x, y = (context.graph.floats(image) for image in (x, y))
-    error = context.graph.reduce("mean", (x - y) * (x - y), axes or range(x.rank))
-    return 20 * math.log10(peak) - 10 / math.log(10) * context.graph.math("log", error)
+    x, y = (graph.floats(image) for image in (x, y))
+    error = graph.reduce("mean", (x - y) * (x - y), axes or range(x.rank))
+    return 20 * math.log10(peak) - 10 / math.log(10) * graph.math("log", error)
 
 
 @offer("ops.cdist", "x, y")
@@ -178,7 +178,7 @@ def connectionist_loss(
     may_skip = graph.math("not_equal", path, shifted(graph, path, 1, 2, -1))
     margin = 1e-8 if context.semantics.losses == "output_first" else EPSILON
     scores = graph.softmax(graph.math("log", shares + margin), log=True)
-    emitted = take_along_axis(context, scores, graph.expand_dims(path, 1), 2)
+    emitted = take_along_axis(graph, scores, graph.expand_dims(path, 1), 2)
 
     def advance(carries: Sequence[Tensor], step: Sequence[Tensor]) -> list[Tensor]:
         (total,), (score, is_valid) = carries, step
@@ -190,6 +190,6 @@ def connectionist_loss(
     valid = graph.expand_dims(graph.expand_dims(graph.range(time), 0) < steps, 2)
     (total,) = graph.scan(advance, [graph.cast(start, emitted.dtype)], [emitted, valid])
     ends = (
-        take_along_axis(context, x, 2 * lengths, 1) for x in (total, shifted(graph, total, 1, 1, _IMPOSSIBLE))
+        take_along_axis(graph, x, 2 * lengths, 1) for x in (total, shifted(graph, total, 1, 1, _IMPOSSIBLE))
     )
     return -log_add_exp(graph, *ends)

@@ -108,9 +108,9 @@ def axes_of(x: Tensor, axis: list[int] | None) -> tuple[int, ...]:
 
 
 def reduce(
-    context: Context, x: Tensor, axis: list[int] | None = None, keepdims: bool = False, *, how: Reducer
+    graph: Builder, x: Tensor, axis: list[int] | None = None, keepdims: bool = False, *, how: Reducer
 ) -> Tensor:
-    return how(context.graph, x, axes_of(x, axis), keepdims)
+    return how(graph, x, axes_of(x, axis), keepdims)
 
 
 for names, reducer in _REDUCERS.items():
@@ -128,25 +128,25 @@ def backend_reduce(
 ) -> Tensor:  # fmt: skip
     """TensorFlow's way and Theano's differ on integers."""
     widens = x.dtype not in FLOATS and context.backend_conventions().widens_integers
-    return reduce(context, x, axis, keepdims, how=hows[widens])
+    return reduce(context.graph, x, axis, keepdims, how=hows[widens])
 
 
 @offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
 def count_nonzero(
-    context: Context,
+    graph: Builder,
     x: Tensor,
     axis: list[int] | None = None,
     keepdims: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    return context.graph.cast(reduce(context, x, axis, keepdims, how=_count_nonzero), dtype or "int64")
+    return graph.cast(reduce(graph, x, axis, keepdims, how=_count_nonzero), dtype or "int64")
 
 
 @offer("ops.average", "x|a, axis, weights")
 def average(
-    context: Context, x: Tensor, axis: list[int] | None = None, weights: Tensor | None = None
+    graph: Builder, x: Tensor, axis: list[int] | None = None, weights: Tensor | None = None
 ) -> Tensor:
-    graph, axes = context.graph, axes_of(x, axis)
+    axes = axes_of(x, axis)
     if weights is None:
         return graph.reduce("mean", x, axes)
     weights = weights if weights.rank == x.rank else graph.along(weights, axes, x.rank)
@@ -155,8 +155,8 @@ def average(
 
 @offer("tf.moments", f"x, axes, ~shift, {_KEEP}")
 @offer("ops.moments", "x, axes, keepdims, ~synchronized")
-def moments(context: Context, x: Tensor, axes: list[int], keepdims: bool = False) -> tuple[Tensor, Tensor]:
-    return reduce(context, x, axes, keepdims, how=_MEAN), reduce(context, x, axes, keepdims, how=_variance)
+def moments(graph: Builder, x: Tensor, axes: list[int], keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    return reduce(graph, x, axes, keepdims, how=_MEAN), reduce(graph, x, axes, keepdims, how=_variance)
 
 
 @offer("K.argmax", "x, axis=-1", largest=True)
@@ -166,11 +166,10 @@ def moments(context: Context, x: Tensor, axes: list[int], keepdims: bool = False
 @offer("tf.argmax tf1.arg_max raw.ArgMax", _SEARCH, largest=True, flattens=False)
 @offer("tf.argmin tf1.arg_min raw.ArgMin", _SEARCH, largest=False, flattens=False)
 def arg_extreme(
-    context: Context, x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType | None = None,
+    graph: Builder, x: Tensor, axis: int | None = None, keepdims: bool = False, dtype: DType | None = None,
     *, largest: bool, flattens: bool = True,
 ) -> Tensor:  # fmt: skip
     """Without an axis, NumPy searches all values and TensorFlow the first axis."""
-    graph = context.graph
     (values,) = graph.promote(
         [graph.reshape(x, [-1]) if axis is None and flattens else x], at_least="integer"
     )
@@ -242,16 +241,14 @@ def normalize(
 
 
 @offer("tf.l2_normalize", "x, axis|dim, epsilon")
-def l2_normalize(
-    context: Context, x: Tensor, axis: list[int] | None = None, epsilon: float = 1e-12
-) -> Tensor:
-    return merging.l2_normalize(context.graph, x, axes_of(x, axis), epsilon)
+def l2_normalize(graph: Builder, x: Tensor, axis: list[int] | None = None, epsilon: float = 1e-12) -> Tensor:
+    return merging.l2_normalize(graph, x, axes_of(x, axis), epsilon)
 
 
 @offer("K.l2_normalize")
 def backend_l2_normalize(context: Context, x: Tensor, axis: list[int] | None = None) -> Tensor:
     context.depend_on("inferred_backend", "guessed_backend")
-    return l2_normalize(context, x, axis, context.semantics.l2_floor)
+    return l2_normalize(context.graph, x, axis, context.semantics.l2_floor)
 
 
 @offer("tf.clip_by_norm", "t, clip_norm, axes")
@@ -260,5 +257,5 @@ def clip_by_norm(context: Context, x: Tensor, limit: Operand, axes: list[int] | 
 
 
 @offer("tf.l2_loss raw.L2Loss", "t")
-def l2_loss(context: Context, x: Tensor) -> Tensor:
-    return context.graph.reduce("sum", x * x, range(x.rank)) / 2
+def l2_loss(graph: Builder, x: Tensor) -> Tensor:
+    return graph.reduce("sum", x * x, range(x.rank)) / 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kimport.graph import FLOATS, INTEGERS, Operand, Tensor, ops
+from kimport.graph import FLOATS, INTEGERS, Builder, Operand, Tensor, ops
 from kimport.layers.functions.context import Context, DType, Untranslatable
 from kimport.layers.functions.table import Table
 from kimport.layers.optimized import fake_quantize, quantization_grid
@@ -12,15 +12,15 @@ offer = TABLE.offer
 
 
 @offer("{ops,T}.cast Tensor.astype", "x, dtype")
-def cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
-    return context.graph.cast(x, dtype)
+def cast(graph: Builder, x: Tensor, dtype: DType) -> Tensor:
+    return graph.cast(x, dtype)
 
 
 @offer("{tf,ops}.saturate_cast", "value|x, dtype")
-def saturate_cast(context: Context, x: Tensor, dtype: DType) -> Tensor:
+def saturate_cast(graph: Builder, x: Tensor, dtype: DType) -> Tensor:
     if dtype in INTEGERS:
-        x = clip(context, x, *dtype_range(dtype))
-    return context.graph.cast(x, dtype)
+        x = clip(graph, x, *dtype_range(dtype))
+    return graph.cast(x, dtype)
 
 
 def dtype_range(dtype: str) -> tuple[float, float]:
@@ -32,67 +32,60 @@ def dtype_range(dtype: str) -> tuple[float, float]:
 
 @offer("tf.clip_by_value raw.ClipByValue", "t, clip_value_min, clip_value_max")
 @offer("K.clip", "x, min_value, max_value")
-def clip(context: Context, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+def clip(graph: Builder, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     """TensorFlow's order: where the bounds cross, the lower one holds."""
-    graph = context.graph
     if isinstance(low, int | float) and isinstance(high, int | float) and low <= high and x.dtype in FLOATS:
-        return (
-            graph.apply(ops.Clip(low, high), x)
-            if x.value is None
-            else clip(context, clip(context, x, low), None, high)
-        )
+        return graph.apply(ops.Clip(low, high), x)
     x = x if high is None else graph.math("minimum", x, high)
     return x if low is None else graph.math("maximum", x, low)
 
 
 @offer("{ops,T,Tensor}.clip", "x|a, x_min|a_min|min, x_max|a_max|max")
-def numpy_clip(
-    context: Context, x: Tensor, low: Operand | None = None, high: Operand | None = None
-) -> Tensor:
-    return clip(context, clip(context, x, low), None, high)
+def numpy_clip(graph: Builder, x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+    return clip(graph, clip(graph, x, low), None, high)
 
 
 @offer("{tf,ops}.where T.where", "condition, x|x1, y|x2")
 @offer("tf1.where_v2 raw.SelectV2 T.switch", "condition|cond, x|t|ift, y|e|iff")
-def where(context: Context, condition: Tensor, x: Operand | None = None, y: Operand | None = None) -> Tensor:
+def where(graph: Builder, condition: Tensor, x: Operand | None = None, y: Operand | None = None) -> Tensor:
     if x is None or y is None:
         raise Untranslatable("with one argument, the size of its result depends on the values")
-    return context.graph.where(condition, x, y)
+    return graph.where(condition, x, y)
 
 
 @offer("tf1.{where,select} raw.Select", "condition, x|t, y|e")
 def where_rows(
-    context: Context, condition: Tensor, x: Operand | None = None, y: Operand | None = None
+    graph: Builder, condition: Tensor, x: Operand | None = None, y: Operand | None = None
 ) -> Tensor:
     """TensorFlow 1 does not broadcast, but lets a vector choose whole rows."""
     if condition.rank == 1 and x is not None:
-        condition = context.graph.extend(condition, context.graph.tensor(x).rank)
-    return where(context, condition, x, y)
+        condition = graph.extend(condition, graph.tensor(x).rank)
+    return where(graph, condition, x, y)
 
 
 @offer("ops.nan_to_num")
 def nan_to_num(
-    context: Context, x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    graph: Builder, x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     if x.dtype not in FLOATS:
         return x
-    graph, (lowest, highest) = context.graph, dtype_range(x.dtype)
+    lowest, highest = dtype_range(x.dtype)
     finite = graph.where(graph.math("isnan", x), nan, x)
     finite = graph.where(graph.math("isinf", x) & (x > 0), highest if posinf is None else posinf, finite)
     return graph.where(graph.math("isinf", x) & (x < 0), lowest if neginf is None else neginf, finite)
 
 
 @offer("ops.isclose", "x1|a, x2|b, rtol, atol, !equal_nan=False")
-def is_close(context: Context, x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
-    return context.graph.math("abs", x - y) <= atol + rtol * context.graph.math("abs", y)
+def is_close(graph: Builder, x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    return graph.math("abs", x - y) <= atol + rtol * graph.math("abs", y)
 
 
 @offer("tf.bias_add raw.BiasAdd K.bias_add", "value|x, bias, data_format")
-def bias_add(context: Context, x: Tensor, bias: Tensor, data_format: str | None = None) -> Tensor:
+def bias_add(graph: Builder, x: Tensor, bias: Tensor, data_format: str | None = None) -> Tensor:
     if data_format is None or not data_format.startswith(("NC", "channels_first")):
         return x + bias
-    *positions, channels = context.graph.sizes(bias)  # Keras reshapes where it should transpose
-    return x + context.graph.extend(context.graph.reshape(bias, [channels, *positions]), x.rank - 1)
+    *positions, channels = graph.sizes(bias)  # Keras reshapes where it should transpose
+    return x + graph.extend(graph.reshape(bias, [channels, *positions]), x.rank - 1)
 
 
 @offer("tf.ensure_shape raw.EnsureShape", "x|input, ~shape")
@@ -102,21 +95,21 @@ def bias_add(context: Context, x: Tensor, bias: Tensor, data_format: str | None 
 )
 @offer("tf1.Print", "input_, ~data, ~message, ~first_n, ~summarize")
 @offer("T.patternbroadcast", "x, ~broadcastable")
-def unchanged(context: Context, x: Tensor) -> Tensor:
+def unchanged(graph: Builder, x: Tensor) -> Tensor:
     return x
 
 
 @offer("T.{addbroadcast,unbroadcast}")
-def rebroadcast(context: Context, x: Tensor, *axes: int) -> Tensor:
+def rebroadcast(graph: Builder, x: Tensor, *axes: int) -> Tensor:
     return x
 
 
 @offer("ops.select", "condlist, choicelist, default")
 def first_that_holds(
-    context: Context, conditions: list[Tensor], choices: list[Tensor], default: Operand = 0
+    graph: Builder, conditions: list[Tensor], choices: list[Tensor], default: Operand = 0
 ) -> Operand:
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        default = context.graph.where(condition, choice, default)
+        default = graph.where(condition, choice, default)
     return default
 
 

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from kimport.graph import Extent, Operand, Tensor, ops, product, resolve_axis
+from kimport.graph import Builder, Extent, Operand, Tensor, ops, product, resolve_axis
 from kimport.graph.ops.shaping import PadMode
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, DType, OpenSize, StaticShape, Untranslatable
@@ -26,29 +26,29 @@ def static_shape(context: Context, x: Tensor) -> StaticShape:
 
 
 @offer("ops.shape", "x|a")
-def sizes(context: Context, x: Tensor) -> Sizes:
-    return tuple(context.graph.sizes(x))
+def sizes(graph: Builder, x: Tensor) -> Sizes:
+    return tuple(graph.sizes(x))
 
 
 @offer("{K,ops}.ndim tf.rank raw.Rank", "x|input")
-def rank(context: Context, x: Tensor) -> int:
+def rank(graph: Builder, x: Tensor) -> int:
     return x.rank
 
 
 @offer("{tf,ops}.size raw.Size", "x|input, ~out_type")
-def size(context: Context, x: Tensor) -> Tensor:
-    return context.graph.tensor(product(context.graph.sizes(x)))
+def size(graph: Builder, x: Tensor) -> Tensor:
+    return graph.tensor(product(graph.sizes(x)))
 
 
 @offer("{K,ops}.dtype")
-def dtype_of(context: Context, x: Tensor) -> DType:
+def dtype_of(graph: Builder, x: Tensor) -> DType:
     return DType(x.dtype)
 
 
 @offer("{K,tf,ops}.reshape raw.Reshape", "x|tensor|a, shape|newshape")
 @offer("T.reshape", "x, newshape, ~ndim")
-def reshape(context: Context, x: Tensor, new: Sizes) -> Tensor:
-    return context.graph.reshape(x, new)
+def reshape(graph: Builder, x: Tensor, new: Sizes) -> Tensor:
+    return graph.reshape(x, new)
 
 
 def _spread(values: tuple[object, ...]) -> object:
@@ -63,37 +63,37 @@ def reshape_method(context: Context, x: Tensor, *new: object) -> Tensor:
 
 @offer("{K,T,Tensor}.flatten {ops,Tensor}.ravel", "x|a, ndim|outdim")
 @offer("K.batch_flatten tf1.{,contrib.}layers.flatten", "x", rank=2)
-def flatten(context: Context, x: Tensor, rank: int = 1) -> Tensor:
-    lengths = context.graph.sizes(x)
-    return context.graph.reshape(x, [*lengths[: rank - 1], product(lengths[rank - 1 :])])
+def flatten(graph: Builder, x: Tensor, rank: int = 1) -> Tensor:
+    lengths = graph.sizes(x)
+    return graph.reshape(x, [*lengths[: rank - 1], product(lengths[rank - 1 :])])
 
 
 @offer("K.expand_dims", "x, axis|dim=-1")
 @offer("{tf,ops}.expand_dims raw.ExpandDims", "x|a|input, axis|dim")
 @offer("T.shape_padaxis", "t, axis")
-def expand_dims(context: Context, x: Tensor, axis: list[int]) -> Tensor:
+def expand_dims(graph: Builder, x: Tensor, axis: list[int]) -> Tensor:
     if x.rank + len(axis) > to.MAX_RANK or len({a % (x.rank + len(axis)) for a in axis}) != len(axis):
         raise Untranslatable("the new axes repeat, or are too many")
-    return context.graph.expand_dims(x, axis)
+    return graph.expand_dims(x, axis)
 
 
 @offer("{K,tf,ops,T,Tensor}.squeeze raw.Squeeze", "x|a|input, axis|squeeze_dims")
-def squeeze(context: Context, x: Tensor, axis: list[int] | None = None) -> Tensor:
+def squeeze(graph: Builder, x: Tensor, axis: list[int] | None = None) -> Tensor:
     """Without axes, an unknown size is taken not to be 1: Keras built the next layers that way."""
-    return context.graph.squeeze(x, axis or [a for a, n in enumerate(x.shape) if n == 1])
+    return graph.squeeze(x, axis or [a for a, n in enumerate(x.shape) if n == 1])
 
 
 @offer("K.transpose", "x")
 @offer("K.permute_dimensions", "x, pattern")
 @offer("tf.transpose raw.Transpose", "a|x, perm, ~conjugate, ~name")
 @offer("{ops,T}.transpose", "x|a, axes")
-def transpose(context: Context, x: Tensor, order: list[int] | None = None) -> Tensor:
-    return context.graph.transpose(x, reversed(range(x.rank)) if order is None else order)
+def transpose(graph: Builder, x: Tensor, order: list[int] | None = None) -> Tensor:
+    return graph.transpose(x, reversed(range(x.rank)) if order is None else order)
 
 
 @offer("Tensor.transpose")
 def transpose_method(context: Context, x: Tensor, *order: object) -> Tensor:
-    return transpose(context, x, to.integers(context, _spread(order)) if order else None)
+    return transpose(context.graph, x, to.integers(context, _spread(order)) if order else None)
 
 
 @offer("Tensor.dimshuffle")
@@ -103,31 +103,31 @@ def dimshuffle(context: Context, x: Tensor, *pattern: object) -> Tensor:
     order = [to.integer(context, part) for part in parts if not isinstance(part, str)]
     dropped = [axis for axis in range(x.rank) if axis not in order]
     x = context.graph.squeeze(context.graph.transpose(x, order + dropped), range(len(order), x.rank))
-    return expand_dims(context, x, [axis for axis, part in enumerate(parts) if isinstance(part, str)])
+    return expand_dims(context.graph, x, [axis for axis, part in enumerate(parts) if isinstance(part, str)])
 
 
 @offer("{ops,T,Tensor}.swapaxes", "x|a, axis1, axis2")
 @offer("tf.image.transpose{,_image}", "image", first=-3, second=-2)
-def swap_axes(context: Context, x: Tensor, first: int, second: int) -> Tensor:
+def swap_axes(graph: Builder, x: Tensor, first: int, second: int) -> Tensor:
     order = list(range(x.rank))
     order[first], order[second] = order[second], order[first]
-    return context.graph.transpose(x, order)
+    return graph.transpose(x, order)
 
 
 @offer("ops.moveaxis", "x|a, source, destination")
-def move_axes(context: Context, x: Tensor, source: list[int], destination: list[int]) -> Tensor:
+def move_axes(graph: Builder, x: Tensor, source: list[int], destination: list[int]) -> Tensor:
     moves = {
         resolve_axis(d, x.rank): resolve_axis(s, x.rank) for s, d in zip(source, destination, strict=True)
     }
     order = [axis for axis in range(x.rank) if axis not in moves.values()]
     for place in sorted(moves):
         order.insert(place, moves[place])
-    return context.graph.transpose(x, order)
+    return graph.transpose(x, order)
 
 
 @offer("{tf,ops}.broadcast_to raw.BroadcastTo", "x|input|array, shape")
-def broadcast_to(context: Context, x: Tensor, new: Sizes) -> Tensor:
-    return context.graph.broadcast_to(x, new)
+def broadcast_to(graph: Builder, x: Tensor, new: Sizes) -> Tensor:
+    return graph.broadcast_to(x, new)
 
 
 @offer("K.reverse", "x, axes")
@@ -158,9 +158,8 @@ def flip(context: Context, x: Tensor, axes: object = None) -> Tensor:
     "tf.reverse_sequence raw.ReverseSequence", "input, seq_lengths, seq_axis|seq_dim, batch_axis|batch_dim"
 )
 def reverse_sequence(
-    context: Context, x: Tensor, lengths: Tensor, axis: int, batch_axis: int | None = None
+    graph: Builder, x: Tensor, lengths: Tensor, axis: int, batch_axis: int | None = None
 ) -> Tensor:
-    graph = context.graph
     steps = graph.along(graph.range(graph.size(x, axis)), axis, x.rank)
     ends = graph.along(graph.cast(lengths, "int64"), batch_axis or 0, x.rank)
     source = graph.broadcast_to(graph.where(steps < ends, ends - 1 - steps, steps), graph.sizes(x))
@@ -171,7 +170,7 @@ def reverse_sequence(
 def roll(context: Context, x: Tensor, shifts: list[Extent], axes: list[int] | None = None) -> Tensor:
     graph = context.graph
     if axes is None:
-        return graph.reshape(roll(context, flatten(context, x), shifts, [0]), graph.sizes(x))
+        return graph.reshape(roll(context, flatten(graph, x), shifts, [0]), graph.sizes(x))
     for index in context.repeat(len(axes)):
         length = graph.size(x, axes[index])
         x = graph.gather(x, (graph.range(length) - shifts[index % len(shifts)]) % length, axes[index])
@@ -194,7 +193,7 @@ def pad(
     graph, kind = context.graph, choose(mode.lower(), _PAD_MODES, "the mode")
     fill = 0 if value is None else value
     if kind != "constant" and to.is_symbolic(context, pads):
-        return _mirrored(context, x, pads, kind)
+        return _mirrored(graph, x, pads, kind)
     if not to.is_symbolic(context, [pads, fill]):
         return graph.pad(x, [to.integers(context, pair) for pair in pads], kind, to.number(context, fill))
     for axis, pair in enumerate(pads):
@@ -209,12 +208,9 @@ def pad(
     return x
 
 
-def _mirrored(context: Context, x: Tensor, pads: Pairs, kind: str) -> Tensor:
+def _mirrored(graph: Builder, x: Tensor, pads: Pairs, kind: str) -> Tensor:
     """Padding from the tensor's own values, by widths that are known only when the model runs."""
-    graph, repeats_edge = (
-        context.graph,
-        choose(kind, {"reflect": 0, "symmetric": 1}, "with unknown widths, the mode"),
-    )
+    repeats_edge = choose(kind, {"reflect": 0, "symmetric": 1}, "with unknown widths, the mode")
     for axis, (before, after) in enumerate(pads):
         if not all(isinstance(n, int) and n == 0 for n in (before, after)):
             size = graph.size(x, axis)

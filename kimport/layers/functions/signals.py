@@ -144,7 +144,7 @@ def cosine_transform(context: Context, x: Tensor, norm: str | None = None) -> Te
     if norm is not None:
         waves /= math.sqrt(2 * size)
         waves[:, 0] *= choose(norm, {"ortho": math.sqrt(0.5), "cepstrum": 1}, "the norm")
-    return dot(context, x, graph.constant(waves, x.dtype))
+    return dot(graph, x, graph.constant(waves, x.dtype))
 
 
 @offer(

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Literal
 
-from kimport.graph import Extent, Tensor
+from kimport.graph import Builder, Extent, Tensor
 from kimport.layers.base import DataFormat
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Context, Untranslatable
@@ -161,9 +161,8 @@ def frame(
 
 
 def _rearranged(
-    context: Context, x: Tensor, split: list[Extent], order: list[int], joined: list[Extent]
+    graph: Builder, x: Tensor, split: list[Extent], order: list[int], joined: list[Extent]
 ) -> Tensor:
-    graph = context.graph
     return graph.reshape(graph.transpose(graph.reshape(x, split), order), joined)
 
 
@@ -182,7 +181,7 @@ def move_blocks(context: Context, x: Tensor, block: int, layout: str = "NHWC", *
         depth = depth // block**2
         split, joined = [rows, columns, block, block, depth], [rows * block, columns * block, depth]
     return graph.move_axis(
-        _rearranged(context, x, [batch, *split], [0, 1, 3, 2, 4, 5], [batch, *joined]), -1, axis
+        _rearranged(graph, x, [batch, *split], [0, 1, 3, 2, 4, 5], [batch, *joined]), -1, axis
     )
 
 
@@ -201,23 +200,21 @@ def space_to_batch(context: Context, x: Tensor, block: list[int], margins: Pairs
     space, rest = [size // cells for size, cells in zip(sizes, block, strict=False)], sizes[count:]
     split = [batch, *itertools.chain(*zip(space, block, strict=True)), *rest]
     order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, len(split))]
-    return _rearranged(context, x, split, order, [batch * math.prod(block), *space, *rest])
+    return _rearranged(context.graph, x, split, order, [batch * math.prod(block), *space, *rest])
 
 
 @offer("tf.batch_to_space{,_nd} raw.BatchToSpaceND", "input, block_shape, crops")
 @offer("tf1.batch_to_space raw.BatchToSpace", "input, margins:crops, block_size|block_shape")
-def batch_to_space(context: Context, x: Tensor, block: list[int], margins: Pairs) -> Tensor:
+def batch_to_space(graph: Builder, x: Tensor, block: list[int], margins: Pairs) -> Tensor:
     block, count = _block_shape(block, margins), len(margins)
-    batch, *sizes = context.graph.sizes(x)
-    batch, space = (
-        batch // math.prod(block),
-        [size * cells for size, cells in zip(sizes, block, strict=False)],
-    )
+    batch, *sizes = graph.sizes(x)
+    batch //= math.prod(block)
+    space = [size * cells for size, cells in zip(sizes, block, strict=False)]
     pairs = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
     order = [count, *pairs, *range(2 * count + 1, count + x.rank)]
-    x = _rearranged(context, x, [*block, batch, *sizes], order, [batch, *space, *sizes[count:]])
+    x = _rearranged(graph, x, [*block, batch, *sizes], order, [batch, *space, *sizes[count:]])
     for axis, (size, (before, after)) in enumerate(zip(space, margins, strict=True), 1):
-        x = context.graph.slice(x, axis, before, size - after)
+        x = graph.slice(x, axis, before, size - after)
     return x
 
 
