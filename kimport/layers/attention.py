@@ -195,11 +195,8 @@ class MultiHeadAttention(Quantizable, frozen=True):
         letters, made = string.ascii_lowercase[: x.rank], string.ascii_uppercase[: len(features)]
         product = Product(letters, letters[-summed:] + made, letters[:-summed] + made)
         kernel_shape, bias_shape = (*x.shape[-summed:], *features), features if self.use_bias else None
-        x, kernel, bias = self.operands(
-            graph, graph.to_float(x), product, kernel_shape, bias_shape, f"{name}/"
-        )
-        y = graph.einsum(f"{product.x},{product.kernel}->{product.result}", x, kernel)
-        return y if bias is None else y + bias
+        operands = self.operands(graph, graph.to_float(x), product, kernel_shape, bias_shape, f"{name}/")
+        return product.of(graph, *operands)
 
     def _attend(
         self,

@@ -10,7 +10,6 @@ from msgspec import Meta, Struct, StructMeta
 from msgspec.structs import replace
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Tensor
 
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -78,7 +77,7 @@ class Layer(Record, frozen=True, kw_only=True, metaclass=_TakesKerasArguments):
         The other arguments are the call's.
         Declare weights in the order in which Keras creates them. Masks are on the tensors.
         """
-        raise UnsupportedError("it cannot be called as a layer")
+        raise UnsupportedError(self.problem() or "it cannot be called as a layer")
 
     def problem(self) -> str | None:
         """Why this layer cannot run on any input. Asked where the layers before it failed to lower."""
@@ -106,9 +105,6 @@ class Unsupported(Layer, frozen=True):
     """Stands for a layer that cannot run, so that the rest of the model can still be read."""
 
     reason: str
-
-    def lower(self, graph: Any, *args: Any, **kwargs: Any) -> Tensor:
-        raise UnsupportedError(self.reason)
 
     def problem(self) -> str:
         return self.reason

@@ -51,6 +51,9 @@ class Convolution(Layer, frozen=True, kw_only=True):
             strides, dilations, padding, groups, channels_last=self.data_format == "channels_last"
         )
 
+    def with_bias(self, graph: Lowering, op: ops.Op, x: Tensor, weights: Tensor, width: Dim) -> Tensor:
+        return graph.apply(op, x, weights, graph.bias([width], self.use_bias))
+
     def unstrided(self, x: Tensor, padding: ops.Padding) -> ops.Conv:
         ones = (1,) * (x.rank - 2)
         return ops.Conv(ones, ones, padding, channels_last=self.data_format == "channels_last")
@@ -85,9 +88,7 @@ class Conv(Convolution, frozen=True):
                 f"cannot make {self.groups} groups of {self.channels(x)} channels and {self.filters} filters"
             )
         weights = kernel(graph, "kernel", self.window(x), self.channels(x) // self.groups, self.filters)
-        return graph.apply(
-            self.sliding(x, self.groups), x, weights, graph.bias([self.filters], self.use_bias)
-        )
+        return self.with_bias(graph, self.sliding(x, self.groups), x, weights, self.filters)
 
 
 class DepthwiseConv(Convolution, frozen=True):
@@ -103,9 +104,7 @@ class DepthwiseConv(Convolution, frozen=True):
 
     def lower(self, graph: Lowering, x: Tensor) -> Tensor:
         weights = self.depthwise_kernel(graph, x)
-        y = graph.apply(
-            self.sliding(x, self.channels(x)), x, weights, graph.bias(weights.shape[:1], self.use_bias)
-        )
+        y = self.with_bias(graph, self.sliding(x, self.channels(x)), x, weights, weights.shape[0])
         return activate(graph, self.activation, y)
 
 
@@ -119,9 +118,7 @@ class SeparableConv(DepthwiseConv, frozen=True, kw_only=True):
         rank = x.rank - 2
         y = graph.apply(self.sliding(x, self.channels(x)), x, self.depthwise_kernel(graph, x), None)
         pointwise = kernel(graph, "pointwise_kernel", (1,) * rank, self.channels(y), self.filters)
-        y = graph.apply(
-            self.unstrided(y, ((0, 0),) * rank), y, pointwise, graph.bias([self.filters], self.use_bias)
-        )
+        y = self.with_bias(graph, self.unstrided(y, ((0, 0),) * rank), y, pointwise, self.filters)
         return activate(graph, self.activation, y)
 
 
@@ -139,8 +136,7 @@ class ConvTranspose(Convolution, frozen=True):
         forward = self.sliding(x)
         crops = tuple(self._crop(x, axis, stride) for axis, stride in enumerate(forward.strides))
         op = ops.ConvTranspose(forward.strides, forward.dilations, crops, channels_last=forward.channels_last)
-        y = graph.apply(op, x, weights, graph.bias([self.filters], self.use_bias))
-        return activate(graph, self.activation, y)
+        return activate(graph, self.activation, self.with_bias(graph, op, x, weights, self.filters))
 
     def _crop(self, x: Tensor, axis: int, stride: int) -> tuple[int, int]:
         span = self.spans(x)[axis]

@@ -120,8 +120,7 @@ class _Sized(ImageLayer, frozen=True, kw_only=True):
     def bilinear(self, graph: Builder, x: Tensor, sizes: Sequence[Extent] | None = None) -> Tensor:
         if sizes is None and [x.shape[axis] for axis in self.axes] == [self.height, self.width]:
             return x
-        last = self.data_format == "channels_last"
-        return resize(graph, x, sizes or (self.height, self.width), "bilinear", channels_last=last)
+        return resize(graph, x, sizes or (self.height, self.width), "bilinear", data_format=self.data_format)
 
 
 class Resizing(_Sized, frozen=True):
@@ -146,7 +145,7 @@ class Resizing(_Sized, frozen=True):
             x,
             (self.height, self.width),
             self.interpolation.lower(),
-            channels_last=self.data_format == "channels_last",
+            data_format=self.data_format,
             antialias=self.antialias,
             library=self.library,
         )

@@ -33,9 +33,8 @@ class EinsumDense(Quantizable, frozen=True):
             bias_shape = [
                 sizes[letter] if letter in self.bias_axes else 1 for letter in product.result[first:]
             ]
-        x, kernel, bias = self.operands(graph, x, product, kernel_shape, bias_shape)
-        y = graph.einsum(f"{product.x},{product.kernel}->{product.result}", x, kernel)
-        return activate(graph, self.activation, y if bias is None else y + bias)
+        y = product.of(graph, *self.operands(graph, x, product, kernel_shape, bias_shape))
+        return activate(graph, self.activation, y)
 
     def _spelled_out(self, x: Tensor) -> tuple[Product, str]:
         """The equation with letters in place of `...`, and those letters."""

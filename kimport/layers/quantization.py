@@ -25,6 +25,10 @@ class Product(NamedTuple):
     kernel: str
     result: str
 
+    def of(self, graph: Builder, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+        y = graph.einsum(f"{self.x},{self.kernel}->{self.result}", x, kernel)
+        return y if bias is None else y + bias
+
     def summed(self, term: str) -> list[int]:
         return [axis for axis, letter in enumerate(term) if letter not in self.result]
 

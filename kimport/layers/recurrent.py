@@ -37,6 +37,13 @@ def _for_each_row(graph: Lowering, state: Tensor, x: Tensor) -> Tensor:
     return graph.broadcast_to(state, [graph.size(x, 0), *graph.sizes(state)[1:]])
 
 
+def has_begun(graph: Lowering, mask: Tensor, reverse: bool) -> Tensor:
+    """For each step, whether the loop has met a valid step by then."""
+    if reverse:
+        return graph.flip(has_begun(graph, graph.flip(mask, 1), False), 1)
+    return graph.apply(ops.CumSum(1), graph.cast(mask, "int32")) > 0
+
+
 class RNN(Layer, frozen=True):
     cell: Cell
     return_sequences: bool = False
@@ -137,9 +144,7 @@ class RNN(Layer, frozen=True):
         ):
             return y
         if self.masked_output == "previous":
-            ordered = graph.flip(mask, 1) if self.go_backwards else mask
-            begun = graph.apply(ops.CumSum(1), graph.cast(ordered, "int32")) > 0
-            mask = graph.flip(begun, 1) if self.go_backwards else begun
+            mask = has_begun(graph, mask, self.go_backwards)
         shown = mask if self.return_sequences else graph.gather(mask, end, 1)
         return graph.where(graph.extend(shown, y.rank), y, 0)
 

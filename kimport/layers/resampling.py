@@ -11,6 +11,7 @@ from typing import Literal
 from kimport.errors import UnsupportedError, format_shape
 from kimport.graph import Builder, Extent, ShapeError, Tensor, ops
 from kimport.graph.ops.spatial import Grid
+from kimport.layers.base import DataFormat
 
 # Whose resizing to follow. They differ in `bicubic` without antialiasing, and in ties of `nearest`.
 Library = Literal["tensorflow", "jax"]
@@ -53,7 +54,7 @@ def resize(
     method: str,
     grid: Grid = "half_pixel",
     *,
-    channels_last: bool = True,
+    data_format: DataFormat = "channels_last",
     antialias: bool = False,
     library: Library = "tensorflow",
 ) -> Tensor:
@@ -61,14 +62,14 @@ def resize(
     if method not in METHODS:
         raise UnsupportedError(f"there is no interpolation {method!r}; there are {', '.join(METHODS)}")
     x = graph.floats(x)
-    extents = [graph.extent(size) for size in sizes]
+    extents, last = [graph.extent(size) for size in sizes], data_format == "channels_last"
     if method == "nearest" and library == "tensorflow":
-        return graph.apply(ops.Resize("nearest", grid, channels_last=channels_last), x, *extents)
+        return graph.apply(ops.Resize("nearest", grid, channels_last=last), x, *extents)
     if method == "bilinear" and not antialias:
-        return graph.apply(ops.Resize("linear", grid, channels_last=channels_last), x, *extents)
+        return graph.apply(ops.Resize("linear", grid, channels_last=last), x, *extents)
     if x.rank != len(sizes) + 2 or any(size.static is not None and size.static < 1 for size in extents):
         raise ShapeError(f"cannot resize {format_shape(x.shape)} to {[size.static for size in extents]}")
-    for axis, size in enumerate(extents, 1 if channels_last else 2):
+    for axis, size in enumerate(extents, 1 if last else 2):
         line = _Line(graph, graph.size(x, axis), size, grid)
         if method == "nearest":
             x = graph.gather(x, line.nearest_in_jax(), axis)

@@ -132,11 +132,5 @@ class UpSampling(Layer, frozen=True):
             return graph.apply(ops.Repeat(tuple(factors.get(axis, 1) for axis in range(x.rank))), x)
         sizes = [graph.size(x, axis) * factor for axis, factor in factors.items()]
         return resize(
-            graph,
-            x,
-            sizes,
-            self.interpolation,
-            self.grid,
-            channels_last=self.data_format == "channels_last",
-            library=self.library,
+            graph, x, sizes, self.interpolation, self.grid, data_format=self.data_format, library=self.library
         )

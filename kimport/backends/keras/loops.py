@@ -9,7 +9,7 @@ from kimport.backends.keras.stock_calls import as_stock
 from kimport.graph import Tensor, ops
 from kimport.layers.base import Layer, Path, transform
 from kimport.layers.cells import ConvLSTMCell, DenseCell, States
-from kimport.layers.recurrent import RNN
+from kimport.layers.recurrent import RNN, has_begun
 
 
 class _StockLoop:
@@ -36,9 +36,7 @@ class _StockLoop:
         sequence, *last = made
         sequence = graph.flip(sequence, 1) if reverse else sequence
         if x.mask is not None and kwargs:  # before the first valid step, other back ends give zeros
-            ordered = graph.flip(x.mask, 1) if reverse else x.mask
-            begun = graph.apply(ops.CumSum(1), graph.cast(ordered, "int32")) > 0
-            begun = graph.extend(graph.flip(begun, 1) if reverse else begun, sequence.rank)
+            begun = graph.extend(has_begun(graph, x.mask, reverse), sequence.rank)
             sequence = graph.where(begun, sequence, graph.expand_dims(given[0], 1))
         return [sequence, *last]
 

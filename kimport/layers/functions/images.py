@@ -1,8 +1,5 @@
 """tf.image and its relatives: resizing, cropping, padding and turning."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 
 from kimport.graph import Builder, Extent, Tensor
@@ -27,11 +24,9 @@ _METHODS.update(enumerate(_FIRST_METHODS))
 _ON_A_GRID = "images, size, align_corners, half_pixel:half_pixel_centers"
 
 
-def _on_batch(graph: Builder, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-    """tf.image takes one image or a batch of them."""
+def _require_images(x: Tensor) -> None:
     if x.rank not in (3, 4):
         raise to.refuse(x, "an image or a batch of images")
-    return change(x) if x.rank == 4 else graph.squeeze(change(graph.expand_dims(x, 0)), 0)
 
 
 @offer(
@@ -55,13 +50,10 @@ def resize(
     if (name, grid) == ("nearest", "align_corners") and not context.semantics.aligns_nearest:
         raise Untranslatable("the TensorFlow releases of Keras 1 differ in `nearest` with align_corners")
     height, width = _fitted(context, x, size) if keep_ratio else size
-    y = _on_batch(
-        graph,
-        x,
-        lambda batch: resampling.resize(
-            graph, batch, [height, width], name, grid, antialias=antialias, library=library
-        ),
-    )
+    _require_images(x)
+    batch = graph.expand_dims(x, range(4 - x.rank))
+    y = resampling.resize(graph, batch, [height, width], name, grid, antialias=antialias, library=library)
+    y = graph.squeeze(y, range(4 - x.rank))
     return graph.cast(y, x.dtype) if name == "nearest" else y
 
 
@@ -123,7 +115,8 @@ def resize_in_keras3(
             height=height, width=width, interpolation=choose(method, _METHODS, "the method"), library=library,
             antialias=antialias, crop_to_aspect_ratio=crops, pad_to_aspect_ratio=pads, fill_value=fill,
         )  # fmt: skip
-        resized = _on_batch(graph, graph.floats(last), functools.partial(layer.transform, graph))
+        _require_images(last)
+        resized = layer.lower(graph, graph.floats(last))
     else:
         resized = resize(context, last, size, method, antialias=antialias, grid="half_pixel", library=library)
     return graph.move_axis(resized, -1, axis)
