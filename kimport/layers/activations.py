@@ -7,6 +7,7 @@ from kimport.graph import Builder, Tensor, ops
 from kimport.graph.ops.elementwise import ACTIVATIONS
 from kimport.layers.base import Layer
 from kimport.layers.lowering import Lowering
+from kimport.layers.nests import listed
 
 ActivationField = str | Layer  # a name below, or a layer that serves as an activation
 
@@ -160,12 +161,13 @@ class _Learned(Layer, frozen=True):
 
     masks = "keep"
 
+    def listed_axes(self) -> list[int]:
+        return [axis for axis in listed(self.shared_axes) if axis is not None]
+
     def _weights(self, graph: Lowering, x: Tensor, *names: str) -> list[Tensor]:
-        listed = self.shared_axes if isinstance(self.shared_axes, tuple) else [self.shared_axes]
         shape = [size or 1 for size in x.shape[1:]]  # an unknown axis can only have been shared
-        for axis in listed:
-            if axis is not None:
-                shape[axis - 1] = 1  # as in Keras, where -1 therefore means the last axis but one
+        for axis in self.listed_axes():
+            shape[axis - 1] = 1  # as in Keras, where -1 therefore means the last axis but one
         return [graph.expand_dims(graph.weight(name, shape), 0) for name in names]
 
 

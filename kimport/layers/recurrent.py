@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import force_setattr, replace
 
 from kimport.errors import UnsupportedError
-from kimport.graph import Carried, ShapeError, Tensor, ops
+from kimport.graph import Builder, Carried, ShapeError, Tensor, ops
 from kimport.layers.arguments import operands, unstacked
 from kimport.layers.base import Layer, join_path
 from kimport.layers.cells import Cell, ConvLSTMCell, DenseCell, States
@@ -16,7 +16,7 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.nests import leaves
 
 
-def _mask_to_use(graph: Lowering, x: Tensor, uses_mask: bool, private_mask: Tensor | None) -> Tensor | None:
+def mask_to_use(graph: Builder, x: Tensor, uses_mask: bool, private_mask: Tensor | None) -> Tensor | None:
     if private_mask is not None:
         return graph.cast(private_mask, "bool")
     return x.mask if uses_mask else None
@@ -37,7 +37,7 @@ def _for_each_row(graph: Lowering, state: Tensor, x: Tensor) -> Tensor:
     return graph.broadcast_to(state, [graph.size(x, 0), *graph.sizes(state)[1:]])
 
 
-def has_begun(graph: Lowering, mask: Tensor, reverse: bool) -> Tensor:
+def has_begun(graph: Builder, mask: Tensor, reverse: bool) -> Tensor:
     """For each step, whether the loop has met a valid step by then."""
     if reverse:
         return graph.flip(has_begun(graph, graph.flip(mask, 1), False), 1)
@@ -77,7 +77,7 @@ class RNN(Layer, frozen=True):
         """
         x, initial = _input_and_states(graph, inputs, initial_state)
         mask, carried = x.mask, []
-        used = _mask_to_use(graph, x, uses_mask, private_mask)
+        used = mask_to_use(graph, x, uses_mask, private_mask)
         x = self._swap_time(graph, x).with_mask(None if used is None else self._swap_time(graph, used))
         initial = [_for_each_row(graph, state, x) for state in initial]
         count = self.cell.state_count
@@ -176,7 +176,7 @@ class Bidirectional(Layer, frozen=True):
     ) -> Tensor | list[Tensor]:
         x, initial = _input_and_states(graph, inputs, initial_state)
         half, is_reversed = len(initial) // 2, self.backward_layer.go_backwards
-        seen = x.with_mask(_mask_to_use(graph, x, uses_mask, private_mask))
+        seen = x.with_mask(mask_to_use(graph, x, uses_mask, private_mask))
         forward, *forward_states = leaves(graph.call(self.forward_layer, seen, initial[:half]), Tensor)
         backward, *backward_states = leaves(
             graph.call(self.backward_layer, seen, initial[half:], in_input_order=True), Tensor

@@ -22,7 +22,7 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.merging import Dot
 from kimport.layers.nests import leaves
 from kimport.layers.normalization import BatchNormalization
-from kimport.layers.recurrent import RNN, Bidirectional
+from kimport.layers.recurrent import RNN, Bidirectional, mask_to_use
 from kimport.layers.reshaping import ZeroPadding
 from kimport.layers.windows import window_margins
 
@@ -52,9 +52,9 @@ def compensate(graph: Lowering, call: Candidate) -> None:
     call.layer = transform(call.layer, lambda path, layer: _with_new_weights(graph, call, path, layer))
     match layer := call.layer:
         case RNN():
-            _name_states(call)
+            _name_states(graph, call)
         case Bidirectional():
-            _name_states(call)
+            _name_states(graph, call)
             _restate_bidirectional(graph, call, layer)
         case MultiHeadAttention():
             _join_masks(graph, call, layer)
@@ -110,15 +110,12 @@ def _with_new_weights(graph: Lowering, call: Candidate, path: Path, layer: Layer
     return layer
 
 
-def _name_states(call: Candidate) -> None:
+def _name_states(graph: Lowering, call: Candidate) -> None:
     """One way to call a recurrent layer: the sequence with the mask that counts, and `initial_state`."""
     x, *states = operands(call.args)
     states = states or operands(call.kwargs.pop("initial_state", None))
-    if not call.kwargs.pop("uses_mask", True):
-        x = x.with_mask(None)
-    if (private := call.kwargs.pop("private_mask", None)) is not None:
-        x = x.with_mask(x.node.builder.cast(private, "bool"))
-    call.args = [x]
+    mask = mask_to_use(graph, x, call.kwargs.pop("uses_mask", True), call.kwargs.pop("private_mask", None))
+    call.args = [x.with_mask(mask)]
     if states:
         call.kwargs["initial_state"] = [state.with_mask(None) for state in states]
 

@@ -166,15 +166,10 @@ def idf_weights(layer: lookups.Lookup) -> Array:
     return np.asarray(layer.weighted(graph, graph.constant(np.ones(layer.depth(), np.float32))).value)
 
 
-def _shared_axes(layer: activations.PReLU, class_name: str) -> Config:
-    listed = layer.shared_axes if isinstance(layer.shared_axes, tuple) else [layer.shared_axes]
-    return {"shared_axes": [axis for axis in listed if axis is not None] or None}
-
-
 FORMS: dict[type[Layer], Form] = {
     activations.Activation: Form(),
     activations.ELU: Form(),
-    activations.PReLU: Form(changes=_shared_axes),
+    activations.PReLU: Form(changes=lambda layer, _: {"shared_axes": layer.listed_axes() or None}),
     activations.ReLU: Form(
         _rectifier, lambda layer, _: min(layer.negative_slope, layer.threshold, layer.max_value or 0) >= 0
     ),
