@@ -164,7 +164,8 @@ class Builder:
             raise UnsupportedError(f"cannot turn {x.dtype} values into {dtype}")
         return self.apply(ops.Cast(numpy_dtype(dtype).name), x)
 
-    def floats(self, x: Tensor) -> Tensor:
+    def as_floats(self, x: Tensor) -> Tensor:
+        """Floats of any width stay as they are; other values take the graph's float type."""
         return x if x.dtype in FLOATS else self.cast(x, self.float_dtype)
 
     def widen(self, x: Tensor) -> Tensor:
@@ -206,7 +207,7 @@ class Builder:
         return self.math("minimum", self.math("maximum", x, low), high)
 
     def activate(self, function: str, x: Tensor, alpha: float = 0.0) -> Tensor:
-        return self.apply(ops.Activation(function, alpha), self.floats(x))
+        return self.apply(ops.Activation(function, alpha), self.as_floats(x))
 
     def size(self, x: Tensor, axis: int) -> Extent:
         axis = resolve_axis(axis, x.rank)

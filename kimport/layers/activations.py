@@ -38,7 +38,7 @@ def hard_shrink(graph: Builder, x: Tensor, threshold: float = 0.5) -> Tensor:
 
 
 def soft_shrink(graph: Builder, x: Tensor, threshold: float = 0.5) -> Tensor:
-    return x - graph.apply(ops.Clip(-threshold, threshold), graph.floats(x))
+    return x - graph.apply(ops.Clip(-threshold, threshold), graph.as_floats(x))
 
 
 def squareplus(graph: Builder, x: Tensor, b: float = 4) -> Tensor:

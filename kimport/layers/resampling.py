@@ -61,7 +61,7 @@ def resize(
     """A float result, whatever x is. The grids other than `half_pixel` are TensorFlow 1's."""
     if method not in METHODS:
         raise UnsupportedError(f"there is no interpolation {method!r}; there are {', '.join(METHODS)}")
-    x = graph.floats(x)
+    x = graph.as_floats(x)
     extents, last = [graph.extent(size) for size in sizes], data_format == "channels_last"
     if method == "nearest" and library == "tensorflow":
         return graph.apply(ops.Resize("nearest", grid, channels_last=last), x, *extents)

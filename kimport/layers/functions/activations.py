@@ -45,7 +45,7 @@ def activate(context: Context, x: Tensor, *, name: str) -> Tensor:
         return context.graph.math("maximum", x, 0)
     if name == "hard_sigmoid":
         name = context.conventions.hard_sigmoid
-    return activations.activate(context.graph, name, x if name == "linear" else context.graph.floats(x))
+    return activations.activate(context.graph, name, x if name == "linear" else context.graph.as_floats(x))
 
 
 for activation, names in _PLAIN.items():
@@ -62,7 +62,7 @@ def relu(
 ) -> Tensor:
     if x.dtype in INTEGERS and (slope, ceiling, threshold) == (0, None, 0):
         return activate(context, x, name="relu")
-    return activations.relu(context.graph, context.graph.floats(x), slope, ceiling, threshold)
+    return activations.relu(context.graph, context.graph.as_floats(x), slope, ceiling, threshold)
 
 
 @offer("tf.leaky_relu raw.LeakyRelu", "features, alpha")
@@ -102,7 +102,7 @@ def threshold(graph: Builder, x: Tensor, threshold: float, default_value: float)
 def sparsemax(context: Context, x: Tensor, axis: int = -1) -> Tensor:
     graph = context.graph
     context.depend_on("sparsemax")
-    rows = graph.move_axis(graph.floats(x), axis, -1)
+    rows = graph.move_axis(graph.as_floats(x), axis, -1)
     return graph.move_axis(activations.sparsemax(graph, rows, context.semantics.early_sparsemax), -1, axis)
 
 
@@ -115,7 +115,7 @@ def numpy_softmax(graph: Builder, x: Tensor, axis: list[int] | None, *, log: boo
 @offer("{K,tf,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
 @offer("{tf,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
 def softmax(graph: Builder, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
-    return graph.softmax(graph.floats(x), axis or -1, log=log)
+    return graph.softmax(graph.as_floats(x), axis or -1, log=log)
 
 
 @offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")

@@ -37,7 +37,7 @@ _APPLICATIONS = {
 def preprocess_input(context: Context, x: Tensor, layout: str | None = None, mode: str = "caffe") -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
     choose(mode, KERAS_SCALINGS, "the mode")
-    x = graph.floats(x)
+    x = graph.as_floats(x)
     return graph.cast(ScalePixels(mode, axis).lower(graph, x), x.dtype)
 
 
@@ -102,7 +102,7 @@ def hsv_to_rgb(graph: Builder, x: Tensor) -> Tensor:
 def standardize(context: Context, x: Tensor) -> Tensor:
     if context.conventions.standardized_dtype_varies:  # some releases turn the result back into integers
         _require_floats(x)
-    graph, x = context.graph, context.graph.floats(x)
+    graph, x = context.graph, context.graph.as_floats(x)
     mean, variance = moments(graph, x, [-3, -2, -1], keepdims=True)
     least = 1 / graph.math("sqrt", product(graph.sizes(x)[-3:]))
     return (x - mean) / graph.math("maximum", graph.math("sqrt", variance), least)

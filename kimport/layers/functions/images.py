@@ -116,7 +116,7 @@ def resize_in_keras3(
             antialias=antialias, crop_to_aspect_ratio=crops, pad_to_aspect_ratio=pads, fill_value=fill,
         )  # fmt: skip
         _require_images(last)
-        resized = layer.lower(graph, graph.floats(last))
+        resized = layer.lower(graph, graph.as_floats(last))
     else:
         resized = resize(context, last, size, method, antialias=antialias, grid="half_pixel", library=library)
     return graph.move_axis(resized, -1, axis)

@@ -42,7 +42,7 @@ def mean_error(graph: Builder, x: Tensor, y: Tensor, *, squared: bool) -> Tensor
 def signal_to_noise(
     graph: Builder, x: Tensor, y: Tensor, peak: float, *, axes: Sequence[int] | None
 ) -> Tensor:
-    x, y = (graph.floats(image) for image in (x, y))
+    x, y = (graph.as_floats(image) for image in (x, y))
     error = graph.reduce("mean", (x - y) * (x - y), axes or range(x.rank))
     return 20 * math.log10(peak) - 10 / math.log(10) * graph.math("log", error)
 
@@ -54,7 +54,7 @@ def pairwise_distances(graph: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _clipped(graph: Builder, x: Tensor) -> Tensor:
-    return graph.apply(ops.Clip(EPSILON, 1 - EPSILON), graph.floats(x))
+    return graph.apply(ops.Clip(EPSILON, 1 - EPSILON), graph.as_floats(x))
 
 
 def probabilities(graph: Builder, output: Tensor, axis: int = -1) -> Tensor:

@@ -53,7 +53,7 @@ def quantile(
     axes = axes_of(x, axis)
     kept = [axis for axis in range(x.rank) if axis not in axes]
     rows = graph.reshape(graph.transpose(x, [*kept, *axes]), [*(graph.size(x, axis) for axis in kept), -1])
-    ordered = sort(graph, graph.floats(rows), part=0)
+    ordered = sort(graph, graph.as_floats(rows), part=0)
     place = graph.tensor((graph.size(rows, -1) - 1) * (share / whole))
     lower, upper = (graph.gather(ordered, graph.math(end, place), -1) for end in ("floor", "ceil"))
     between = lower + (upper - lower) * (place % 1)

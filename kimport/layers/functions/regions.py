@@ -70,7 +70,7 @@ def crop_and_resize(
     context: Context, x: Tensor, boxes: Tensor, owners: Tensor, size: list[int], outside: float = 0.0
 ) -> Tensor:
     """A box is (top, left, bottom, right), as shares of the way from the first pixel to the last."""
-    graph, x = context.graph, context.graph.floats(x)
+    graph, x = context.graph, context.graph.as_floats(x)
     corners, insides = [], []
     for axis, count in zip((1, 2), size, strict=True):
         last = graph.size(x, axis) - 1

@@ -129,4 +129,4 @@ def fake_quant(
     graph = context.graph
     ends = [graph.cast(end, "float32") for end in (low, high)]
     grid = quantization_grid(graph.math, ends[0], ends[1], bits, narrow_range)
-    return graph.to_float(fake_quantize(graph.math, graph.floats(x), grid))
+    return graph.to_float(fake_quantize(graph.math, graph.as_floats(x), grid))

@@ -42,7 +42,7 @@ def window(
 def _waves(context: Context, x: Tensor, length: int, bins: int) -> Complex:
     """The transform of a real last axis, which is cut or padded with zeros to `length`."""
     graph = context.graph
-    x = graph.slice(graph.floats(x), -1, None, length)
+    x = graph.slice(graph.as_floats(x), -1, None, length)
     steps = _count(context, to.integer(context, graph.size(x, -1)), bins)
     turns = np.outer(np.arange(steps), np.arange(bins)) % length * (-2 * math.pi / length)
     rows = graph.expand_dims(x, range(2 - x.rank))

@@ -96,7 +96,7 @@ def pool(
         "padding": context.backend_conventions().same_pooling if edges == "same" else edges,
         "data_format": form,
     }
-    return build(Pooling, fields).lower(context.graph, context.graph.floats(x))
+    return build(Pooling, fields).lower(context.graph, context.graph.as_floats(x))
 
 
 @offer(

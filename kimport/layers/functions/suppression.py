@@ -33,7 +33,7 @@ def combined_suppression(
     if pad_per_class:
         total = min(total, per_class * to.integer(context, classes))
     rounds = min(per_class, total, scores.shape[1] or total)
-    boxes, scores = (graph.move_axis(graph.floats(x), 2, 1) for x in (boxes, scores))
+    boxes, scores = (graph.move_axis(graph.as_floats(x), 2, 1) for x in (boxes, scores))
     scores = graph.where(scores > least_score, scores, _OUT)
 
     scores, boxes = _pick_in_each_class(graph, boxes, scores, rounds, most_overlap)
