@@ -10,6 +10,7 @@ from kimport.graph import Graph, Node, ops
 Options = dict[str, str | bool]
 
 _NEED_NEW_EMITTERS = {ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul}  # loops and attention
+_MANY_LAYERS = 40
 _MOST_TERMS_IN_A_ROW = 4096  # longer sums keep their digits only in XLA's tree of kernels
 
 
@@ -30,10 +31,17 @@ def cpu_options(graph: Graph, tuned: Graph, *, on_one_core: bool) -> Options:
     if on_one_core:
         skipped_passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
-    kinds = {type(node.op) for node in graph.nodes}
-    if jax.__version_info__ < (0, 11) and ops.Conv in kinds and not kinds & _NEED_NEW_EMITTERS:
+    if jax.__version_info__ < (0, 11) and not graph.holds(*_NEED_NEW_EMITTERS) and not _repeats_itself(graph):
         options["xla_cpu_use_fusion_emitters"] = False  # as fast for these, and compiled a third sooner
     return options | {"xla_disable_hlo_passes": ",".join(skipped_passes)}
+
+
+def _repeats_itself(graph: Graph) -> bool:
+    """Whether the new emitters finish sooner all the same, since they compile equal kernels once."""
+    layers = [
+        (node.op, node.operands[1].shape, node.types) for node in graph.nodes if isinstance(node.op, ops.Conv)
+    ]
+    return len(layers) > max(2 * len(set(layers)), _MANY_LAYERS)
 
 
 def _summed_terms(node: Node) -> float:

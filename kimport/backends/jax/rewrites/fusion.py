@@ -12,12 +12,23 @@ _LEAST_VALUES = 2048  # with fewer, a scalar loop takes no longer than a further
 
 
 def end_loops(graph: Graph) -> Graph:
-    ends = _ends(graph)
+    ends, outside_loops = _ends(graph), set(graph.nodes)
 
     def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
-        return written(builder, builder.apply(node.op, *inputs)) if node.outputs[0] in ends else None
+        y = node.outputs[0]
+        if node not in outside_loops or not _is_large(y):
+            return None
+        if isinstance(node.op, ops.Linear) and y.rank == 2 and y.shape[0] != 1:
+            x, kernel, bias = inputs
+            product = written(builder, builder.linear(x, kernel))  # or the next loop would write over it
+            return product if bias is None else product + bias
+        return written(builder, builder.apply(node.op, *inputs)) if y in ends else None
 
-    return passes.rewrite(graph, rule) if ends else graph
+    return passes.rewrite(graph, rule)
+
+
+def _is_large(x: Tensor) -> bool:
+    return math.prod(static_shape(x)) >= _LEAST_VALUES
 
 
 def _ends(graph: Graph) -> set[Tensor]:
@@ -30,7 +41,7 @@ def _ends(graph: Graph) -> set[Tensor]:
             continue
         varying.update(node.outputs)
         op, y = node.op, node.outputs[0]
-        if math.prod(static_shape(y)) < _LEAST_VALUES:
+        if not _is_large(y):
             continue
         own_readers = readers.get(y, [])
         if isinstance(op, Routine) and op.sums_views:
