@@ -225,7 +225,7 @@ class TokenRanges:
         for position, count, node in self.checks:
             assert isinstance(node.op, ops.InRange)
             tokens = arrays[position]
-            if tokens.size and not node.op.holds(np.array([tokens.min(), tokens.max()]), count).all():
+            if not node.op.holds(tokens, count):
                 raise InputError(
                     f"{describe_scope(node.scope)} has the tokens 0 to {count - 1}, but the input runs from "
                     f"{tokens.min()} to {tokens.max()}"

@@ -301,18 +301,20 @@ class InRange(Pointwise, frozen=True):
 
     def infer(self, indices: Tensor, size: Tensor) -> TensorType:
         known, count = indices.value, size.static
-        if known is not None and count is not None and not self.holds(known, count).all():
+        if known is not None and count is not None and not self.holds(known, count):
             raise ShapeError(self.complaint(count))
         return TensorType(indices.shape, "int64")
 
     def fold(self, indices: Array, size: Array) -> Array:
-        if not self.holds(indices, int(size)).all():
+        if not self.holds(indices, int(size)):
             raise IndexError(f"it {self.complaint(int(size))}")
         return np.asarray(indices.astype(np.int64) % size)
 
-    def holds(self, indices: Array, size: int) -> Array:
-        wide = indices.astype(np.float64)
-        return np.asarray((wide > -1 - size * self.from_end) & (wide < size))
+    def holds(self, indices: Array, size: int) -> bool:
+        return (
+            not indices.size
+            or -1 - size * self.from_end < float(indices.min()) <= float(indices.max()) < size
+        )
 
     def expand(self, graph: Builder, indices: Tensor, size: Tensor) -> Tensor:
         """What is outside goes far outside, so that the gather fails even if it joins several axes."""
