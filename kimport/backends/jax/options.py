@@ -9,7 +9,7 @@ from kimport.graph import Graph, Node, ops
 
 Options = dict[str, str | bool]
 
-_NEED_NEW_EMITTERS = {ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul}  # loops and attention
+_NEED_NEW_EMITTERS = (ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul)  # loops and attention
 _MANY_LAYERS = 40
 _MOST_TERMS_IN_A_ROW = 4096  # longer sums keep their digits only in XLA's tree of kernels
 

@@ -13,8 +13,7 @@ class _Flattened(NamedTuple):
     steps: list[Node]  # the reshape, then what acts on each value alone
 
 
-def absorb_flatten_order(graph: Graph, most_weights: float = math.inf) -> Graph:
-    """Kernels with more than `most_weights` stay as they are."""
+def absorb_flatten_order(graph: Graph) -> Graph:
     consumers = graph.consumers()
     found = {node: chain for node in graph.nodes if (chain := _trace(node, consumers, graph.results))}
 
@@ -27,7 +26,6 @@ def absorb_flatten_order(graph: Graph, most_weights: float = math.inf) -> Graph:
         node: chain
         for node, chain in found.items()
         if all(order_for(user) == order_for(node) for user in consumers[node.operands[1]])
-        and math.prod(size or 0 for size in node.operands[1].shape) <= most_weights
     }
 
     def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:

@@ -53,7 +53,7 @@ def test_neighbours_of_a_strong_pixel_stay_within_the_tolerance_and_a_photo_stay
 
 def test_merged_positions_keep_an_extreme_value_to_its_windows():
     g = Sketch()
-    runner = g.runner(g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False))
+    runner = g.runner(g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False), without=["few_terms"])
     for value in [1, *EXTREMES]:
         g.arrays[0][0, 5, 6, 0] = value
         assert_same(runner.run(g.arrays)[0], direct(g.arrays[0], g.params["layer"]["w0"]))
@@ -77,7 +77,9 @@ def test_spread_nan_is_noticed_where_a_comparison_would_hide_it():
     g = Sketch()
     y = g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False)
     g.arrays[0][0, 5, 6, 0] = np.nan
-    (is_number,) = g.run(g.cast(y > -1000, "float32"))
+    runner = g.runner(g.cast(y > -1000, "float32"), without=["few_terms"])
+    (is_number,) = runner.run(g.arrays)
+    assert runner.compilations == 2
     assert np.array_equal(is_number, ~np.isnan(direct(g.arrays[0], g.params["layer"]["w0"])))
 
 

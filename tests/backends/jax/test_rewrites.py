@@ -42,12 +42,6 @@ def channels_last(draw, g):
     return g.softmax(g.batch_norm(y, last=False), 1)
 
 
-def flatten_order(draw, g):
-    x = images(draw, g, draw(RANKS), 3)
-    flat = g.reshape(g.move_axis(x, x.rank - 1, 1), [g.size(x, 0), g.arrays[0][0].size])
-    return g.linear(flat, g.weight(flat.shape[1], 4))
-
-
 def fold_batch_norm(draw, g):
     rank, last, kind = (
         draw(RANKS),
@@ -108,15 +102,6 @@ def depthwise(draw, g):
 def few_terms(draw, g):
     rank = draw(RANKS)
     return any_conv(draw, g, images(draw, g, rank, 4 - rank), 5, each(draw, rank, 1, 3))
-
-
-def covered_axis(draw, g):
-    rank = draw(st.integers(2, 3))
-    x, axis = images(draw, g, rank, 3), draw(st.integers(0, rank - 1))
-    window, pads = list(each(draw, rank, 1, 3)), [draw(PAIRS) for _ in range(rank)]
-    window[axis], pads[axis] = x.shape[axis + 1], (0, 0)
-    dilations = tuple(1 if other == axis else 2 for other in range(rank))
-    return any_conv(draw, g, x, 4, window, padding=tuple(pads), dilations=dilations)
 
 
 def products_first(draw, g):
@@ -187,6 +172,12 @@ def average_pool(draw, g):
 def global_sum(draw, g):
     rank, reduction = draw(RANKS), draw(st.sampled_from(["sum", "mean"]))
     return g.reduce(reduction, images(draw, g, rank, 3), range(1, rank + 1), keepdims=draw(st.booleans()))
+
+
+def global_max(draw, g):
+    space = draw(st.sampled_from([(32,), (41,), (7, 9), (3, 4, 5)]))
+    x = g.normal(2, *space, 70)  # so many channels that most positions hold some maximum
+    return g.reduce("max", x, range(1, x.rank - 1), keepdims=draw(st.booleans()))
 
 
 def recurrent(draw, g, cell, rows, gate):

@@ -25,14 +25,12 @@ from kimport.backends.jax.rewrites import (
 from kimport.errors import InputError, nearest
 from kimport.graph import Builder, Graph, Node, describe_scope, ops, passes
 from kimport.graph.ops.shaping import FAR_OUTSIDE
-from kimport.graph.passes.flatten_order import absorb_flatten_order
 from kimport.graph.passes.padding import absorb_zeros
 from kimport.graph.passes.rewrite import Result, Rule
 
 # These look at a node's neighbours, so each goes over the whole graph, in this order.
 _PASSES: dict[str, Callable[[Graph], Graph]] = {
     "channels_last": partial(passes.with_layout, channels_last=True),
-    "flatten_order": partial(absorb_flatten_order, most_weights=1 << 20),  # it makes a second copy
     "fold_batch_norm": folding.fold_batch_norm,
     "merge_padding": partial(passes.rewrite, rule=absorb_zeros),
     "subsample_early": subsampling.subsample_early,
@@ -43,7 +41,6 @@ _RULES: dict[str, Rule] = {
     "pointwise": convolution.pointwise,
     "depthwise": convolution.depthwise,
     "few_terms": convolution.few_terms,
-    "covered_axis": narrow.covered_axis,
     "merge_groups": regrouping.merge_groups,
     "volume_as_images": regrouping.volume_as_images,
     "winograd": winograd.winograd,
@@ -54,6 +51,7 @@ _RULES: dict[str, Rule] = {
     "max_pool": pooling.max_pool,
     "average_pool": pooling.average_pool,
     "global_sum": pooling.global_sum,
+    "global_max": pooling.global_max,
     "lstm_gates": recurrence.lstm_gates,
     "project_in_loop": recurrence.project_in_loop,
     "elu_by_tanh": activations.elu_by_tanh,

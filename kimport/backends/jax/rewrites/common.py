@@ -13,6 +13,8 @@ from kimport.backends.jax.operations import Function, Routine
 from kimport.graph import Builder, Node, Tensor, ops
 from kimport.graph.passes.rewrite import Rule
 
+LANES = 8  # of a vector
+
 
 class Window(NamedTuple):
     sizes: tuple[int, ...]

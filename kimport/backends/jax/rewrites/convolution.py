@@ -8,6 +8,7 @@ from jax import lax
 
 from kimport.backends.jax.operations import Routine
 from kimport.backends.jax.rewrites.common import (
+    LANES,
     Convolution,
     Window,
     barrier,
@@ -22,7 +23,8 @@ from kimport.graph import Builder, Tensor, ops
 
 # A sum of shifted views is unrolled, so the time to compile it grows with these.
 _MOST_CELLS = 81
-_MOST_TERMS = 27
+_FEW_TERMS, _MOST_TERMS = 27, 72
+_MOST_TAPS = 3200
 _MOST_CHAINS = 4  # of a sum. In a single one, each addition would wait for the one before
 
 
@@ -48,9 +50,19 @@ def depthwise(builder: Builder, conv: Convolution) -> Tensor | None:
 @convolution_rule
 def few_terms(builder: Builder, conv: Convolution) -> Tensor | None:
     """With short sums, as in a first layer, a matrix product would spend its time on gathering them."""
-    if conv.op.groups != 1 or conv.window.cells * conv.channels > _MOST_TERMS:
+    if conv.op.groups != 1 or not _has_few_terms(conv):
         return None
     return builder.apply(conv.routine(_weigh_planes, conv.window), conv.x, _taps(builder, conv), conv.bias)
+
+
+def _has_few_terms(conv: Convolution) -> bool:
+    """Longer sums pay where the filters fill vectors, the kernel is small, and XLA would gather slowly."""
+    terms = conv.window.cells * conv.channels
+    if terms <= _FEW_TERMS:
+        return True
+    if terms > _MOST_TERMS or terms * conv.filters > _MOST_TAPS:
+        return False
+    return conv.filters in (LANES // 2, LANES) or (conv.filters % LANES == 0 and conv.channels % LANES != 0)
 
 
 @convolution_rule

@@ -17,6 +17,7 @@ from jax import lax
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.rewrites.common import (
+    LANES,
     Convolution,
     Window,
     barrier,
@@ -30,7 +31,6 @@ from kimport.backends.jax.rewrites.convolution import convolve_directly
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Tensor, TensorType, ops
 
-_LANES = 8
 _GATHER_COST = 22  # for each value of a window
 _CELL_COST, _RAGGED_CELL_COST = 50, 330  # for each cell, if its channels fill whole vectors and if not
 _PASS_COST = 18  # writing a value and reading it again
@@ -52,29 +52,6 @@ class Merger(NamedTuple):
     def cells(self, window: Window) -> int:
         """The merged window's size along that axis."""
         return math.ceil(((self.outputs - 1) * window.strides[-1] + window.sizes[-1]) / self.inputs)
-
-
-@convolution_rule
-def covered_axis(builder: Builder, conv: Convolution) -> Tensor | None:
-    """An axis that the window covers whole, as the four bases of DNA, joins the channels."""
-    sizes, strides, dilations, pads = conv.window
-    space = static_shape(conv.x)[1:-1]
-    covered = [axis for axis, n in enumerate(space) if n == sizes[axis] and not any(pads[axis])]
-    if not covered or len(sizes) == 1 or conv.op.groups != 1:
-        return None
-    axis = covered[-1]
-    kept = [other for other in range(len(sizes)) if other != axis]
-    x = builder.move_axis(conv.x, axis + 1, len(sizes))
-    x = builder.reshape(x, [*static_shape(x)[:-2], sizes[axis] * conv.channels])
-    kernel = builder.move_axis(conv.kernel, axis + 2, 1)
-    kernel = builder.reshape(kernel, [conv.filters, -1, *(sizes[i] for i in kept)])
-    op = ops.Conv(
-        tuple(strides[i] for i in kept),
-        tuple(dilations[i] for i in kept),
-        tuple(pads[i] for i in kept),
-        channels_last=True,
-    )
-    return builder.expand_dims(builder.apply(op, x, kernel, conv.bias), axis + 1)
 
 
 @convolution_rule
@@ -133,8 +110,8 @@ def _band(builder: Builder, conv: Convolution, merger: Merger) -> Tensor:
 
 
 def _cell_cost(channels: int, filters: int) -> int:
-    start = _RAGGED_CELL_COST if channels % _LANES else _CELL_COST
-    return start + channels * (_GATHER_COST + max(math.ceil(filters / _LANES) * _LANES, 12))
+    start = _RAGGED_CELL_COST if channels % LANES else _CELL_COST
+    return start + channels * (_GATHER_COST + max(math.ceil(filters / LANES) * LANES, 12))
 
 
 def _direct_cost(conv: Convolution) -> float:

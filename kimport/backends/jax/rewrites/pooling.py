@@ -10,10 +10,11 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import Window, shifted_views, static_shape
+from kimport.backends.jax.rewrites.common import Window, barrier, shifted_views, static_shape
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 _MOST_CELLS = 27
+_PARTS = 8
 _MOST_POSITIONS = 4096  # a product adds them up in a row, so longer sums would lose digits
 
 
@@ -55,12 +56,32 @@ def global_sum(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None
     op = node.op
     if not isinstance(op, ops.Reduce) or op.reduction not in ("mean", "sum"):
         return None
-    (x,) = inputs
-    if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS:
+    if not 0 < _pooled_positions(op, *inputs) <= _MOST_POSITIONS:
         return None
-    if 0 in x.shape or math.prod(static_shape(x)[1:-1]) > _MOST_POSITIONS:
+    return builder.apply(Routine(_sum_positions, (op.reduction, node.types[0].shape), node.types), *inputs)
+
+
+def global_max(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """It takes their maximum one value at a time too, so a loop over vectors leaves it an eighth of them."""
+    op = node.op
+    if not isinstance(op, ops.Reduce) or op.reduction != "max" or _pooled_positions(op, *inputs) < 4 * _PARTS:
         return None
-    return builder.apply(Routine(_sum_positions, (op.reduction, node.types[0].shape), node.types), x)
+    return builder.apply(Routine(_largest_position, (node.types[0].shape,), node.types), *inputs)
+
+
+def _pooled_positions(op: ops.Reduce, x: Tensor) -> int:
+    """Zero unless it reduces floats over all axes between the batch and the channels."""
+    if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS or 0 in x.shape:
+        return 0
+    return math.prod(static_shape(x)[1:-1])
+
+
+def _largest_position(x: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    positions = barrier(x).reshape(len(x), -1, x.shape[-1])
+    length = math.ceil(positions.shape[1] / _PARTS)
+    starts = [min(start, positions.shape[1] - length) for start in range(0, positions.shape[1], length)]
+    parts = [positions[:, start : start + length] for start in starts]  # the last two may overlap
+    return barrier(reduce(lax.max, parts)).max(1).reshape(shape)
 
 
 def _sum_positions(x: jax.Array, reduction: str, shape: tuple[int, ...]) -> jax.Array:
