@@ -180,6 +180,20 @@ class _Search:
         return [module.own(name)] if isinstance(module, Namespace) and name not in self.own_names else []
 
 
+def changeable_globals(journal: Journal, function: object) -> dict[str, object]:
+    """The globals that may change in a call: by the function itself, or by those that it calls."""
+    objects, attributes = Changes(journal).of_call(function)
+    functions = [each for each in objects if isinstance(each, Closure)]
+    changes_objects = bool(attributes) or len(objects) > len(functions)
+    found = {}
+    for each in functions:
+        if isinstance(module := each.world, Namespace):
+            origin = each.program.origin
+            names = origin.stored_globals | (origin.mentions if changes_objects else frozenset())
+            found |= {name: module.own(name) for name in sorted(names) if name in module.cells}
+    return found
+
+
 def _member(owner: object, name: str) -> object:
     """An attribute, as far as no code has to be followed for it."""
     match owner:

@@ -18,8 +18,8 @@ from kimport.dialects.era_detection import listed_names
 from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
-from kimport.interpreter.frames import EMPTY, Closure
-from kimport.interpreter.modules import Module
+from kimport.interpreter.callbacks import changeable_globals
+from kimport.interpreter.frames import EMPTY
 from kimport.interpreter.objects import Instance, Method, closure_of, parameters, required_parameters
 from kimport.interpreter.unknowns import PLAIN, Raised, Unknown
 from kimport.lambdas.traced import (
@@ -165,10 +165,7 @@ class Tracer:
         layer = self.layer
         values = layer.settings()
         for function in [layer.function, *(function for _, function in layer.kind.functions())]:
-            if isinstance(function, Closure) and isinstance(module := function.world, Module):
-                origin = function.program.origin
-                names = origin.stored_globals | origin.changed_names
-                values |= {name: module.own(name) for name in names if name not in values}
+            values = changeable_globals(self.session, function) | values
         return {
             name: value if isinstance(value, PLAIN) else self._outline(value)
             for name, value in values.items()

@@ -168,6 +168,11 @@ def test_options_of_run_are_not_taken_for_defaults(load, tmp_path):
 
 LAYER = """
 COUNT, SCALE = [0], 1.0
+def bump(counts): counts[0] += 1
+def bump_count(): bump(COUNT)
+def double():
+    global SCALE
+    SCALE *= 2
 class Mine(Layer):
     def __init__(self):
         super().__init__()
@@ -186,7 +191,10 @@ m.add(Mine())
         "self.seen[0] += 1; return x * self.seen[0]",
         "self.seen.append(1); return x * len(self.seen)",
         "COUNT[0] += 1; return x * COUNT[0]",
+        "bump(COUNT); return x * COUNT[0]",
+        "bump_count(); return x * COUNT[0]",
         "global SCALE; SCALE *= 2; return x * SCALE",
+        "double(); return x * SCALE",
     ],
 )
 def test_a_call_that_depends_on_those_before_it_is_refused(load, line):
