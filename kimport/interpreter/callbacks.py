@@ -125,15 +125,16 @@ class _Search:
             arguments = [every] * (len(arguments) + len(every))
         for callee in callees:
             self.changes.call(callee, arguments, keywords)
-        if any(isinstance(x.function if isinstance(x, Method) else x, Closure) for x in callees):
-            return
+        is_searched = any(isinstance(x.function if isinstance(x, Method) else x, Closure) for x in callees)
         match node.func:
+            case ast.Attribute(ast.Name("self")) if is_searched:
+                pass  # a method's own `self.update()` is judged by its source, not by its name
             case ast.Attribute(ast.Name("list" | "dict"), name) if CHANGING.fullmatch(name):
                 changed += every[:1]
             case ast.Attribute(owner, name) if CHANGING.fullmatch(name):
                 changed += self.nearest(owner)
         word = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if CHANGING_FUNCTIONS.fullmatch(word):
+        if CHANGING_FUNCTIONS.fullmatch(word) and not is_searched:
             changed += arguments[0] if arguments else every
         if any(isinstance(x, Unknown) and not x.is_harmless for x in callees) and not READING.fullmatch(word):
             changed += every
@@ -185,7 +186,7 @@ def changeable_globals(journal: Journal, function: object) -> dict[str, object]:
     objects, attributes = Changes(journal).of_call(function)
     functions = [each for each in objects if isinstance(each, Closure)]
     changes_objects = bool(attributes) or len(objects) > len(functions)
-    found = {}
+    found: dict[str, object] = {}
     for each in functions:
         if isinstance(module := each.world, Namespace):
             origin = each.program.origin

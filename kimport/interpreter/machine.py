@@ -459,7 +459,7 @@ class Machine(Journal):
                     pending += self._changed_by_call(value, changes, cause)
                     for name in program.origin.mentions:  # it may call the functions that it names
                         outer = cells[name].value if name in cells else module.own(name)
-                        if name in program.origin.changed_names or isinstance(outer, Closure):
+                        if isinstance(outer, Closure):
                             pending.append(outer)
                     for name in program.origin.stored_globals:
                         self._lose_name(module, name, cause)

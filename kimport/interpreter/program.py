@@ -238,7 +238,6 @@ class Origin(NamedTuple):
     title: str = ""  # with its class: `Agent.build`
     mentions: frozenset[str] = frozenset()  # every name and attribute in it
     stored_globals: frozenset[str] = frozenset()
-    changed_names: frozenset[str] = frozenset()  # of outer objects that it seems to change: `model.add(...)`
     may_be_python2: bool = False  # whether nothing in its file tells the Python
     definition: ast.AST | None = None  # of a function
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kimport.interpreter import program as p
-from kimport.interpreter.effects import CHANGING
 from kimport.interpreter.source_names import (
     Definition,
     bound_names,
@@ -65,7 +64,6 @@ class _Scope:
         self.declared_global: set[str] = set()
         self.free: dict[str, None] = {}
         self.mentions: set[str] = set()
-        self.changed: set[str] = set()
         self.first_parameter = ""
         self.yields = False
 
@@ -75,7 +73,6 @@ class _Scope:
         given = node.args if node else ast.arguments([], [], None, [], [], None, [])
         if self.outer:
             self.outer.mentions |= self.mentions
-            self.outer.changed |= {name for name in self.changed if name not in self.outer.variables}
         return p.Program(
             name=name,
             positional=tuple(each.arg for each in [*given.posonlyargs, *given.args]),
@@ -91,7 +88,6 @@ class _Scope:
                 self.title,
                 frozenset(self.mentions),
                 frozenset(self.declared_global),
-                frozenset(self.changed),
                 self.file.is_python2 is None,
                 node,
             ),
@@ -119,12 +115,6 @@ class _Scope:
             self.variables.setdefault(name, name)
         cell = self.variable(name)
         return p.Store(cell) if cell else p.StoreGlobal(name)
-
-    def note_change(self, node: ast.expr) -> None:
-        while isinstance(node, ast.Attribute | ast.Subscript):
-            node = node.value
-        if isinstance(node, ast.Name) and node.id not in self.variables:
-            self.changed.add(node.id)
 
     def block(self, statements: Iterable[ast.stmt]) -> p.Block:
         return tuple(step for node in statements for step in [p.Line(node.lineno), *self.statement(node)])
@@ -237,8 +227,6 @@ class _Scope:
         return [*steps, p.Pop()]
 
     def assign(self, target: ast.expr | None) -> Steps:
-        if isinstance(target, ast.Attribute | ast.Subscript):
-            self.note_change(target)
         match target:
             case ast.Name(name):
                 return [self.store(name)]
@@ -255,12 +243,10 @@ class _Scope:
 
     def delete(self, target: ast.expr) -> Steps:
         if isinstance(target, ast.Subscript):
-            self.note_change(target)
             return [*self.values([target.value, target.slice]), p.DeleteItem()]
         return [] if isinstance(target, ast.Name) else [p.Opaque("what was deleted"), *self.assign(target)]
 
     def augment(self, node: ast.AugAssign) -> Steps:
-        self.note_change(node.target)
         change = [*self.value(node.value), p.Operator(f"{self.symbol(node.op)}=")]
         match node.target:
             case ast.Attribute(owner, name):
@@ -453,8 +439,6 @@ class _Scope:
         arguments = node.args
         if isinstance(node.func, ast.Name) and node.func.id == "super" and not arguments:
             arguments = [ast.Name("__class__"), ast.Name(self.first_parameter)]
-        if isinstance(node.func, ast.Attribute) and CHANGING.fullmatch(node.func.attr):
-            self.note_change(node.func)
         if isinstance(node.func, ast.Name) and node.func.id in ("exec", "eval"):
             arguments = [*arguments, *map(ast.Name, changed_by_text(arguments))]
         star = any(isinstance(argument, ast.Starred) for argument in arguments)

@@ -45,6 +45,8 @@ UNKNOWN_SETTINGS = [
     CLASS + "    def tune(self): self.act = 'relu'\nc = C()\ndata.apply(c.tune)\nnet(c.act)",
     "def main(act='tanh'):\n    def see(row):\n        nonlocal act\n        act = row\n"
     "    data.apply(see)\n    net(act)\nmain()",
+    CLASS + "    def update(self): vars(self)['act'] = 'relu'\nc = C()\nmystery.run(lambda: c.update())\n"
+    "net(c.act)",
     CLASS + "def tune(): setattr(C, 'act', 'relu')\nmystery.run(tune)\nnet(C.act)",
     "c = np.zeros(1)\nmystery.run(lambda: np.add(c, 1, out=c))\nact = 'relu' if c[0] else 'tanh'\nnet(act)",
     "c = ['tanh', 'relu']\neval('c.sort()')\nnet(c[0])",
