@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from typing import NamedTuple
 
 from kimport.backends.jax.footprint import Footprint
@@ -11,7 +10,7 @@ from kimport.backends.jax.threads import offer
 from kimport.backends.short_batches import with_rows
 from kimport.graph import Array
 
-_SHARING_SECONDS = 3e-4  # less work than this is done before another core is of help
+_SHARING_SECONDS = 1.5e-4  # less work than this is done before another core is of help
 _CALL_SECONDS = 1e-4
 _CACHE_BYTES = 4 << 20  # a chunk's largest tensor, if it is to stay in the cache
 _WEIGHT_SHARE = 0.1  # chunks outgrow the cache while fetching weights takes more than this of their time
@@ -72,7 +71,7 @@ def run_in_chunks(
     try:
         work()
     finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]  # waits for each
+    for error in errors:
+        if error is not None:
+            raise error

@@ -20,6 +20,7 @@ from kimport.graph import Array, Graph, Tensor, TensorType, ops
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
 # XLA copies an argument that is not aligned. From this size, another thread does, and then runs the program.
 _LARGE_BYTES = 100_000
+_SCRATCH_BYTES = 31 << 20
 
 
 class ExtremeValues(Exception):
@@ -50,6 +51,9 @@ class Program:
         self._is_untried = self.was_cached
         self._weights = place_weights() if placing.cancel() else placing.result()
         return_freed_memory()  # the compiler's, and that of the weights' drafts
+        # XLA allocates its scratch memory in each call, and glibc would hand it back each time, to be zeroed
+        # anew. It keeps up to twice the largest block that has been freed, if that is under 32 MiB.
+        np.empty(_SCRATCH_BYTES, np.uint8)
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays. For a small model, each step here counts."""

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import attrgetter
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.threads import CORES
 from kimport.backends.jax.weights import WeightStore
 from kimport.errors import InputError, format_shape
-from kimport.graph import Array, Graph, Params, TensorType, ops, passes
+from kimport.graph import Array, Graph, Params, TensorType, needed_nodes, ops, passes
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -29,7 +30,7 @@ Shapes = tuple[tuple[int, ...], ...]
 Plan = Callable[[Sequence[Array], int], list[Array]]
 
 _shape_of = attrgetter("shape")
-_BRIEF_SECONDS = 1e-3  # a shorter program loses more by waking XLA's threads than it gains
+_BRIEF_SECONDS = 5e-4  # a shorter program loses more by waking XLA's threads than it gains
 _FEW_THREADS = 2
 _KEPT = 64  # programs and plans; inputs of ever new sizes must not fill the memory
 
@@ -131,7 +132,8 @@ class Runner:
             chosen = devices.all_devices()[:shares]
         elif "inline_calls" in self._enabled:
             # A graph with many branches still hands work on, and all callers would queue for one thread.
-            chosen = [devices.inline_cpu(one_thread=is_brief and not has_many_callers)]
+            stays_put = is_brief or (cores_are_busy and not _has_loops_side_by_side(graph))
+            chosen = [devices.inline_cpu(one_thread=stays_put and not has_many_callers)]
         else:
             chosen = [devices.default_device()]
 
@@ -204,6 +206,11 @@ def _remember(known: dict[Key, Item], key: Key, make: Callable[[], Item]) -> Ite
     if len(known) > _KEPT:
         del known[next(iter(known))]
     return known[key]
+
+
+def _has_loops_side_by_side(graph: Graph) -> bool:
+    loops = [node for node in graph.nodes if isinstance(node.op, ops.Recurrent | ops.Scan)]
+    return any(first not in needed_nodes(graph.nodes, second.outputs) for first, second in pairwise(loops))
 
 
 def _with_rows(shapes: Shapes, rows: int) -> Shapes:

@@ -104,6 +104,15 @@ def few_terms(draw, g):
     return any_conv(draw, g, images(draw, g, rank, 4 - rank), 5, each(draw, rank, 1, 3))
 
 
+def covered_axis(draw, g):
+    rank = draw(st.integers(2, 3))
+    x, axis = images(draw, g, rank, 3), draw(st.integers(0, rank - 1))
+    window, pads = list(each(draw, rank, 1, 3)), [draw(PAIRS) for _ in range(rank)]
+    window[axis], pads[axis] = x.shape[axis + 1], (0, 0)
+    dilations = tuple(1 if other == axis else 2 for other in range(rank))
+    return any_conv(draw, g, x, 4, window, padding=tuple(pads), dilations=dilations)
+
+
 def products_first(draw, g):
     # The last is so large that it runs image by image.
     space = draw(st.sampled_from([(600,), (20, 31), (170, 160)]))

@@ -41,6 +41,7 @@ _RULES: dict[str, Rule] = {
     "pointwise": convolution.pointwise,
     "depthwise": convolution.depthwise,
     "few_terms": convolution.few_terms,
+    "covered_axis": narrow.covered_axis,
     "merge_groups": regrouping.merge_groups,
     "volume_as_images": regrouping.volume_as_images,
     "winograd": winograd.winograd,

@@ -76,7 +76,8 @@ def convolve_directly(
 ) -> Tensor:
     """XLA's own convolution, which no further rule changes. The kernel is (*window, in, out)."""
     as_stored = builder.transpose(kernel, [kernel.rank - 1, kernel.rank - 2, *range(kernel.rank - 2)])
-    return builder.apply(Routine(_convolve, (op,), (op.infer(x, as_stored, bias),)), x, kernel, bias)
+    routine = Routine(_convolve, (op,), (op.infer(x, as_stored, bias),))
+    return builder.apply(routine, written(builder, x), kernel, bias)
 
 
 def _taps(builder: Builder, conv: Convolution) -> Tensor:

@@ -53,6 +53,8 @@ def _ends(graph: Graph) -> set[Tensor]:
             ends.add(y)
         elif y in sums and any(map(_pads, own_readers)):  # an activation is vectorized there, but no sum
             ends |= sums[y]
+        elif sums.get(y) and not all(isinstance(reader.op, ops.Pointwise) for reader in own_readers):
+            ends.add(y)
     return ends
 
 

@@ -55,6 +55,29 @@ class Merger(NamedTuple):
 
 
 @convolution_rule
+def covered_axis(builder: Builder, conv: Convolution) -> Tensor | None:
+    """An axis that the window covers whole, such as one of size 1, joins the channels."""
+    sizes, strides, dilations, pads = conv.window
+    space = static_shape(conv.x)[1:-1]
+    covered = [axis for axis, n in enumerate(space) if n == sizes[axis] and not any(pads[axis])]
+    if not covered or len(sizes) == 1 or conv.op.groups != 1:
+        return None
+    axis = covered[-1]
+    kept = [other for other in range(len(sizes)) if other != axis]
+    x = builder.move_axis(conv.x, axis + 1, len(sizes))
+    x = builder.reshape(x, [*static_shape(x)[:-2], sizes[axis] * conv.channels])
+    kernel = builder.move_axis(conv.kernel, axis + 2, 1)
+    kernel = builder.reshape(kernel, [conv.filters, -1, *(sizes[i] for i in kept)])
+    op = ops.Conv(
+        tuple(strides[i] for i in kept),
+        tuple(dilations[i] for i in kept),
+        tuple(pads[i] for i in kept),
+        channels_last=True,
+    )
+    return builder.expand_dims(builder.apply(op, x, kernel, conv.bias), axis + 1)
+
+
+@convolution_rule
 def products_first(builder: Builder, conv: Convolution) -> Tensor | None:
     """Multiply each position by the weights of all cells, and add up shifted views. Nothing is gathered."""
     if conv.op.groups != 1 or conv.window.cells > _MOST_CELLS:
