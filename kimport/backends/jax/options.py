@@ -41,7 +41,7 @@ def _repeats_itself(graph: Graph) -> bool:
     layers = [
         (node.op, node.operands[1].shape, node.types) for node in graph.nodes if isinstance(node.op, ops.Conv)
     ]
-    return len(layers) > max(2 * len(set(layers)), _MANY_LAYERS)
+    return len(layers) > max(4 * len(set(layers)), _MANY_LAYERS)
 
 
 def _summed_terms(node: Node) -> float:

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
-from kimport.backends.jax import cache
+from kimport.backends.jax import cache, scratch
 from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.threads import offer
 from kimport.backends.jax.tracing import draws, exact_types, trace, watches_in
 from kimport.backends.jax.weights import WeightStore, recipes
-from kimport.collector import collector_paused, return_freed_memory
+from kimport.collector import collector_paused
 from kimport.errors import InputError
 from kimport.formats.alignment import aligned
 from kimport.graph import Array, Graph, Tensor, TensorType, ops
@@ -20,7 +20,6 @@ from kimport.graph import Array, Graph, Tensor, TensorType, ops
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
 # XLA copies an argument that is not aligned. From this size, another thread does, and then runs the program.
 _LARGE_BYTES = 100_000
-_SCRATCH_BYTES = 31 << 20
 
 
 class ExtremeValues(Exception):
@@ -50,10 +49,7 @@ class Program:
         self.compiled, self.was_cached = self._compile()
         self._is_untried = self.was_cached
         self._weights = place_weights() if placing.cancel() else placing.result()
-        return_freed_memory()  # the compiler's, and that of the weights' drafts
-        # XLA allocates its scratch memory in each call, and glibc would hand it back each time, to be zeroed
-        # anew. It keeps up to twice the largest block that has been freed, if that is under 32 MiB.
-        np.empty(_SCRATCH_BYTES, np.uint8)
+        scratch.make_room()
 
     def __call__(self, arguments: Sequence[Array], seed: int = 0) -> list[Array]:
         """The results, as read-only arrays. For a small model, each step here counts."""
