@@ -16,7 +16,7 @@ import psutil
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = 1e-3  # of the largest expected value; fifty layers of untrained weights magnify rounding
-PAUSE = 0.05  # seconds for an engine's threads to stop spinning before the next one's turn
+PAUSE = 0.1  # seconds before the next engine's turn: ONNX Runtime's threads spin for up to 0.07
 
 
 class Figures(NamedTuple):
