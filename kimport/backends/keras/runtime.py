@@ -16,6 +16,7 @@ import numpy as np
 from kimport.backends.keras.forms import OLDEST_RELEASE
 from kimport.backends.keras.stock import TENSORFLOW_ONLY
 from kimport.dialects.era_detection import parse_version
+from kimport.errors import UnsupportedError
 from kimport.formats.alignment import aligned_zeros
 from kimport.formats.configs.keras_config import objects
 from kimport.graph import Array
@@ -57,7 +58,13 @@ def run(path: Path, arrays: Sequence[Array], batch_size: int | None = None) -> l
 
     with warnings.catch_warnings(), jax.numpy_rank_promotion("allow"):  # which Keras relies on
         warnings.simplefilter("ignore")  # of the optimizer's state, and of masks that end
-        model = open_in_keras(path)
+        try:
+            model = open_in_keras(path)
+        except (TypeError, ValueError) as error:
+            reason = str(error).strip().splitlines()[-1]  # Keras quotes the whole config first
+            raise UnsupportedError(
+                f"Keras {keras.__version__} cannot open the export. A newer Keras may. It says: {reason:.200}"
+            ) from error
         is_stateful = any(item.get("stateful") for item in objects(model.get_config()))
         step, batches = batch_size or len(arrays[0]), []
         for start in range(0, len(arrays[0]), step):

@@ -350,3 +350,16 @@ def test_rounding_has_no_name_since_keras_3_8_takes_none(path):
     load("tfk_resizing_methods").export(path)
     nodes = [item["config"] for item in objects(config_of(path)) if item.get("class_name") == "Round"]
     assert nodes and all(config == {"decimals": 0} for config in nodes)
+
+
+def test_an_export_that_the_installed_keras_is_too_old_for_gives_a_clear_error(keras, tmp_path):
+    load("digits").export(tmp_path / "model.keras")
+    with (
+        zipfile.ZipFile(tmp_path / "model.keras") as old,
+        zipfile.ZipFile(tmp_path / "new.keras", "w") as new,
+    ):
+        for name in old.namelist():
+            content = old.read(name)
+            new.writestr(name, content.replace(b'"units"', b'"novel": 1, "units"'))
+    with pytest.raises(kimport.UnsupportedError, match=r"cannot open the export.*'novel'"):
+        backend.run(tmp_path / "new.keras", arrays("digits", "input"))
