@@ -15,8 +15,8 @@ from kimport.dialects.custom import user_code
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.entries import read_entry
 from kimport.dialects.era_detection import detect_era, recorded_backend
+from kimport.dialects.models.calls import note_stale_masks
 from kimport.dialects.models.run_order import in_run_order
-from kimport.dialects.models.stale_masks import note_stale_masks
 from kimport.dialects.models.trimming import trimmed
 from kimport.dialects.options import ReadOptions
 from kimport.dialects.weights.stored_fields import with_stored_fields

@@ -19,13 +19,12 @@ from kimport.layers.constructors import constructors
 from kimport.layers.output_names import Names
 from kimport.limits import LimitError
 from kimport.scripts.builders import MODEL_WORDS, definitions_in, mentioned_names, model_makers, read
-from kimport.scripts.misfits import why_none_fits
 from kimport.scripts.model_choice import MAX_LISTED, Choice
 from kimport.scripts.project import STOCK, Project
 from kimport.scripts.readings import Request, Sizes, Start
 from kimport.scripts.saved_names import differing_layers
 from kimport.scripts.session import Session
-from kimport.scripts.trials import Trial
+from kimport.scripts.trials import Trial, why_none_fits
 from kimport.scripts.weight_fitting import Fitter
 
 _MAX_STARTS = 64  # functions that are tried on their own

@@ -1,11 +1,13 @@
 """What the arguments of a call meant to the Keras that wrote it."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from kimport.dialects.context import Context
 from kimport.dialects.readers.recurrent import call_keywords
 from kimport.layers.attention import Attention
-from kimport.layers.base import Layer
+from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.images import Augmentation, Pipeline, RandomCrop
 from kimport.layers.nests import leaves
 from kimport.layers.network import Call, Network, Ref
@@ -90,3 +92,29 @@ def _with_masks_turned_off(context: Context, layer: Layer, keywords: dict[str, A
         return {**keywords, "mask": False}
     # Standalone Keras still passes the input's mask on.
     return {**keywords, "uses_mask": False} if isinstance(layer, RNN | Bidirectional) else keywords
+
+
+def note_stale_masks(context: Context, network: Network) -> None:
+    """Keras 2 writes a mask into the keywords of a call that has any, and uses that one ever after."""
+    era = context.era
+    if not (context.has_masks and (era.lineage == "keras2" or era.before("tf.keras", 1, 15))):
+        return
+    for path in _stale_calls(network, (), 0):
+        context.assume(
+            f"layer {join_path(path)!r} gets the mask of each call of the model around it. The Keras that "
+            "wrote the file kept the mask of the first call, so masked steps may give other numbers",
+            changes_numbers=True,
+        )
+
+
+def _stale_calls(layer: Layer, path: Path, runs: int) -> Iterator[Path]:
+    """`runs` counts how often Keras ran the layer: at each call of it, and of each model around it."""
+    calls = layer.calls if isinstance(layer, Network) else ()
+    counts = Counter(call.layer for call in calls)
+    with_keywords = {
+        call.layer for call in calls if call.kwargs or isinstance(next(iter(call.args), 0), list)
+    }
+    for _, child in layer.sublayers():
+        if runs > 1 and child.name in with_keywords and isinstance(child, RNN | Bidirectional):
+            yield (*path, child.name)
+        yield from _stale_calls(child, (*path, child.name), runs + counts[child.name])
