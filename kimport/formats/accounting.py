@@ -6,9 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from kimport.errors import InvalidFileError, KimportError, plain_cause
 from kimport.limits import Limits
@@ -82,12 +79,6 @@ def damage_reported(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise damaged(what, plain_cause(error)[:300]) from error
-
-
-def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  (teaches NumPy the name, and is slow to import)
-    return np.dtype(name)
 
 
 def damaged(what: str, detail: str) -> InvalidFileError:

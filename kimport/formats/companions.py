@@ -104,17 +104,17 @@ def _the_one(pickle: Pickle, path: Path, key: str | None, is_wanted: Callable[[A
     return found[0][1] if found else value
 
 
-def companions_in(path: Path, limits: Limits = DEFAULT_LIMITS) -> dict[str, Companion | Unread]:
+def companions_in(path: Path) -> dict[str, Companion | Unread]:
     """The scalers and Tokenizers in any file, by the names that `read_companion` takes."""
     with damage_reported(str(path)):
         head = archives.unpacked_head(disk_blob(path))
     if kind_of(head) == "json" and b"Tokenizer" in head:
-        return {str(path): read_companion(str(path), limits)}
+        return {str(path): read_companion(str(path))}
     if kind_of(head) != "pickle":
         return {}
-    with _unpacked(path, limits) as (blob, reading):
+    with _unpacked(path, DEFAULT_LIMITS) as (blob, reading):
         # Looking for the names is quick, and following a pickle of data is not.
-        if not re.search(b"sklearn|Tokenizer", blob.read(limits)):
+        if not re.search(b"sklearn|Tokenizer", blob.read(reading.limits)):
             return {}
         pickle = Pickle(blob, reading)
         found = pickle.search(pickle.root, _is_companion)

@@ -1,6 +1,7 @@
 """What counts in a folder or an archive, and how its one model is found among other things."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,6 +16,8 @@ Candidate = tuple[str, Callable[[], ModelFile]]
 
 # A file named so is meant as a model, so it matters if it is none.
 MODEL_SUFFIXES = (".h5", ".hdf5", ".keras")
+# The folders in a project that hold none of its own models or scripts.
+NOT_THE_PROJECT = re.compile(r"\..*|__pycache__|__MACOSX|node_modules|site-packages|v?env")
 
 
 def is_model(folder: Folder) -> bool:

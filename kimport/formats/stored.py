@@ -13,11 +13,11 @@ import safetensors
 import safetensors.numpy
 
 from kimport.errors import InvalidFileError, UnsupportedError, plain_cause
-from kimport.formats.accounting import dtype_named
 from kimport.formats.alignment import aligned_kernel, aligned_zeros
 from kimport.formats.containers.blobs import Blob, disk_blob
 from kimport.formats.signatures import is_stored
 from kimport.graph import FLOATS, Array, Params
+from kimport.graph.values import numpy_dtype
 from kimport.layers import records
 from kimport.layers.base import join_path
 from kimport.layers.failures import MALFORMED
@@ -209,6 +209,6 @@ def _read_safetensors(blob: Blob) -> tuple[str, dict[str, Array], bool]:
     metadata, tensors = header.pop("__metadata__"), {}
     # The library would map the file and copy from it, to where XLA must copy from again.
     for name, entry in header.items():
-        array = tensors[name] = aligned_zeros(tuple(entry["shape"]), dtype_named(_DTYPES[entry["dtype"]]))
+        array = tensors[name] = aligned_zeros(tuple(entry["shape"]), numpy_dtype(_DTYPES[entry["dtype"]]))
         blob.read_into(array.reshape(-1).view(np.uint8).data, start + entry["data_offsets"][0])
     return metadata[_KEY], tensors, is_intact

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from kimport.errors import KimportError
 from kimport.formats.containers.blobs import disk_blob
-from kimport.formats.folder_search import MODEL_SUFFIXES
+from kimport.formats.folder_search import MODEL_SUFFIXES, NOT_THE_PROJECT
 from kimport.formats.keras_archive import SHARD
 from kimport.formats.model_collection import is_one_model
 from kimport.formats.signatures import kind_of, names_keras
 
-_NOT_THE_PROJECT = re.compile(r"\..*|__pycache__|__MACOSX|node_modules|site-packages|v?env")
 _MODEL_FOLDER_FILES = {"saved_model.pb", "keras_metadata.pb", "config.json", "model.json"}
 # These are never opened: a project may have a million.
 _DATA = re.compile(
@@ -77,7 +76,7 @@ def _entries(folder: Path, clock: Clock) -> Iterator[os.DirEntry[str]]:
             if clock.is_up():
                 return
             is_data = _DATA.fullmatch(os.path.splitext(entry.name)[1].lower())
-            if not is_data and not _NOT_THE_PROJECT.fullmatch(entry.name):
+            if not is_data and not NOT_THE_PROJECT.fullmatch(entry.name):
                 yield entry
 
 

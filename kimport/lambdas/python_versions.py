@@ -1,7 +1,6 @@
 """Work out which Python wrote some code, by reading it as each would and keeping what is consistent."""
 
 import base64
-import binascii
 import dataclasses
 import functools
 import itertools
@@ -81,7 +80,7 @@ def code_bytes(text: str) -> bytes:
         return text.encode("raw_unicode_escape")
     try:
         return base64.b64decode(text)
-    except (binascii.Error, ValueError) as error:
+    except ValueError as error:
         raise InvalidFileError("its code is neither bytecode nor base64") from error
 
 

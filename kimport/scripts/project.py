@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kimport.errors import InputError, InvalidFileError
+from kimport.formats.folder_search import NOT_THE_PROJECT
 from kimport.interpreter.program import Program
 from kimport.interpreter.source import compile_module
 from kimport.limits import Limits
@@ -21,7 +22,6 @@ STOCK = Path(__file__).with_name("applications")  # kimport's own scripts for ke
 _SUFFIXES = (".py", ".ipynb")
 _LEVELS_ABOVE = 4  # how far above a lone file its project's folder may be
 _MAX_ENTRIES = 20_000  # in a project's folder
-_NOT_SOURCE = re.compile(r"\..*|__pycache__|node_modules|site-packages|v?env")
 
 
 class Project:
@@ -62,7 +62,7 @@ class Project:
     def _walk(self) -> Iterator[Path]:
         count = 0
         for folder, children, files in os.walk(self.given):
-            children[:] = sorted(name for name in children if not _NOT_SOURCE.fullmatch(name))
+            children[:] = sorted(name for name in children if not NOT_THE_PROJECT.fullmatch(name))
             count += len(children) + sum(name.endswith(_SUFFIXES) for name in files)
             if count > _MAX_ENTRIES:
                 raise InputError(

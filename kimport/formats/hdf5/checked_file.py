@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import InvalidFileError
-from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named, truncated
+from kimport.formats.accounting import Reading, damage_reported, damaged, truncated
 from kimport.formats.containers.blobs import Blob
 from kimport.formats.hdf5.entries import Entry, list_entries, read_entry
 from kimport.formats.model_file import StoredArray
+from kimport.graph.values import numpy_dtype
 
 # Deflate, shuffle, Fletcher-32, scale-offset and LZF. Any other filter would be loaded as a plugin.
 _BUILT_IN_FILTERS = {1, 2, 3, 6, 32000}
@@ -89,7 +90,7 @@ class Hdf5File:
         if entry.dtype is None:
             raise damaged(what, f"it holds values of type {entry.type_name}, not numbers")
         is_bfloat16 = entry.dtype == "|V2"  # HDF5 has no such type, so Keras stores its two bytes
-        dtype = dtype_named("bfloat16") if is_bfloat16 else np.dtype(entry.dtype).newbyteorder("=")
+        dtype = numpy_dtype("bfloat16") if is_bfloat16 else np.dtype(entry.dtype).newbyteorder("=")
         stored = min(entry.stored_bytes, self._blob.size)
         self._reading.check_expansion(f"a chunk of {what}", entry.chunk_bytes, stored)
         self._reading.declare_array(what, entry.shape, dtype.itemsize, stored)

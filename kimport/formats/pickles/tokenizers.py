@@ -23,11 +23,12 @@ def from_pickle(pickle: Pickle, instance: Instance) -> Tokenize:
     index: dict[Any, int] = fields.get("word_index")
     if not index:
         raise fields.refusal("that knows no words, so it was saved before it was fitted")
+    filters = fields.get("filters") or ""
     tokenizer = Tokenizer(
         word_index={_text(word): number for word, number in index.items() if isinstance(word, str | bytes)},
         num_words=fields.get("num_words", fields.get("nb_words", None)),
         index_docs=fields.get("index_docs", {}),
-        filters=list(map(_text, _characters(fields.get("filters")))),
+        filters=list(map(_text, [filters] if isinstance(filters, str | bytes) else filters)),
         lower=bool(fields.get("lower")),
         split=_text(fields.get("split")),
         char_level=bool(fields.get("char_level", False)),
@@ -51,10 +52,6 @@ def from_json(text: bytes) -> Tokenize:
 def _text(value: Any) -> Any:
     """Python 2's bytes, a character each."""
     return value.decode("latin-1") if isinstance(value, bytes) else value
-
-
-def _characters(filters: Any) -> Any:
-    return [filters] if isinstance(filters, str | bytes) else filters or ()
 
 
 def _layer(

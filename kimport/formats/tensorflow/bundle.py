@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kimport.errors import UnsupportedError
-from kimport.formats.accounting import Reading, damaged, dtype_named, truncated
+from kimport.formats.accounting import Reading, damaged, truncated
 from kimport.formats.containers.blobs import CHUNK_BYTES, Blob
 from kimport.formats.containers.folders import Folder
 from kimport.formats.model_file import StoredArray
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 from kimport.formats.tensorflow.sorted_table import Cursor, masked, read_table
+from kimport.graph.values import numpy_dtype
 
 
 class Bundle:
@@ -45,7 +46,7 @@ class Bundle:
         entry = self._entry(key.encode(), what)
         if entry.dtype not in DTYPES:
             return None
-        shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])
+        shape, dtype = shape_of(entry.shape), numpy_dtype(DTYPES[entry.dtype])
         stored = self._data_bytes if entry.slices else entry.size
         self._reading.declare_array(what, shape, dtype.itemsize, stored)
         read = self._sliced(key, entry, what) if entry.slices else self._whole(key, entry, what)
@@ -60,7 +61,7 @@ class Bundle:
         return parse("BundleEntry", self._table[key], what, self._reading.limits)
 
     def _whole(self, key: str, entry: Message, what: str) -> Callable[[], NDArray[Any]]:
-        shape, dtype = shape_of(entry.shape), dtype_named(DTYPES[entry.dtype])
+        shape, dtype = shape_of(entry.shape), numpy_dtype(DTYPES[entry.dtype])
         count = math.prod(shape)
         fits = entry.size > count if dtype.hasobject else entry.size == count * dtype.itemsize
         if not fits or entry.offset < 0 or not 0 <= entry.shard < len(self.shards):
@@ -104,7 +105,7 @@ class Bundle:
             raise damaged(what, "its slices do not add up to it")
 
         def read() -> NDArray[Any]:
-            values, filled = np.zeros(shape, dtype_named(DTYPES[entry.dtype])), np.zeros(shape, bool)
+            values, filled = np.zeros(shape, numpy_dtype(DTYPES[entry.dtype])), np.zeros(shape, bool)
             for box, read_part in boxes:
                 values[box], filled[box] = read_part(), True
             if not filled.all():

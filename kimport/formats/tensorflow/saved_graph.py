@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kimport.formats.accounting import Reading, damage_reported, damaged, dtype_named
+from kimport.formats.accounting import Reading, damage_reported, damaged
 from kimport.formats.containers.blobs import Blob
 from kimport.formats.containers.folders import Folder
 from kimport.formats.signatures import check_arrived
 from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
+from kimport.graph.values import numpy_dtype
 
 GRAPH = "saved_model.pb"
 
@@ -101,7 +102,7 @@ class SavedGraph:
             attributes = self._operations[operation].attributes
             self._reading.count_members(len(attributes), self.name)
             (tensor,) = (self._parse("Tensor", a.value.tensor) for a in attributes if a.name == "value")
-            dtype = dtype_named(DTYPES[tensor.dtype])
+            dtype = numpy_dtype(DTYPES[tensor.dtype])
             if tensor.content:
                 return np.frombuffer(tensor.content, dtype)
             values = np.array([*tensor.strings, *tensor.int64s, *tensor.int32s, *tensor.floats], dtype)
