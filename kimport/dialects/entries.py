@@ -90,11 +90,9 @@ def _read_by_class(context: Context, source: SavedLayer) -> Layer:
             source = context.sources[source.path] = replace(
                 source, config=keras1.modernize(context, name, source.config)
             )
-        return (
-            READERS[name](context, source)
-            if name in READERS
-            else context.record(record_classes()[name], source)
-        )
+        if name in READERS:
+            return READERS[name](context, source)
+        return context.record(record_classes()[name], source)
     if layer := read_optimized(context, source) or read_known_class(context, source):
         return layer
     despite = f" (it has a built-in's name, but {sign})" if sign else ""

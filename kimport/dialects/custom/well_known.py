@@ -30,28 +30,22 @@ class KnownClass(NamedTuple):
     origin: str
     keys: str  # all that its config has, beside those of every layer; a key that ends in ? may be absent
     record: type[Layer]
-    fields: Callable[[Config, DataFormat], Config | None]  # None if the settings do not fit
-    varies: bool = (
-        False  # whether classes with this name and these keys are known to compute different things
-    )
+    fields: Callable[[Config], Config | None]  # None if the settings do not fit
+    varies: bool = False  # whether classes with this name and these keys compute different things
 
 
-def _picked(*keys: str, **fixed: Any) -> Callable[[Config, DataFormat], Config]:
-    return lambda config, _: {key: config[key] for key in keys if key in config} | fixed
+def _picked(*keys: str, **fixed: Any) -> Callable[[Config], Config]:
+    return lambda config: {key: config[key] for key in keys if key in config} | fixed
 
 
-def _response_normalization(config: Config, data_format: DataFormat) -> Config | None:
-    return {key: config[key] for key in ("alpha", "k", "beta", "n")} | {"data_format": data_format}
-
-
-def _reflection(config: Config, data_format: DataFormat) -> Config | None:
+def _reflection(config: Config) -> Config | None:
     """Its copies disagree on whether the height or the width comes first, so the two must be equal."""
     amounts = set(config["padding"]) if isinstance(config["padding"], list) else {config["padding"]}
-    return {"amount": amounts.pop(), "data_format": data_format} if len(amounts) == 1 else None
+    return {"amount": amounts.pop()} if len(amounts) == 1 else None
 
 
 def _activation_class(name: str) -> KnownClass:
-    def fields(config: Config, _: DataFormat) -> Config | None:
+    def fields(config: Config) -> Config | None:
         return {"activation": name} if str(config.get("activation", name)).lower() == name else None
 
     return KnownClass(name.title(), f"the activation {name}", "activation?", Activation, fields)
@@ -65,18 +59,18 @@ _KNOWN_CLASSES = [
     KnownClass("StochasticDepth", "ConvNeXt's", "drop_path_rate", Identity, _picked(drops_mask=True)),
     KnownClass(
         "StochasticDepth", "TensorFlow Addons'", "survival_probability", ScaledResidual,
-        lambda config, _: {"scale": config["survival_probability"]},
+        lambda config: {"scale": config["survival_probability"]},
     ),
     KnownClass(
         "FixedDropout", "EfficientNet's", "rate noise_shape? seed?", Dropout, _picked("rate", "noise_shape")
     ),
     KnownClass(
         "LRN", "GoogLeNet's, across channels", "alpha k beta n", LocalResponseNormalization,
-        _response_normalization, varies=True,
+        _picked("alpha", "k", "beta", "n"), varies=True,
     ),
     KnownClass(
         "PoolHelper", "GoogLeNet's, which drops the first row and column", "", Cropping,
-        lambda _, data_format: {"cropping": ((1, 0), (1, 0)), "data_format": data_format},
+        _picked(cropping=((1, 0), (1, 0))),
     ),
     KnownClass(
         "InstanceNormalization", "keras-contrib's", " ".join(_NORMALIZATION), InstanceNormalization,
@@ -112,7 +106,9 @@ def read_known_class(context: Context, source: SavedLayer) -> Layer | None:
         required = {key for key in known.keys.split() if not key.endswith("?")}
         if not required <= keys <= set(known.keys.replace("?", "").split()):
             continue
-        if (fields := known.fields(source.config, usual_data_format(context))) is not None:
+        if (fields := known.fields(source.config)) is not None:
+            if "data_format" in known.record.__struct_fields__:
+                fields["data_format"] = usual_data_format(context)
             context.assume(
                 f"the custom class {name} is taken to be {known.origin}, going by its name, settings and "
                 f"weights; custom_objects={{{name!r}: ...}} gives another",

@@ -64,7 +64,7 @@ def read_lambda(context: Context, source: SavedLayer, key: str = "function", mas
         supplied=supplied,
         has_one_output=bool(source.path) and is_sequential(context.sources[source.path[:-1]].entry),
         gets_training=not context.era.is_standalone,
-        identity_keeps_mask=not context.era.is_standalone and not context.era.before("tf.keras", 2),
+        identity_keeps_mask=not context.era.builds_graphs,
     )
 
 

@@ -74,9 +74,7 @@ def _holders(architecture: Architecture, declared: Declared) -> tuple[WeightLayo
         raise InputError("by_name applies to HDF5 files that list their layers by name, as in Keras")
     layout, holders = layout_of(context, architecture.network), {}
     for path, layer in walk(architecture.network):
-        source = context.sources.get(path) or context.sources.setdefault(
-            path, SavedLayer(layer.kind, {}, path)
-        )
+        source = context.sources.setdefault(path, SavedLayer(layer.kind, {}, path))
         specs = list(declared.get(path, {}).values())
         if forms := storages(layout, source, layer, specs):
             holders[path] = Holder(path, layer, forms)

@@ -169,19 +169,15 @@ def _bind_lists(context: Context, network: Network, holders: Holders, stored: Gr
         arrays = [array for _, group in stored for array in group]
         return bind_in_order(parts, arrays, network.name, may_go_on=_idle_come_last(network, holders))
     groups = _needed_groups(context, network, holders, stored)
-    layers = _with_weights(network, (), holders)
+    layers, are_separate = _with_weights(network, (), holders), context.file.weights_are_separate
     # `multi_gpu_model` nests a model in another, so architecture and weights may be a level apart.
-    if context.file.weights_are_separate and len(layers) > len(groups) == 1:
+    if are_separate and len(layers) > len(groups) == 1:
         with suppress(InvalidFileError):
             return bind_group(network, (), holders, groups[0][1])
-    if (
-        context.file.weights_are_separate
-        and len(groups) > len(layers) == 1
-        and isinstance(layers[0], Network)
-    ):
+    if are_separate and len(groups) > len(layers) == 1 and isinstance(layers[0], Network):
         with suppress(InvalidFileError):
             return _bind_layers(context, layers[0], (layers[0].name,), holders, groups)
-    if not context.file.weights_are_separate:
+    if not are_separate:
         renamed = {layer.name for layer in layers if has_stale_names(layer, holders, dict(groups))}
         for name in sorted(renamed):
             context.assume(
