@@ -98,6 +98,10 @@ class Journal:
         self.latest = Unknown(reason[:1000], self.place, self._key(None), is_harmless, lacks_module)
         return self.latest
 
+    def cause_in(self, value: object, reason: str) -> Unknown:
+        """Why a value is of no use: it is unknown itself, or else for this reason."""
+        return value if isinstance(value, Unknown) else self.unknown(reason)
+
     def derived(self, source: Unknown, holds: Iterable[object] = (), detail: Hashable = None) -> Unknown:
         held = tuple({id(value): value for value in holds if not isinstance(value, PLAIN)}.values())
         self.latest = Unknown(

@@ -15,6 +15,7 @@ from kimport.errors import UnsupportedError, format_shape
 from kimport.graph import DTYPES, FLOATS, Frame, Shape, ShapeError, Tensor
 from kimport.interpreter.actions import Action, Kind, act
 from kimport.interpreter.builtins import resolve
+from kimport.interpreter.effects import contents
 from kimport.layers.base import Count, Layer, Path, Record
 from kimport.layers.cells import Cell, States
 from kimport.layers.composite import Composite
@@ -180,16 +181,8 @@ def _training(graph: Lowering, given: object) -> Iterator[None]:
 
 def parts(value: object) -> list[object]:
     """All that a nest holds, in a fixed order."""
-    match value:
-        case list() | tuple():
-            return [part for item in value for part in parts(item)]
-        case dict():
-            return parts(list(value.values()))
-        case Fields(values):
-            return parts(values)
-        case slice():
-            return [value.start, value.stop, value.step]
-    return [value]
+    is_nest = isinstance(value, list | tuple | dict | Fields | slice)
+    return [part for item in contents(value) for part in parts(item)] if is_nest else [value]
 
 
 def describe_call(graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TracedCall:

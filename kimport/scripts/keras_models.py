@@ -54,11 +54,7 @@ def add(model: ModelObject, layer: object, rebuild: object = True) -> None:
     else:
         if isinstance(layer, Instance) and layer.kind.unknown_base is not None:
             layer = layer.kind.unknown_base
-        cause = (
-            session.derived(layer).used_as_code()
-            if isinstance(layer, Unknown)
-            else session.unknown("what is added is no layer")
-        )
+        cause = session.derived(session.cause_in(layer, "what is added is no layer")).used_as_code()
         session.write(model.stack, cause)
         session.write(model.tensors, cause)
 

@@ -182,8 +182,7 @@ class Session(Machine):
             found = (module.own(spelled) for path, module in self.modules.items() if path.parent != STOCK)
             if own := next((value for value in found if is_from_script(value)), None):
                 if not self._is_at_saving and self._is_redefined(spelled):
-                    text = f"the script defines {spelled!r} in several ways; the last is taken"
-                    self.assume(text, changes_numbers=True)
+                    self.assume(f"the script defines {spelled!r} in several ways; the last is taken")
                 return own
         return self._inner_class(name.rpartition(">")[2])
 
@@ -227,7 +226,7 @@ class Session(Machine):
         home = next(homes, None) if name[0].isupper() and name != "K" else None
         if not (path := f"{home}.{name}" if home else _USUAL_IMPORTS.get(name)):
             return super().undefined(name)
-        self.assume(f"the script does not define {name!r}; it is taken to be {path}", changes_numbers=True)
+        self.assume(f"the script does not define {name!r}; it is taken to be {path}")
         return self.symbol(path)
 
     def exported(self, package: Symbol, name: str) -> bool:
@@ -456,8 +455,8 @@ class Session(Machine):
             self.restore(named[-1])
             self._is_at_saving = True
 
-    def assume(self, text: str, *, changes_numbers: bool = False) -> None:
-        self.assumptions.append(Assumption(text, changes_numbers))
+    def assume(self, text: str) -> None:
+        self.assumptions.append(Assumption(text, changes_numbers=True))
 
 
 def _squeezes_open_size(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> bool:

@@ -143,7 +143,7 @@ class StandardLibrary:
     def get_attribute(self, owner: object, name: object, default: object = EMPTY) -> object:
         session = self.session
         if not isinstance(name, str):
-            found = session.derived(self._cause(name), [owner])
+            found = session.derived(session.cause_in(name, "a name is no text"), [owner])
             found.member = "" if isinstance(owner, Symbol | Unknown) else "any method"
             return found
         if default is not EMPTY and isinstance(owner, Namespace):
@@ -156,10 +156,7 @@ class StandardLibrary:
         if isinstance(name, str):
             self.session.set_attribute(owner, name, value)
         else:
-            self.session.spoil([owner], self._cause(name))
-
-    def _cause(self, name: object) -> Unknown:
-        return name if isinstance(name, Unknown) else self.session.unknown("a name is no text")
+            self.session.spoil([owner], self.session.cause_in(name, "a name is no text"))
 
     def local_names(self) -> object:
         if self.session.calls[-1][0].program.name == "<module>":

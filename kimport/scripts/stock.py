@@ -41,8 +41,7 @@ class _Release(Namespace):
         if name in self.open_facts:
             self.session.assume(
                 "keras.applications is that of TensorFlow 1.12. Up to 1.10, which the file does not rule "
-                "out, it had other layers without weights; --assume keras_version=2.1.6 chooses those",
-                changes_numbers=True,
+                "out, it had other layers without weights; --assume keras_version=2.1.6 chooses those"
             )
         return self.facts[name] if name in self.facts else super().find(name)
 

@@ -64,12 +64,8 @@ class Tape:
                 self._refs.setdefault(id(part), Ref(slot, place))
         return slot
 
-    def do(
-        self, kind: str, name: str, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
-    ) -> Any:
-        return self._do(
-            TracedStep(next(self._slots), kind, name, self.frozen(tuple(args)), self.frozen(kwargs or {}))
-        )
+    def do(self, kind: str, name: str, args: Sequence[object] = ()) -> Any:
+        return self._do(TracedStep(next(self._slots), kind, name, self.frozen(tuple(args))))
 
     def _do(self, step: TracedStep) -> Any:
         result = self.replay.step(step)

@@ -215,11 +215,7 @@ class Wiring:
         model.ends = inputs, outputs
         for value in listed([inputs, outputs]):
             if id(value) not in self.origins:
-                cause = (
-                    value
-                    if isinstance(value, Unknown)
-                    else session.unknown("a model's input or output is no symbolic tensor")
-                )
+                cause = session.cause_in(value, "a model's input or output is no symbolic tensor")
                 session.write(model.doubt, cause)
                 return
         starts, ends = self._nodes_of(inputs), self._nodes_of(outputs)
