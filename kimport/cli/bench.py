@@ -19,15 +19,14 @@ if TYPE_CHECKING:
     from kimport.model import Model
 
 _FEWEST_CALLS = 5
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport bench model.h5
   kimport bench model.h5 --batch-size 1 --batch-size 256
   kimport bench model.h5 input.npy --engine onnxruntime
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @options.model_argument
 @click.argument("inputs", metavar="[INPUT]...", nargs=-1, type=options.PATH)
 @click.option(

@@ -32,8 +32,9 @@ def wants_json() -> bool:
     return "kimport.json" in click.get_current_context().meta
 
 
-def exit_status(error: BaseException) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), _BUG)
+def print_result(data: dict[str, Any], text: str) -> None:
+    """The data with --json, and otherwise the text."""
+    click.echo(terminal.to_json(data, indent=2) if wants_json() else text)
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
@@ -44,7 +45,8 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         error = InputError("there is not enough memory. Try fewer rows, or a smaller --batch-size.")
     elif isinstance(error, OSError):
         error = InputError(f"{error.filename or 'cannot write the results'}: {error.strerror or error}")
-    status, message = exit_status(error), str(error)
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), _BUG)
+    message = str(error)
     if isinstance(error, KeyboardInterrupt):
         message = "interrupted"
     elif status == _BUG:
@@ -57,8 +59,9 @@ def describe_error(error: BaseException) -> dict[str, Any]:
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, *args: Any, examples: str, **kwargs: Any) -> None:
+        epilog = f"\b\nExamples:{examples}"  # after \b, click keeps the lines as they are
+        super().__init__(*args, **kwargs | {"epilog": epilog})
         flags = {"--json": "Print the result as JSON.", "--debug": "Show the traceback of an error."}
         self.params += [
             click.Option([name], is_flag=True, expose_value=False, callback=remember_flag, help=text)

@@ -2,18 +2,16 @@
 
 import click
 
-from kimport.cli import terminal
-from kimport.cli.command import Command, wants_json
+from kimport.cli.command import Command, print_result
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   eval "$(kimport completion bash)"    in ~/.bashrc
   eval "$(kimport completion zsh)"     in ~/.zshrc
   kimport completion fish > ~/.config/fish/completions/kimport.fish
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print a script that makes a shell complete commands and flags."""
@@ -23,7 +21,4 @@ def completion(shell: str) -> None:
     script = kind(
         click.get_current_context().find_root().command, {}, "kimport", "_KIMPORT_COMPLETE"
     ).source()
-    if wants_json():
-        terminal.print_json({"shell": shell, "script": script})
-    else:
-        click.echo(script)
+    print_result({"shell": shell, "script": script}, script)

@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from kimport.model import Model
     from kimport.verification.conversion import Outcome
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport convert model.h5 -o model.keras
   kimport convert model.h5 -o model.onnx
   kimport convert model.h5 -o my_model --to torch
@@ -32,7 +31,7 @@ Examples:
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, required=True, help="A file, or a folder for many models.")
 @click.option("--to", type=click.Choice(list(TARGETS)), help="Default: by the suffix.")

@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from kimport.model import Model
     from kimport.training.evaluation import Evaluation
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport evaluate model.h5 x.npy y.npy
   kimport evaluate model.h5 test.csv --target-column species --labels encoder.pkl
   kimport evaluate model.h5 test/ --preprocess 0-1    a folder for each class
@@ -32,7 +31,7 @@ Examples:
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @options.model_argument
 @click.argument("files", metavar="[INPUT...] [TARGET]", nargs=-1, type=options.PATH)
 @click.option(

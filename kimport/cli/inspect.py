@@ -9,8 +9,7 @@ from kimport.cli import options, terminal
 from kimport.cli.command import Command, wants_json
 from kimport.errors import InvalidFileError
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport inspect model.h5
   kimport inspect model.json --weights weights.h5
   kimport inspect model.keras --json
@@ -19,7 +18,7 @@ Examples:
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @options.model_argument
 @options.describing
 def inspect(path: Path, loading: dict[str, Any]) -> None:

@@ -2,18 +2,16 @@
 
 import click
 
-from kimport.cli import terminal
-from kimport.cli.command import Command, wants_json
+from kimport.cli.command import Command, print_result
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport recorder > record.py
   python record.py model.h5 --input x.npy -o my_case    where the model was trained
   kimport verify my_case                                back here
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 def recorder() -> None:
     """Print a script that records what Keras computes.
 
@@ -23,7 +21,4 @@ def recorder() -> None:
     from importlib.resources import files
 
     script = (files("kimport") / "verification" / "record.py.in").read_text(encoding="utf-8")
-    if wants_json():
-        terminal.print_json({"script": script})
-    else:
-        click.echo(script, nl=False)
+    print_result({"script": script}, script.removesuffix("\n"))

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from kimport.cli import terminal
-from kimport.cli.command import wants_json
+from kimport.cli.command import print_result, wants_json
 from kimport.data import outputs
 from kimport.data.dataset import Dataset
 from kimport.data.labels import Guess, best_classes
@@ -57,14 +57,10 @@ class Results:
                 outputs.write_rows(file, self._guess_table(), _DELIMITERS[suffix])
 
     def announce(self, path: str) -> None:
-        if wants_json():
-            shapes = [
-                {"name": name, "shape": y.shape, "dtype": y.dtype.name} for name, y in self.arrays.items()
-            ]
-            terminal.print_json({"ok": True, "output": path, "arrays": shapes, "notes": self.notes})
-        else:
-            shapes_text = ", ".join(f"{name!r} {y.shape}" for name, y in self.arrays.items())
-            terminal.say(printable(f"wrote {path}: {shapes_text}"))
+        shapes = [{"name": name, "shape": y.shape, "dtype": y.dtype.name} for name, y in self.arrays.items()]
+        shapes_text = ", ".join(f"{name!r} {y.shape}" for name, y in self.arrays.items())
+        data = {"ok": True, "output": path, "arrays": shapes, "notes": self.notes}
+        print_result(data, printable(f"wrote {path}: {shapes_text}"))
 
     def _guesses(self) -> Iterator[tuple[dict[str, str], list[Guess]]]:
         """Each example's kept cells, and its best classes."""

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from kimport.model import Model
 
 _DEFAULT_TOP = 5
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport run model.h5 input.npy -o output.npy
   kimport run model.h5 data.h5:/x -o output.csv
   kimport run model.h5 table.csv --preprocess scaler.pkl --postprocess target.pkl
@@ -34,7 +33,7 @@ Examples:
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @options.model_argument
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, help="A .npy, .npz, .csv, .tsv or .json file.")

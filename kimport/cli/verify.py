@@ -19,8 +19,7 @@ from kimport.writing.targets import EXPORTS, ROUTES
 if TYPE_CHECKING:
     from kimport.verification import Report
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport verify model.h5 --input input.npy --expected predictions.npy
   kimport verify cases/               every case folder below it
   kimport verify cases/ --via onnx    the same, through the ONNX export
@@ -28,7 +27,7 @@ Examples:
 """
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @click.argument("paths", metavar="MODEL | FOLDER...", nargs=-1, required=True, type=options.PATH)
 @options.reference
 @options.activations

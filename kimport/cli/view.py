@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from kimport.cli import destination, options, terminal
-from kimport.cli.command import Command, wants_json
+from kimport.cli import destination, options
+from kimport.cli.command import Command, print_result
 from kimport.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from kimport.verification import Report
     from kimport.verification.cases import Evidence
 
-_EXAMPLES = """\b
-Examples:
+_EXAMPLES = """
   kimport view model.h5 -o model.html
   kimport view model.h5 cat.jpg --preprocess caffe --labels classes.txt -o cat.html
   kimport view model.h5 input.npy -o maps.png
@@ -34,7 +33,7 @@ class _Example(NamedTuple):
     row: int
 
 
-@click.command(cls=Command, epilog=_EXAMPLES)
+@click.command(cls=Command, examples=_EXAMPLES)
 @options.model_argument
 @click.argument("inputs", metavar="[INPUT]...", nargs=-1, type=options.PATH)
 @click.option(
@@ -83,12 +82,9 @@ def view(
         else:
             predictions = pictures.predictions_for(*example, labels) if example else []
             draft.write_text(pictures.page(title, info, drawn, report, predictions), encoding="utf-8")
-    if wants_json():
-        contents = {"layers": len(info.layers), "pictures": [picture.layer for picture in drawn]}
-        verdict = None if report is None else report.to_dict()
-        terminal.print_json({"ok": True, "output": output, **contents, "report": verdict})
-    else:
-        click.echo(printable(f"wrote {output}"))
+    contents = {"layers": len(info.layers), "pictures": [picture.layer for picture in drawn]}
+    verdict = None if report is None else report.to_dict()
+    print_result({"ok": True, "output": output, **contents, "report": verdict}, printable(f"wrote {output}"))
 
 
 def _example(
