@@ -60,8 +60,8 @@ def describe_error(error: BaseException) -> dict[str, Any]:
 
 class Command(click.Command):
     def __init__(self, *args: Any, examples: str, **kwargs: Any) -> None:
-        epilog = f"\b\nExamples:{examples}"  # after \b, click keeps the lines as they are
-        super().__init__(*args, **kwargs | {"epilog": epilog})
+        super().__init__(*args, **kwargs)
+        self.epilog = f"\b\nExamples:{examples}"  # after \b, click keeps the lines as they are
         flags = {"--json": "Print the result as JSON.", "--debug": "Show the traceback of an error."}
         self.params += [
             click.Option([name], is_flag=True, expose_value=False, callback=remember_flag, help=text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,18 +19,14 @@ if TYPE_CHECKING:
     from kimport.verification import Report
     from kimport.verification.cases import Evidence
 
+    _Example = tuple[Model, Sequence[Array], int]  # a model, its inputs, and the row to draw
+
 _EXAMPLES = """
   kimport view model.h5 -o model.html
   kimport view model.h5 cat.jpg --preprocess caffe --labels classes.txt -o cat.html
   kimport view model.h5 input.npy -o maps.png
   kimport view my_case -o errors.html    a case folder: also the error by layer
 """
-
-
-class _Example(NamedTuple):
-    model: Model
-    inputs: Sequence[Array]
-    row: int
 
 
 @click.command(cls=Command, examples=_EXAMPLES)
@@ -105,11 +101,11 @@ def _example(
     options.use_compile_cache()
     if evidence.expected or has_stored:
         inputs, report = _verified(model, evidence)
-        return _Example(model, inputs, row), report
+        return (model, inputs, row), report
     if evidence.activations:
         raise InputError("--activations needs the --expected outputs of the same run")
     check_none_forgotten(path, model, evidence.inputs, loading)
-    return _Example(model, *_around_row(model, evidence, row)), None
+    return (model, *_around_row(model, evidence, row)), None
 
 
 def _verified(model: Model, evidence: Evidence) -> tuple[Sequence[Array], Report]:

@@ -34,12 +34,17 @@ def _groups(weights: Weights) -> Iterator[tuple[str, list[Named]]]:
             if node.variables and not any(map(_TRAINING_STATE.fullmatch, way)):
                 yield "/".join(way).removeprefix("layers/"), [("", array) for array in node.variables]
     else:
-        is_checkpoint = isinstance(weights, Checkpoint)
-        named = weights.variables() if isinstance(weights, Checkpoint) else weights.arrays
-        for path, array in named.items():
-            if not (is_checkpoint and any(map(_TRAINING_STATE.fullmatch, path.split("/")))):
-                layer, _, name = path.rpartition("/")
-                yield layer, [(name, array)]
+        named = _checkpoint_arrays(weights) if isinstance(weights, Checkpoint) else weights.arrays.items()
+        for path, array in named:
+            layer, _, name = path.rpartition("/")
+            yield layer, [(name, array)]
+
+
+def _checkpoint_arrays(root: Checkpoint) -> Iterator[Named]:
+    named = root.variables().items()
+    return (
+        (path, array) for path, array in named if not any(map(_TRAINING_STATE.fullmatch, path.split("/")))
+    )
 
 
 def _short(name: str, layer: str) -> str:

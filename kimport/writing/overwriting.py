@@ -14,28 +14,23 @@ from kimport.writing.targets import BY_SUFFIX, TARGETS
 # The device and the inode, which links and spellings share; the size and the time, as inodes are reused.
 FileIdentity = tuple[int, int, int, int]
 
+# Predictions and pictures have no room for a mark, and can be computed again.
+_RESULTS = ("json", "npy", "npz", "csv", "tsv", "html", "png")
 # A name with any other suffix, or with none, promises no format.
 _SUFFIXES = {
+    **{kind: f".{kind}" for kind in _RESULTS},
     "HDF5": ".h5 .hdf5 .hdf",
     "TensorFlow": ".pb .pbtxt .index .ckpt .tflite",
     "pickle": ".pt .pth .pkl .pickle .joblib",
     "Python": ".py .ipynb",
     "YAML": ".yaml .yml",
-    "json": ".json",
-    "npy": ".npy",
-    "npz": ".npz",
-    "csv": ".csv",
-    "tsv": ".tsv",
     "text": ".txt .md",
     "html": ".html .htm",
-    "png": ".png",
     "JPEG": ".jpg .jpeg",
     "archive": ".zip .tar .tgz .gz .bz2 .xz",
     **{target.name: suffix for suffix, target in BY_SUFFIX.items()},
 }
 _KIND_OF_SUFFIX = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-# Predictions and pictures have no room for a mark, and can be computed again.
-_RESULTS = frozenset({"json", "npy", "npz", "csv", "tsv", "html", "png"})
 # HDF5, safetensors, a .keras archive, and the JSON of Keras and TensorFlow.js.
 _MODEL_START = re.compile(
     rb'\x89HDF|.{4}\0{4}\{"|PK.{28}(metadata|config)\.json'

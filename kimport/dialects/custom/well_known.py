@@ -107,7 +107,7 @@ def read_known_class(context: Context, source: SavedLayer) -> Layer | None:
         if not required <= keys <= set(known.keys.replace("?", "").split()):
             continue
         if (fields := known.fields(source.config)) is not None:
-            if "data_format" in known.record.__struct_fields__:
+            if known.record in (Cropping, LocalResponseNormalization, ReflectionPadding):
                 fields["data_format"] = usual_data_format(context)
             context.assume(
                 f"the custom class {name} is taken to be {known.origin}, going by its name, settings and "

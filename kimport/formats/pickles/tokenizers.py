@@ -23,7 +23,7 @@ def from_pickle(pickle: Pickle, instance: Instance) -> Tokenize:
     index: dict[Any, int] = fields.get("word_index")
     if not index:
         raise fields.refusal("that knows no words, so it was saved before it was fitted")
-    filters = fields.get("filters") or ""
+    filters = fields.get("filters") or ()
     tokenizer = Tokenizer(
         word_index={_text(word): number for word, number in index.items() if isinstance(word, str | bytes)},
         num_words=fields.get("num_words", fields.get("nb_words", None)),
