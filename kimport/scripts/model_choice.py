@@ -1,6 +1,5 @@
 """Which of the models that a script has made the weights belong to."""
 
-import hashlib
 import itertools
 import re
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 from kimport.dialects.weights.layouts.object_tree import class_stem
 from kimport.errors import InputError
 from kimport.formats.model_file import LayerLists
-from kimport.graph import Graph, Tensor, ops
+from kimport.graph import Node, ops
+from kimport.graph.passes.digests import array_digest, graph_digest
 from kimport.interpreter.objects import Class
 from kimport.layers.base import join_path
 from kimport.scripts.keras_objects import ModelObject, all_layers, direct_layers, is_from_script
@@ -182,26 +182,16 @@ def _fingerprint(trial: Trial) -> str:
         for name, array in found.arrays.items()
     }
 
-    def digest(graph: Graph) -> str:
-        seen: dict[Tensor, str] = {x: f"argument {index}" for index, x in enumerate(graph.arguments)}
-        for node in graph.nodes:
-            op, operands = node.op, [None if x is None else seen.get(x) for x in node.inputs]
-            if isinstance(op, ops.Dropout):
-                seen[node.outputs[0]] = str(operands[0])
-                continue
-            if isinstance(op, ops.Weight):
-                shown = arrays.get((op.path, op.name), op.name)
-            elif node.value is not None:
-                shown = repr(
-                    (
-                        node.value.shape,
-                        node.value.tobytes() if node.value.dtype.kind != "O" else node.value.tolist(),
-                    )
-                )
-            else:
-                shown = digest(op.subgraph) + repr(getattr(op, "reverse", "")) if op.subgraph else repr(op)
-            text = hashlib.sha256(repr((shown, operands)).encode()).hexdigest()
-            seen |= {y: f"{text} {y.index}" for y in node.outputs}
-        return repr([seen[y] for y in graph.results])
+    def describe(node: Node) -> object:
+        match op := node.op:
+            case ops.Dropout():
+                return None
+            case ops.Weight():
+                return arrays.get((op.path, op.name), op.name)
+            case ops.Constant():
+                return array_digest(op.value)
+            case ops.Scan():
+                return graph_digest(op.body, op.body.inputs, describe), op.reverse
+        return op
 
-    return digest(trial.lowered.graph)
+    return graph_digest(trial.lowered.graph, trial.lowered.graph.arguments, describe)

@@ -1,6 +1,7 @@
 """A digest of all that decides the program for a graph, so that a stored one is found without tracing."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ from types import FunctionType
 import numpy as np
 from msgspec import Struct, structs
 
-from kimport.graph import Graph, Tensor, needed_nodes
+from kimport.graph import Graph, Tensor
+from kimport.graph.passes.digests import array_digest, graph_digest
 from kimport.version import __version__
 
 _PACKAGE = Path(__file__).parents[2]
@@ -33,33 +35,26 @@ _SOURCE = _source_digest()  # at import: an upgrade may replace the files under 
 
 def fingerprint(graph: Graph, sources: Sequence[Tensor]) -> bytes | None:
     """Of the function from `sources` to the graph's results. None if it calls code from elsewhere."""
-    digest = hashlib.sha256(_SOURCE)
     try:
-        for word in _graph_words(graph, sources):
-            digest.update(word.encode(errors="backslashreplace") + b"\0")
+        return hashlib.sha256(_SOURCE + _graph_text(graph, sources).encode()).digest()
     except (_Unknown, RecursionError):
         return None
-    return digest.digest()
 
 
-def _graph_words(graph: Graph, sources: Sequence[Tensor]) -> Iterator[str]:
-    numbers: dict[Tensor | None, int] = {None: -1} | {x: index for index, x in enumerate(sources)}
-    yield repr([x.type for x in sources])
-    for node in needed_nodes(graph.nodes, graph.results, set(sources)):
-        yield from _words(node.op)
-        yield repr(([numbers[x] for x in node.inputs], node.types))
-        numbers.update({y: len(numbers) + index for index, y in enumerate(node.outputs)})
-    yield repr([numbers[y] for y in graph.results])
+def _graph_text(graph: Graph, sources: Sequence[Tensor]) -> str:
+    places = itertools.count()  # two random draws differ in nothing else
+    digest = graph_digest(graph, sources, lambda node: (next(places), *_words(node.op), node.types))
+    return f"{[x.type for x in sources]} {digest}"
 
 
 def _words(value: object) -> Iterator[str]:
     """An attribute of an operation. `repr` would abridge an array, and give a function's address."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        yield f"{value.dtype} {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+        yield array_digest(value)
     elif value is None or isinstance(value, int | float | str | np.dtype):
         yield repr(value)
     elif isinstance(value, Graph):
-        yield from _graph_words(value, value.inputs)
+        yield _graph_text(value, value.inputs)
     else:
         parts = _parts(value)
         yield f"{type(value).__module__}.{type(value).__qualname__} of {len(parts)}"

@@ -16,7 +16,8 @@ from kimport.dialects.era_detection import Era
 from kimport.dialects.options import ReadOptions
 from kimport.errors import KimportError
 from kimport.formats.model_file import ModelFile, Writer
-from kimport.graph import Graph, Node, Tensor, ops
+from kimport.graph import Node, Tensor, ops
+from kimport.graph.passes.digests import array_digest, graph_digest
 from kimport.layers.base import Layer, walk
 from kimport.layers.failures import LayerFailures
 from kimport.layers.lowering import Lowering
@@ -59,7 +60,6 @@ class Probe(Lowering):
         super().__init__(like.float_dtype, like.limits)
         self.training = like.training
         self._stand_ins: dict[Tensor, Tensor] = {}
-        self._numbers: dict[Hashable, int] = {}
 
     def fingerprint(self, layer: Layer, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable | None:
         """Of the values and states, not of the masks. None if the call fails."""
@@ -70,46 +70,31 @@ class Probe(Lowering):
         except (KimportError, LayerFailures):
             return None
         whole = self.finish(list(self._stand_ins.values()), outputs)
-        given = [
-            *(("input", i) for i in range(len(whole.inputs))),
-            *(("state", i) for i in range(len(whole.states))),
-        ]
         weights = [
             (spec.name, spec.keras_shape) for specs in self.weights.values() for spec in specs.values()
         ]
-        return self._of_graph(whole, given), tuple(weights)
+        return graph_digest(whole, whole.arguments, _describe), tuple(weights)
 
     def _stand_in(self, x: Tensor) -> Tensor:
         if x not in self._stand_ins:
             self._stand_ins[x] = self.input("probe", *x.type)
         return self._stand_ins[x].with_mask(None if x.mask is None else self._stand_in(x.mask))
 
-    def _of_graph(self, graph: Graph, given: Sequence[Hashable]) -> tuple[Hashable, ...]:
-        known: dict[Tensor | None, Hashable] = {None: None, **dict(zip(graph.arguments, given, strict=True))}
-        for node in graph.nodes:
-            key = (self._of_operation(node), *(known[x] for x in node.inputs))
-            number = self._numbers.setdefault(key, len(self._numbers))
-            known |= {y: (number, y.index) for y in node.outputs}
-        return tuple(known[y] for y in graph.results)
 
-    def _of_operation(self, node: Node) -> Hashable:
-        match op := node.op:
-            case ops.Constant():
-                return op.value.dtype.name, op.value.shape, op.value.tobytes()
-            case ops.Weight():
-                return op.name, op.type
-            case ops.Conv() | ops.Pool():
-                pads = op.pads(*node.operands[: 2 if isinstance(op, ops.Conv) else 1])
-                return repr(replace(op, padding=pads or op.padding))
-            case ops.InRange() | ops.BatchNorm():  # what fails, and what trains, changes no prediction
-                return type(op), getattr(op, "epsilon", None), getattr(op, "channels_last", None)
-            case ops.Scan():
-                return self._of_graph(op.body, range(len(op.body.inputs))), *astuple(op)[1:]
-            case ops.Host():
-                bound = (
-                    op.function
-                    if isinstance(op.function, functools.partial)
-                    else functools.partial(op.function)
-                )
-                return bound.func.__name__, repr(bound.args), node.types
-        return repr(op)
+def _describe(node: Node) -> object:
+    match op := node.op:
+        case ops.Constant():
+            return array_digest(op.value)
+        case ops.Weight():
+            return op.name, op.type
+        case ops.Conv() | ops.Pool():
+            pads = op.pads(*node.operands[: 2 if isinstance(op, ops.Conv) else 1])
+            return replace(op, padding=pads or op.padding)
+        case ops.InRange() | ops.BatchNorm():  # what fails, and what trains, changes no prediction
+            return type(op), getattr(op, "epsilon", None), getattr(op, "channels_last", None)
+        case ops.Scan():
+            return graph_digest(op.body, op.body.inputs, _describe), *astuple(op)[1:]
+        case ops.Host():
+            bound = functools.partial(op.function)  # of a partial, this has its function and arguments
+            return bound.func.__name__, bound.args, node.types
+    return op

@@ -75,6 +75,8 @@ def test_the_fingerprint_tells_wiring_settings_and_functions_apart():
         lambda g, a, b: a - b,
         lambda g, a, b: b - a,
         lambda g, a, b: a + b,
+        lambda g, a, b: g.random("normal", [2], "float32") - g.random("normal", [2], "float32"),
+        lambda g, a, b: (draw := g.random("normal", [2], "float32")) - draw,
         lambda g, a, b: g.apply(ops.Softmax(0), a),
         lambda g, a, b: g.apply(ops.Softmax(1), a),
         lambda g, a, b: g.apply(Watch(extremes.large), a),
