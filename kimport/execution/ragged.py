@@ -51,7 +51,7 @@ class Ragged:
         return self._model.nest([stack_padded(rows) for rows in outputs])
 
     def _depends_on_batch(self, shapes: Shapes) -> bool:
-        from kimport.layers.functions.ragged import PADS_TO_LONGEST  # the table is slow to import
+        from kimport.layers.functions.attributes import PADS_TO_LONGEST  # the table is slow to import
 
         lowered = self._model.lowered
         pads = any(text.endswith(PADS_TO_LONGEST) for text, _ in lowered.assumptions)

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kimport.backends.keras.forms import OLDEST_RELEASE
-from kimport.backends.keras.stock import TENSORFLOW_ONLY
+from kimport.backends.keras.forms import OLDEST_RELEASE, TENSORFLOW_ONLY
 from kimport.dialects.era_detection import parse_version
 from kimport.errors import UnsupportedError
 from kimport.formats.alignment import aligned_zeros

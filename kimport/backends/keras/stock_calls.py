@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from kimport.backends.keras.compensation import Candidate, compensate, pad_first
+from kimport.backends.keras.forms import TENSORFLOW_ONLY, Stocking
 from kimport.backends.keras.models import wire
 from kimport.backends.keras.sameness import BACKENDS, Probe, differences, readings
 from kimport.backends.keras.stage import Stage
-from kimport.backends.keras.stock import TENSORFLOW_ONLY, Stocking
 from kimport.backends.keras.training import lost_settings
 from kimport.backends.keras.wiring import KerasLayer
 from kimport.graph import Array, Tensor, TensorType, ops

@@ -26,6 +26,7 @@ TABLE = Table()
 offer = TABLE.offer
 
 _KINDS = {Tensor: "Tensor", np.ndarray: "Tensor", StaticShape: "Shape", Scope: "Scope"}  # in the table
+PADS_TO_LONGEST = "to_tensor pads nothing, since the rows of an array have one length"
 
 
 @dataclass(frozen=True)
@@ -94,3 +95,16 @@ def concatenate_shapes(context: Context, first: list[object], second: list[objec
 def to_list(context: Context, x: Tensor) -> object:
     context.spend(to.constant(context, x).size)
     return to.constant(context, x).tolist()
+
+
+@offer("Tensor.to_tensor", "self, ~default_value=None, ~name=None, !shape=None")
+def to_tensor(context: Context, x: Tensor) -> Tensor:
+    """In the graph all rows of a ragged tensor have one length; uneven ones run one by one."""
+    context.graph.assume(PADS_TO_LONGEST)
+    return x.with_mask(None)
+
+
+@offer("Tensor.row_lengths", "self, !axis=1")
+def row_lengths(context: Context, x: Tensor) -> Tensor:
+    graph = context.graph
+    return graph.broadcast_to(graph.extent(graph.size(x, 1)), [graph.size(x, 0)])
