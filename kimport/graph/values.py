@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import operator
@@ -145,6 +146,13 @@ class Tensor:
     def bare(self) -> Tensor:
         """Without mask or validity."""
         return self if self.mask is None and self.valid is None else Tensor(self.node, self.index)
+
+    def behind(self, kind: builtins.type[Op]) -> Tensor:
+        """The tensor that operations of this kind alone have made it from, or else itself."""
+        x = self
+        while isinstance(x.node.op, kind):
+            x = x.node.operands[0]
+        return x
 
     def __repr__(self) -> str:
         return f"<{self.dtype} tensor {format_shape(self.shape)}>"

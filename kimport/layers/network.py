@@ -163,14 +163,13 @@ def _picked(given: Any, wanted: Any) -> Any:
 
 
 def _erase_masks(results: dict[int, list[Tensor]], erased: list[Tensor]) -> None:
-    def source(x: Tensor) -> Tensor:  # at inference, Keras's Dropout returns the very tensor that it is given
-        while isinstance(x.node.op, ops.Dropout):
-            (x,) = x.node.operands
-        return x
-
-    if sources := set(map(source, erased)):
+    """At inference, Keras's Dropout returns the very tensor that it is given."""
+    if sources := {x.behind(ops.Dropout) for x in erased}:
         for made in results.values():
-            made[:] = [x.with_mask(None) if x.mask is not None and source(x) in sources else x for x in made]
+            made[:] = [
+                x.with_mask(None) if x.mask is not None and x.behind(ops.Dropout) in sources else x
+                for x in made
+            ]
 
 
 def _fit_rank(graph: Lowering, x: Tensor, layer: Input) -> Tensor:

@@ -16,9 +16,8 @@ from kimport.execution.inputs import fits
 from kimport.graph import FLOATS, Tensor
 from kimport.graph.ops import stored_state
 from kimport.layers.base import Layer, join_path
-from kimport.layers.failures import reported
 from kimport.layers.lowering import Lowering
-from kimport.layers.model_graph import add_input
+from kimport.layers.model_graph import lower_with
 from kimport.layers.nests import leaves, refill
 from kimport.layers.output_names import parse_name
 from kimport.model import Model
@@ -81,10 +80,7 @@ def compare_layers(
 ) -> list[Comparison]:
     """A comparison for each output of each call of a recorded layer, in running order."""
     builder, arrays = _Replaying(model, recorded), in_keras_layout(model, inputs)
-    slots = zip(model.network.input_layers, model.lowered.graph.inputs, strict=True)
-    sources = [add_input(builder, layer, x.shape) for layer, x in slots]
-    with reported():
-        model.network.lower(builder, sources)
+    sources = lower_with(builder, model.network, [x.shape for x in model.lowered.graph.inputs]).graph.inputs
     if not builder.probes:
         return []
     graph = builder.finish([*sources, *builder.fed], [probe.computed for probe in builder.probes])

@@ -24,7 +24,8 @@ class _StockLoop:
     def run(self, graph: Stage, x: Tensor, states: States, reverse: bool) -> list[Tensor]:
         plain: list[Tensor] = self.cell.run(graph, x, states, reverse)
         given = [state for state in states if state is not None]
-        is_stateful = bool(given) and all(map(_is_carried, given))
+        sources = [state.behind(ops.BroadcastTo).node.op for state in given]
+        is_stateful = bool(given) and all(isinstance(op, ops.State) for op in sources)
         kwargs = {"initial_state": given} if given and not is_stateful else {}
         # The cell's frame stands for the loop, and holds the weights.
         cell = replace(self.cell, name="")
@@ -50,9 +51,3 @@ def written_out(layer: Layer, stage: Stage, /, *args: Any, **kwargs: Any) -> Any
     if isinstance(layer, RNN):
         layer = replace(layer, cell=transform(layer.cell, change))
     return layer.lower(stage, *args, **kwargs)
-
-
-def _is_carried(state: Tensor) -> bool:
-    while isinstance(state.node.op, ops.BroadcastTo):
-        state = state.node.operands[0]
-    return isinstance(state.node.op, ops.State)

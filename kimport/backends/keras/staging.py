@@ -53,7 +53,9 @@ class Staging(Stage):
         if made is None:
             return written_out(layer, self, *args, **kwargs)
         for new, old in zip(made, wanted, strict=True):
-            self._join_twins(new, old)
+            source = old.behind(ops.Dropout)
+            self._twins[new] = self._twins.setdefault(source, [source])
+            self._twins[new].append(new)
         return refill(
             outputs, Tensor, (new.with_mask(old.mask) for new, old in zip(made, wanted, strict=True))
         )
@@ -65,9 +67,3 @@ class Staging(Stage):
             return super().lower(layer, args, kwargs)
         finally:
             self._is_plain = False
-
-    def _join_twins(self, new: Tensor, old: Tensor) -> None:
-        while isinstance(old.node.op, ops.Dropout):
-            (old,) = old.node.operands
-        twins = self._twins[new] = self._twins.setdefault(old, [old])
-        twins.append(new)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kimport.backends.unique_names import Names
+from kimport.dialects.models.run_order import call_depths, parents_first
 from kimport.graph import Array, TensorType
 from kimport.layers.base import snake_case
 from kimport.layers.nests import leaves, map_leaves
@@ -114,10 +115,13 @@ class Wiring:
 
     def __init__(self, inputs: Any, outputs: Any) -> None:
         self.inputs, self.outputs = inputs, outputs
-        self.calls: list[KerasCall] = []  # each after those that it needs
         self._first_seen: dict[KerasLayer, int] = {}
-        self._walk()
-        self._depths = self._layer_depths()
+        ends = [link.call for link in leaves(outputs, Link)]
+        self.calls = list(parents_first(ends, self._visit))
+        depths = call_depths(ends, self._visit, lambda call: call.layer)
+        # A shared layer is as deep as its first call.
+        self._depths = {link.call.layer: 0 for link in leaves(inputs, Link)}
+        self._depths |= {call.layer: depths[call] for call in reversed(self.calls)}
 
     @property
     def depth(self) -> int:
@@ -176,27 +180,10 @@ class Wiring:
         arrays = in_groups("layers", (layer for layer in named if not layer.is_operation))
         return KerasLayer("Functional", config, name, arrays, "keras.src.models.functional")
 
-    def _walk(self) -> None:
-        """Depth first from the outputs, as Keras does. No recursion: a chain may be very long."""
-        seen = set()
-        pending = [(link.call, False) for link in reversed(leaves(self.outputs, Link))]
-        while pending:
-            call, is_ready = pending.pop()
-            if is_ready:
-                self.calls.append(call)
-            elif call not in seen:
-                seen.add(call)
-                self._first_seen.setdefault(call.layer, len(self._first_seen))
-                pending += [(call, True), *((link.call, False) for link in reversed(call.operands))]
-
-    def _layer_depths(self) -> dict[KerasLayer, int]:
-        """Each layer's distance from the outputs. A call of a shared layer is as deep as its later ones."""
-        of_calls, of_layers = Counter[KerasCall](), dict[KerasLayer, int]()
-        for call in reversed(self.calls):
-            depth = of_layers[call.layer] = max(of_calls[call], of_layers.get(call.layer, 0))
-            for link in call.operands:
-                of_calls[link.call] = max(of_calls[link.call], depth + 1)
-        return {link.call.layer: 0 for link in leaves(self.inputs, Link)} | of_layers
+    def _visit(self, call: KerasCall) -> list[KerasCall]:
+        """The calls whose results it takes. They are visited depth first from the outputs, as in Keras."""
+        self._first_seen.setdefault(call.layer, len(self._first_seen))
+        return [link.call for link in call.operands]
 
     def _named_layers(self) -> dict[KerasLayer, KerasLayer]:
         """Each layer with a copy under its final name, in the order of Keras's `model.layers`.
