@@ -7,9 +7,6 @@ class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._counts = dict.fromkeys(taken, 1)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._counts
-
     def claim(self, wish: str) -> str:
         """`wish` if it is free, or else `wish_2`, `wish_3` and so on."""
         name = wish

@@ -105,10 +105,7 @@ class ConvLSTMCell(Cell, frozen=True):
 
     keras_classes = {"ConvLSTM2DCell": {}, "ConvLSTMCell": {}}
     keras_keys = dict.fromkeys(["rank", "unit_forget_bias", "implementation"])
-
-    @property
-    def state_count(self) -> int:
-        return 2
+    state_count = 2
 
     @property
     def _conv(self) -> Conv:

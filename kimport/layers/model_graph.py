@@ -1,6 +1,5 @@
 """Lower a whole model: from its layer graph to the operation graph, and what was learnt on the way."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,10 +28,6 @@ class Lowered:
     def with_nested_outputs(self) -> Graph:
         nested = {call.scope: leaves(call.outputs, Tensor) for call in self.calls if call.layer.is_model}
         return with_nested_outputs(self.graph, nested)
-
-
-def count_values(specs: Mapping[str, WeightSpec]) -> int:
-    return sum(math.prod(spec.keras_shape) for spec in specs.values())
 
 
 def lower_model(

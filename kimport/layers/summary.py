@@ -1,6 +1,7 @@
 """A model's layers as rows of plain data, and as a text table."""
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,6 @@ from kimport.errors import format_shape, printable
 from kimport.graph import Shape, Tensor
 from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.lowering import LoweredCall
-from kimport.layers.model_graph import count_values
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
 from kimport.layers.weights import WeightSpec
@@ -85,7 +85,8 @@ def layer_rows(
     }
     counts: Counter[Path] = Counter()
     for path, specs in weights.items():
-        counts.update({path[:length]: count_values(specs) for length in range(1, len(path) + 1)})
+        count = sum(math.prod(spec.keras_shape) for spec in specs.values())
+        counts.update({path[:length]: count for length in range(1, len(path) + 1)})
     rows: list[LayerInfo] = []
 
     def add(holder: Layer, path: Path, depth: int, trainable: bool) -> None:

@@ -11,10 +11,8 @@ from kimport.graph import FLOATS, Node, Tensor, ops
 from kimport.graph.ops.elementwise import PREDICATES
 
 _END = np.iinfo(np.int64).max
+# Every other function is the operator of its own name.
 _FUNCTIONS = {
-    **{name: name.capitalize() for name in ("abs", "ceil", "erf", "exp", "floor", "log", "round", "sigmoid")},
-    **{name: name.capitalize() for name in ("sign", "sqrt", "equal", "greater", "less", "where", "add")},
-    **{name: name.capitalize() for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"logical_{name}": name.capitalize() for name in ("and", "or", "xor", "not")},
     "subtract": "Sub",
@@ -64,7 +62,8 @@ def _elementwise(out: Emitter, op: ops.Elementwise, *inputs: Tensor) -> Value:
         return out.add("Not", out.add("Equal", *inputs, dtype="bool"))
     if op.function in ("mod", "floor_divide"):
         return (_mod if op.function == "mod" else _floor_divide)(out, *inputs)
-    return out.add(_FUNCTIONS[op.function], *inputs, dtype="bool" if op.function in PREDICATES else None)
+    kind = _FUNCTIONS.get(op.function, op.function.capitalize())
+    return out.add(kind, *inputs, dtype="bool" if op.function in PREDICATES else None)
 
 
 def _mod(out: Emitter, a: Tensor, b: Tensor) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from kimport.backends.torch.code import as_tuple, call
 from kimport.backends.torch.writer import Writer, dtype_argument, literal
 from kimport.graph import FLOATS, Tensor, ops
+from kimport.graph.ops.elementwise import COMPARISONS
 
 _OPERATORS = {
     "add": "{} + {}",
@@ -27,14 +28,7 @@ _OPERATORS = {
     "logical_xor": "{} ^ {}",
     "logical_not": "~{}",
 }
-_MIRRORED = {
-    "equal": "equal",
-    "less": "greater",
-    "less_equal": "greater_equal",
-    "not_equal": "not_equal",
-    "greater": "less",
-    "greater_equal": "less_equal",
-}
+_MIRRORED = str.maketrans("<>", "><")
 SIZE_ARITHMETIC = {
     **{name: _OPERATORS[name] for name in ("add", "subtract", "multiply", "floor_divide", "mod", "negative")},
     "maximum": "max({}, {})",
@@ -73,8 +67,8 @@ def _elementwise(out: Writer, op: ops.Elementwise, *inputs: Tensor) -> str:
         sources[0] = out.tensor(inputs[0])
     if all(numbers[-2:]):
         sources[-1], numbers[-1] = out.tensor(inputs[-1]), False
-    if numbers[0] and op.function in _MIRRORED:
-        return _OPERATORS[_MIRRORED[op.function]].format(*reversed(sources))
+    if numbers[0] and op.function in COMPARISONS:
+        return _OPERATORS[op.function].translate(_MIRRORED).format(*reversed(sources))
     if op.function in _OPERATORS:
         return _OPERATORS[op.function].format(*sources)
     if op.function in ("maximum", "minimum") and any(numbers):

@@ -97,15 +97,12 @@ def sparse_cross_entropy(context: Context, labels: Tensor, logits: Tensor, axis:
 
 def _with_logits(context: Context, output: Tensor, from_logits: bool, activation: str) -> tuple[Tensor, bool]:
     """The values that Keras takes the loss from, and whether they are logits."""
-    match output.node.op:
-        case ops.Softmax(axis=axis, log=False) if activation == "softmax" and axis == output.rank - 1:
-            pass
-        case ops.Activation(function="sigmoid") | ops.Elementwise(function="sigmoid") if (
-            activation == "sigmoid"
-        ):
-            pass
-        case _:
-            return output, from_logits
+    forms: dict[str, list[ops.Op]] = {
+        "softmax": [ops.Softmax(output.rank - 1)],
+        "sigmoid": [ops.Activation("sigmoid"), ops.Elementwise("sigmoid")],
+    }
+    if output.node.op not in forms[activation]:
+        return output, from_logits
     if context.conventions.entropy_clipping_varies:
         context.graph.assume("a cross-entropy clips its probabilities, as on JAX; on TensorFlow it would not")
     return (output.node.operands[0], True) if context.semantics.losses == "traced" else (output, from_logits)

@@ -107,10 +107,13 @@ def axes_of(x: Tensor, axis: list[int] | None) -> tuple[int, ...]:
     return tuple(range(x.rank)) if axis is None else resolve_axes(axis, x.rank)
 
 
+@offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype", how=_count_nonzero)
 def reduce(
-    graph: Builder, x: Tensor, axis: list[int] | None = None, keepdims: bool = False, *, how: Reducer
-) -> Tensor:
-    return how(graph, x, axes_of(x, axis), keepdims)
+    graph: Builder, x: Tensor, axis: list[int] | None = None, keepdims: bool = False,
+    dtype: DType | None = None, *, how: Reducer,
+) -> Tensor:  # fmt: skip
+    y = how(graph, x, axes_of(x, axis), keepdims)
+    return graph.cast(y, dtype or y.dtype)
 
 
 for names, reducer in _REDUCERS.items():
@@ -129,17 +132,6 @@ def backend_reduce(
     """TensorFlow's way and Theano's differ on integers."""
     widens = x.dtype not in FLOATS and context.backend_conventions().widens_integers
     return reduce(context.graph, x, axis, keepdims, how=hows[widens])
-
-
-@offer("tf.count_nonzero", f"{_INPUT}, {_AXIS}, {_KEEP}, dtype='int64'")
-def count_nonzero(
-    graph: Builder,
-    x: Tensor,
-    axis: list[int] | None = None,
-    keepdims: bool = False,
-    dtype: DType | None = None,
-) -> Tensor:
-    return graph.cast(reduce(graph, x, axis, keepdims, how=_count_nonzero), dtype or "int64")
 
 
 @offer("ops.average", "x|a, axis, weights")

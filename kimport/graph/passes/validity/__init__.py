@@ -5,6 +5,6 @@ axis along which it does not vary. An example ends at its last valid position. K
 ordinary tensors by now, and no concern of this pass.
 """
 
-from kimport.graph.passes.validity.rewriting import GraphWithValidity, with_validity
+from kimport.graph.passes.validity.rewriting import with_validity
 
-__all__ = ["GraphWithValidity", "with_validity"]
+__all__ = ["with_validity"]
