@@ -270,7 +270,7 @@ def dots_by_matmul(era: Era) -> bool:
 def squared_floor(era: Era) -> float:
     """Under the root of `K.l2_normalize`."""
     if era.backend != "theano":
-        return 1e-12
+        return 0.0 if era.backend == "cntk" else 1e-12
     return 1e-7 if era.since("keras2", 2, 0, 8) else 1e-12 if era.since("keras2", 2, 0, 6) else 0.0
 
 

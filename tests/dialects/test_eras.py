@@ -62,6 +62,13 @@ def test_when_dot_is_a_matrix_product(tmp_path, version, backend, shape):
     assert kimport.load(code).output_shapes == [shape]
 
 
+@pytest.mark.parametrize(("backend", "norm"), [("tensorflow", 1e-6), ("theano", 1e-7**0.5), ("cntk", 5e-8)])
+def test_the_floor_of_a_norm(tmp_path, backend, norm):
+    x = np.array([[3e-8, 4e-8]], "float32")
+    code = lambda_file("lambda x: K.l2_normalize(x, axis=1)", (None, 2), version="2.2.4", backend=backend)
+    np.testing.assert_allclose(kimport.load(code).predict(x), x / norm, rtol=1e-5)
+
+
 def test_th_ordering_suggests_theano_where_no_weight_does(tmp_path):
     pool = layer(
         "MaxPooling2D", "pool", pool_size=[2, 2], strides=[2, 2], border_mode="same", dim_ordering="th"
