@@ -127,7 +127,7 @@ class STFTSpectrogram(Layer, frozen=True):
     def _combine(self, graph: Builder, real: Tensor, imaginary: Tensor) -> Tensor:
         if self.mode == "stft":
             return graph.concat([real, imaginary], 2)
-        if self.mode == "angle":
+        if self.mode == "angle":  # Keras's convolutions give no -0.0, so the sign of a zero does not count
             slope = graph.where(graph.math("equal", imaginary, 0), 0, imaginary / graph.math("abs", real))
             angle = graph.math("arctan", slope)
             return graph.where(real < 0, graph.where(imaginary < 0, -math.pi - angle, math.pi - angle), angle)
