@@ -39,6 +39,8 @@ READING = re.compile(
     "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
     "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
 )
+# The attributes of layers and models that predictions do not depend on.
+INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
 _COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
 
 

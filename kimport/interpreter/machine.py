@@ -14,9 +14,17 @@ from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.builtins import resolve
-from kimport.interpreter.callbacks import Changes
+from kimport.interpreter.callbacks import Changed, Changes, is_callback
 from kimport.interpreter.collections import Members, delete_item, set_item
-from kimport.interpreter.effects import CHANGING, READING, changed_by, contents, is_new_result, operands_read
+from kimport.interpreter.effects import (
+    CHANGING,
+    INERT_ATTRIBUTES,
+    READING,
+    changed_by,
+    contents,
+    is_new_result,
+    operands_read,
+)
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
@@ -32,8 +40,6 @@ T = TypeVar("T")
 
 ARRAY_VALUES = 6 << 20  # a table of 10,000 positions by 512 fits
 _REFUSED_STEPS = 10_000  # what a step costs that asks for too much
-
-_INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
 
 
 class OutOfSteps(LimitError):
@@ -170,7 +176,7 @@ class Machine(Journal):
         self._changing(changed := changed_by(action, arguments, keywords))
         cause = next((value for value in read if isinstance(value, Unknown)), None)
         if cause is not None:
-            self._spoil_by_callbacks(read, cause)
+            self._spoil_by_callbacks([*shallow, *deep], {}, cause)
             result: object = self._through(cause, action, arguments, read)
         elif changed is not None and self.is_older(changed):
             result = self.unknown("it is changed only under a condition that is unknown")
@@ -192,24 +198,27 @@ class Machine(Journal):
             self.spend(array.size // 64)
         return self.current(result)
 
-    def _spoil_by_callbacks(self, given: Iterable[object], cause: Unknown) -> None:
+    def _spoil_by_callbacks(
+        self, arguments: Sequence[object], keywords: Mapping[str, object], cause: Unknown
+    ) -> None:
         """A library that leaves its arguments alone still calls the functions among them."""
-        for value in given:
-            if isinstance(value, Method) and isinstance(value.function, Native):
-                self.spoil([value] if CHANGING.fullmatch(value.name) else [], cause)
-            elif isinstance(value, Closure | Method | Partial):
-                self.spoil(self._changed_by_call(value, Changes(self), cause), cause)
+        given = [[value] for value in arguments], {name: [value] for name, value in keywords.items()}
+        changes = Changes(self)
+        for value in self.flattened([*arguments, *keywords.values()]):
+            is_target = value is keywords.get("target")  # of a thread: it may be any kind of callable
+            if is_target or is_callback(value):
+                self.spoil(self._changed_by_call(changes.of_call(value, *given), cause), cause)
 
-    def _changed_by_call(self, callee: object, changes: Changes, cause: Unknown) -> list[object]:
+    def _changed_by_call(self, found: Changed, cause: Unknown) -> list[object]:
         """The objects that a call may change. An attribute of a plain object is lost by itself, here."""
-        changed, attributes = changes.of_call(callee)
+        changed, attributes = found
         for owner, name in attributes:
             is_layer = isinstance(owner, Instance) and owner.kind.make is not None
             if isinstance(owner, Cell):
                 self.write(owner, self.assigned(name, self.derived(cause, [owner.value], name)))
             elif isinstance(owner, Namespace) and not is_layer:
                 self._lose_name(owner, name, cause)
-            elif name not in _INERT_ATTRIBUTES:
+            elif name not in INERT_ATTRIBUTES:
                 changed.append(owner)
         return changed
 
@@ -321,6 +330,8 @@ class Machine(Journal):
         if isinstance(kind, Class) and kind.unknown_base is not None:
             found = self.derived(kind.unknown_base, [owner], name)
             found.member = "" if found.is_harmless and not CHANGING.fullmatch(name) else name
+            if name == "start":  # a thread or a process calls its `run`
+                self._spoil_by_callbacks([owner.find("run")], {}, found)
             return found
         if name == "__dict__":
             return self.derived(self.unknown("kimport does not follow __dict__"), [owner])
@@ -341,7 +352,7 @@ class Machine(Journal):
             case Unknown():
                 owner.members.pop(name, None)
                 self._keep_in(owner, name, value)
-                if name not in _INERT_ATTRIBUTES:
+                if name not in INERT_ATTRIBUTES:
                     self.spoil(owner.holds, owner)
             case np.ndarray():
                 self.forget(owner, self.unknown(f"kimport does not follow an assignment to {name!r}"))
@@ -419,7 +430,7 @@ class Machine(Journal):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
             )
-        self._spoil_by_callbacks(given, callee)
+        self._spoil_by_callbacks(arguments, keywords, callee)
         if callee.member and not is_reading:
             self.spoil(callee.holds, callee)
         elif not callee.member:  # it may be any of the functions that it holds
@@ -453,10 +464,10 @@ class Machine(Journal):
                 case Method(function, owner):
                     pending += [function, owner]
                 case Partial():
-                    pending += self._changed_by_call(value, changes, cause)
+                    pending += self._changed_by_call(changes.of_call(value), cause)
                 case Closure(program, Namespace() as module, cells):
                     self.spend(len(program.origin.mentions) // 16)
-                    pending += self._changed_by_call(value, changes, cause)
+                    pending += self._changed_by_call(changes.of_call(value), cause)
                     for name in program.origin.mentions:  # it may call the functions that it names
                         outer = cells[name].value if name in cells else module.own(name)
                         if isinstance(outer, Closure):

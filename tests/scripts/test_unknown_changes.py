@@ -40,6 +40,36 @@ UNKNOWN_SETTINGS = [
             "every = {'acts': [c]}\ndef tune():\n    for each in every['acts']: random.shuffle(each)",
             "class T:\n    def go(self, items): items.reverse()\nt = T()\ndef tune(): t.go(c)",
             "class T:\n    def go(self): random.shuffle(c)\nt = T()\ndef tune(): t.go()",
+            "def acts(): return c\ndef tune(): acts().pop(0)",
+            "def same(x): return x\ndef tune():\n    n, items = 0, same(c)\n    items.pop(n)",
+            "def each(): yield c\ndef tune():\n    for items in each(): items.pop(0)",
+            "every = {'acts': c}\ndef tune(): every.get('acts').pop(0)",
+            "def tune(): random.choice([c, []]).pop(0)",
+            "class T:\n    @property\n    def acts(self): return c\ndef tune(): T().acts.pop(0)",
+            "class T:\n    def __init__(self, x): self.x = x\ndef tune(): getattr(T(c), 'x').pop(0)",
+            "def tune():\n    def cut(items): items.pop(0)\n    cut(c)",
+            "def tune():\n    def cut(items=c): items.pop(0)\n    cut()",
+            "def tune(): (lambda *every: [x.pop(0) for x in every])(c)",
+            "def tune(): list(map(lambda items: items.pop(0), [c]))",
+            "def tune(): drop(**{'n': 0, 'items': c})",
+            "def tune():\n    kept = []\n    kept.append(c or [])\n    kept[0].pop(0)",
+            "def tune():\n    cut = c.pop\n    cut(0)",
+            "def tune(): mystery.reorder([c])",
+            "class A:\n    def go(self, x): x.pop(0)\nclass B(A):\n    def go(self, x): super().go(x)\n"
+            "def tune(): B().go(c)",
+        ]
+    ),
+    *(
+        LIST + f"from threading import Thread\n{call}\nnet(c[0])"
+        for call in [
+            "Thread(target=drop, args=(0, c)).start()",
+            "Thread(target=drop, kwargs={'n': 0, 'items': c}).start()",
+            "Thread(target=random.shuffle, args=[c]).start()",
+            "data.apply(drop, args=(c,))",
+            "data.pool.submit(drop, 0, c)",
+            "data.agg([lambda column: c.pop(0)])",
+            "class T(Thread):\n    def run(self): c.pop(0)\nT().start()",
+            "class T:\n    def __call__(self, row): c.pop(0)\ndata.apply(T())",
         ]
     ),
     CLASS + "    def tune(self): self.act = 'relu'\nc = C()\ndata.apply(c.tune)\nnet(c.act)",
@@ -85,6 +115,9 @@ def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load,
         "def swap(): m.layers[0].activation = None\nmystery.run(swap)",
         "def swap(model): model.layers[0].activation = None\nmystery.run(lambda: swap(m))",
         "def drop(model): model.layers.pop()\nmystery.run(lambda: drop(m))",
+        "def swap():\n    for layer in m.layers: layer.activation = None\nmystery.run(swap)",
+        "def swap(): m.get_layer(index=0).activation = None\nmystery.run(swap)",
+        "def grow(row, model): model.add(Activation('relu'))\ndata.apply(grow, args=(m,))",
         "kept = mystery.Table()\nkept['a'] = m\nkept['b'] = 1\nkept['a'].add(Activation('relu'))",
         "try:\n    m.add(Activation(data.act))\nexcept ValueError:\n    pass",
         "import keras\nif data.empty:\n    keras.layers.ReLU = ELU\nm.add(keras.layers.ReLU())",
@@ -105,8 +138,15 @@ def test_a_model_that_may_have_been_changed_is_refused(load, change):
         LIST + "class G:\n    def __init__(self, x): self.x = x\nmystery.run(lambda: G(c))\nnet(c[1])",
         "c = {'act': 'relu', 'rate': 1}\ndef decay():\n    rate = c['rate']\n    rate /= 2\n"
         "mystery.run(decay)\nnet(c['act'])",
-        "class App:\n    def click(self): self.count = 1\n"
+        "class App:\n    count = 0\n    def click(self): self.last = 1; self.count += 1\n"
         "app = App()\napp.model = net('relu')\ndata.apply(app.click)\napp.model.save_weights('w.h5')",
+        LIST + "def acts(): return list(c)\nmystery.run(lambda: [acts().pop(), c[:].pop()])\nnet(c[1])",
+        LIST + "def tune():\n    def cut(c): c.pop()\n    cut([1])\nmystery.run(tune)\nnet(c[1])",
+        LIST + "import threading\nthreading.Thread(target=drop, args=(c, []))\nnet(c[1])",
+        "def work(model, log):\n    log.append(1); log[0] += 1; model.get_weights()[0] *= 2\n"
+        "    model.optimizer.lr = 1\n"
+        "    for layer in model.layers: layer.trainable = False; mystery.log(layer.name)\n"
+        "m = net('relu')\ndata.pool.submit(work, m, [])\nm.save_weights('w.h5')",
         "acts = iter([1, 0])\nnet('relu' if 0 < next(acts) < 2 and 0 < 1 < 2 < 3 else 'tanh')",
         "get_ipython().run_cell_magic('time', '', 'act = \"relu\"')\nnet(act)",
         "for key, column in data.iteritems(): pass\nnet('relu' if 3 / 2 > 1 else 'tanh')",
