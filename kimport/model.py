@@ -186,7 +186,8 @@ class Model(Runnable):
             if self._lengths.should_pad(arrays):
                 results = self._lengths.run_padded(arrays, batch_size, shard)
             else:
-                self._plain_calls.note(x, arrays)
+                if not self._takes_ragged:  # its values are searched for padding in each call
+                    self._plain_calls.note(x, arrays)
                 results = self._run(self.executor, arrays, batch_size, seed, shard)
         return self.nest(list(map(as_returned, results)))
 

@@ -33,8 +33,10 @@ def test_predict_ragged_gives_each_row_its_own_length(model):
 
 
 def test_padding_without_a_mask_is_not_silent(model):
+    padded = PADDED.astype(model.input_dtypes[0])
+    model.predict(np.ones_like(padded))  # nor after a call that had none
     with pytest.warns(kimport.KimportWarning, match="pass mask=") as caught:
-        model.predict(PADDED)
+        model.predict(padded)
     assert caught[0].filename == __file__
 
 
