@@ -5,13 +5,16 @@ import platform
 
 import jax
 
-from kimport.graph import Graph, Node, ops
+from kimport.backends.jax.operations import Routine
+from kimport.graph import Graph, Node, Tensor, ops
 
 Options = dict[str, str | bool]
 
 _NEED_NEW_EMITTERS = (ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul)  # loops and attention
 _MANY_LAYERS = 40
 _MOST_TERMS_IN_A_ROW = 4096  # longer sums keep their digits only in XLA's tree of kernels
+_YNNPACK = "xla_cpu_experimental_ynn_fusion_type"  # what that library runs. Its maxima and minima skip NaN
+_PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 
 
 def cpu_options(graph: Graph, tuned: Graph, *, on_one_core: bool) -> Options:
@@ -23,11 +26,12 @@ def cpu_options(graph: Graph, tuned: Graph, *, on_one_core: bool) -> Options:
     skipped_passes = ["cse_barrier_expander"]
     # Higher levels unroll the loop over up to 36 channels whole, and XLA then leaves it scalar.
     options: Options = {"xla_backend_optimization_level": "1"}
-    if max(map(_summed_terms, tuned.walk()), default=0) <= _MOST_TERMS_IN_A_ROW:
+    if _longest_sum(tuned) <= _MOST_TERMS_IN_A_ROW:
         skipped_passes.append("tree_reduction_rewriter")
-    if platform.machine() in ("x86_64", "AMD64"):
-        # YNNPACK packs the weights anew on every call; there, XLA's other products (oneDNN's) are faster.
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    if any(node.op.body.holds(Routine) for node in tuned.nodes if isinstance(node.op, ops.Scan)):
+        skipped_passes.append("small-while-loop-hoisting")  # it makes one kernel, which can hold no barrier
+    # YNNPACK packs the weights anew on every call. On x86, XLA's other products (oneDNN's) are faster.
+    options[_YNNPACK] = "" if platform.machine() in ("x86_64", "AMD64") else _PRODUCTS
     if on_one_core:
         skipped_passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
@@ -44,29 +48,40 @@ def _repeats_itself(graph: Graph) -> bool:
     return len(layers) > max(4 * len(set(layers)), _MANY_LAYERS)
 
 
+def _longest_sum(graph: Graph) -> float:
+    """At most how many values one reduction adds up. XLA makes one of a sum of sums."""
+    terms: dict[Tensor, float] = {}
+    for node in graph.walk():
+        inner = [terms.get(x, 1) for x in node.operands if x.value is None]
+        may_vanish = len(inner) == 1 or isinstance(node.op, ops.Concat)
+        merged = max(inner, default=1) if may_vanish else 1
+        terms |= dict.fromkeys(node.outputs, merged * _summed_terms(node))
+    return max(terms.values(), default=1)
+
+
 def _summed_terms(node: Node) -> float:
-    """At most how many values a reduction in this node adds up."""
     match node.op:
         case ops.Reduce(reduction="max" | "min"):
-            return 0
+            return 1
         case ops.Reduce(axes=axes):
-            return math.prod(node.operands[0].shape[axis] or 0 for axis in axes)
+            return math.prod(node.operands[0].shape[axis] or 1 for axis in axes)
         case ops.Softmax(axis=axis):
-            return node.operands[0].shape[axis] or 0
+            return node.operands[0].shape[axis] or 1
         case ops.Foreign() | ops.Einsum():
             return math.inf
-    return 0
+    return 1
 
 
 def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Compiled:
-    """Options only change the speed, so XLA may do without those that it cannot take.
+    """XLA may do without the options that it cannot take, since they come and go with its versions.
 
-    They come and go with its versions, and it cannot keep a barrier in a loop that it makes one kernel of.
+    Where it does not name one, all go but the one that bears on the results.
     """
     try:
         return lowered.compile(dict(options))
     except jax.errors.JaxRuntimeError as error:
-        if not options:
+        named = {name for name in options if name in str(error)}
+        dropped = named or options.keys() - {_YNNPACK}
+        if not dropped:
             raise
-        unnamed = {name: value for name, value in options.items() if name not in str(error)}
-        return compile_with(lowered, unnamed if unnamed != options else {})
+        return compile_with(lowered, {name: value for name, value in options.items() if name not in dropped})

@@ -147,7 +147,8 @@ class Runner:
 
         enabled = self._enabled if self._weights_are_ordinary else self._enabled - extremes.SENSITIVE
         watched = rewrites.tune(graph, enabled)
-        fast = extremes.drop_watches_for_nan(watched) if extremes.keeps_nan(graph) else watched
+        keeps_nan = has_options and extremes.keeps_nan(graph)  # by XLA's defaults, a maximum skips NaN
+        fast = extremes.drop_watches_for_nan(watched) if keeps_nan else watched
         is_folded = extremes.folds_weights(graph, enabled)
         return _Guarded(
             build(fast),

@@ -73,6 +73,26 @@ def test_nan_shows_in_the_results_after_every_activation(reader):
     assert np.isnan(g.run(others[reader]() if reader in others else g.activate(reader, x, 0.5))[0]).any()
 
 
+@pytest.mark.parametrize("machine", ["x86_64", "arm64"])
+def test_a_maximum_of_many_values_keeps_nan(machine, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    g = Sketch()
+    x = g.normal(1, 40, 41, 16)
+    g.arrays[0][0, 7, 9, 3] = np.nan
+    pooled = g.apply(ops.Pool("max", (7, 7), (7, 7), "same", channels_last=True), x)
+    assert all(np.isnan(y).any() for y in g.run(pooled, g.reduce("max", x, 3), g.reduce("min", x, (1, 2))))
+
+
+def test_spread_nan_is_noticed_where_xlas_default_maximum_would_hide_it():
+    g = Sketch()
+    y = g.conv(g.normal(1, 80, 81, 4), 4, (3, 3), bias=False)
+    g.arrays[0][0, 5] *= 5  # the largest values lie where NaN would spread
+    g.arrays[0][0, 5, 6, 0] = np.inf
+    largest = g.reduce("max", g.apply(ops.Clip(-50, 50), y), 1)
+    (got,) = g.runner(largest, without=["few_terms", "compiler_options"]).run(g.arrays)
+    assert_same(got, direct(g.arrays[0], g.params["layer"]["w0"]).clip(-50, 50).max(1))
+
+
 def test_spread_nan_is_noticed_where_a_comparison_would_hide_it():
     g = Sketch()
     y = g.conv(g.normal(1, 40, 41, 4), 4, (3, 3), bias=False)

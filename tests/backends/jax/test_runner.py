@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from kimport import InputError
 from kimport.backends.forking import jax_is_running
-from kimport.backends.jax import devices, runner, weights
+from kimport.backends.jax import devices, options, runner, weights
 from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import compile_with, cpu_options
@@ -150,9 +150,26 @@ def test_a_long_sum_keeps_its_digits():
     np.testing.assert_allclose(total, 0.1 * (1 << 20), rtol=1e-5)
 
 
+def test_a_sum_of_short_sums_keeps_its_digits():
+    g = Sketch()
+    sums = g.reduce("sum", g.given(np.full((1, 1000, 1000), 0.1, "float32")), 2)
+    np.testing.assert_allclose(g.run(g.reduce("mean", sums * 1, 1))[0], 100, rtol=1e-5)
+
+
+def test_a_small_loop_with_a_barrier_compiles_at_the_first_try(monkeypatch, capfd):
+    monkeypatch.setattr(options, "compile_with", lambda *_: pytest.fail("it compiles a second time"))
+    g = Sketch()
+    op = ops.Recurrent("simple", ops.Activation("tanh"), ops.Activation("sigmoid"))
+    steps = g.emit(op, g.normal(16, 3, 1), g.weight(1, 1), g.weight(1, 1), None, None, None, None)[0]
+    first = np.tanh(g.arrays[0][:, 0] * g.params["layer"]["w0"])
+    np.testing.assert_allclose(g.run(steps)[0][:, 0], first, atol=1e-6)
+    assert not capfd.readouterr().err
+
+
 def test_brief_and_long_programs_share_their_prepared_weights():
     g = Sketch()
-    run = g.runner(g.linear(g.normal(1, 300), 2 * g.weight(300, 200)))
+    # In chunks, the long one may run on the brief one's client.
+    run = g.runner(g.linear(g.normal(1, 300), 2 * g.weight(300, 200)), without=["chunks"])
     x = g.generator.normal(size=4096 * 300 + 1).astype("float32")[1:].reshape(4096, 300)  # not aligned
     for rows in (x[:1], x):
         np.testing.assert_allclose(run.run([rows])[0], rows @ (2 * g.params["layer"]["w0"]), atol=1e-3)
@@ -167,6 +184,16 @@ def test_jax_still_tells_privately_that_it_is_running():
 
 def test_an_option_that_xla_rejects_is_left_out():
     assert compile_with(jax.jit(lambda x: x + 1).lower(1.0), {"xla_cpu_of_another_year": True})(1.0) == 2
+
+
+def test_a_maximum_keeps_nan_where_xla_refuses_the_options_as_a_whole():
+    def largest(x):
+        return jax.lax.fori_loop(0, 9, lambda _, y: jax.lax.optimization_barrier(y * y + 1), 0.0), x.max()
+
+    g, x = Sketch(), np.arange(1 << 16, dtype="float32")
+    graph, x[7] = g.graph(g.normal(1, 1)), np.nan
+    compiled = compile_with(jax.jit(largest).lower(x), cpu_options(graph, graph, on_one_core=True))
+    assert np.isnan(compiled(x)[1])
 
 
 SHARDED = """
