@@ -355,3 +355,10 @@ def test_the_sign_of_nan_is_zero_on_tensorflow_1():
     for version, first in (("2.2.4", 0), ("2.8.0", np.nan)):
         model = load_lambda("lambda x: K.sign(x)", version=version)
         np.testing.assert_array_equal(model.predict(x), [[first, -1, 0, 1]])
+
+
+def test_preprocess_input_rounds_its_means_in_16_bits():
+    source = "lambda x: keras.applications.resnet50.preprocess_input(x)"
+    model = load_lambda(source, (None, 1, 1, 3), dtype="float16")
+    as_keras_3_gives = [20.0625, 0.25, -19.6875]  # under mixed_float16
+    assert model.predict(np.float32([[[[104, 117, 124]]]])).ravel().tolist() == as_keras_3_gives

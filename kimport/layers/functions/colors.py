@@ -10,7 +10,7 @@ from kimport.layers.functions.reductions import moments
 from kimport.layers.functions.selection import dtype_range, saturate_cast
 from kimport.layers.functions.spatial import data_format
 from kimport.layers.functions.table import Table, choose
-from kimport.layers.pixel_scalings import KERAS_SCALINGS, ScalePixels
+from kimport.layers.pixel_scalings import KERAS_SCALINGS
 
 TABLE = Table()
 offer = TABLE.offer
@@ -36,9 +36,12 @@ _APPLICATIONS = {
 @offer("applications.imagenet_utils.preprocess_input", "x, data_format|dim_ordering, mode")
 def preprocess_input(context: Context, x: Tensor, layout: str | None = None, mode: str = "caffe") -> Tensor:
     graph, axis = context.graph, -1 if data_format(context, layout) == "channels_last" else -3
-    choose(mode, KERAS_SCALINGS, "the mode")
-    x = graph.as_floats(x)
-    return graph.cast(ScalePixels(mode, axis).lower(graph, x), x.dtype)
+    scaling = choose(mode, KERAS_SCALINGS, "the mode")
+    # Unlike ScalePixels: in a model of 16 bits, Keras rounds the means.
+    mean, divisor = (
+        graph.along(to.tensor(context, n), axis, x.rank) for n in (scaling.mean, scaling.divisor)
+    )
+    return ((graph.flip(x, axis) if scaling.to_bgr else x) - mean) / divisor
 
 
 for mode_name, networks in _APPLICATIONS.items():
