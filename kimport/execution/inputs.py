@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import InputError, format_shape, nearest, plain_cause
-from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, ops
+from kimport.graph import Array, Graph, Node, Shape, Tensor, describe_scope, fits, ops
 from kimport.layers.nests import leaves
 from kimport.layers.network import Input, Network, Ref
 from kimport.layers.reshaping import Flatten
@@ -181,12 +181,6 @@ def generator(seed: object) -> np.random.Generator:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be an integer from 0 up, not {seed!r}")
     return np.random.default_rng(seed)
-
-
-def fits(shape: Sequence[int], wanted: Shape) -> bool:
-    return len(shape) == len(wanted) and all(
-        size in (None, got) for size, got in zip(wanted, shape, strict=True)
-    )
 
 
 def fitted_shape(shape: tuple[int, ...], wanted: Shape, name: str, layout: str) -> tuple[int, ...]:

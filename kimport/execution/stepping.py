@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from kimport.errors import InputError, KimportError, UnsupportedError, format_shape
 from kimport.execution.executor import Executor, fresh_state
-from kimport.execution.inputs import arrange, conform, fits, positive
+from kimport.execution.inputs import arrange, conform, positive
 from kimport.execution.runnable import Runnable, as_returned
-from kimport.graph import Array, Graph, Tensor, ops
+from kimport.graph import Array, Graph, Tensor, fits, ops
 from kimport.graph.passes.streaming import streamed
 from kimport.layers.base import Layer, Path
 from kimport.layers.lowering import Lowering

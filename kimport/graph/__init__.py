@@ -23,6 +23,7 @@ from kimport.graph.values import (
     TensorType,
     all_of,
     describe_scope,
+    fits,
     needed_nodes,
     product,
     scope_path,

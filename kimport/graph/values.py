@@ -35,6 +35,13 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(object if name == "string" else name)
 
 
+def fits(shape: Shape, wanted: Shape) -> bool:
+    """Whether it has the rank of `wanted`, and each size that is known there."""
+    return len(shape) == len(wanted) and all(
+        size in (None, got) for size, got in zip(wanted, shape, strict=True)
+    )
+
+
 class ShapeError(InvalidFileError):
     """Tensors do not fit an operation. At run time the caller's arrays are to blame, not the file."""
 

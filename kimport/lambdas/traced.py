@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from kimport.errors import UnsupportedError, format_shape
-from kimport.graph import DTYPES, FLOATS, Frame, Shape, ShapeError, Tensor
+from kimport.graph import DTYPES, FLOATS, Frame, Shape, ShapeError, Tensor, fits
 from kimport.interpreter.actions import Action, Kind, act
 from kimport.interpreter.builtins import resolve
 from kimport.interpreter.effects import contents
@@ -76,11 +76,8 @@ class TracedCall(Record, frozen=True):
     def fits(self, other: "TracedCall") -> bool:
         return (
             self.form == other.form
-            and list(map(len, self.shapes)) == list(map(len, other.shapes))
-            and all(
-                mine in (None, given)
-                for mine, given in zip(sum(self.shapes, ()), sum(other.shapes, ()), strict=True)
-            )
+            and len(self.shapes) == len(other.shapes)
+            and all(map(fits, other.shapes, self.shapes))
             and all(mine in ("", given) for mine, given in zip(self.constants, other.constants, strict=True))
         )
 

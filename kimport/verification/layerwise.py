@@ -12,8 +12,7 @@ from kimport.data.arrays import read_npz
 from kimport.data.dataset import Array
 from kimport.data.models import in_keras_layout
 from kimport.execution.executor import fresh_state
-from kimport.execution.inputs import fits
-from kimport.graph import FLOATS, Tensor
+from kimport.graph import FLOATS, Tensor, fits
 from kimport.graph.ops import stored_state
 from kimport.layers.base import Layer, join_path
 from kimport.layers.lowering import Lowering

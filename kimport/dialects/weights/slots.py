@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kimport.errors import InvalidFileError
 from kimport.formats.model_file import StoredArray
-from kimport.graph import Array, Shape
+from kimport.graph import Array, Shape, fits
 from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.weights import WeightSpec
 
@@ -29,9 +29,7 @@ class Slot(NamedTuple):
     trainable: bool = True
 
     def fits(self, array: StoredArray) -> bool:
-        return len(array.shape) == len(self.shape) and all(
-            wanted in (None, size) for wanted, size in zip(self.shape, array.shape, strict=True)
-        )
+        return fits(array.shape, self.shape)
 
 
 @dataclass(frozen=True)
