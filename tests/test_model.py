@@ -140,6 +140,13 @@ def test_layout_moves_only_channels_last_ends(tmp_path, data_format, shape):
     assert model.input_shapes == model.output_shapes == [shape]
 
 
+def test_apply_keeps_nan_through_max_pooling():
+    layers = kimport.layers.MaxPooling2D(), kimport.layers.GlobalMaxPooling2D()
+    model, x = chain((64, 64, 32), *layers, engine="jax"), np.ones((2, 64, 64, 32), "float32")
+    x[0, 5, 3, 3] = np.nan
+    np.testing.assert_array_equal(jax.jit(model.apply)(model.params, x), x.max((1, 2)))
+
+
 def test_apply_works_under_jit_grad_and_vmap(digits):
     x, expected = arrays("digits", "input")[0][:4], arrays("digits", "predictions")[0][:4]
     np.testing.assert_allclose(jax.jit(digits.apply)(digits.params, x), expected, atol=1e-5)

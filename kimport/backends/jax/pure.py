@@ -1,18 +1,21 @@
 """A graph as a pure function of its weights and arguments, with no rewrite for speed."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+from msgspec.structs import replace
 
 from kimport.backends.forking import require_jax_threads
 from kimport.backends.jax.operations import is_native
 from kimport.backends.jax.tracing import exact_types, trace
 from kimport.errors import InputError, format_shape
-from kimport.graph import Graph, Tensor, TensorType, ops, passes
+from kimport.graph import FLOATS, Builder, Graph, Node, Tensor, TensorType, ops, passes
 
 Weights = Mapping[str, Mapping[str, ArrayLike]]
 _Function = Callable[[list[ArrayLike], jax.Array | None], list[jax.Array]]
@@ -34,6 +37,7 @@ def apply(
         static = passes.expand(
             passes.with_layout(passes.specialize(graph, types), channels_last=True), is_native
         )
+        static = passes.rewrite(static, _keep_nan)
         weights = {node.outputs[0]: node.op for node in static.nodes if isinstance(node.op, ops.Weight)}
         functions[types] = [*weights.values()], jax.jit(partial(_call, static, [*weights, *static.arguments]))
     wanted, function = functions[types]
@@ -48,6 +52,18 @@ def apply(
         arrays = [jnp.copy(x) if isinstance(x, jax.core.Tracer) else x for x in arrays]
     with exact_types():
         return function(arrays, key)
+
+
+def _keep_nan(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
+    """With its default options, which the caller's `jax.jit` has, XLA's maxima and minima pass over NaN."""
+    op = node.op
+    if not isinstance(op, ops.Pool | ops.Reduce) or op.reduction not in ("max", "min"):
+        return None
+    (x,) = inputs
+    if x.dtype not in FLOATS:
+        return None
+    marks = builder.apply(replace(op, reduction="max"), builder.cast(builder.math("isnan", x), x.dtype))
+    return builder.where(marks > 0, math.nan, builder.apply(op, x))
 
 
 def _call(
