@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from typing import NamedTuple
 
 from kimport.backends.jax.footprint import Footprint
@@ -71,7 +72,7 @@ def run_in_chunks(
     try:
         work()
     finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]  # waits for each
-    for error in errors:
-        if error is not None:
-            raise error
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()

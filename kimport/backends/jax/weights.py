@@ -48,6 +48,15 @@ def _constant_recipe(x: Tensor) -> Hashable:
     return x.type, np.asarray(x.value).tobytes()
 
 
+def _undone(op: ops.Pad | ops.Transpose | ops.Reshape, result: Array, shape: list[int]) -> Array:
+    """The operand of this shape that gave the result."""
+    if isinstance(op, ops.Pad):
+        return result[tuple(slice(start, start + n) for (start, _), n in zip(op.pads, shape, strict=True))]
+    if isinstance(op, ops.Transpose):
+        return result.transpose(np.argsort(op.order))
+    return result.reshape(shape)
+
+
 class WeightStore:
     """Programs for different input sizes share their prepared weights, for as long as one needs them."""
 
@@ -77,17 +86,7 @@ class WeightStore:
             if not isinstance(op, ops.Pad | ops.Transpose | ops.Reshape):
                 return
             x = x.node.operands[0]
-            shape = [n or 0 for n in x.shape]
-            if isinstance(op, ops.Pad):
-                view = view[
-                    tuple(slice(start, start + n) for (start, _), n in zip(op.pads, shape, strict=True))
-                ]
-            else:
-                view = (
-                    view.transpose(np.argsort(op.order))
-                    if isinstance(op, ops.Transpose)
-                    else view.reshape(shape)
-                )
+            view = _undone(op, view, [n or 0 for n in x.shape])
         if np.may_share_memory(view, values) and view.dtype == self._params[op.path][op.name].dtype:
             self._params[op.path][op.name] = view
 
