@@ -22,14 +22,6 @@ Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
 
 FIELDS = "__fields__"  # a class's annotated names, which a dataclass takes
 
-_SYMBOLS: dict[type, str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
-    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
-    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=", ast.Is: "is",
-    ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
-    ast.Not: "not", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
-}  # fmt: skip
-
 
 def compile_module(tree: ast.Module, file: str, is_python2: bool | None) -> list[p.Program]:
     """A program for each statement, so that one which fails does not hide those after it.
@@ -265,7 +257,7 @@ class _Scope:
 
     def symbol(self, operator: ast.AST) -> str:
         is_classic = isinstance(operator, ast.Div) and self.file.divides_whole
-        return "classic/" if is_classic else _SYMBOLS[type(operator)]
+        return "classic/" if is_classic else p.SYMBOLS[type(operator)]
 
     def inner(self, kind: Literal["class", "function"], name: str) -> "_Scope":
         return _Scope(self.file, kind, f"{self.title}.{name}" if self.kind == "class" else name, self)

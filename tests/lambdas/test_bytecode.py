@@ -10,6 +10,7 @@ import types
 import pytest
 
 from kimport.errors import InvalidFileError, UnsupportedError
+from kimport.interpreter import program as p
 from kimport.lambdas.opcodes import VERSIONS
 from kimport.lambdas.python_versions import read_function
 from kimport.lambdas.rendering import render
@@ -103,10 +104,34 @@ def test_python_that_is_not_translated_is_named(python, name, cause):
         "lambda x: K.sum(x[:, 1:, ..., ::-1], axis=-1, keepdims=True)",
         "lambda x: [x[i] * 2 for i in range(3) if i != 1]",
         "lambda x: x[0] if len(x) > 1 else -x",
+        "lambda x: (-2) ** x",
+        "lambda x: f'{{{x}}}\\x1b'",
+        "lambda x: g(*x, **{x: 1})",
     ],
 )
 def test_an_expression_is_shown_as_it_was_written(source):
     assert render(read_function(encoded(marshalled(source))).program) == source
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [p.Copy(1), p.Operator("+")],
+        [p.Operator("-", 1)],
+        [p.Copy(1), p.Add("items", 1)],
+        [p.Copy(1), p.Build("text", 2)],
+        [p.Copy(1), p.Store("y" * 5_000)],
+    ],
+    ids=["doubling", "deep", "spread", "text", "long lines"],
+)
+def test_code_that_grows_at_every_step_is_shown_within_bounds(steps):
+    instructions = (p.Load("x", "local"), *steps * 2_000, p.Return())
+    assert len(render(p.Program("f", ("x",), (), None, None, (), False, instructions))) < 2_000
+
+
+def test_a_long_function_is_shown_by_its_first_lines():
+    lines = render(read_function(encoded(marshalled("def f(v):\n" + "    v = g(v)\n" * 300))).program)
+    assert lines.split("\n") == ["def f(v):", *["    v = g(v)"] * 199, "..."]
 
 
 def test_a_generator_is_shown_to_yield_in_both_branches():
