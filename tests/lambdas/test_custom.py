@@ -65,6 +65,15 @@ def test_jax_functions_get_their_weights_in_every_format(case):
     check(load(case, IN_JAX), case)
 
 
+def test_a_function_gets_its_own_weights_where_an_earlier_wrapper_has_some_too():
+    def dense(config, weights, inputs):
+        kernel, bias = weights
+        return inputs @ kernel + bias[(None,) * (inputs.ndim - 1)]
+
+    arrays = [CASES / "k3_time_distributed" / name for name in ("input.npy", "predictions.npz")]
+    assert kimport.verify(load("k3_time_distributed", {"Dense": dense}), *arrays).ok
+
+
 @pytest.mark.parametrize("via", ["predict", "onnx", "torch"])
 def test_layers_in_kimports_operations_also_export(via):
     check(load("k22tf_own_classes_h5", {"Gate": Gate, "bent": Bent}), "k22tf_own_classes_h5", via)

@@ -63,20 +63,11 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
                 yield from _subtrees(node.children[name])
 
     def own_arrays(self, layers: Layers) -> dict[Path, Named]:
-        """Groups are named after classes, so those of the wanted classes are matched on their own."""
-        stems = {class_stem(layer.kind) for layer in layers.values()} | {"layer", "cell"}
-        groups = {
-            child: stem
-            for node in _subtrees(self.stored)
-            for key, child in node.children.items()
-            if (stem := stem_and_number(key)[0]) in stems and next(_variables(child), None)
-        }
-        with_weights = [
-            path
-            for path, layer in layers.items()
-            if not layer.name or class_stem(layer.kind) in groups.values()
-        ]
-        nodes = _locate(self, with_weights, groups.__contains__)
+        """Which layers have arrays is not known yet. But each has a group, so whole classes are paired."""
+        stems = {path: class_stem(layer.kind) for path, layer in walk(self.network)}
+        on_the_way = {stems[path[:length]] for path in layers for length in range(1, len(path) + 1)}
+        alike = {path for path, stem in stems.items() if stem in on_the_way}
+        nodes = _locate(self, alike, set(_subtrees(self.stored)).__contains__)
         return {path: dict(_variables(nodes.get(path, ObjectTree()))) for path in layers}
 
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
