@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from kimport.dialects.context import Context
 from kimport.dialects.weights.layouts import layout_of
 from kimport.dialects.weights.layouts.weight_layout import Layers, WeightLayout
+from kimport.dialects.weights.slots import plain_name
 from kimport.formats.model_file import StoredArray
 from kimport.graph import Array
 from kimport.layers.attention import MultiHeadAttention
@@ -23,6 +24,7 @@ from kimport.layers.recurrent import RNN
 from kimport.layers.rescaling import Normalization
 
 Found = Iterator[tuple[Path, str, Any]]  # a layer, one of its fields, and the value
+_IDF_NAMES = ("idf_weights", "idf")
 
 
 def with_stored_fields(context: Context, network: Network) -> Network:
@@ -44,13 +46,14 @@ def with_stored_fields(context: Context, network: Network) -> Network:
 def _quantization(layout: WeightLayout[Any], layers: Layers) -> Found:
     """`Model.quantize` reaches the projections inside attention, but only their stored arrays show it."""
     attentions = {path: layer for path, layer in layers.items() if isinstance(layer, MultiHeadAttention)}
-    if not attentions:
+    if not attentions or layout.context.weights_era.lineage != "keras3":
         return
     # It gives every layer the same settings.
     others = (layer for layer in layers.values() if isinstance(layer, Quantizable) and layer.quantization)
     like = next(others, Quantizable(quantization="int8", quantizes_inputs=True))
     names = [name for name in Quantizable.__struct_fields__ if name not in Layer.__struct_fields__]
-    for path, arrays in layout.query_arrays(attentions).items():
+    for path, own in layout.own_arrays(attentions).items():
+        arrays = [array for name, array in own.items() if name.startswith("query_dense/")]
         has_scales = len(arrays) > 2 or any(array.dtype.kind in "iu" for array in arrays)
         if has_scales and not attentions[path].quantization:
             yield from ((path, name, getattr(like, name)) for name in names)
@@ -62,8 +65,10 @@ def _vocabularies(layout: WeightLayout[Any], layers: Layers) -> Found:
         for path, tokens in layout.vocabularies(adapted).items():
             yield path, "vocabulary", tokens
     if weighted := {path: layer for path, layer in lookups.items() if layer.output_mode == "tf_idf"}:
-        for path, array in layout.idf_weights(weighted).items():
-            yield path, "idf_weights", array.read().tolist()
+        for path, own in layout.own_arrays(weighted).items():
+            for name, array in own.items():
+                if plain_name(name) in _IDF_NAMES or plain_name(array.name) in _IDF_NAMES:
+                    yield path, "idf_weights", array.read().tolist()
 
 
 def _statistics(layout: WeightLayout[Any], layers: Layers) -> Found:

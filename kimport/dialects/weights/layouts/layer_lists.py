@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 
 from kimport.dialects.context import Context, SavedLayer
@@ -15,7 +15,6 @@ from kimport.dialects.weights.layouts.array_lists import (
 )
 from kimport.dialects.weights.layouts.object_tree import identities
 from kimport.dialects.weights.layouts.weight_layout import (
-    Layers,
     Taken,
     WeightLayout,
     around_uncalled,
@@ -81,7 +80,7 @@ class LayerListsLayout(WeightLayout[LayerLists]):
             return bound | bind_group(model, path, inner, [array for _, arrays in groups for array in arrays])
         return bound | _bind_layers(self.context, model, path, inner, groups)
 
-    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+    def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
         """A layer whose group cannot be found is left out."""
         groups = _renamed(self.stored.layers, [layer.name for layer in self.network.layers])
         models = {path for path, layer in walk(self.network) if layer.is_model and path}

@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kimport.dialects.context import Context
 from kimport.dialects.weights.layouts.weight_layout import (
-    Layers,
     Taken,
     WeightLayout,
     check_all_used,
@@ -41,7 +40,7 @@ class NamedArraysLayout(WeightLayout[NamedArrays]):
         check_all_used((array for array in arrays.values() if array not in idle), bound, taken)
         return bound
 
-    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+    def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
         owned = _by_layer(self.context, self.network, self.stored.arrays)
         return {path: owned.get(path, {}) for path in layers}
 

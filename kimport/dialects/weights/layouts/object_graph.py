@@ -7,7 +7,6 @@ from typing import Any
 
 from kimport.dialects.weights.layouts.object_tree import attribute_names
 from kimport.dialects.weights.layouts.weight_layout import (
-    IDF_NAMES,
     Layers,
     Taken,
     WeightLayout,
@@ -71,7 +70,7 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         check_all_used(present, bound, taken)
         return bound
 
-    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+    def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
         owned = _own_variables(self.network, self._nodes)
         return {path: owned.get(path, {}) for path in layers}
 
@@ -83,14 +82,6 @@ class CheckpointLayout(WeightLayout[Checkpoint]):
         return {
             path: checkpointed_vocabulary(self._nodes[path], self.context.sources[path].config)
             for path in lookups.keys() & self._nodes.keys()
-        }
-
-    def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
-        return {
-            path: array
-            for path in lookups.keys() & self._nodes.keys()
-            for name, array in self._nodes[path].variables().items()
-            if name.rpartition("/")[2] in IDF_NAMES
         }
 
     def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:

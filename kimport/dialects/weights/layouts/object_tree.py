@@ -8,7 +8,6 @@ from typing import Any
 
 from kimport.dialects.context import Context, SavedLayer
 from kimport.dialects.weights.layouts.weight_layout import (
-    IDF_NAMES,
     Layers,
     Taken,
     WeightLayout,
@@ -19,14 +18,7 @@ from kimport.dialects.weights.layouts.weight_layout import (
     without_idle,
 )
 from kimport.dialects.weights.optimization_wrappers import Roles, Wrapper
-from kimport.dialects.weights.slots import (
-    Bound,
-    Holders,
-    Named,
-    Slot,
-    Storage,
-    plain_name,
-)
+from kimport.dialects.weights.slots import Bound, Holders, Named, Slot, Storage
 from kimport.formats.model_file import ObjectTree, StoredArray
 from kimport.layers.base import Layer, Path, walk
 from kimport.layers.composite import Composite
@@ -62,7 +54,7 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
             for name in names & node.children.keys():
                 yield from _subtrees(node.children[name])
 
-    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
+    def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
         """Which layers have arrays is not known yet. But each has a group, so whole classes are paired."""
         stems = {path: class_stem(layer.kind) for path, layer in walk(self.network)}
         on_the_way = {stems[path[:length]] for path in layers for length in range(1, len(path) + 1)}
@@ -97,22 +89,9 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
             if _VOCABULARY in node.assets
         }
 
-    def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
-        nodes = _locate(
-            self, lookups, lambda node: any(plain_name(a.name) in IDF_NAMES for a in node.variables)
-        )
-        return {path: node.variables[0] for path, node in nodes.items() if node.variables}
-
     def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
-        """There is no name to tell them by, so every group is paired."""
-        nodes = _locate(self, {path for path, _ in walk(self.network) if path}, bool)
-        return {path: node.variables[0] for path, node in nodes.items() if path in names and node.variables}
-
-    def query_arrays(self, attentions: Layers) -> dict[Path, list[StoredArray]]:
-        nodes = _locate(self, attentions, lambda node: "query_dense" in node.children)
-        return {
-            path: node.children.get("query_dense", ObjectTree()).variables for path, node in nodes.items()
-        }
+        """There is no name to tell them by."""
+        return {path: arrays["0"] for path, arrays in self.own_arrays(names).items() if "0" in arrays}
 
 
 def _variables(node: ObjectTree) -> Iterator[tuple[str, StoredArray]]:

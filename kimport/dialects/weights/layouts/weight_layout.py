@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -17,8 +17,6 @@ from kimport.layers.network import Network
 Stored = TypeVar("Stored")
 Group = TypeVar("Group")
 Layers = Mapping[Path, Layer]
-
-IDF_NAMES = ("idf_weights", "idf")
 
 
 class Taken(NamedTuple):
@@ -44,8 +42,8 @@ class WeightLayout(ABC, Generic[Stored]):
         """The arrays of layers that declare their weights. Any other array is refused, unless `taken`."""
 
     @abstractmethod
-    def own_arrays(self, layers: Layers) -> dict[Path, Named]:
-        """For layers whose weights only the file can tell: their arrays by name, in the file's order."""
+    def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
+        """Before any weight is declared: the arrays of these layers by name, in the file's order."""
 
     @abstractmethod
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
@@ -58,19 +56,12 @@ class WeightLayout(ABC, Generic[Stored]):
     def vocabularies(self, lookups: Layers) -> dict[Path, Any]:
         return {}
 
-    def idf_weights(self, lookups: Layers) -> dict[Path, StoredArray]:
-        return {}
-
     def first_arrays(self, names: Mapping[Path, str]) -> dict[Path, StoredArray]:
         """Each layer's first array, given the name that Keras has for it."""
         return {}
 
     def states(self, layers: Layers) -> dict[Path, list[StoredArray]]:
         """What stateful layers held when they were saved."""
-        return {}
-
-    def query_arrays(self, attentions: Layers) -> dict[Path, list[StoredArray]]:
-        """Those of each attention layer's first projection, if this layout can hold it quantized."""
         return {}
 
     def leave_out(self, arrays: Sequence[StoredArray]) -> None:
