@@ -16,7 +16,7 @@ from kimport.formats.pickles import estimators, labels, tokenizers
 from kimport.formats.pickles.estimators import Transformer
 from kimport.formats.pickles.steps import is_estimator
 from kimport.formats.pickles.values import Pickle, describe, name_of
-from kimport.formats.signatures import check_arrived, check_unpackable, kind_of
+from kimport.formats.signatures import check_arrived, kind_of
 from kimport.layers.tokenizing import Tokenize
 from kimport.limits import DEFAULT_LIMITS, LimitError, Limits
 
@@ -55,7 +55,6 @@ def _unpacked(path: Path, limits: Limits) -> Iterator[tuple[Blob, Reading]]:
         blob = disk_blob(path)
         reading = Reading(limits, open_files, source_bytes=blob.size)
         check_arrived(blob)
-        check_unpackable(blob)
         yield (
             archives.decompress(blob, reading) if kind_of(blob.head) in archives.DECOMPRESSORS else blob,
             reading,

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from kimport.errors import InvalidFileError
-from kimport.formats.accounting import Reading, damaged
+from kimport.formats.accounting import Reading, damage_reported, damaged
 from kimport.formats.configs.keras_config import as_architecture, training_config_of, writer_of
 from kimport.formats.configs.text_config import read_json
 from kimport.formats.containers.blobs import Blob, digest_of
@@ -80,15 +82,10 @@ def read_sharded_weights(index: dict[str, Any], source: Blob, folder: Folder, re
 
 
 def _shards(index: Any, source: Blob, folder: Folder) -> list[Blob]:
-    weight_map = index.get("weight_map") if isinstance(index, dict) else None
-    if not isinstance(weight_map, dict):
-        raise damaged(source.name, "it has no weight_map")
-    names = [
-        name for entry in weight_map.values() for name in (entry if isinstance(entry, list) else [entry])
-    ]
-    if not all(isinstance(name, str) for name in names):
-        raise damaged(source.name, "its weight_map holds something other than file names")
-    return [folder.file(name) for name in sorted(set(names))]
+    with damage_reported(f"the weight_map of {source.name}"):
+        entries = msgspec.convert(index["weight_map"], dict[str, str | list[str]]).values()
+    names = {name for entry in entries for name in (entry if isinstance(entry, list) else [entry])}
+    return [folder.file(name) for name in sorted(names)]
 
 
 def _read_shards(shards: list[Blob], reading: Reading) -> ObjectTree:

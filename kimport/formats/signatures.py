@@ -42,8 +42,8 @@ _FORMATS = "kimport reads Keras models: HDF5, .keras, JSON or YAML, SavedModel, 
 _PYTORCH = f"is a PyTorch file, not a Keras model. Open it with PyTorch. {_FORMATS}"
 _NUMPY = f"holds NumPy arrays, not a model. {_FORMATS}"
 
-# What stands in for a file that did not arrive.
-_FAILED_DOWNLOADS = [
+# What stands in for a file that did not arrive, or arrived packed in a way that kimport cannot undo.
+_STAND_INS = [
     (rb"\s{0,99}\Z", "is empty. Download, copy or save it again."),
     (
         rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)",
@@ -55,13 +55,10 @@ _FAILED_DOWNLOADS = [
         "is an HTML page, not a model: the download saved a web page. Use the link to the raw file.",
     ),
     (rb"\s*<\?xml", "is an XML document, such as a server's error page, not a model. Download it again."),
-]
-_OTHER_COMPRESSIONS = [
     (rb"\x04\x22\x4d\x18", "is compressed with LZ4. Unpack it first, with `lz4 -d`."),
     (rb"ZF0x", "is from joblib 0.9 or older. Load it with joblib, and dump it again."),
 ]
 _OTHER_FORMATS = [
-    *_OTHER_COMPRESSIONS,
     (rb"\0+\Z", "starts with nothing but zero bytes, as an unfinished download does. Download it again."),
     (rb"\x89HDF", "is an HDF5 file damaged by a transfer as text. Copy it again in binary mode."),
     (rb"....TFL3", f"is a TFLite model. Run it with LiteRT, or find the model it was made from. {_FORMATS}"),
@@ -119,13 +116,8 @@ def _first_match(table: list[tuple[bytes, str]], head: bytes) -> str | None:
 
 
 def check_arrived(blob: Blob) -> None:
-    """Refuse an empty file, a pointer or a web page in the place of a part of a model."""
-    if reason := _first_match(_FAILED_DOWNLOADS, blob.head):
-        raise InvalidFileError(f"{blob.name} {reason}")
-
-
-def check_unpackable(blob: Blob) -> None:
-    if reason := _first_match(_OTHER_COMPRESSIONS, blob.head):
+    """Refuse an empty file, a pointer, a web page or the like in the place of a part of a model."""
+    if reason := _first_match(_STAND_INS, blob.head):
         raise InvalidFileError(f"{blob.name} {reason}")
 
 

@@ -56,7 +56,7 @@ def test_model_without_its_shards_is_still_described(folder):
         ({"shape": [10**6, 10**6]}, "--limit expansion="),
         ({"shape": [-1, -3]}, "impossible shape"),
         ({"shape": [1]}, "declares"),
-        ({"dtype": "complex64"}, "weightsManifest is not valid"),
+        ({"dtype": "complex64"}, "weightsManifest of .* is damaged.*complex64"),
         ({"quantization": {"dtype": "uint8"}}, "no scale and min"),
         ({"name": "dense/bias"}, "twice"),
     ],

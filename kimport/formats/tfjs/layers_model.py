@@ -62,7 +62,8 @@ def read_tfjs(data: dict[str, Any], source: Blob, folder: Folder, reading: Readi
     # The Python converter keeps the attributes of an HDF5 file; TensorFlow.js writes the config itself.
     config = as_architecture(topology.get("model_config", topology), source.name) if topology else None
     writer = writer_of((config or {}) | (topology or {}))
-    groups = _manifest(data, source)
+    with damage_reported(f"the weightsManifest of {source.name}"):
+        groups = msgspec.convert(data.get("weightsManifest") or [], list[_Group])
     try:
         shards, missing = [[folder.file(path) for path in group.paths] for group in groups], None
     except MissingFileError as error:
@@ -87,13 +88,6 @@ def read_tfjs(data: dict[str, Any], source: Blob, folder: Folder, reading: Readi
         training_config=training if isinstance(training, dict) else None,
         missing_weights=missing,
     )
-
-
-def _manifest(data: dict[str, Any], source: Blob) -> list[_Group]:
-    try:
-        return msgspec.convert(data.get("weightsManifest") or [], list[_Group])
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise damaged(source.name, f"its weightsManifest is not valid ({error})") from error
 
 
 def _weights(arrays: list[StoredArray], source: Blob) -> Weights:
