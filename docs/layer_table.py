@@ -6,7 +6,7 @@ from kimport.dialects.entries import READERS
 from kimport.dialects.readers import feature_columns, operations
 from kimport.dialects.readers.refused import REFUSED
 from kimport.layers import HashedCrossing, Hashing, StringLookup
-from kimport.layers.constructors import releases
+from kimport.layers.constructors import constructor, releases
 from kimport.layers.records import record_classes
 
 PAGE = Path(__file__).with_name("layers.md")
@@ -21,7 +21,7 @@ BACK_ENDS = ("JAX", "ONNX", "PyTorch")
 
 
 def classes_by_era() -> dict[str, list[str]]:
-    return {era: list(releases()[era]["signatures"]) for era in ERAS}
+    return {era: sorted({constructor(name, era).class_name for name in releases()[era]}) for era in ERAS}
 
 
 def support(name: str) -> tuple[str, str, str]:

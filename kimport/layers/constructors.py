@@ -3,7 +3,7 @@
 constructors.json holds what changed in each release, as fixtures/constructor_table.py found it. In a
 signature, `rate|p` has an older spelling, `seed=` defaults to None, `~fused=` is saved only if given,
 and keywords follow a `*`. `a b -> c; -> d` replaces two words of the signature that a class had, and adds one
-at its end. `prefixes` has only those that Keras did not make from the class's name by the usual rule.
+at its end. `= Conv2D` makes a name an alias.
 """
 
 import ast
@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from kimport.errors import InputError
-from kimport.layers.base import DataFormat, Layer, snake_case
+from kimport.layers.base import DataFormat, Layer
 
 Config = dict[str, Any]
-Release = dict[str, dict[str, str]]  # "signatures", "aliases" and "prefixes", each by a class's name
+Release = dict[str, str]  # for each name, its signature or the class that it stands for
 
 _OF_EVERY_LAYER = frozenset(
     {"name", "trainable", "dtype", "autocast", "dynamic", "weights", "activity_regularizer", "implementation"}
@@ -42,7 +42,6 @@ class Constructor:
 
     release: str
     class_name: str  # as saved, whichever alias was called
-    prefix: str  # of the names that Keras makes up: "conv2d" in "conv2d_1"
     positional: tuple[str, ...]
     spellings: Mapping[str, str]  # each keyword, with its parameter
     required: tuple[str, ...]
@@ -148,16 +147,18 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def usual_prefix(class_name: str, release: str) -> str:
-    return class_name.lower() if release.startswith("keras1") else snake_case(class_name)
+def short_name(class_name: str) -> str:
+    """The alias that each pooling class has had since Keras 2. Any other name stays as it is."""
+    return class_name.replace("AveragePooling", "AvgPool").replace("MaxPooling", "MaxPool")
 
 
 def inherited(before: Release, release: str) -> Release:
     """What a release starts from. tf.keras began without Keras 1's spellings."""
-    if release != "tf.keras 1.15":
-        return dict(before)
-    signatures = {name: re.sub(r"\|\w+", "", words) for name, words in before["signatures"].items()}
-    return before | {"signatures": signatures}
+    if release == "keras2 2.0.8":
+        return {short_name(name): f"= {name}" for name in before} | before
+    if release == "tf.keras 1.15":
+        return {name: re.sub(r"\|\w+", "", words) for name, words in before.items()}
+    return dict(before)
 
 
 def changed(before: str, change: str) -> str:
@@ -172,29 +173,27 @@ def changed(before: str, change: str) -> str:
 
 @functools.cache
 def releases() -> dict[str, Release]:
-    """For each release, oldest first: the signatures, aliases and prefixes of its classes."""
+    """The classes of each release, oldest first."""
     changes = json.loads(Path(__file__).with_suffix(".json").read_bytes())
-    whole, current = {}, Release(signatures={}, aliases={}, prefixes={})
-    for release, parts in changes.items():
+    whole, current = {}, Release()
+    for release, differences in changes.items():
         whole[release] = current = inherited(current, release)
-        for part, differences in parts.items():
-            current[part] = entries = dict(current[part])
-            for names, change in differences.items():
-                for name in names.split():
-                    before = entries.pop(name, "")
-                    if change is not None:
-                        entries[name] = changed(before, change)
+        for names, change in differences.items():
+            for name in names.split():
+                before = current.pop(name, "")
+                if change is not None:
+                    current[name] = changed(before, change)
     return whole
 
 
 @functools.lru_cache(maxsize=1024)
 def constructor(name: str, release: str) -> Constructor | None:
     """The class that has this name or alias in one of `releases()`, if any has."""
-    table = releases()[release]
-    name = table["aliases"].get(name, name)
-    if name not in table["signatures"]:
+    if name not in releases()[release]:
         return None
-    words = table["signatures"][name].split()
+    words = releases()[release][name].split()
+    if words[:1] == ["="]:
+        return constructor(words[1], release)
     spellings: dict[str, str] = {}
     required, defaults = [], {}
     for word in (word for word in words if word != "*"):
@@ -206,8 +205,7 @@ def constructor(name: str, release: str) -> Constructor | None:
         elif not spelled.startswith("~"):
             defaults[names[0]] = ast.literal_eval(literal or "None")
     positional = tuple(dict.fromkeys(spellings.values()))[: [*words, "*"].index("*")]
-    prefix = table["prefixes"].get(name) or usual_prefix(name, release)
-    return Constructor(release, name, prefix, positional, spellings, tuple(required), defaults)
+    return Constructor(release, name, positional, spellings, tuple(required), defaults)
 
 
 def constructors(name: str) -> Iterator[Constructor]:

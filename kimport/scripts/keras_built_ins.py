@@ -42,7 +42,7 @@ def start_built_in(found: Constructor, layer: LayerObject, /, *arguments: object
         layer.base_doubt = layer.note_doubt(str(error))
         return
     is_subclass = is_from_script(layer.kind)
-    layer.give_name(config.pop("name", None), layer.class_prefix if is_subclass else found.prefix)
+    layer.give_name(config.pop("name", None), layer.class_prefix)
     layer.assign("trainable", config.pop("trainable") is not False)
     layer.declared_input = config.pop("batch_input_shape", None)
     for key in ("input_length", "input_dim") if found.class_name != "Embedding" else ("input_length",):

@@ -14,6 +14,7 @@ from kimport.dialects.context import SavedLayer
 from kimport.dialects.custom.namesakes import sign_of_custom_class
 from kimport.dialects.entries import READERS
 from kimport.dialects.era_detection import Era
+from kimport.dialects.script_eras import name_prefix
 from kimport.layers.constructors import constructor, releases
 from kimport.layers.functions.context import Context, Semantics
 from kimport.layers.functions.keras_layers import TABLE
@@ -42,7 +43,7 @@ def test_a_call_gives_the_config_that_the_real_release_saved(release):
     for _, call, class_name, saved in (row for row in CALLS if row[0] == release):
         made = entry(release, call, "channels_first")
         assert made["class_name"] == class_name, call
-        assert re.fullmatch(rf"{constructor_in(era(release), class_name).prefix}(_\d+)?", saved["name"])
+        assert re.fullmatch(rf"{name_prefix(era(release), class_name)}(_\d+)?", saved["name"])
         if class_name == "ZeroPadding2D" and not release.startswith("keras1"):
             made["config"]["padding"] = [[size] * 2 for size in made["config"]["padding"]]
         wanted = {key: value for key, value in saved.items() if key not in DERIVED and value is not None}

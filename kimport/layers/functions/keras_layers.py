@@ -8,12 +8,12 @@ from kimport.errors import InputError
 from kimport.graph import Tensor
 from kimport.layers.activations import ELU, ReLU, Softmax
 from kimport.layers.base import Layer
-from kimport.layers.constructors import config_in_any_release
+from kimport.layers.constructors import config_in_any_release, short_name
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.names import Partial, call, invoke
 from kimport.layers.functions.spatial import data_format
-from kimport.layers.functions.table import Function, Table, choose, expand
+from kimport.layers.functions.table import Function, Table, choose
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.pooling import GlobalPooling, Pooling
 from kimport.layers.records import build, field_types
@@ -37,7 +37,6 @@ _RECORDS: tuple[type[Layer], ...] = (
     *(Pooling, GlobalPooling, Dropout, GaussianNoise, ReLU, ELU, Softmax, Identity, Rescaling),
 )
 _IGNORED_KEYWORDS = {"name", "trainable", "input_shape", "seed"}
-_SHORT_NAMES = {"MaxPool": "MaxPooling", "AvgPool": "AveragePooling"}
 
 
 @dataclass(frozen=True)
@@ -128,12 +127,9 @@ def _plain(context: Context, value: object) -> Any:
 
 for kind in _RECORDS:
     for name in kind.keras_classes:
-        TABLE[f"layers.{name}"] = _Constructor(kind, name)
+        TABLE[f"layers.{name}"] = TABLE[f"layers.{short_name(name)}"] = _Constructor(kind, name)
         if kind in (Merge, Concatenate, Dot):
             TABLE[f"layers.{name.lower()}"] = _Constructor(kind, name, applies=True)
-for short, long in _SHORT_NAMES.items():
-    for name in expand(f"layers.{{,Global}}{short}{{1,2,3}}D"):
-        TABLE[name] = TABLE[name.replace(short, long)]
 
 
 @offer("layers.Lambda", "function, ~output_shape, !mask=None, arguments, ~input_shape")
