@@ -67,7 +67,8 @@ class Constructor:
         return config
 
     @property
-    def _rank(self) -> int:
+    def rank(self) -> int:
+        """How many spatial axes its name states, or 0."""
         return int(found[1]) if (found := re.search(r"(\d)D", self.class_name)) else 0
 
     def _bind(self, arguments: list[Any], keywords: Config) -> Config:
@@ -95,9 +96,9 @@ class Constructor:
         if "atrous_rate" in others:
             others["dilation_rate"] = others.pop("atrous_rate")
         window = [*arguments[1:], *(keywords[key] for key in KERAS1_WINDOW if key in keywords)]
-        if self._rank == 1 or len(window) != self._rank or any(isinstance(size, list) for size in window):
+        if self.rank == 1 or len(window) != self.rank or any(isinstance(size, list) for size in window):
             return arguments, others | {key: keywords[key] for key in KERAS1_WINDOW if key in keywords}
-        if len(arguments) > self._rank and others.keys() & {"padding", "strides", "data_format"}:
+        if len(arguments) > self.rank and others.keys() & {"padding", "strides", "data_format"}:
             raise self._wrong("cannot tell a stride from the width of its window; give strides= by name")
         return arguments[:1], others | {"kernel_size": window}
 
@@ -107,8 +108,8 @@ class Constructor:
             if size in config and config.get(stride) is None:
                 config[stride] = config[size]
         for key in config.keys() & _PER_AXIS:
-            if isinstance(config[key], int) and self._rank:
-                config[key] = [config[key]] * self._rank
+            if isinstance(config[key], int) and self.rank:
+                config[key] = [config[key]] * self.rank
         for key in ("padding", "data_format"):
             if isinstance(config.get(key), str):
                 config[key] = config[key].lower()
@@ -131,7 +132,7 @@ class Constructor:
             if "input_length" in self.defaults:
                 shape = length if isinstance(length, list) else [length]
         elif shape is None and width is not None:
-            has_steps = self._rank == 1 or self.spellings.keys() & {"return_sequences", "input_length"}
+            has_steps = self.rank == 1 or self.spellings.keys() & {"return_sequences", "input_length"}
             shape = [length, width] if has_steps else [width]
         if shape is not None:
             config.setdefault("batch_input_shape", [batch, *shape] if isinstance(shape, list) else shape)

@@ -44,6 +44,11 @@ def field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
 
 
 @functools.cache
+def field_defaults(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.default for field in msgspec.structs.fields(kind)}
+
+
+@functools.cache
 def _required_fields(kind: type[msgspec.Struct]) -> list[str]:
     return [field.name for field in msgspec.structs.fields(kind) if field.required]
 

@@ -1,13 +1,10 @@
 """A model's layers as rows of plain data, and as a text table."""
 
-import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-
-import msgspec
 
 from kimport.errors import format_shape, printable
 from kimport.graph import Shape, Tensor
@@ -15,6 +12,7 @@ from kimport.layers.base import Layer, Path, join_path
 from kimport.layers.lowering import LoweredCall
 from kimport.layers.nests import leaves
 from kimport.layers.network import Network, Ref
+from kimport.layers.records import field_defaults
 from kimport.layers.weights import WeightSpec
 
 # The fields that tell most about a layer, in the order in which they are shown.
@@ -53,11 +51,6 @@ def _setting_text(value: object) -> str:
     return text if len(text) <= 32 else f"{text[:28]} ..."
 
 
-@functools.cache
-def _defaults(kind: type[Layer]) -> dict[str, Any]:
-    return {each.name: each.default for each in msgspec.structs.fields(kind)}
-
-
 def _settings(layer: Layer) -> dict[str, Any]:
     """The activation, and those that are not the default. A wrapper has those of the layer in it."""
     settings: dict[str, Any] = {}
@@ -65,7 +58,7 @@ def _settings(layer: Layer) -> dict[str, Any]:
         if name in _WRAPPED and not inner.is_model:
             settings |= {} if name == "cell" and layer.kind != "RNN" else {"layer": inner.kind}
             settings |= _settings(inner)
-    defaults = _defaults(type(layer))
+    defaults = field_defaults(type(layer))
     for name in _TELLING:
         if name not in defaults:
             continue
