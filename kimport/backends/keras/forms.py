@@ -27,7 +27,6 @@ from kimport.layers.lowering import Lowering
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.normalization import BatchNormalization
 from kimport.layers.pooling import GlobalPooling, Pooling
-from kimport.layers.quantization import Quantizable
 from kimport.layers.records import field_defaults, record_classes
 from kimport.layers.regularization import Dropout, GaussianNoise, LossTerm
 from kimport.layers.reshaping import Cropping, Reshape, UpSampling, ZeroPadding
@@ -123,8 +122,6 @@ def _is_accepted(layer: Layer, class_name: str, inputs: Sequence[Tensor]) -> boo
         case GlobalPooling() | Pooling():
             is_plain = getattr(layer, "padding", "same") in ("same", "valid")
             return is_plain and layer.reduction.title() in class_name
-        case Quantizable():
-            return not layer.quantization
         case ReLU():
             return min(layer.negative_slope, layer.threshold, layer.max_value or 0) >= 0
         case rescaling.Rescaling():  # Keras spreads a vector over the last axis, by default
