@@ -1,6 +1,8 @@
 """The many ways in which files name a loss, a metric or an optimizer."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 _SYNONYMS = {
     "mse": "mean_squared_error",
@@ -13,6 +15,19 @@ _SYNONYMS = {
     "cosine": "cosine_similarity",
     "cosineproximity": "cosine_similarity",
 }
+
+
+def name_and_config(saved: Any) -> tuple[Any, dict[str, Any]]:
+    """From a name, a serialized object or function, or Keras 1's flat dict. Settings of None are left out."""
+    if not isinstance(saved, Mapping):
+        return saved, {}
+    config = saved.get("config", {} if "class_name" in saved else saved)
+    if not isinstance(config, Mapping):
+        return config, {}
+    if inner := config.get("inner_optimizer"):  # loss scaling, which float32 does not need
+        return name_and_config(inner)
+    name = saved.get("class_name", saved.get("name"))
+    return name, {key: value for key, value in config.items() if value is not None}
 
 
 def plain_name(name: str) -> str:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from kimport.backends.jax import apply
-from kimport.dialects.compile_names import measure_name, plain_name
+from kimport.dialects.compile_names import measure_name, name_and_config, plain_name
 from kimport.errors import InputError, UnsupportedError, nearest
 from kimport.graph import Builder, Tensor
 from kimport.layers.functions.losses import EPSILON, binary_entropy, categorical_entropy, probabilities
@@ -133,11 +133,8 @@ def read_loss(given: Any) -> Loss:
     """From a Keras name, a Keras config, or a JAX function of (labels, outputs)."""
     if callable(given):
         return Loss("", given)
-    name, config = given, {}
-    if isinstance(given, Mapping):
-        name, config = given.get("class_name"), given.get("config", {})
-        name, config = (config, {}) if isinstance(config, str) else (name, config)
-    if not isinstance(name, str) or not isinstance(config, Mapping):
+    name, config = name_and_config(given)
+    if not isinstance(name, str):
         raise InputError(f"a loss is a Keras name, its config, or a JAX function, not {given!r:.200}")
     known = _KNOWN.get(measure_name(name))
     if known is None:
@@ -145,16 +142,14 @@ def read_loss(given: Any) -> Loss:
             f"the loss {name!r} is not one of Keras's standard ones. {nearest(name, FUNCTIONS)} "
             "Pass loss= with a name, or a JAX function of (labels, outputs)."
         )
-    options = {key: value for key, value in config.items() if key not in _INERT_KEYS and value is not None}
+    options = {key: value for key, value in config.items() if key not in _INERT_KEYS}
     reduction, axis = options.pop("reduction", "auto"), options.pop("axis", -1)
     ignored = options.pop("ignore_class", None)
     takes = list(inspect.signature(FUNCTIONS[known]).parameters)[2:]
     is_plain = all(key in takes and _is_numeric(value) for key, value in options.items())
     are_whole = isinstance(axis, int) and isinstance(ignored, int | None)
     if not (is_plain and are_whole and reduction in (*_MEANS, "sum")):
-        raise UnsupportedError(
-            f"kimport cannot compute the loss {name!r} with {dict(config)!r:.300}. Pass loss=."
-        )
+        raise UnsupportedError(f"kimport cannot compute the loss {name!r} with {config!r:.300}. Pass loss=.")
     return Loss(known, FUNCTIONS[known], options, axis, ignored, reduction == "sum")
 
 

@@ -1,9 +1,8 @@
 """Keras's optimizers, from their names or configs, as optax has them."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from kimport.dialects.compile_names import plain_name
+from kimport.dialects.compile_names import name_and_config, plain_name
 from kimport.errors import InputError, UnsupportedError, import_extra, nearest
 
 _MOMENTS = {"beta_1": "b1", "beta_2": "b2", "epsilon": "eps"}
@@ -29,7 +28,16 @@ def make_optimizer(given: Any, learning_rate: float | None) -> Any:
         if learning_rate is not None:
             raise InputError("an optax optimizer has its own learning rate: leave out learning_rate=")
         return given
-    name, config = _read(given)
+    written, config = name_and_config(given)
+    if not isinstance(written, str):
+        raise InputError(
+            f"an optimizer is a Keras name, its config, or an optax optimizer, not {given!r:.200}"
+        )
+    if (name := plain_name(written)) not in _OPTIMIZERS:
+        raise UnsupportedError(
+            f"there is no optimizer {written!r}. {nearest(written.lower(), _OPTIMIZERS)} "
+            "Pass optimizer= with a name, or an optax optimizer."
+        )
     keywords, defaults = _OPTIMIZERS[name]
     config = {"learning_rate": config.get("lr", defaults.get("learning_rate", 0.001)), **config}
     config = {**defaults, **config, **({} if learning_rate is None else {"learning_rate": learning_rate})}
@@ -55,21 +63,3 @@ def make_optimizer(given: Any, learning_rate: float | None) -> Any:
         make(lambda count: rate / (1 + slowing * count), **options),
         *([optax.add_decayed_weights(-rate * shrinking)] if shrinking else []),
     )
-
-
-def _read(given: Any) -> tuple[str, dict[str, Any]]:
-    name, config = (
-        (given.get("class_name"), given.get("config")) if isinstance(given, Mapping) else (given, {})
-    )
-    if not isinstance(name, str) or not isinstance(config, Mapping):
-        raise InputError(
-            f"an optimizer is a Keras name, its config, or an optax optimizer, not {given!r:.200}"
-        )
-    if inner := config.get("inner_optimizer"):  # loss scaling, which float32 gradients do not need
-        return _read(inner)
-    if plain_name(name) not in _OPTIMIZERS:
-        raise UnsupportedError(
-            f"there is no optimizer {name!r}. {nearest(name.lower(), _OPTIMIZERS)} "
-            "Pass optimizer= with a name, or an optax optimizer."
-        )
-    return plain_name(name), {key: value for key, value in config.items() if value is not None}

@@ -149,16 +149,12 @@ def as_distributed(
 
 def _for_one_step(stage: Stage, layer: TimeDistributed, x: Tensor) -> KerasLayer | None:
     """Keras 3 applies a layer to each step alone, so its rows must not meet. It is given no mask."""
-
-    def lower_step(graph: Lowering) -> tuple[Tensor, Any]:
-        step = graph.input("input", (None, *x.shape[2:]), x.dtype)
-        if layer.gives_mask and x.mask is not None and x.mask.rank > 1:
-            step = step.with_mask(graph.input("mask", (None, *x.mask.shape[2:]), "bool"))
-        graph.training = stage.training
-        return step, graph.call(layer.layer, step)
-
     plain = Lowering(stage.float_dtype, stage.limits)
-    step, y = lower_step(plain)
+    plain.training = stage.training
+    step = plain.input("input", (None, *x.shape[2:]), x.dtype)
+    if layer.gives_mask and x.mask is not None and x.mask.rank > 1:
+        step = step.with_mask(plain.input("mask", (None, *x.mask.shape[2:]), "bool"))
+    y = plain.call(layer.layer, step)
     if not isinstance(y, Tensor) or plain.states:
         return None
     graph = plain.finish([step], [y])

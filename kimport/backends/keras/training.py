@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kimport.backends.keras.wiring import Config
-from kimport.dialects.compile_names import measure_name, plain_name
+from kimport.dialects.compile_names import measure_name, name_and_config, plain_name
 from kimport.layers.base import Layer, snake_case, walk
 
 _CONSTRAINTS = {
@@ -102,7 +102,7 @@ def lost_settings(layer: Layer) -> Iterator[str]:
                 yield f"its {target} regularizer {penalty.unknown} is left out"
         for target, constraint in inner.constraints.items():
             if _constraint(constraint) is None:
-                yield f"its {target} constraint {_class_and_config(constraint)[0]} is left out"
+                yield f"its {target} constraint {name_and_config(constraint)[0]} is left out"
 
 
 def compile_config(saved: Mapping[str, Any] | None, output_names: Sequence[str]) -> tuple[Config | None, str]:
@@ -135,22 +135,12 @@ def is_plain_data(value: object, *others: type) -> bool:
     return all(isinstance(item, (int, float, *others)) for item in items)
 
 
-def _class_and_config(saved: Any) -> tuple[str, Mapping[str, Any]]:
-    """From a name, a serialized object or function, or Keras 1's flat dict."""
-    if not isinstance(saved, Mapping):
-        return str(saved), {}
-    config = saved.get("config", saved)
-    if not isinstance(config, Mapping):
-        return str(config), {}
-    return str(saved.get("class_name", saved.get("name"))), config
-
-
 def _known(module: str, table: Mapping[str, str], saved: Any, shared: str = "") -> Config:
-    name, config = _class_and_config(saved)
-    letters = plain_name(name) if module == "optimizers" else measure_name(name)
+    name, config = name_and_config(saved)
+    letters = plain_name(str(name)) if module == "optimizers" else measure_name(str(name))
     class_name = next((key for key in table if key.lower() == letters), "")
     if class_name not in table:
-        raise _NotStock(f"{name[:80]!r} among its {module}")
+        raise _NotStock(f"{str(name)[:80]!r} among its {module}")
     keys = [key for key in f"{table[class_name]} {shared}".split() if is_plain_data(config.get(key), str)]
     return _entry(module, class_name, {key: config[key] for key in keys})
 
@@ -160,15 +150,13 @@ def _constraint(saved: Any) -> Config | None:
         entry = _known("constraints", _CONSTRAINTS, saved)
     except _NotStock:
         return None
-    if is_plain_data(limit := _class_and_config(saved)[1].get("m")):  # Keras 1's name
+    if is_plain_data(limit := name_and_config(saved)[1].get("m")):  # Keras 1's name
         entry["config"]["max_value"] = limit
     return entry
 
 
 def _optimizer(saved: Any) -> Config:
-    config = _class_and_config(saved)[1]
-    if inner := config.get("inner_optimizer"):  # loss scaling, which float32 does not need
-        return _optimizer(inner)
+    config = name_and_config(saved)[1]
     entry = _known("optimizers", _OPTIMIZERS, saved or "rmsprop", _OF_ALL_OPTIMIZERS)
     rate, decay = config.get("learning_rate", config.get("lr")), config.get("decay")
     if isinstance(rate, Mapping):
@@ -187,7 +175,7 @@ def _optimizer(saved: Any) -> Config:
 
 def _loss(saved: Any) -> Any:
     entry = _known("losses", _LOSSES, saved)
-    reduction = _class_and_config(saved)[1].get("reduction")
+    reduction = name_and_config(saved)[1].get("reduction")
     if reduction in ("sum", "none", "mean_with_sample_weight"):
         entry["config"]["reduction"] = reduction
     return entry if entry["config"] else snake_case(entry["class_name"])
@@ -201,10 +189,10 @@ def _weight(saved: Any) -> float:
 
 def _metric(saved: Any) -> Any:
     """Under the name that it had in the logs, which callbacks go by."""
-    name, config = _class_and_config(saved)
+    name, config = name_and_config(saved)
     if name == "MeanMetricWrapper":  # around a function that `compile` was given by name
         shown, function = str(config.get("name")), config.get("fn")
-        is_same = measure_name(shown) == measure_name(_class_and_config(function)[0])
+        is_same = measure_name(shown) == measure_name(str(name_and_config(function)[0]))
         return _metric(shown if is_same or shown in _ACCURACY else function)
     if saved in _ACCURACY:
         return saved
