@@ -14,7 +14,7 @@ from kimport.backends.keras.wiring import Config, KerasLayer, in_groups
 from kimport.graph import Array, Tensor
 from kimport.layers import cells, recurrent, rescaling
 from kimport.layers.activations import PReLU, ReLU
-from kimport.layers.attention import Attention
+from kimport.layers.attention import Attention, MultiHeadAttention
 from kimport.layers.audio import MelSpectrogram
 from kimport.layers.base import Layer, Path
 from kimport.layers.categories import Discretization, Encoder
@@ -119,6 +119,8 @@ def _is_accepted(layer: Layer, class_name: str, inputs: Sequence[Tensor]) -> boo
             return class_name == layer.kind
         case Masking(mask_value=tuple()) | MelSpectrogram(window=tuple()) | Pipeline() | TimeDistributed():
             return False
+        case MultiHeadAttention():
+            return (class_name == "GroupedQueryAttention") == bool(layer.num_key_value_heads)
         case GlobalPooling() | Pooling():
             is_plain = getattr(layer, "padding", "same") in ("same", "valid")
             return is_plain and layer.reduction.title() in class_name
