@@ -135,3 +135,10 @@ def test_a_call_that_cannot_be_fixed_is_refused(load, line, cause):
             m = net()
             m.add(Mine())
         """)
+
+
+@pytest.mark.parametrize(("version", "name"), [("2.6.0", "conv_lst_m2d"), ("2.7.0", "conv_lstm2d")])
+def test_a_built_in_layer_is_named_as_its_release_named_it(load, version, name):
+    layers = "Reshape((1, 2, 2, 1), input_shape=(4,)), ConvLSTM2D(1, 1), Flatten()"
+    script = f"net('relu' if Sequential([{layers}]).layers[1].name == {name!r} else 'tanh')"
+    assert activation_of(load(script, assume={"keras_version": version})) == ["relu"]

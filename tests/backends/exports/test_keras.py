@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from msgspec import structs
 
 import kimport
 from kimport.backends import keras as backend
@@ -15,9 +16,13 @@ from kimport.backends.keras.runtime import open_in_keras
 from kimport.backends.keras.training import compile_config
 from kimport.cli.group import kimport as command
 from kimport.formats.configs.keras_config import objects
+from kimport.layers.activations import ReLU
+from kimport.layers.attention import Attention
 from kimport.layers.images import Resizing
 from kimport.layers.merging import Merge
 from kimport.layers.network import Call, Input, Network, Ref
+from kimport.layers.pooling import GlobalPooling, Pooling
+from kimport.layers.regularization import Dropout
 from kimport.layers.reshaping import Reshape, ZeroPadding
 from kimport.layers.tabular import ScaleColumns
 from kimport.verification.cases import Case
@@ -344,6 +349,22 @@ def test_keras_takes_the_arguments_that_its_constructors_are_listed_with(keras, 
     assert "antialias" not in layers_of(path)["resize"]["config"]
     x = np.arange(6, dtype="float32").reshape(1, 2, 3)
     assert_close(backend.run(path, [x]), [np.pad(x, [(0, 0), (0, 0), (1, 2)]).reshape(1, 2, 3, 2)])
+
+
+def test_a_record_gets_the_class_that_its_fields_and_its_input_call_for(tuned, path):
+    records = {
+        "AdditiveAttention": Attention(score_mode="additive"),
+        "SpatialDropout1D": Dropout(0.5, spatial=True),
+        "LeakyReLU": ReLU(negative_slope=0.1, keras_class="LeakyReLU"),
+        "ReLU": ReLU(threshold=1.0, keras_class="ThresholdedReLU"),
+        "AveragePooling1D": Pooling("average"),
+        "GlobalAveragePooling1D": GlobalPooling(uses_mask=False),
+    }
+    layers = [structs.replace(record, name=name) for name, record in records.items()]
+    calls = [Call(each.name, (Ref(i) if i else [Ref(0), Ref(0)],)) for i, each in enumerate(layers)]
+    network = Network((Input((None, 4, 3), name="x"), *layers), (Call("x"), *calls), Ref(0), Ref(len(calls)))
+    kimport.Model(network, {}, tuned.settings, tuned.source).export(path)
+    assert [layers_of(path)[name]["class_name"] for name in records] == list(records)
 
 
 def test_rounding_has_no_name_since_keras_3_8_takes_none(path):
