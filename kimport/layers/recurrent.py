@@ -120,9 +120,9 @@ class RNN(Layer, frozen=True):
         self, graph: Lowering, x: Tensor, carried: list[Tensor], given: list[Tensor]
     ) -> list[Tensor]:
         if not given:
-            return [
-                graph.broadcast_to(state, [graph.size(x, 0), *graph.sizes(state)[1:]]) for state in carried
-            ]
+            # Zeros serve any batch, but a stored state belongs to its rows: another count must fail.
+            fit = graph.reshape if self.stored_states else graph.broadcast_to
+            return [fit(state, [graph.size(x, 0), *graph.sizes(state)[1:]]) for state in carried]
         if not self.prefers_carried_state:
             return given
         used = functools.reduce(
