@@ -12,9 +12,9 @@ Options = dict[str, str | bool]
 
 _NEED_NEW_EMITTERS = (ops.Recurrent, ops.Scan, ops.Einsum, ops.MatMul)  # loops and attention
 _MANY_LAYERS = 40
-_MOST_TERMS_IN_A_ROW = 4096  # longer sums keep their digits only in XLA's tree of kernels
 _YNNPACK = "xla_cpu_experimental_ynn_fusion_type"  # what that library runs. Its maxima and minima skip NaN
 _PRODUCTS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+KEEPING_NAN: Options = {_YNNPACK: _PRODUCTS}  # all that the results need; the other options are for speed
 
 
 def cpu_options(graph: Graph, tuned: Graph, *, on_one_core: bool) -> Options:
@@ -25,13 +25,14 @@ def cpu_options(graph: Graph, tuned: Graph, *, on_one_core: bool) -> Options:
     # Otherwise XLA drops the rewrites' barriers before it fuses, and fused loops repeat their work.
     skipped_passes = ["cse_barrier_expander"]
     # Higher levels unroll the loop over up to 36 channels whole, and XLA then leaves it scalar.
-    options: Options = {"xla_backend_optimization_level": "1"}
-    if _longest_sum(tuned) <= _MOST_TERMS_IN_A_ROW:
+    options = KEEPING_NAN | {"xla_backend_optimization_level": "1"}
+    if _longest_sum(tuned) <= ops.MOST_TERMS_IN_A_ROW:  # longer ones need XLA's tree of kernels
         skipped_passes.append("tree_reduction_rewriter")
     if any(node.op.body.holds(Routine) for node in tuned.nodes if isinstance(node.op, ops.Scan)):
         skipped_passes.append("small-while-loop-hoisting")  # it makes one kernel, which can hold no barrier
     # YNNPACK packs the weights anew on every call. On x86, XLA's other products (oneDNN's) are faster.
-    options[_YNNPACK] = "" if platform.machine() in ("x86_64", "AMD64") else _PRODUCTS
+    if platform.machine() in ("x86_64", "AMD64"):
+        options[_YNNPACK] = ""
     if on_one_core:
         skipped_passes.append("cpu-parallel-task-assigner")
         options["xla_cpu_multi_thread_eigen"] = False
@@ -65,6 +66,8 @@ def _summed_terms(node: Node) -> float:
             return 1
         case ops.Reduce(axes=axes):
             return math.prod(node.operands[0].shape[axis] or 1 for axis in axes)
+        case ops.Pool(reduction="average", window=window):
+            return math.prod(window)
         case ops.Softmax(axis=axis):
             return node.operands[0].shape[axis] or 1
         case ops.Foreign() | ops.Einsum():
@@ -81,7 +84,7 @@ def compile_with(lowered: jax.stages.Lowered, options: Options) -> jax.stages.Co
         return lowered.compile(dict(options))
     except jax.errors.JaxRuntimeError as error:
         named = {name for name in options if name in str(error)}
-        dropped = named or options.keys() - {_YNNPACK}
+        dropped = named or options.keys() - KEEPING_NAN.keys()
         if not dropped:
             raise
         return compile_with(lowered, {name: value for name, value in options.items() if name not in dropped})

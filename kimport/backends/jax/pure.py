@@ -1,8 +1,9 @@
 """A graph as a pure function of its weights and arguments, with no rewrite for speed."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from kimport.graph import FLOATS, Builder, Graph, Node, Tensor, TensorType, ops,
 Weights = Mapping[str, Mapping[str, ArrayLike]]
 _Function = Callable[[list[ArrayLike], jax.Array | None], list[jax.Array]]
 
+_COMPARING = ("maximum", "minimum", "relu", "relu6")  # they lose NaN where XLA fuses them into a sum
 # Kept so that a second eager call does not compile again.
 _FUNCTIONS: WeakKeyDictionary[Graph, dict[tuple[TensorType, ...], tuple[list[ops.Weight], _Function]]]
 _FUNCTIONS = WeakKeyDictionary()
@@ -57,13 +59,16 @@ def apply(
 def _keep_nan(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """With its default options, which the caller's `jax.jit` has, XLA's maxima and minima pass over NaN."""
     op = node.op
-    if not isinstance(op, ops.Pool | ops.Reduce) or op.reduction not in ("max", "min"):
+    if node.types[0].dtype not in FLOATS:
         return None
-    (x,) = inputs
-    if x.dtype not in FLOATS:
+    if isinstance(op, ops.Pool | ops.Reduce) and op.reduction in ("max", "min"):
+        marks = builder.cast(builder.math("isnan", *inputs), node.types[0].dtype)
+        is_nan = builder.apply(replace(op, reduction="max"), marks) > 0
+    elif isinstance(op, ops.Elementwise | ops.Activation) and op.function in _COMPARING:
+        is_nan = reduce(operator.or_, (builder.math("isnan", x) for x in inputs))
+    else:
         return None
-    marks = builder.apply(replace(op, reduction="max"), builder.cast(builder.math("isnan", x), x.dtype))
-    return builder.where(marks > 0, math.nan, builder.apply(op, x))
+    return builder.where(is_nan, math.nan, builder.apply(op, *inputs))
 
 
 def _call(

@@ -16,7 +16,7 @@ import numpy as np
 from kimport.backends.jax import devices, rewrites
 from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
-from kimport.backends.jax.options import cpu_options
+from kimport.backends.jax.options import KEEPING_NAN, cpu_options
 from kimport.backends.jax.program import ExtremeValues, Program
 from kimport.backends.jax.rewrites import extremes
 from kimport.backends.jax.threads import CORES
@@ -140,15 +140,16 @@ class Runner:
         store, made = self._store, self._made  # not `self`: a cycle would keep a dropped model's weights
 
         def build(tuned: Graph) -> Program:
-            options = cpu_options(graph, tuned, on_one_core=on_one_core) if has_options else {}
+            options = KEEPING_NAN if chosen[0].platform == "cpu" else {}
+            if has_options:
+                options = cpu_options(graph, tuned, on_one_core=on_one_core)
             program = Program(tuned, store, chosen, options)
             made[program.was_cached] += 1
             return program
 
         enabled = self._enabled if self._weights_are_ordinary else self._enabled - extremes.SENSITIVE
         watched = rewrites.tune(graph, enabled)
-        keeps_nan = has_options and extremes.keeps_nan(graph)  # by XLA's defaults, a maximum skips NaN
-        fast = extremes.drop_watches_for_nan(watched) if keeps_nan else watched
+        fast = extremes.drop_watches_for_nan(watched) if extremes.keeps_nan(graph) else watched
         is_folded = extremes.folds_weights(graph, enabled)
         return _Guarded(
             build(fast),

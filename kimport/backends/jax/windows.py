@@ -18,17 +18,27 @@ def convolve(
     op: ops.Conv, x: jax.Array, kernel: jax.Array, bias: jax.Array | None, kernel_axes: Sequence[int] = ()
 ) -> jax.Array:
     """`kernel_axes` says where a transposed kernel has (out, in, *window)."""
+    dimensions = _dimensions(op, x.ndim, tuple(kernel_axes or range(x.ndim)))
+    if x.dtype == np.float64 and 1 < op.groups == x.shape[dimensions.lhs_spec[1]]:
+        # XLA would multiply each channel into every filter, mostly by zero, which spreads NaN.
+        # It keeps groups of two channels apart.
+        x = _zero_after_each(x, dimensions.lhs_spec[1])
+        kernel = _zero_after_each(kernel, dimensions.rhs_spec[1])
     y = lax.conv_general_dilated(
         x,
         kernel,
         op.strides,
         "SAME" if op.padding == "same" else op.padding,
         rhs_dilation=op.dilations,
-        dimension_numbers=_dimensions(op, x.ndim, tuple(kernel_axes or range(x.ndim))),
+        dimension_numbers=dimensions,
         feature_group_count=op.groups,
         precision=lax.Precision.HIGHEST,
     )
     return add_bias(y, bias, -1 if op.channels_last else 1)
+
+
+def _zero_after_each(x: jax.Array, axis: int) -> jax.Array:
+    return lax.pad(x, np.zeros((), x.dtype), [(0, 1, 1) if a == axis else (0, 0, 0) for a in range(x.ndim)])
 
 
 def convolve_transposed(
@@ -50,6 +60,12 @@ def convolve_transposed(
 
 
 def pool(op: ops.Pool, x: jax.Array) -> jax.Array:
+    for stage in op.stages():
+        x = _pool(stage, x)
+    return x
+
+
+def _pool(op: ops.Pool, x: jax.Array) -> jax.Array:
     space = x.shape[1:-1] if op.channels_last else x.shape[2:]
     pads = window_pads(op.padding, space, op.window, op.strides)
     assert pads is not None

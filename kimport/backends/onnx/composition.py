@@ -12,6 +12,8 @@ from kimport.graph import FLOATS, Builder, Node, Tensor, ops, product
 from kimport.graph.ops.spatial import window_pads, window_taps
 from kimport.graph.passes.padding import pad_with_slices
 
+_MOST_TERMS_AT_ONCE = 128 * 128  # so that the global pools of the usual networks stay one operator
+
 
 def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     """A rule for a channels-first graph. What it makes needs no more composing."""
@@ -24,10 +26,15 @@ def compose(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
     if isinstance(op, ops.Reduce) and op.reduction in ("max", "min") and inputs[0].dtype in FLOATS:
         # ONNX Runtime passes over NaN here, and Keras does not.
         return builder.apply(op, *inputs) + nan_or_zero(builder, inputs[0], op.axes, keepdims=op.keepdims)
+    if isinstance(op, ops.Reduce) and op.reduction in ("sum", "mean") and inputs[0].dtype == "float32":
+        return _long_sum(builder, op, *inputs)
     if isinstance(op, ops.Conv):
         return _conv(builder, op, *inputs)
     if isinstance(op, ops.Pool):
-        return _pool(builder, op, *inputs)
+        x: Tensor = inputs[0]
+        for stage in op.stages():
+            x = _pool(builder, stage, x)
+        return x
     if isinstance(op, ops.ConvTranspose) and is_double:
         return _conv_transpose(builder, op, *inputs)
     return None
@@ -37,6 +44,21 @@ def nan_or_zero(builder: Builder, x: Tensor, axes: Sequence[int], *, keepdims: b
     """NaN where x has one along the axes. A sum of sizes shows that sooner than a test of each value."""
     total = builder.reduce("sum", builder.math("abs", x), axes, keepdims=keepdims)
     return builder.where(builder.math("isnan", total), total, 0)
+
+
+def _long_sum(builder: Builder, op: ops.Reduce, x: Tensor) -> Tensor | None:
+    """ONNX Runtime adds values up in a row. Take one axis at a time, and a long one in blocks."""
+    if math.prod(x.shape[axis] or 1 for axis in op.axes) <= _MOST_TERMS_AT_ONCE:
+        return None
+    for axis in reversed(op.axes):
+        size, sizes = x.shape[axis] or 0, builder.sizes(x)
+        if size > ops.MOST_TERMS_IN_A_ROW:
+            side = math.isqrt(size) + 1
+            x = builder.pad_axis(x, axis, (0, side * side - size))
+            x = builder.reshape(x, [*sizes[:axis], side, side, *sizes[axis + 1 :]])
+            x = builder.reduce("sum", x, axis + 1) * (side / size if op.reduction == "mean" else 1)
+        x = builder.reduce(op.reduction, x, axis, keepdims=op.keepdims)
+    return x
 
 
 def _expm1(builder: Builder, x: Tensor) -> Tensor:
@@ -141,10 +163,10 @@ def _conv_transpose(
     return _conv(builder, conv, x, builder.move_axis(kernel, 0, 1), bias)
 
 
-def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor | None:
+def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor:
     pads, by_taps = op.pads(x), x.dtype == "float64" and op.reduction == "average"
     if not by_taps and (pads or _has_auto_pad(op.window, op.strides)):
-        return None
+        return builder.apply(op, x)
 
     def pool(values: Tensor, fill: float) -> Tensor:
         values = _pad(builder, op, values, op.window, fill)

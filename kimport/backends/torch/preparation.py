@@ -76,9 +76,8 @@ def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequen
         return recurrence.run_forward(builder, op, inputs)
     if isinstance(op, ops.ExpandDims):
         return _as_transpose(builder, op, *inputs)
-    if isinstance(op, ops.Pool) and len(op.window) == 3 and inputs[0].dtype in ("float16", "bfloat16"):
-        wide = builder.cast(inputs[0], "float32")  # AvgPool3d has no narrower kernel on the CPU
-        return builder.cast(builder.apply(op, wide), inputs[0].dtype)
+    if isinstance(op, ops.Pool):
+        return _pool(builder, op, *inputs)
     if op == ops.Elementwise("sign") and inputs[0].dtype in FLOATS:  # PyTorch's is 0 for NaN
         return builder.where(builder.math("isnan", *inputs), inputs[0], builder.apply(op, *inputs))
     if isinstance(op, ops.Flip) and inputs[0].node.op == op:
@@ -87,6 +86,13 @@ def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequen
         is_spatial = 3 <= len(op.pads) <= 5 and op.pads[:2] == ((0, 0), (0, 0)) and inputs[0].dtype in FLOATS
         return None if is_spatial and op.mode != "symmetric" else pad_with_slices(builder, op, *inputs)
     return simplify_padding(builder, node, inputs)
+
+
+def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor:
+    y = builder.widen(x) if len(op.window) == 3 else x  # AvgPool3d has no 16-bit kernel on the CPU
+    for stage in op.stages():
+        y = builder.apply(stage, y)
+    return builder.cast(y, x.dtype)
 
 
 def _as_transpose(builder: Builder, op: ops.ExpandDims, x: Tensor) -> Tensor | None:

@@ -5,7 +5,7 @@ from kimport.graph.ops.elementwise import Activation, Cast, Clip, Dropout, Eleme
 from kimport.graph.ops.linear import Einsum, Embedding, Linear, MatMul
 from kimport.graph.ops.normalization import BatchNorm, GroupNorm, LayerNorm
 from kimport.graph.ops.recurrence import Recurrent, RecurrentOperands, Scan
-from kimport.graph.ops.reduction import ArgExtreme, CumSum, Reduce, Softmax, TopK
+from kimport.graph.ops.reduction import MOST_TERMS_IN_A_ROW, ArgExtreme, CumSum, Reduce, Softmax, TopK
 from kimport.graph.ops.shaping import (
     BroadcastTo,
     Concat,

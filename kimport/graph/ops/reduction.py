@@ -12,6 +12,7 @@ from kimport.graph.ops.shaping import AlongAxis
 from kimport.graph.values import Array, ShapeError, Tensor, TensorType
 
 Reduction = Literal["sum", "mean", "max", "min", "prod", "any", "all"]
+MOST_TERMS_IN_A_ROW = 4096  # added one after the other in float32, so many can be off by 4e-5 of their sum
 
 
 class Reduce(Op, frozen=True):

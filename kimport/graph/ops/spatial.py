@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec.structs import replace
+
 from kimport.errors import format_shape
 from kimport.graph.ops.base import Labels, Op, merge_dims, require_rank
+from kimport.graph.ops.reduction import MOST_TERMS_IN_A_ROW
 from kimport.graph.ops.shaping import Pads
 from kimport.graph.values import Dim, Extent, Shape, ShapeError, Tensor, TensorType
 
@@ -156,6 +160,19 @@ class Pool(Spatial, frozen=True):
         require_rank(x, len(self.window) + 2)
         space = _window_counts(self.padding, self.space(x), self.window, self.strides)
         return self._result(x, x.shape[self.channel_axis(x)], space)
+
+    def stages(self) -> list[Pool]:
+        """Runtimes add a window's cells up in a row, so a large average is taken one axis at a time."""
+        if self.reduction == "max" or math.prod(self.window) <= MOST_TERMS_IN_A_ROW:
+            return [self]
+        return [self._along(axis) for axis in range(len(self.window))]
+
+    def _along(self, axis: int) -> Pool:
+        def only(values: Sequence[Any], other: object) -> tuple[Any, ...]:
+            return tuple(value if index == axis else other for index, value in enumerate(values))
+
+        padding = self.padding if self.padding == "same" else only(self.padding, (0, 0))
+        return replace(self, window=only(self.window, 1), strides=only(self.strides, 1), padding=padding)
 
 
 class Resize(Spatial, frozen=True):

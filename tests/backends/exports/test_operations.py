@@ -10,6 +10,7 @@ from kimport.backends.jax import apply
 from kimport.graph import FLOATS, ops
 from tests.backends.exports.graphs import GRAPHS
 from tests.backends.exports.samples import Sample
+from tests.backends.long_sums import NEARLY_FLAT, long_sums
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-2, "bfloat16": 0.12}
 # Resize places its samples in float32 whatever the dtype, as TensorFlow does; PyTorch does better.
@@ -42,6 +43,13 @@ def test_an_export_computes_what_jax_does(run_export, name, dtype, is_dynamic):
         assert (got.shape, got.dtype) == (expected.shape, y.dtype.replace("bfloat16", "float32")), where
         allowed = tolerance if y.dtype in FLOATS else 0
         np.testing.assert_allclose(got.astype(float), expected.astype(float), allowed, allowed, err_msg=where)
+
+
+def test_long_sums_keep_their_digits(run_export):
+    sample = Sample(is_dynamic=False)
+    outputs, expected = long_sums(sample, sample.feed(NEARLY_FLAT))
+    for got, exact in zip(run_export(sample.graph(outputs), {}, sample.arrays), expected, strict=True):
+        np.testing.assert_allclose(got, exact, rtol=3e-5)
 
 
 def test_the_samples_hold_every_operation_that_an_export_can():

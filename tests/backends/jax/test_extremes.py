@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kimport.backends.jax import apply
 from kimport.graph import ops
 from kimport.graph.ops.elementwise import ACTIVATIONS
 from tests.backends.jax.support import Sketch
@@ -73,17 +74,37 @@ def test_nan_shows_in_the_results_after_every_activation(reader):
     assert np.isnan(g.run(others[reader]() if reader in others else g.activate(reader, x, 0.5))[0]).any()
 
 
-@pytest.mark.parametrize("machine", ["x86_64", "arm64"])
-def test_a_maximum_of_many_values_keeps_nan(machine, monkeypatch):
-    monkeypatch.setattr("platform.machine", lambda: machine)
+@pytest.mark.parametrize("route", ["x86_64", "arm64", "plain", "apply"])
+def test_a_maximum_of_many_values_keeps_nan(route, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: route)
     g = Sketch()
-    x = g.normal(1, 40, 41, 16)
+    x, other = g.normal(1, 100, 101, 16), g.normal(1, 100, 101, 16)
     g.arrays[0][0, 7, 9, 3] = np.nan
-    pooled = g.apply(ops.Pool("max", (7, 7), (7, 7), "same", channels_last=True), x)
-    assert all(np.isnan(y).any() for y in g.run(pooled, g.reduce("max", x, 3), g.reduce("min", x, (1, 2))))
+    outputs = [
+        g.apply(ops.Pool("max", (7, 7), (7, 7), "same", channels_last=True), x),
+        g.reduce("max", x, 3),
+        g.reduce("min", x, (1, 2)),
+        g.reduce("mean", g.activate("relu", x), (1, 2)),
+        g.reduce("sum", g.math("maximum", x, other), (1, 2)),
+        g.reduce("sum", g.math("minimum", other, x), (1, 2)),
+    ]
+    if route == "apply":
+        results = apply(g.graph(*outputs), g.params, g.arrays)
+    else:
+        results = g.runner(*outputs, without=["all"] if route == "plain" else ()).run(g.arrays)
+    assert [np.isnan(y).sum() for y in results] == [1] * len(outputs)
 
 
-def test_spread_nan_is_noticed_where_xlas_default_maximum_would_hide_it():
+@pytest.mark.parametrize("without", [["all"], ["depthwise"]])
+def test_nan_stays_in_its_channel_of_a_depthwise_convolution_in_float64(without):
+    g = Sketch("float64")
+    y = g.conv(g.normal(1, 6, 7, 4), 8, (3, 3), groups=4, bias=False)
+    g.arrays[0][0, 2, 3, 1] = np.nan
+    (got,) = g.runner(y, without=without).run(g.arrays)
+    assert_same(got, direct(g.arrays[0], g.params["layer"]["w0"], 4))
+
+
+def test_spread_nan_is_noticed_behind_a_maximum_without_compiler_options():
     g = Sketch()
     y = g.conv(g.normal(1, 80, 81, 4), 4, (3, 3), bias=False)
     g.arrays[0][0, 5] *= 5  # the largest values lie where NaN would spread

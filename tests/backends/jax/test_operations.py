@@ -9,6 +9,7 @@ from kimport.backends.jax import apply
 from kimport.backends.jax.operations import LOWERINGS
 from kimport.graph import Frame, ops
 from tests.backends.jax.support import Sketch
+from tests.backends.long_sums import NEARLY_FLAT, long_sums
 
 
 def test_every_operation_is_lowered_or_composed():
@@ -160,6 +161,18 @@ def test_a_random_graph_needs_a_key():
     with pytest.raises(InputError, match="pass key="):
         apply(graph, {}, g.arrays)
     assert len(np.unique(apply(graph, {}, g.arrays, jax.random.key(0))[0])) == 10
+
+
+@pytest.mark.parametrize("route", ["tuned", "plain", "apply"])
+def test_long_sums_keep_their_digits(route):
+    g = Sketch()
+    outputs, expected = long_sums(g, g.given(NEARLY_FLAT))
+    if route == "apply":
+        results = apply(g.graph(*outputs), {}, g.arrays)
+    else:
+        results = g.runner(*outputs, without=["all"] if route == "plain" else ()).run(g.arrays)
+    for got, exact in zip(results, expected, strict=True):
+        np.testing.assert_allclose(got, exact, rtol=3e-5)
 
 
 def test_a_mean_over_a_million_pixels_keeps_its_digits():

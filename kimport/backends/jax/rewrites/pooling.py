@@ -15,7 +15,6 @@ from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 _MOST_CELLS = 27
 _PARTS = 8
-_MOST_POSITIONS = 4096  # a product adds them up in a row, so longer sums would lose digits
 
 
 def max_pool(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
@@ -56,7 +55,7 @@ def global_sum(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None
     op = node.op
     if not isinstance(op, ops.Reduce) or op.reduction not in ("mean", "sum"):
         return None
-    if not 0 < _pooled_positions(op, *inputs) <= _MOST_POSITIONS:
+    if not 0 < _pooled_positions(op, *inputs) <= ops.MOST_TERMS_IN_A_ROW:
         return None
     return builder.apply(Routine(_sum_positions, (op.reduction, node.types[0].shape), node.types), *inputs)
 
