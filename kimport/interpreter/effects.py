@@ -1,12 +1,13 @@
 """What an action reads, what it changes in place, and whether its result is new."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from kimport.interpreter.actions import Action
 from kimport.interpreter.collections import Members
+from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions.context import Fields
 
 # These move items without looking at them.
@@ -39,6 +40,7 @@ READING = re.compile(
     "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
     "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
 )
+PICKING = ("choice", "choices", "sample")  # a library's functions that hand back items of their arguments
 # The attributes of layers and models that predictions do not depend on.
 INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
 _COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
@@ -55,6 +57,10 @@ def contents(value: object) -> list[object]:
         case Members(members):
             return [members]
     return []
+
+
+def items_of(values: Iterable[object]) -> list[object]:
+    return [item for x in values for item in (x.holds if isinstance(x, Unknown) else contents(x))]
 
 
 def operands_read(

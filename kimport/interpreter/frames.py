@@ -26,6 +26,7 @@ class Cell:
     value: object = EMPTY
     born: int = 0  # when its owner was made; see `unknowns.Journal`
     may_be_empty: bool = False
+    name: str = ""  # that a script has assigned it under
 
 
 class World:

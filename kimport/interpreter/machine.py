@@ -14,18 +14,20 @@ from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.builtins import resolve
-from kimport.interpreter.callbacks import Changed, Changes, is_callback
+from kimport.interpreter.callbacks import call_back, hand_over
 from kimport.interpreter.collections import Members, delete_item, set_item
 from kimport.interpreter.effects import (
     CHANGING,
     INERT_ATTRIBUTES,
+    PICKING,
     READING,
     changed_by,
     contents,
     is_new_result,
+    items_of,
     operands_read,
 )
-from kimport.interpreter.frames import EMPTY, Cell, Closure
+from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
 from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
 from kimport.layers.failures import MALFORMED, LayerFailures
@@ -62,6 +64,9 @@ class Machine(Journal):
         self.has_met_python2 = False
         # By a program's id, while it calls itself: the steps when that began, and how many it is allowed.
         self.recursions: dict[int, tuple[int, Callable[[], int]]] = {}
+        # While a callback is followed: the library's call that it was handed to, and where its `calls` start.
+        self.library_call: Unknown | None = None
+        self.first_call = 0
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
 
     def context(self) -> Context:
@@ -174,21 +179,21 @@ class Machine(Journal):
         shallow, deep = operands_read(action, arguments, keywords)
         read = [*shallow, *self.flattened(deep)]
         self._changing(changed := changed_by(action, arguments, keywords))
-        cause = next((value for value in read if isinstance(value, Unknown)), None)
+        cause, latest = next((value for value in read if isinstance(value, Unknown)), None), self.latest
         if cause is not None:
-            self._spoil_by_callbacks([*shallow, *deep], {}, cause)
             result: object = self._through(cause, action, arguments, read)
         elif changed is not None and self.is_older(changed):
             result = self.unknown("it is changed only under a condition that is unknown")
         elif any(isinstance(value, Instance) and _overloads(value) for value in shallow or arguments):
             result = self._overloaded(action, arguments)
         else:
-            latest = self.latest
             result = self.attempt(lambda context: self.compute(context, action, arguments, keywords, read))
             if self.latest is latest:
                 changed = None
             elif isinstance(result, Unknown) and result is self.latest:
                 result.is_in_model |= any(isinstance(value, Tensor) for value in read)
+        if isinstance(result, Unknown) and result is self.latest is not latest:
+            result.wraps = hand_over(self, result, [*shallow, *deep])
         if changed is not None and isinstance(result, Unknown):
             self.forget(changed, result, arguments[1:])
         elif isinstance(result, list | dict | np.ndarray) and is_new_result(action, arguments, result):
@@ -197,33 +202,6 @@ class Machine(Journal):
         if isinstance(array, np.ndarray) and array.base is None:
             self.spend(array.size // 64)
         return self.current(result)
-
-    def _spoil_by_callbacks(
-        self, arguments: Sequence[object], keywords: Mapping[str, object], cause: Unknown
-    ) -> None:
-        """A library that leaves its arguments alone still calls the functions among them."""
-        given = [[value] for value in arguments], {name: [value] for name, value in keywords.items()}
-        changes = Changes(self)
-        for value in self.flattened([*arguments, *keywords.values()]):
-            is_target = value is keywords.get("target")  # of a thread: it may be any kind of callable
-            if is_target or is_callback(value):
-                self.spoil(self._changed_by_call(changes.of_call(value, *given), cause), cause)
-
-    def _changed_by_call(self, found: Changed, cause: Unknown) -> list[object]:
-        """The objects that a call may change. An attribute of a plain object is lost by itself, here."""
-        changed, attributes = found
-        for owner, name in attributes:
-            is_layer = isinstance(owner, Instance) and owner.kind.make is not None
-            if isinstance(owner, Cell):
-                self.write(owner, self.assigned(name, self.derived(cause, [owner.value], name)))
-            elif isinstance(owner, Namespace) and not is_layer:
-                self._lose_name(owner, name, cause)
-            elif name not in INERT_ATTRIBUTES:
-                changed.append(owner)
-        return changed
-
-    def _lose_name(self, owner: Namespace, name: str, cause: Unknown) -> None:
-        owner.assign(name, self.assigned(name, self.derived(cause, [owner.own(name)], name)))
 
     def _changing(self, collection: object) -> None:
         if id(collection) in self.views:
@@ -236,8 +214,7 @@ class Machine(Journal):
         """The result of an action on an unknown."""
         plain = tuple(value for value in arguments if isinstance(value, PLAIN))
         hands_on = action.kind != "operator" or action.name in ("[]", "+", "*")
-        held = [part for x in arguments for part in (x.holds if isinstance(x, Unknown) else contents(x))]
-        result = self.derived(cause, held if hands_on else (), (action, plain))
+        result = self.derived(cause, items_of(arguments) if hands_on else (), (action, plain))
         result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         result.ending = _ending(arguments)
         other, factor, offset = cause.multiple or (cause, 1, 0)
@@ -331,7 +308,7 @@ class Machine(Journal):
             found = self.derived(kind.unknown_base, [owner], name)
             found.member = "" if found.is_harmless and not CHANGING.fullmatch(name) else name
             if name == "start":  # a thread or a process calls its `run`
-                self._spoil_by_callbacks([owner.find("run")], {}, found)
+                hand_over(self, found, [owner.find("run")])
             return found
         if name == "__dict__":
             return self.derived(self.unknown("kimport does not follow __dict__"), [owner])
@@ -375,6 +352,9 @@ class Machine(Journal):
         if isinstance(container, Instance):
             special = "__delitem__" if value is EMPTY else "__setitem__"
             self.call(self.attribute(container, special), [key] if value is EMPTY else [key, value])
+            return
+        if isinstance(container, Unknown) and container.is_collection:
+            self.add_to(container, [value])
             return
         if isinstance(container, Unknown):
             container.members = {
@@ -422,6 +402,12 @@ class Machine(Journal):
         self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
     ) -> object:
         given = [*arguments, *keywords.values()]
+        callbacks = hand_over(self, callee, arguments, keywords)
+        for wrapped in (callee if callee.owner is None else callee.owner).wraps:
+            call_back(self, callee, wrapped, arguments, self.flattened(items_of(arguments)))
+        if callee.owner is not None and callee.owner.is_collection and CHANGING.fullmatch(callee.member):
+            self.add_to(callee.owner, given)
+            return self.derived(callee, callee.owner.holds)
         is_reading = READING.fullmatch(callee.member) is not None
         if not callee.is_harmless and not (is_reading and callee.holds):
             reason = f"it is handed to unknown code ({callee.reason})"
@@ -430,30 +416,30 @@ class Machine(Journal):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
             )
-        self._spoil_by_callbacks(arguments, keywords, callee)
         if callee.member and not is_reading:
             self.spoil(callee.holds, callee)
         elif not callee.member:  # it may be any of the functions that it holds
             functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method)]
             self.spoil([*functions, *given] if functions else [], callee)
-        result = self.derived(callee, callee.holds if callee.member not in ("predict", "fit") else ())
+        held = items_of(given) if callee.member in PICKING else callee.holds
+        result = self.derived(callee, held if callee.member not in ("predict", "fit") else ())
         result.used_as_code()
         result.is_in_model |= any(
             isinstance(x, Tensor) or getattr(x, "is_in_model", False) for x in self.flattened(given)
         )
-        result.ending = _ending(arguments)
+        result.ending, result.wraps = _ending(arguments), callbacks
         return result
 
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""
-        seen, pending, changes = set(), list(values), Changes(self)
+        seen, pending = set(), list(values)
         while pending:
             value = pending.pop()
             if isinstance(value, PLAIN) or id(value) in seen:
                 continue
             seen.add(id(value))
             self.spend(1)
-            pending += value.holds if isinstance(value, Unknown) else contents(value)
+            pending += items_of([value])
             match value:
                 case list() | dict() | np.ndarray():
                     self.forget(value, cause)
@@ -461,19 +447,9 @@ class Machine(Journal):
                     pass  # a layer's class is handed over to be made
                 case Namespace():
                     pending += value.lose(cause)
-                case Method(function, owner):
-                    pending += [function, owner]
-                case Partial():
-                    pending += self._changed_by_call(changes.of_call(value), cause)
-                case Closure(program, Namespace() as module, cells):
-                    self.spend(len(program.origin.mentions) // 16)
-                    pending += self._changed_by_call(changes.of_call(value), cause)
-                    for name in program.origin.mentions:  # it may call the functions that it names
-                        outer = cells[name].value if name in cells else module.own(name)
-                        if isinstance(outer, Closure):
-                            pending.append(outer)
-                    for name in program.origin.stored_globals:
-                        self._lose_name(module, name, cause)
+                case Closure() | Method() | Partial():
+                    call_back(self, cause, value)
+                    pending += [value.owner] if isinstance(value, Method) else []
 
 
 def _ending(arguments: Sequence[object]) -> str:

@@ -16,7 +16,6 @@ from kimport.interpreter.unknowns import Raised, Unknown
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 
-_MAX_ROUNDS = 12  # a library's new list may seem old, and would then be lost anew in each round
 _MANY_ROUNDS = 1_000  # then one round shows what the loop is about
 _SAMPLED_ROUNDS = 3  # from so many, the cost of a whole loop is foreseen
 
@@ -49,12 +48,19 @@ class Module(Namespace, World):
                 raise InvalidFileError(f"the statement at {place} is nested too deeply to follow") from None
 
     def run(self, context: Context, function: Closure, values: dict[str, object]) -> object:
+        machine = self.machine
+        for caller, earlier, _ in machine.calls[machine.first_call :]:
+            if caller is function and (cause := machine.library_call) is not None:
+                # All its ways are being followed already, though not for other arguments.
+                machine.spoil([value for name, value in values.items() if value is not earlier[name]], cause)
+                return machine.derived(cause, values.values())
         return self.frame(function, values)[1]
 
     def frame(self, function: Closure, values: dict[str, object]) -> tuple["_Frame", object]:
         machine = self.machine
-        is_recursive = any(caller.program is function.program for caller, _, _ in machine.calls)
-        if len(machine.calls) >= 2 * MAX_CALL_DEPTH:
+        callers = [caller.program for caller, _, _ in machine.calls[machine.first_call :]]
+        is_recursive = machine.library_call is None and any(each is function.program for each in callers)
+        if len(callers) >= 2 * MAX_CALL_DEPTH:
             raise Untranslatable(f"calls are nested more than {2 * MAX_CALL_DEPTH} deep")
         if is_recursive and any(isinstance(value, Unknown) for value in values.values()):
             raise Untranslatable(f"{function.program.name} calls itself with an unknown")
@@ -78,7 +84,7 @@ class Module(Namespace, World):
             return frame, result
         finally:
             machine.calls.pop()
-            if not is_recursive:
+            if not is_recursive and machine.library_call is None:
                 machine.recursions.pop(id(function.program), None)
             machine.place, machine.is_python2 = outer
 
@@ -176,8 +182,9 @@ class _Frame(Frame):
         match step:
             case p.If(then, otherwise, gives):
                 verdict = self.machine.truth(self.stack.pop())
-                if isinstance(verdict, Unknown):
-                    return self.either(verdict, [then, otherwise], gives)
+                cause = verdict if isinstance(verdict, Unknown) else self.machine.library_call
+                if cause is not None:
+                    return self.either(cause, [then, otherwise], gives)
                 return self.block(then if verdict else otherwise)
             case p.Loop():
                 return self.loop(step)
@@ -185,6 +192,9 @@ class _Frame(Frame):
                 return self.attempt(step)
             case p.Return():
                 return _Outcome(frozenset({"return"}), self.stack.pop())
+            case p.Raise(count) if self.machine.library_call is not None:  # the library may catch it
+                del self.stack[len(self.stack) - count :]
+                return _Outcome(frozenset({"return"}))
             case p.Leave(how):
                 return _Outcome(frozenset({how}))
         self.execute(step)
@@ -245,6 +255,8 @@ class _Frame(Frame):
         items = None if step.test is not None else machine.items(self.stack.pop())
         if isinstance(items, Unknown):
             return self.unknown_rounds(step, items, items.holds)
+        if machine.library_call is not None and not items:
+            return self.unknown_rounds(step, machine.library_call)
         if machine.branches and machine.loop_shares[id(step)] > 1:
             return self.too_long(step, items)
         start, allowance = machine.steps, machine.loop_allowance()
@@ -288,17 +300,14 @@ class _Frame(Frame):
 
     def unknown_rounds(self, step: p.Loop, cause: Unknown, items: Sequence[object] | None = None) -> _Outcome:
         """Any number of rounds: the body is followed until nothing more becomes unknown."""
-        machine, outcomes, is_settled = self.machine, [], False
-        while not is_settled:
-            start, count = machine.tick(), len(machine.losses)
-            if step.test is None:
-                item = p.Constant(machine.derived(cause, () if isinstance(items, range | None) else items))
-                outcomes.append(self.either(cause, [(item, *step.body), ()]))
-            else:
-                outcomes.append(self.either(cause, [(*step.test, p.Pop(), *step.body), ()]))
-            has_lost = machine.lost_cells or any(born < start for born in machine.losses[count:])
-            is_settled = len(outcomes) == _MAX_ROUNDS or not has_lost
-        outcomes = [_after_loop(outcome) for outcome in outcomes]
+
+        def one_round() -> _Outcome:
+            if step.test is not None:
+                return self.either(cause, [(*step.test, p.Pop(), *step.body), ()])
+            item = self.machine.derived(cause, () if isinstance(items, range | None) else items)
+            return self.either(cause, [(p.Constant(item), *step.body), ()])
+
+        outcomes = map(_after_loop, self.machine.until_settled(one_round))
         return self.joined([*outcomes, self.either(cause, [step.otherwise, ()])], cause)
 
     def cell(self, name: str) -> Cell:
@@ -320,7 +329,7 @@ class _Frame(Frame):
         if isinstance(value, Cell):
             super().store(name, value)
         else:
-            self.machine.write(self.cell(name), self.machine.assigned(name, value))
+            self.machine.write(self.cell(name), self.machine.assigned(name, value), name)
 
     def perform(self, step: p.Instruction, operands: list[object]) -> Sequence[object]:
         machine = self.machine

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kimport.interpreter.frames import EMPTY, Cell, Closure, World
-from kimport.interpreter.unknowns import Journal, Unknown
+from kimport.interpreter.unknowns import Journal, Unknown, may_be
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.functions.names import Partial, invoke
@@ -65,7 +65,7 @@ class Namespace:
         return self.own(name)
 
     def assign(self, name: str, value: object) -> None:
-        self.journal.write(self.cells.setdefault(name, Cell(born=self.born)), value)
+        self.journal.write(self.cells.setdefault(name, Cell(born=self.born)), value, name)
 
     def settings(self) -> dict[str, object]:
         """The attributes that are not code, inherited ones too."""
@@ -75,7 +75,7 @@ class Namespace:
         """Note that its settings, or these, may have changed. Returns them: their content may have too."""
         held = self.settings() if held is None else held
         for name, value in held.items():
-            lost = self.journal.derived(cause, value.holds if isinstance(value, Unknown) else [value], name)
+            lost = self.journal.derived(cause, may_be([value]), name)
             lost.name, lost.keeps_name = name, True
             self.assign(name, lost)
         self.journal.write(self.doubt, cause)

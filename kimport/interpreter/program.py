@@ -247,7 +247,6 @@ class Origin(NamedTuple):
     mentions: frozenset[str] = frozenset()  # every name and attribute in it
     stored_globals: frozenset[str] = frozenset()
     may_be_python2: bool = False  # whether nothing in its file tells the Python
-    definition: ast.AST | None = None  # of a function
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,6 @@ class _Scope:
                 frozenset(self.mentions),
                 frozenset(self.declared_global),
                 self.file.is_python2 is None,
-                node,
             ),
         )
 

@@ -19,6 +19,7 @@ from kimport.layers.functions.conversion import Symbol
 T = TypeVar("T")
 
 PLAIN = (type(None), bool, int, float, str)
+_MAX_ROUNDS = 12  # a library's new list may seem old, and would then be lost anew in each round
 _MAX_HELD = 64  # more are held as one list
 _SUPPLY_MODULE = "If that module is the project's own, put it beside the script or give the project's folder"
 
@@ -34,6 +35,8 @@ class Unknown:
     keeps_name: bool = False  # True once it has been assigned to a name
     is_in_model: bool = False  # then it is a tensor or a layer, and later names settle nothing
     holds: tuple[object, ...] = ()  # the objects that it may be, or be a part of
+    is_collection: bool = False  # then it is a list or a dict itself, and `holds` has its items
+    wraps: tuple[object, ...] = ()  # the functions that it was made from, and that a call of it may call
     member: str = ""  # the attribute that it was read as
     owner: "Unknown | None" = None  # of that attribute
     ending: str = ""  # if it is text, how that ends
@@ -124,10 +127,10 @@ class Journal:
             return self._spoiled.get(id(_memory(value)), (None, value))[1]
         return value
 
-    def write(self, cell: Cell, value: object) -> None:
+    def write(self, cell: Cell, value: object, name: str = "") -> None:
         if self.branches and cell.born < self.branches[-1].start:
             self.branches[-1].before.setdefault(cell, cell.value)
-        cell.value = value
+        cell.value, cell.name = value, name or cell.name
 
     def made(self, collection: T) -> T:
         if self.branches:
@@ -145,8 +148,26 @@ class Journal:
         if id(memory := _memory(collection)) not in self._spoiled:
             content = list(memory.values()) if isinstance(memory, dict) else memory
             held = [*content, *added] if isinstance(content, list) else ()
-            self._spoiled[id(memory)] = memory, self.derived(cause, held)
+            self._spoiled[id(memory)] = memory, (lost := self.derived(cause, held))
+            lost.is_collection = isinstance(content, list)
             self.losses.append(self.birth(memory))
+
+    def add_to(self, collection: Unknown, values: Iterable[object]) -> None:
+        """A change to a collection whose content is unknown leaves its items as they are."""
+        held = set(map(id, collection.holds))
+        new = [value for value in may_be(values) if id(value) not in held and not isinstance(value, PLAIN)]
+        collection.holds, collection.members = self.derived(collection, [*collection.holds, *new]).holds, {}
+        self.losses += [self.birth(value) for value in new if isinstance(value, list | dict)]
+
+    def until_settled(self, one_round: Callable[[], T]) -> list[T]:
+        """Repeat a round that ends in `either`, until nothing more becomes unknown."""
+        results: list[T] = []
+        has_lost = True
+        while has_lost and len(results) < _MAX_ROUNDS:
+            start, count = self.tick(), len(self.losses)
+            results.append(one_round())
+            has_lost = self.lost_cells or any(born < start for born in self.losses[count:])
+        return results
 
     def either(self, cause: Callable[[], Unknown], ways: Iterable[Callable[[], T]]) -> list[T]:
         """Follow each way from the same state. One that raises cannot be the way that the author took."""
@@ -183,8 +204,7 @@ class Journal:
             self.spend(len(tuples[0]))
             return tuple(self.merged(column, cause) for column in zip(*tuples, strict=True))
         unknowns = [value for value in given if isinstance(value, Unknown)]
-        held = [part for value in given for part in (value.holds if isinstance(value, Unknown) else [value])]
-        result = self.derived(cause(), held)
+        result = self.derived(cause(), may_be(given))
         result.is_harmless = all(each.is_harmless for each in unknowns)
         result.is_in_model |= any(
             not isinstance(value, (*PLAIN, tuple, list, dict)) for value in result.holds
@@ -196,6 +216,11 @@ class Journal:
             return int(not isinstance(value, Unknown))
         self.spend(1 + len(value) // 16)
         return 1 + sum(map(self._known, value))
+
+
+def may_be(values: Iterable[object]) -> list[object]:
+    """The values, with what each unknown holds in its place."""
+    return [part for value in values for part in (value.holds if isinstance(value, Unknown) else [value])]
 
 
 def is_same(first: object, second: object) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kimport.dialects.dtypes import dtype_name
 from kimport.dialects.script_eras import era_of_class
 from kimport.interpreter.frames import EMPTY, Cell, Closure
-from kimport.interpreter.objects import Class, Instance, Native, natives
+from kimport.interpreter.objects import Class, Instance, Method, Native, natives
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.constructors import constructors
 from kimport.layers.functions.context import DType
@@ -77,14 +77,10 @@ class KerasApi:
             "set_image_data_format set_image_dim_ordering": self.set_data_format,
             "image_data_format": lambda: session.data_format.value,
             "image_dim_ordering": self.dim_ordering,
-            "set_floatx": self.set_floatx,
             "floatx": lambda: DType(self.floatx),
-            "clear_session": lambda **_: self.name_counts.clear(),
             "set_epsilon": lambda value: session.write(self.epsilon, value),
             "epsilon": lambda: self.epsilon.value,
-            "set_global_policy set_policy set_dtype_policy": self.set_policy,
             "Policy DTypePolicy": lambda name, *_, **__: name,
-            "disable_eager_execution disable_v2_behavior": self.build_graphs,
             "set_value": self.set_value,
             "get_custom_objects": lambda: session.made(self.custom_objects),
             "load_model": self.load_model,
@@ -100,7 +96,25 @@ class KerasApi:
             "deserialize_keras_object": self.deserialize,
             "get_source_inputs": session.wiring.source_inputs,
         }
-        self._names |= natives(functions)
+        setters: dict[str, Any] = {
+            "set_floatx": self.set_floatx,
+            "set_global_policy set_policy set_dtype_policy": self.set_policy,
+            "clear_session": lambda **_: self.name_counts.clear(),
+            "disable_eager_execution disable_v2_behavior": self.build_graphs,
+        }
+        self._setters = natives(setters)
+        self._names |= natives(functions) | self._setters
+
+    def makes_or_sets(self, callee: object) -> bool:
+        """Whether it makes a layer, or changes a setting that no branch can put back."""
+        match callee:
+            case Method(Native(), Instance() as owner):  # of what stands for a layer that was not made
+                return owner.kind.make is not None and not isinstance(owner, LayerObject)
+            case Closure(program):
+                return program.origin.place.file.endswith(".in")
+            case Class(make=make):
+                return make is not None
+        return any(callee is setter for setter in self._setters.values())
 
     def find(self, path: str) -> object:
         """EMPTY for a module, and for a function of the closed table."""

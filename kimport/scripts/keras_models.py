@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+from kimport.interpreter.callbacks import hand_over
 from kimport.interpreter.frames import Cell
 from kimport.interpreter.objects import Instance
 from kimport.interpreter.unknowns import Unknown
@@ -98,12 +99,17 @@ def get_layer(model: ModelObject, name: object = None, index: object = None) -> 
 
 
 def train(model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:
-    model.session.trainings += 1
-    model.session.draft(model, 1)
-    for saver in model.session.flattened([arguments, keywords]):
+    session, history = model.session, predict(model, *arguments, **keywords)
+    session.trained.append(model)
+    given = session.flattened([arguments, keywords])
+    for value in given:  # each alone, since Keras passes none of them to another
+        if isinstance(value, Instance | Unknown):
+            hand_over(session, history, value.wraps if isinstance(value, Unknown) else [value])
+    session.draft(model, 1)
+    for saver in given:
         if isinstance(saver, Saver):
-            model.session.draft(model, 2, saver.path)
-    return predict(model, *arguments, **keywords)
+            session.draft(model, 2, saver.path)
+    return history
 
 
 def predict(model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:

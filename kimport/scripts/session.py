@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -14,12 +15,13 @@ from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
+from kimport.interpreter.effects import INERT_ATTRIBUTES
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
-from kimport.interpreter.objects import Class, Instance, Namespace, Native
+from kimport.interpreter.objects import Class, Instance, Namespace, Native, closure_of
 from kimport.interpreter.program import Program
-from kimport.interpreter.unknowns import Unknown, is_same
+from kimport.interpreter.unknowns import Unknown, is_same, may_be
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 from kimport.layers.lowering import Assumption, Lowering
@@ -79,7 +81,7 @@ class Session(Machine):
         self.used_arguments: set[str] = set()
         self.assumptions: list[Assumption] = []
         self.uses_defaults = self.widens_path = self.was_hasty = self.has_open_input = False
-        self.trainings = 0
+        self.trained: list[ModelObject] = []  # one for each call of `fit`
         self.tape: Tape | None = None
         self._reassigned: set[Cell] = set()  # attributes of layers
         self._is_at_saving = False
@@ -107,11 +109,12 @@ class Session(Machine):
             )
             source = path / "__init__.py" if is_package else path
             if not is_package or project.holds(source):
-                outer, self.branches = self.branches, []  # a module is the same whichever way imports it
+                outer = self.branches, self.library_call
+                self.branches, self.library_call = [], None  # a module is the same whichever way imports it
                 try:
                     module.execute(self._programs(source))
                 finally:
-                    self.branches = outer
+                    self.branches, self.library_call = outer
         return self.modules[path]
 
     def _programs(self, path: Path) -> list[Program]:
@@ -239,19 +242,22 @@ class Session(Machine):
             self.keras.replace(what, value)
 
     def assigned(self, name: str, value: object, is_global: bool = False) -> object:
+        if self.library_call is not None:
+            return value
         request = self.request
         is_replaced = is_global or isinstance(value, Unknown) or name in request.everywhere
         if name in request.options.arguments and is_replaced and not self.place.file.endswith(".in"):
             self.used_arguments.add(name)
             return self.made(copy.deepcopy(request.options.arguments[name]))
-        for model in value.holds if isinstance(value, Unknown) else [value]:
+        for model in may_be([value]):
             if isinstance(model, ModelObject) and name != "self":
                 model.titles.add(name)
                 model.variables |= {name} if is_global else set()
         return super().assigned(name, value)
 
     def member(self, owner: Unknown, name: int | str) -> object:
-        if isinstance(name, str) and name in self.request.options.arguments and not owner.is_in_model:
+        is_given = name in self.request.options.arguments and self.library_call is None
+        if isinstance(name, str) and is_given and not owner.is_in_model:
             return self.assigned(name, None, is_global=True)
         found = super().member(owner, name)
         if isinstance(found, Unknown):
@@ -259,6 +265,10 @@ class Session(Machine):
         return found
 
     def entered(self, function: Closure, values: dict[str, object]) -> dict[str, object]:
+        if self.library_call is not None:
+            return values
+        if self.tape:
+            self.tape.tracer.watch_globals(function)
         program, builder = function.program, self.request.builder
         title = program.origin.title
         is_builder = builder in program.titles or title == f"{builder.partition('.')[0]}.__init__"
@@ -278,16 +288,16 @@ class Session(Machine):
 
     def returned(self, function: Closure, value: object) -> None:
         for model in value if isinstance(value, tuple) else [value]:
-            if isinstance(model, ModelObject) and function.program.is_source:
+            if isinstance(model, ModelObject) and function.program.is_source and self.library_call is None:
                 model.titles |= function.program.titles
                 if self.request.builder in function.program.titles:
                     self.draft(model).is_frozen = True
 
     def loop_allowance(self) -> Callable[[], int]:
-        latest, trainings, progress = self.latest, self.trainings, self._progress()
+        latest, trainings, progress = self.latest, len(self.trained), self._progress()
 
         def allowance() -> int:
-            if self.trainings > trainings:
+            if len(self.trained) > trainings:
                 return _LOOP_STEPS["training" if self._progress() != progress else "data"]
             if self._progress() != progress or self.tape:
                 return _LOOP_STEPS["building"]
@@ -323,8 +333,7 @@ class Session(Machine):
 
     def attribute(self, owner: object, name: str) -> object:
         if isinstance(owner, Variable | Deferred) and name.startswith("assign"):
-            self.refuse_in_call("its call assigns to a variable")
-            return Native(lambda *_, **__: owner)
+            return Native(partial(self.keras.set_value, owner))
         if isinstance(owner, Tensor) and owner.value is not None and name == "numpy":
             return Native(lambda: owner.value.copy() if owner.rank else owner.value.item())  # type: ignore[union-attr]
         return super().attribute(owner, name)
@@ -340,6 +349,8 @@ class Session(Machine):
         return found
 
     def missing(self, owner: Namespace, name: str) -> object:
+        if name == "model" and self.library_call is not None and self.trained:
+            return self.trained[-1]  # Keras gives it to its callbacks
         found = super().missing(owner, name)
         if isinstance(found, Unknown) and isinstance(owner, LayerObject) and owner.kind.unknown_base is None:
             found.is_harmless = True  # most of what kimport lacks of Keras has nothing to do with predictions
@@ -347,11 +358,11 @@ class Session(Machine):
         return found
 
     def set_attribute(self, owner: object, name: str, value: object) -> None:
-        if isinstance(owner, LayerObject):
+        if not isinstance(owner, LayerObject):
+            super().set_attribute(owner, name, value)
+        elif self.library_call is None or name not in INERT_ATTRIBUTES:
             self._keep_for_drafts(owner, name)
             keras_layers.set_attribute(owner, name, self.assigned(name, value))
-        else:
-            super().set_attribute(owner, name, value)
 
     def _keep_for_drafts(self, layer: LayerObject, name: str) -> None:
         """What the script assigns to a layer later does not count for a model that it has saved."""
@@ -364,6 +375,16 @@ class Session(Machine):
                 self.spend(len(self.drafts))
                 for draft in self.drafts.values():
                     draft.state[cell] = cell.value
+
+    def call(
+        self, callee: object, arguments: Sequence[object] = (), keywords: Mapping[str, object] | None = None
+    ) -> object:
+        """A callback may never run, so it makes no layers and leaves Keras's settings alone."""
+        if self.library_call is not None and self.keras.makes_or_sets(callee):
+            if isinstance(callee, Class) and (start := closure_of(callee)):
+                super().call(start, [Instance(callee), *arguments], keywords)
+            callee = self.unknown("it is what Keras gives in a function that a library calls")
+        return super().call(callee, arguments, keywords)
 
     def call_unknown(
         self, callee: Unknown, arguments: Sequence[object], keywords: Mapping[str, object]
@@ -418,7 +439,8 @@ class Session(Machine):
             model.key,
             hash(tuple(getattr(layer, "place", None) for layer in stack)) if isinstance(stack, tuple) else 0,
         )
-        draft = self.drafts.setdefault(key, Draft(model, key, {}, is_certain=model.is_certain))
+        drafts = self.drafts if self.library_call is None else {}  # when a callback saves is not known
+        draft = drafts.setdefault(key, Draft(model, key, {}, is_certain=model.is_certain))
         if not draft.is_frozen:
             cells = [model.stack, model.tensors, self.data_format, self.keras.epsilon, *self._reassigned]
             cells += [layer.doubt for layer in all_layers(model)]

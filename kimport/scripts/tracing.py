@@ -6,7 +6,7 @@ puts a `Traced` in its place, which needs the script no more.
 
 import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,9 +18,16 @@ from kimport.dialects.era_detection import listed_names
 from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
-from kimport.interpreter.callbacks import changeable_globals
-from kimport.interpreter.frames import EMPTY
-from kimport.interpreter.objects import Instance, Method, closure_of, parameters, required_parameters
+from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.modules import Module
+from kimport.interpreter.objects import (
+    Instance,
+    Method,
+    Namespace,
+    closure_of,
+    parameters,
+    required_parameters,
+)
 from kimport.interpreter.unknowns import PLAIN, Raised, Unknown
 from kimport.lambdas.traced import (
     Replay,
@@ -76,6 +83,7 @@ class Tracer:
         self.calls: list[TracedCall] = []
         self.weights: dict[Variable, TracedWeight] = {}
         self.training_flow = TrainingFlow()
+        self._before: dict[tuple[Namespace, str], object] = {}  # the settings that a call may change
 
     def child(self, layer: LayerObject) -> str:
         """The name of a sublayer's record, which is read on first use. The layer stands for its base."""
@@ -132,14 +140,12 @@ class Tracer:
         call = describe_call(graph, args, kwargs)
         if known := next((each for each in self.calls if replace(each, body=call.body) == call), None):
             return Replay(graph, self.session.semantics, self.records).body(known.body, [args, kwargs])
-        before = self._state()
-        tape, body = self._taped(graph, args, kwargs)
-        changed = [name for name, value in self._state().items() if before.get(name, value) != value]
-        counters = [name for name in changed if type(before[name]) in (int, float)]
+        tape, body, changed = self._taped(graph, args, kwargs)
+        counters = [name for name, before in changed.items() if type(before) in (int, float)]
         # A flag or a cache does no harm if the next call takes the same steps.
         if counters or (changed and self._taped(graph, args, kwargs)[1] != body):
             self.layer.call_problem = (
-                f"its call changes {(counters or changed)[0]!r}, so one call depends on those before it "
+                f"its call changes {[*counters, *changed][0]!r}, so one call depends on those before it "
                 f"({self.layer.place})"
             )
         if self.layer.call_problem:
@@ -150,27 +156,34 @@ class Tracer:
 
     def _taped(
         self, graph: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Tape, TracedBody]:
-        tape = Tape(self, graph)
+    ) -> tuple[Tape, TracedBody, dict[str, object]]:
+        """Also the settings that the call has changed, as they were before."""
+        tape, self._before = Tape(self, graph), {}
+        self._watch(self.layer, (name for name in self.layer.settings() if name not in WEIGHT_LISTS))
         with self._working(graph, tape):
             slot = tape.register([args, kwargs])
             result = self._with_masks(tape, *self._call(graph, args, kwargs))
             self._build_idle_layers(tape)
             self._check(tape, result)
             frozen = tape.frozen(result)
-        return tape, TracedBody(slot, tuple(tape.steps), frozen)
+            changed = {
+                name: before
+                for (owner, name), before in self._before.items()
+                if owner.find(name) is not None and self._outline(owner.find(name)) != before
+            }
+        return tape, TracedBody(slot, tuple(tape.steps), frozen), changed
 
-    def _state(self) -> dict[str, object]:
-        """The settings in the layer's attributes, and in the globals that its code assigns or changes."""
-        layer = self.layer
-        values = layer.settings()
-        for function in [layer.function, *(function for _, function in layer.kind.functions())]:
-            values = changeable_globals(self.session, function) | values
-        return {
-            name: value if isinstance(value, PLAIN) else self._outline(value)
-            for name, value in values.items()
-            if value is not None and name not in WEIGHT_LISTS
-        }
+    def watch_globals(self, function: Closure) -> None:
+        """Of a function that the layer's call is about to enter."""
+        origin, module = function.program.origin, function.world
+        if isinstance(module, Module):
+            self.session.spend(len(origin.mentions) // 16)
+            self._watch(module, sorted((origin.mentions | origin.stored_globals) & module.cells.keys()))
+
+    def _watch(self, owner: Namespace, names: Iterable[str]) -> None:
+        for name in names:
+            if (owner, name) not in self._before and owner.find(name) is not None:
+                self._before[owner, name] = self._outline(owner.find(name))
 
     def _outline(self, value: object, depth: int = 0) -> object:
         """What shows a change to a setting, in place or not. Tensors of a call and layers are no settings."""

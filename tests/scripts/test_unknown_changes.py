@@ -55,6 +55,16 @@ UNKNOWN_SETTINGS = [
             "def tune():\n    kept = []\n    kept.append(c or [])\n    kept[0].pop(0)",
             "def tune():\n    cut = c.pop\n    cut(0)",
             "def tune(): mystery.reorder([c])",
+            "def tune(): return lambda: c.pop(0)",
+            "def tune():\n    if ready: c.pop(0)\nready = False",
+            "def tune():\n    for _ in jobs: c.pop(0)\njobs = []",
+            "def tune():\n    c.pop(0)\n    sys.exit()",
+            "def again(items, other): items.pop(0); again(other, other)\ntune = lambda: again([0], c)",
+            "kept = [[0]]\ndef tune():\n    kept[-1].pop(0)\n    kept.append(c)",
+            "def wrap(f): return lambda: f()\ntune = wrap(wrap(lambda: c.pop(0)))",
+            "class Mine(Layer):\n    def __init__(self, x): super().__init__(); x.pop(0)\n"
+            "def tune(): Mine(c)",
+            "def tune(row):\n" + "    if row: return\n" * 400 + "    c.pop(0)",
             "class A:\n    def go(self, x): x.pop(0)\nclass B(A):\n    def go(self, x): super().go(x)\n"
             "def tune(): B().go(c)",
         ]
@@ -67,6 +77,9 @@ UNKNOWN_SETTINGS = [
             "Thread(target=random.shuffle, args=[c]).start()",
             "data.apply(drop, args=(c,))",
             "data.pool.submit(drop, 0, c)",
+            "np.vectorize(drop)(0, c)",
+            "random.choice([c, []]).pop(0)",
+            "t = Thread(target=lambda: later.pop(0))\nlater = c\nt.start()",
             "data.agg([lambda column: c.pop(0)])",
             "class T(Thread):\n    def run(self): c.pop(0)\nT().start()",
             "class T:\n    def __call__(self, row): c.pop(0)\ndata.apply(T())",
@@ -81,6 +94,8 @@ UNKNOWN_SETTINGS = [
     "c = np.zeros(1)\nmystery.run(lambda: np.add(c, 1, out=c))\nact = 'relu' if c[0] else 'tanh'\nnet(act)",
     "c = ['tanh', 'relu']\neval('c.sort()')\nnet(c[0])",
     "act = 'tanh'\ndef see(row):\n    global act\n    act = row\ndata.apply(see)\nnet(act)",
+    "act = new = 'tanh'\ndef see(row):\n    global act\n    act = new\ndata.register(see)\nnew = 'relu'\n"
+    "Sequential([Dense(3, act, input_dim=4), Dense(2)])",
     "act = 'tanh'\nfrom local_settings import *\nnet(act)",
     "act = 'tanh'\nlocals().update(data)\nnet(act)",
     "act = 'tanh'\nexec open('settings.py').read()\nnet(act)",
@@ -114,10 +129,19 @@ def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load,
         "def grow(): m.add(Activation('relu'))\nmystery.run(grow)",
         "def swap(): m.layers[0].activation = None\nmystery.run(swap)",
         "def swap(model): model.layers[0].activation = None\nmystery.run(lambda: swap(m))",
-        "def drop(model): model.layers.pop()\nmystery.run(lambda: drop(m))",
+        "def drop(model): model.pop()\nmystery.run(lambda: drop(m))",
         "def swap():\n    for layer in m.layers: layer.activation = None\nmystery.run(swap)",
         "def swap(): m.get_layer(index=0).activation = None\nmystery.run(swap)",
         "def grow(row, model): model.add(Activation('relu'))\ndata.apply(grow, args=(m,))",
+        *(
+            f"from tensorflow.keras.callbacks import Callback, LambdaCallback\n{definitions}\n"
+            "m.fit(data, callbacks=[swap])"
+            for definitions in [
+                "class Swap(Callback):\n    def on_epoch_end(self, epoch, logs=None):\n"
+                "        if epoch == 3: self.model.layers[0].activation = None\nswap = Swap()",
+                "swap = LambdaCallback(on_train_end=lambda logs: last.add(ReLU()))\nlast = m",
+            ]
+        ),
         "kept = mystery.Table()\nkept['a'] = m\nkept['b'] = 1\nkept['a'].add(Activation('relu'))",
         "try:\n    m.add(Activation(data.act))\nexcept ValueError:\n    pass",
         "import keras\nif data.empty:\n    keras.layers.ReLU = ELU\nm.add(keras.layers.ReLU())",
@@ -147,6 +171,14 @@ def test_a_model_that_may_have_been_changed_is_refused(load, change):
         "    model.optimizer.lr = 1\n"
         "    for layer in model.layers: layer.trainable = False; mystery.log(layer.name)\n"
         "m = net('relu')\ndata.pool.submit(work, m, [])\nm.save_weights('w.h5')",
+        "m = net('relu')\nmystery.run(lambda: m.layers.pop())\nm.save_weights('w.h5')",  # that list is a copy
+        "from tensorflow.keras.callbacks import Callback\nclass Log(Callback):\n"
+        "    def on_epoch_end(self, epoch, logs):\n        self.history.setdefault('loss', []).append(1)\n"
+        "        for layer in self.model.layers:\n            if epoch: seen.append(layer)\n"
+        "        self.model.stop_training = True; self.model.save('last.h5')\n"
+        "seen = []\nnet('relu').fit(data, callbacks=[Log()])",
+        "m = net('relu')\ndef tick(): m.predict(data); data.after(10, lambda: tick())\ntick()",
+        "m = net()\ndata.at_exit(lambda: m.save_weights('best.h5'))\nm.pop(); m.pop()\nm.add(net('relu'))",
         "acts = iter([1, 0])\nnet('relu' if 0 < next(acts) < 2 and 0 < 1 < 2 < 3 else 'tanh')",
         "get_ipython().run_cell_magic('time', '', 'act = \"relu\"')\nnet(act)",
         "for key, column in data.iteritems(): pass\nnet('relu' if 3 / 2 > 1 else 'tanh')",
