@@ -89,7 +89,8 @@ def _restate(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | Sequen
 
 
 def _pool(builder: Builder, op: ops.Pool, x: Tensor) -> Tensor:
-    y = builder.widen(x) if len(op.window) == 3 else x  # AvgPool3d has no 16-bit kernel on the CPU
+    lacks_kernel = len(op.window) == 3 and x.dtype in ("float16", "bfloat16")  # AvgPool3d does, on the CPU
+    y = builder.widen(x) if lacks_kernel else x
     for stage in op.stages():
         y = builder.apply(stage, y)
     return builder.cast(y, x.dtype)
