@@ -220,3 +220,13 @@ def test_keras3_warns_where_its_unrecorded_back_end_decides_a_mask(tmp_path):
     with pytest.warns(kimport.KimportWarning, match="keras_backend"):
         model = kimport.load(tmp_path / "edited.h5")
     assert_outputs(model.predict(*arrays(case, "input")), arrays(case, "predictions"))
+
+
+@pytest.mark.parametrize(("buckets", "expected"), [(3, [3, 4, 0, 2, 3]), (5, [5, 6, 0, 3, 4])])
+def test_tensorflow_2_3_gives_its_oov_token_the_last_bucket(tmp_path, buckets, expected):
+    """These values come from a run of 2.3.4."""
+    lookup = layer("StringLookup", "lookup", vocabulary=["a", "b"], num_oov_indices=buckets, mask_token="")
+    config = sequential([None, 1], lookup)
+    config["config"]["layers"][0]["config"]["dtype"] = "string"
+    model = kimport.load(write_model(tmp_path, config, (), "2.4.0"))
+    assert model.predict(np.array([["[UNK]"], ["a"], [""], ["zz"], ["q"]])).ravel().tolist() == expected
