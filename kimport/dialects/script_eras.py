@@ -33,6 +33,7 @@ class ScriptRules:
         self.counts_outputs_from_one = is_keras3  # the calls of a nested model, in `output_layers`
         self.output_needs_one_call = era.is_early  # `layer.output` of a shared layer fails
         self.shows_own_lists = era.is_standalone  # `layers` and `trainable_weights` are no copies
+        self.repeats_need_an_input = era.since("tf.keras", 1, 14)  # or a Sequential runs each layer once
         self.hands_trainable_down = not era.is_standalone
         # Weights
         self.initializers_give_variables = era.is_early

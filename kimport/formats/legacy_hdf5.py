@@ -84,7 +84,10 @@ def _named_arrays(file: Hdf5File, root: str, layer: str) -> list[StoredArray]:
     group = _join(root, layer)
     if group not in file.paths:
         raise damaged(file.name, f"the weights of layer {layer!r} are listed but missing")
-    return [_array(file, group, layer, weight) for weight in _names(file, group, "weight_names") or ()]
+    names = _names(file, group, "weight_names") or ()
+    if len(set(names)) < len(names):  # Keras fails at the second, and leaves the file
+        raise damaged(file.name, f"the list of weights of layer {layer!r} has duplicates")
+    return [_array(file, group, layer, weight) for weight in names]
 
 
 def _named_layers(file: Hdf5File, root: str) -> LayerLists | None:

@@ -8,7 +8,7 @@ from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.nests import map_leaves
-from kimport.scripts.keras_objects import LayerObject, ModelObject, Node, is_from_script
+from kimport.scripts.keras_objects import LayerObject, ModelObject, Node, direct_layers, is_from_script
 
 Entry = dict[str, Any]
 
@@ -64,8 +64,23 @@ def _distinct_names(layers: Iterable[LayerObject]) -> dict[LayerObject, str]:
     return names
 
 
+def running_layers(model: ModelObject) -> object:
+    """What a Sequential model runs. In tf.keras, one without an input runs a repeated layer once."""
+    stack = model.stack.value
+    if isinstance(stack, tuple) and model.tensors.value == () and model.session.rules.repeats_need_an_input:
+        return stack if _starts_with_embedding(model) else tuple(dict.fromkeys(stack))
+    return stack
+
+
+def _starts_with_embedding(layer: LayerObject) -> bool:
+    """That layer declares an input, whatever its arguments."""
+    if isinstance(layer, ModelObject):
+        return any(map(_starts_with_embedding, direct_layers(layer)[:1]))
+    return layer.class_name == "Embedding"
+
+
 def _sequential(model: ModelObject) -> Entry:
-    stack, tensors = model.stack.value, model.tensors.value
+    stack, tensors = running_layers(model), model.tensors.value
     if (cause := model.session.first_unknown(stack)) is not None:
         raise UnsupportedError(f"which layers the model has depends on an unknown: {cause.explanation()}")
     assert isinstance(stack, tuple)

@@ -29,7 +29,7 @@ from kimport.layers.model_graph import lower_model
 from kimport.layers.nests import listed
 from kimport.layers.network import Network
 from kimport.scripts.builders import read
-from kimport.scripts.configs import entry_of
+from kimport.scripts.configs import entry_of, running_layers
 from kimport.scripts.custom_entries import EntryReader
 from kimport.scripts.keras_objects import Demand, LayerObject, ModelObject, all_layers, direct_layers
 from kimport.scripts.readings import Draft, Request, Sizes
@@ -170,7 +170,7 @@ class Fitter:
             for index, shape in enumerate(shapes)
         ]
         if not model.has_own_code:
-            stack = model.stack.value
+            stack = running_layers(model)
             outer = session.call(
                 classes.sequential, [[*inputs, *stack] if isinstance(stack, tuple) else stack, model.name]
             )

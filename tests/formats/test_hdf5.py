@@ -25,6 +25,7 @@ from tests.formats.support import (
     write_h5,
     zipped,
 )
+from tests.models import edited
 
 WHOLE = (CONFIG, [("kernel:0", KERNEL.tolist()), ("bias:0", BIAS.tolist())])
 
@@ -257,3 +258,11 @@ def test_data_is_read_in_spans(tmp_path, monkeypatch, options):
         assert list(map(len, blocks)) == [3] * 7 + [2]
         np.testing.assert_array_equal(np.concatenate(blocks), values)
     assert (found["word"]().read().tolist(), found["number"]().read().tolist()) == ("café", 2.5)
+
+
+def test_what_keras_leaves_when_two_weights_have_one_name(tmp_path):
+    with edited("digits", tmp_path) as (file, _):
+        attributes = file["model_weights/stem_norm"].attrs
+        attributes["weight_names"] = [attributes["weight_names"][0]] * 4
+    with pytest.raises(InvalidFileError, match="'stem_norm' has duplicates"):
+        contents(tmp_path / "edited.h5")

@@ -11,10 +11,12 @@ from kimport.dialects.weights.layouts.object_tree import class_stem, stem_and_nu
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.configs.keras_config import config_of
 from kimport.formats.model_file import ObjectTree
+from kimport.layers.base import Path
 from kimport.layers.nests import leaves, refill
 
 Entry = dict[str, Any]
 Link = list[Any]  # [layer name, node, tensor]
+Groups = dict[tuple[str, int], ObjectTree]  # by class and number
 
 _KEEP_SHAPE = {"Activation", "Dropout", "GaussianNoise", "Masking", "Flatten"}
 _RECURRENT = {"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "Bidirectional", "RNN", "TimeDistributed"}
@@ -48,21 +50,35 @@ def as_functional(context: Context, source: SavedLayer) -> Entry:
     model = {**source.entry, "config": source.config}
     chain = _Chain(context, is_nested=bool(source.path))
     end = chain.append(model)
-    if not source.path and context.era.lineage == "keras3":
-        _refuse_lost_calls(context, _layers(model))
+    if context.era.lineage == "keras3":
+        _refuse_lost_calls(_stored_groups(context, source.path), _layers(model))
     inputs: Any = chain.inputs
     if source.path and not starts_with_input(source.config):  # a dict goes to the first layer as it is
         inputs = _keyed_inputs(_layers(model)[0]) or inputs
     return {"layers": list(chain.entries.values()), "input_layers": inputs, "output_layers": end}
 
 
-def _refuse_lost_calls(context: Context, layers: list[Entry]) -> None:
+def _stored_groups(context: Context, path: Path) -> Groups:
+    """Those of the layers of the model at `path`, as Keras 3 numbers them."""
+    node = None if path else context.file.weights
+    if path and (parent := context.sources.get(path[:-1])) and isinstance(parent.config.get("layers"), list):
+        kind, name = context.sources[path].class_name, entry_name(context.sources[path].entry)
+        alike = [
+            entry_name(entry)
+            for entry in parent.config["layers"]
+            if isinstance(entry, dict) and entry.get("class_name") == kind
+        ]
+        if name in alike:
+            node = _stored_groups(context, path[:-1]).get((class_stem(kind), alike.index(name)))
+    if not isinstance(node, ObjectTree) or "layers" not in node.children:
+        return {}
+    return {stem_and_number(key): group for key, group in node.children["layers"].children.items()}
+
+
+def _refuse_lost_calls(groups: Groups, layers: list[Entry]) -> None:
     """A config lists a layer once, however often it was added. Keras 3's weights count each time."""
-    stored = context.file.weights
-    if not isinstance(stored, ObjectTree) or "layers" not in stored.children:
-        return
     numbers = defaultdict(list)
-    for stem, number in map(stem_and_number, stored.children["layers"].children):
+    for stem, number in groups:
         numbers[stem].append(number)
     kinds = {class_stem(entry["class_name"]): entry["class_name"] for entry in layers}
     for stem, count in Counter(class_stem(entry["class_name"]) for entry in layers).items():

@@ -74,6 +74,11 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
         "strings": (8, ["bytes"]),
         "int64s": (10, ["int64"]),
     },
+    # The same message, for the names of the operations in its functions
+    "GraphCode": {"library": (2, "Library")},
+    "Library": {"functions": (1, ["Definition"])},
+    "Definition": {"signature": (1, "Named"), "operations": (3, ["Named"])},
+    "Named": {"name": (1, "string")},
 }
 
 DTYPES = {

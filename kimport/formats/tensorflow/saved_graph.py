@@ -1,6 +1,7 @@
-"""saved_model.pb, for the little that kimport needs of it: old metadata, and the contents of tables."""
+"""saved_model.pb, for the little that kimport needs of it: old metadata, tables, and the order of calls."""
 
 import math
+import re
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 from kimport.graph.values import numpy_dtype
 
 GRAPH = "saved_model.pb"
+_LAYER_CALL = re.compile(r"([^/]+)/(?:Stateful)?PartitionedCall(?:_\d+)?")
+_SECOND_CALLS = (b"/PartitionedCall_1", b"/StatefulPartitionedCall_1")
 
 
 class SavedGraph:
@@ -54,6 +57,29 @@ class SavedGraph:
     @cached_property
     def _traces(self) -> dict[str, bytes]:
         return {entry.name: entry.trace for entry in self._meta_graph.objects.traces}
+
+    @cached_property
+    def _calls(self) -> dict[str, list[str]]:
+        """The layers that each function calls. Few files call any twice, and the others are not parsed."""
+        source, limits = self._folder.file(GRAPH), self._reading.limits
+        data = source.start(min(source.size, limits.config_bytes))
+        if not any(name in data for name in _SECOND_CALLS):
+            return {}
+        functions = parse("GraphCode", self._meta_graph.graph, self.name, limits).library.functions
+        return {
+            function.signature.name: [
+                call[1] for step in function.operations if (call := _LAYER_CALL.fullmatch(step.name))
+            ]
+            for function in functions
+        }
+
+    def traced_calls(self, model: int) -> list[list[str]]:
+        """For each trace of a model, the names of the layers that it calls, if any model repeats one."""
+        function = self.child(model, "call_and_return_all_conditional_losses") if self._calls else None
+        traces = () if function is None else set(self._node(function).function.traces)
+        found = [self._calls.get(trace, []) for trace in sorted(traces)]
+        self._reading.count_members(len(found) + sum(map(len, found)), self.name)
+        return found
 
     def keras_metadata(self) -> dict[int, bytes]:
         """TensorFlow 2.0 to 2.4 keep it here."""

@@ -122,6 +122,8 @@ class _Assembly:
             config["layers"] = [
                 self._child(nodes.get(_name(layer)), layer, depth) for layer in config["layers"]
             ]
+            if entry["class_name"] == "Sequential" and nodes:
+                config["layers"] = self._with_repeats(node, config["layers"])
         elif _is_graph_of_layers(record):
             raise UnsupportedError(
                 f"the SavedModel has no config for the model {node.name!r}, because one of its layers has no "
@@ -136,6 +138,23 @@ class _Assembly:
 
     def _child(self, node: Checkpoint | None, given: object, depth: int) -> object:
         return given if node is None else self.entry(node, given, depth + 1)
+
+    def _with_repeats(self, node: Checkpoint, layers: list[Any]) -> list[Any]:
+        """A config lists a layer once, however often it was added. The model's traces have every call."""
+        inputs = [x for x in layers[:1] if isinstance(x, dict) and x.get("class_name") == "InputLayer"]
+        by_name = {_name(layer): layer for layer in layers[len(inputs) :]}
+        traces = self._graph.traced_calls(self._numbers[node])
+        orders = [[name for name in trace if name in by_name] for trace in traces]
+        # Some traces hold the layers' insides in place of one call for each.
+        order = max(orders, key=lambda names: (len(set(names)), -len(names)), default=[])
+        if len(set(order)) == len(order) or len(inputs) + len(by_name) < len(layers):  # or names repeat
+            return layers
+        if list(dict.fromkeys(order)) != list(by_name):
+            raise UnsupportedError(
+                f"the model {node.name!r} uses a layer more than once, and Keras saved only the first use. "
+                "Build it as a functional model, and save it again"
+            )
+        return [*inputs, *(by_name[name] for name in order)]
 
     def _complete_sequential(self, node: Checkpoint, config: Record) -> None:
         if "layers" not in config:
