@@ -18,7 +18,7 @@ from kimport.data.blocks import predict_block
 from kimport.data.dataset import Array
 from kimport.data.models import as_argument
 from kimport.errors import InputError, import_extra
-from kimport.execution.inputs import arrange
+from kimport.execution.inputs import arrange, require_same_rows
 from kimport.model import Model, require_model
 
 __all__ = ["predict"]
@@ -87,8 +87,7 @@ def predict(model: Model, array: Any, batch_size: int | None = None) -> Any:
     inputs = [da.asarray(x) for x in arrange(model.network, array)]
     if any(not x.ndim or np.isnan(x.shape).any() for x in inputs):
         raise InputError("the arrays need a batch axis and known sizes: call compute_chunk_sizes() on them")
-    if len({len(x) for x in inputs}) > 1:
-        raise InputError(f"the inputs differ in their number of rows: {[x.shape for x in inputs]}")
+    require_same_rows(inputs)
     sample = [
         np.full((1, *x.shape[1:]), "") if dtype == "string" else np.zeros((1, *x.shape[1:]), x.dtype)
         for x, dtype in zip(inputs, model.input_dtypes, strict=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from kimport.cli import options, terminal
-from kimport.cli.command import Command, wants_json
+from kimport.cli import options
+from kimport.cli.command import Command, print_result
 from kimport.errors import InvalidFileError
 
 _EXAMPLES = """
@@ -31,10 +31,7 @@ def inspect(path: Path, loading: dict[str, Any]) -> None:
 
     if loading.keys() - {"limits"} or is_one_model(path):
         info = pieces.inspect(path, **loading)
-        if wants_json():
-            terminal.print_json(info.to_dict())
-        else:
-            click.echo(info.summary())
+        print_result(info.to_dict(), info.summary())
     else:
         _inspect_project(path, loading)
 
@@ -47,7 +44,5 @@ def _inspect_project(folder: Path, loading: dict[str, Any]) -> None:
     if found.is_complete and not (found.models or found.scripts):
         raise InvalidFileError(f"{folder} holds no Keras model, weights or script.")
     only = found.models[0].best.info if len(found.models) == 1 and found.models[0].best.info.format else None
-    if wants_json():
-        terminal.print_json({**(only.to_dict() if only else {}), "folder": found.to_dict()})
-    else:
-        click.echo(f"{only}\n\n{found}" if only else str(found))
+    data = {**(only.to_dict() if only else {}), "folder": found.to_dict()}
+    print_result(data, f"{only}\n\n{found}" if only else str(found))

@@ -1,7 +1,7 @@
 """Turn what a caller passes into the arrays that a graph takes, or say why it does not fit."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -169,6 +169,11 @@ def _numbers(array: Array, dtype: str) -> Array:
     ):
         raise ValueError(f"its values run from {array.min()} to {array.max()}")
     return array.astype(dtype)
+
+
+def require_same_rows(inputs: Iterable[Sized]) -> None:
+    if len(set(counts := list(map(len, inputs)))) > 1:
+        raise InputError(f"the inputs differ in their number of rows: {counts}")
 
 
 def positive(name: str, value: object) -> int:

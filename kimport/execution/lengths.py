@@ -123,7 +123,7 @@ class Lengths:
             return None
         if not all(all(x.shape) for x in alone.copies.values()) or _is_stretched(self._graph, alone):
             return None
-        return tuple(tuple(size or 0 for size in y.shape[1:]) for y in graph.outputs)
+        return tuple(y.known_shape[1:] for y in graph.outputs)
 
     def takes_batches(self, shapes: Shapes) -> bool:
         return self._trimmed(shapes) is not None and rows_are_independent(self._graph, self.types(shapes))

@@ -9,7 +9,7 @@ import numpy as np
 
 from kimport.errors import InputError, KimportWarning, UnsupportedError
 from kimport.execution.executor import Executor
-from kimport.execution.inputs import arrange
+from kimport.execution.inputs import arrange, require_same_rows
 from kimport.execution.lengths import Lengths, Shapes, shapes_of
 from kimport.execution.padding import stack_padded
 from kimport.execution.runnable import Runnable, as_returned
@@ -139,8 +139,7 @@ def _uneven_examples(model: Runnable, x: Any, masks: Sequence[Any]) -> list[tupl
     columns = [
         np.atleast_1d(value) if rows is None else rows for rows, value in zip(found, given, strict=True)
     ]
-    if len(counts := set(map(len, columns))) > 1:
-        raise InputError(f"the inputs differ in their number of rows: {sorted(counts)}")
+    require_same_rows(columns)
     return list(zip(*columns, strict=True)) or None
 
 

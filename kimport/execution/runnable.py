@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kimport.errors import InputError
 from kimport.execution.executor import Executor
-from kimport.execution.inputs import arrange, conform, flatten_early, input_names
+from kimport.execution.inputs import arrange, conform, flatten_early, input_names, require_same_rows
 from kimport.graph import Array, Graph, Params, Tensor
 from kimport.graph.passes.channels import channels_last_ends, with_channels_first_ends
 from kimport.layers.base import join_path
@@ -58,10 +57,7 @@ class Runnable:
         values = flatten_early(self.network, arrange(self.network, x), self.settings.layout)
         slots = zip(values, self.graph.inputs, self._input_names, strict=True)
         arrays = [conform(value, slot, name, self.settings.layout) for value, slot, name in slots]
-        if len({len(array) for array in arrays if array.ndim}) > 1:
-            raise InputError(
-                f"the inputs differ in their number of rows: {[array.shape for array in arrays]}"
-            )
+        require_same_rows(array for array in arrays if array.ndim)
         return arrays
 
     def nest(self, outputs: list[Any]) -> Any:

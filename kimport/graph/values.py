@@ -127,6 +127,16 @@ class Tensor:
         return self.type.shape
 
     @property
+    def known_shape(self) -> tuple[int, ...]:
+        """With 0 for each unknown size."""
+        return tuple(size or 0 for size in self.shape)
+
+    @property
+    def known_size(self) -> int:
+        """The number of values, or 0 if that is unknown."""
+        return math.prod(self.known_shape)
+
+    @property
     def dtype(self) -> str:
         return self.type.dtype
 

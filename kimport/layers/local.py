@@ -54,7 +54,7 @@ class LocallyConnected(Convolution, frozen=True):
         return graph.move_axis(y, -1, channel_axis(y.rank, self.data_format))
 
     def _by_matrix(self, graph: Lowering, x: Tensor, counts: list[int]) -> Tensor:
-        inner, outer = [size or 0 for size in x.shape[1:]], self._arrange(counts, self.filters)
+        inner, outer = x.known_shape[1:], self._arrange(counts, self.filters)
         linked, links = graph.constant(True), self.channels(x) * self.filters
         axes = spatial_axes(x.rank, self.data_format)
         for axis, size, stride, count in zip(

@@ -26,7 +26,7 @@ class Flatten(Layer, frozen=True):
             return x
         if self.data_format == "channels_first" and x.rank > 2:
             x = graph.move_axis(x, 1, -1)
-        width = -1 if None in x.shape[1:] else math.prod(size or 0 for size in x.shape[1:])
+        width = -1 if None in x.shape[1:] else math.prod(x.known_shape[1:])
         return graph.reshape(x, [graph.size(x, 0), width])
 
 

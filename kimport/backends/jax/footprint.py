@@ -25,47 +25,43 @@ class Footprint(NamedTuple):
         """All sizes in `graph` are known."""
         weights = recipes(graph)
         nodes = [node for node in graph.nodes if node.inputs and node.outputs[0] not in weights]
-        sizes = [_bytes(x) for x in (*graph.arguments, *(y for node in nodes for y in node.outputs))]
+        sizes = [size_in_bytes(x) for x in (*graph.arguments, *(y for node in nodes for y in node.outputs))]
         products = sum(map(_multiplications, nodes))
         fetched = sum(_fetched_bytes(node, weights) for node in nodes)
         seconds = sum(sizes) / _BYTES_A_SECOND + products / _MULTIPLICATIONS_A_SECOND
         return cls(max([1, *sizes]), seconds, fetched / _WEIGHT_BYTES_A_SECOND)
 
 
-def _values(x: Tensor, first_axis: int = 0) -> int:
-    return math.prod(n or 0 for n in x.shape[first_axis:])
-
-
-def _bytes(x: Tensor) -> int:
-    return _values(x) * np.dtype(x.dtype).itemsize
+def size_in_bytes(x: Tensor) -> int:
+    return x.known_size * np.dtype(x.dtype).itemsize
 
 
 def _steps(node: Node) -> int:
     if isinstance(node.op, ops.Scan):
-        return node.operands[node.op.carries].shape[1] or 0
-    return (node.operands[0].shape[1] or 0) if isinstance(node.op, ops.Recurrent) else 1
+        return node.operands[node.op.carries].known_shape[1]
+    return node.operands[0].known_shape[1] if isinstance(node.op, ops.Recurrent) else 1
 
 
 def _fetched_bytes(node: Node, weights: Container[Tensor]) -> int:
     if isinstance(node.op, ops.Embedding | ops.Gather):  # only the rows that are asked for
         return 0
-    return _steps(node) * sum(_bytes(x) for x in node.operands if x in weights)
+    return _steps(node) * sum(size_in_bytes(x) for x in node.operands if x in weights)
 
 
 def _multiplications(node: Node) -> int:
     y = node.outputs[0]
     match node.op, node.operands:
         case ops.Conv(), [_, kernel, *_]:
-            return _values(y) * _values(kernel, 1)
+            return y.known_size * math.prod(kernel.known_shape[1:])
         case ops.ConvTranspose(), [x, kernel, *_]:
-            return _values(x) * _values(kernel, 1)
+            return x.known_size * math.prod(kernel.known_shape[1:])
         case ops.Linear() | ops.MatMul(), [x, *_]:
-            return _values(y) * (x.shape[-1] or 0)
+            return y.known_size * x.known_shape[-1]
         case ops.Einsum(terms=terms), operands:
-            sizes = dict(zip("".join(terms), (n or 0 for x in operands for n in x.shape), strict=True))
+            sizes = dict(zip("".join(terms), (n for x in operands for n in x.known_shape), strict=True))
             return math.prod(sizes.values())
         case ops.Recurrent(), [x, kernel, recurrent_kernel, *_]:
-            return (x.shape[0] or 0) * _steps(node) * (_values(kernel) + _values(recurrent_kernel))
+            return x.known_shape[0] * _steps(node) * (kernel.known_size + recurrent_kernel.known_size)
         case ops.Scan(body=body), _:
             return _steps(node) * sum(map(_multiplications, body.nodes))
     return 0

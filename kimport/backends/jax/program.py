@@ -1,6 +1,5 @@
 """One graph, compiled for one set of argument types, with its weights in place."""
 
-import math
 from collections.abc import Sequence
 
 import jax
@@ -8,6 +7,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
 
 from kimport.backends.jax import cache, scratch
+from kimport.backends.jax.footprint import size_in_bytes
 from kimport.backends.jax.options import Options, compile_with
 from kimport.backends.jax.threads import offer
 from kimport.backends.jax.tracing import draws, exact_types, trace, watches_in
@@ -15,7 +15,7 @@ from kimport.backends.jax.weights import WeightStore, recipes
 from kimport.collector import collector_paused
 from kimport.errors import InputError
 from kimport.formats.alignment import aligned
-from kimport.graph import Array, Graph, Tensor, TensorType, ops
+from kimport.graph import Array, Graph, TensorType, ops
 
 _ROWS, _WHOLE = PartitionSpec("batch"), PartitionSpec()
 # XLA copies an argument that is not aligned. From this size, another thread does, and then runs the program.
@@ -36,7 +36,8 @@ class Program:
         self._devices, self._options = devices, options
         self._draws = any(map(draws, graph.nodes))
         self._watches = watches_in(graph)
-        self._aligns = devices[0].platform == "cpu" and any(map(_is_large, graph.arguments))
+        largest = max(map(size_in_bytes, graph.arguments), default=0)
+        self._aligns = devices[0].platform == "cpu" and largest >= _LARGE_BYTES
         self._mesh = Mesh(devices, ["batch"]) if len(devices) > 1 else None
         wanted = recipes(graph)
         self._sources = list(wanted)
@@ -126,7 +127,3 @@ class Program:
             return cache.load_or_compile(
                 self.graph, sources, self._lower, self._options, self._devices, afresh=afresh
             )
-
-
-def _is_large(x: Tensor) -> bool:
-    return math.prod(n or 0 for n in x.shape) * np.dtype(x.dtype).itemsize >= _LARGE_BYTES

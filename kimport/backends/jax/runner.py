@@ -225,6 +225,6 @@ def _run_whole(program: _Guarded, arguments: Sequence[Array], seed: int) -> list
 
 def _run_split(program: _Guarded, split: Split, arguments: Sequence[Array], seed: int) -> list[Array]:
     rows = len(arguments[0])
-    results = [np.empty((rows, *(n or 0 for n in y.shape[1:])), y.dtype) for y in program.fast.graph.results]
+    results = [np.empty((rows, *y.known_shape[1:]), y.dtype) for y in program.fast.graph.results]
     run_in_chunks(program, arguments, results, split)
     return results

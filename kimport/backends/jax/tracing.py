@@ -1,7 +1,7 @@
 """Trace a graph whose sizes are all known, and whose operations are all native, with JAX."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,14 +14,8 @@ from kimport.graph import Graph, Node, Tensor, describe_scope, needed_nodes, ops
 
 Value = Any  # a JAX array or tracer, or a NumPy array for a constant
 Measures = dict[Node, jax.Array]  # what each Watch hands out
+exact_types = partial(jax.enable_x64, True)  # lets the graph's 64-bit types through, in this thread
 _SAMPLERS = {"normal": jax.random.normal, "uniform": jax.random.uniform}
-
-
-@contextmanager
-def exact_types() -> Iterator[None]:
-    """Let the graph's 64-bit types through, in this thread and for this long."""
-    with jax.enable_x64(True):
-        yield
 
 
 def trace(
@@ -76,17 +70,17 @@ def _lower(
 
 
 def _scan(op: ops.Scan, operands: list[Value], key: jax.Array | None, measures: Measures) -> list[jax.Array]:
-    looped = op.carries + op.sequences
-    sequences = [jnp.moveaxis(x, 1, 0) for x in operands[op.carries : looped]]
+    first, given, captured = op.split(operands)
+    sequences = [jnp.moveaxis(x, 1, 0) for x in given]
     keys = None if key is None else jax.random.split(key, len(sequences[0]))
     watches = watches_in(op.body)
 
     def step(carries: list[Value], now: tuple[list[Value], Value]) -> tuple[list[Value], Value]:
-        given = [*carries, *now[0], *operands[looped:]]
-        results, own = trace(op.body, dict(zip(op.body.inputs, given, strict=True)), now[1])
+        known = dict(zip(op.body.inputs, [*carries, *now[0], *captured], strict=True))
+        results, own = trace(op.body, known, now[1])
         return results[: op.carries], (results[op.carries :], [own[node] for node in watches])
 
-    last, (stacked, measured) = lax.scan(step, operands[: op.carries], (sequences, keys), reverse=op.reverse)
+    last, (stacked, measured) = lax.scan(step, list(first), (sequences, keys), reverse=op.reverse)
     measures.update(zip(watches, measured, strict=True))
     return [*last, *(jnp.moveaxis(y, 0, 1) for y in stacked)]
 

@@ -48,7 +48,7 @@ def _constant_recipe(x: Tensor) -> Hashable:
     return x.type, np.asarray(x.value).tobytes()
 
 
-def _undone(op: ops.Pad | ops.Transpose | ops.Reshape, result: Array, shape: list[int]) -> Array:
+def _undone(op: ops.Pad | ops.Transpose | ops.Reshape, result: Array, shape: tuple[int, ...]) -> Array:
     """The operand of this shape that gave the result."""
     if isinstance(op, ops.Pad):
         return result[tuple(slice(start, start + n) for (start, _), n in zip(op.pads, shape, strict=True))]
@@ -86,7 +86,7 @@ class WeightStore:
             if not isinstance(op, ops.Pad | ops.Transpose | ops.Reshape):
                 return
             x = x.node.operands[0]
-            view = _undone(op, view, [n or 0 for n in x.shape])
+            view = _undone(op, view, x.known_shape)
         if np.may_share_memory(view, values) and view.dtype == self._params[op.path][op.name].dtype:
             self._params[op.path][op.name] = view
 

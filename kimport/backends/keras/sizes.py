@@ -1,6 +1,5 @@
 """Do without sizes that are known only at run time, which a node of `keras.ops` cannot be given."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -134,7 +133,7 @@ class _Measuring(Rewriter):
         raise self._unmeasurable()
 
     def _flat(self, x: Tensor) -> Tensor:
-        size = None if None in x.shape else math.prod(n or 0 for n in x.shape)
+        size = None if None in x.shape else x.known_size
         return self.builder.apply(FixedReshape((size,)), x)
 
     def _unmeasurable(self) -> Inexpressible:
@@ -194,5 +193,5 @@ def _elements(x: Tensor) -> Array:
     graph = x.node.builder
     if x.rank == 0 or x.value is not None:
         scalars = [x] if x.value is None else [graph.constant(value) for value in x.value.flat]
-        return np.array(scalars, object).reshape([n or 0 for n in x.shape])
+        return np.array(scalars, object).reshape(x.known_shape)
     raise Inexpressible(x.node.scope, "takes a size from a tensor's values, which Keras's nodes cannot")

@@ -129,7 +129,7 @@ def _pad(builder: Builder, op: ops.Conv | ops.Pool, x: Tensor, spans: Sequence[i
 
 
 def _conv(builder: Builder, op: ops.Conv, x: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor | None:
-    window = [size or 0 for size in kernel.shape[2:]]
+    window = list(kernel.known_shape[2:])
     pads, spans = op.pads(x, kernel), op.spans(kernel)
     if x.dtype != "float64" and (pads or (spans == window and _has_auto_pad(window, op.strides))):
         return None

@@ -90,7 +90,7 @@ def _convolve(
     constructor = call(
         f"nn.{kind}{rank}d",
         *channels,
-        per_axis([size or 0 for size in kernel.shape[2:]]),
+        per_axis(kernel.known_shape[2:]),
         **options,
         bias=False if bias is None else None,
         dtype=dtype_argument(kernel.dtype),

@@ -49,8 +49,8 @@ class AxisTracker:
         return not sized and self._labelled(node, followed)
 
     def _reshape(self, x: Tensor, y: Tensor) -> bool:
-        outer = math.prod(self._sizes(x)[: self.axes[x]])
-        sizes = self._sizes(y)
+        outer = math.prod(self.probed[x].known_shape[: self.axes[x]])
+        sizes = self.probed[y].known_shape
         for axis, size in enumerate(sizes):
             if size % PROBE_SIZE == 0 and math.prod(sizes[:axis]) == outer:
                 self.axes[y] = axis
@@ -61,8 +61,8 @@ class AxisTracker:
         result = node.outputs[0]
         first_size = len(node.inputs) - result.rank
         axes = {*followed, *(slot - first_size for slot in sized)}
-        self.axes[result] = min(axes)
-        return len(axes) == 1 and min(axes) >= 0 and self._sizes(result)[min(axes)] % PROBE_SIZE == 0
+        self.axes[result] = axis = min(axes)
+        return len(axes) == 1 and axis >= 0 and self.probed[result].known_shape[axis] % PROBE_SIZE == 0
 
     def _labelled(self, node: Node, followed: list[tuple[int, Tensor]]) -> bool:
         labels = node.op.labels(*node.inputs)
@@ -73,16 +73,13 @@ class AxisTracker:
             return False
         for x, own in zip(node.inputs, labels.inputs, strict=False):
             is_fixed = x is not None and x not in self.axes and label in own
-            if x is not None and is_fixed and self._sizes(x)[own.index(label)] != 1:
+            if x is not None and is_fixed and self.probed[x].known_shape[own.index(label)] != 1:
                 return False
         for y, own in zip(node.outputs, labels.outputs, strict=False):
             if label not in own:
                 return False
             self.axes[y] = own.index(label)
         return True
-
-    def _sizes(self, x: Tensor) -> list[int]:
-        return [size or 0 for size in self.probed[x].shape]
 
 
 def rows_are_independent(

@@ -17,7 +17,7 @@ def contracted_axes(op: ops.Einsum) -> int:
 
 def as_dense(builder: Builder, count: int, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     """Sum over the last `count` axes of x and the first of the kernel, whose sizes are known."""
-    sizes = [size or 0 for size in kernel.shape]
+    sizes = kernel.known_shape
     rows, inner, outer = builder.sizes(x)[:-count], math.prod(sizes[:count]), math.prod(sizes[count:])
     x = builder.reshape(x, [*rows, inner]) if count > 1 else x
     bias = bias if bias is None else builder.reshape(bias, [outer])

@@ -59,7 +59,7 @@ def _trace(
         steps.insert(0, x.node)
         flat, x = x, x.node.operands[0]
         if isinstance(op, ops.Reshape):
-            is_whole = None not in x.shape[1:] and math.prod(n or 0 for n in x.shape[1:]) == flat.shape[1]
+            is_whole = None not in x.shape[1:] and math.prod(x.known_shape[1:]) == flat.shape[1]
             keeps_batch = isinstance(x.node.op, ops.Transpose) and x.node.op.order[0] == 0
             return _Flattened(x, steps) if is_whole and keeps_batch else None
     return None
@@ -68,5 +68,5 @@ def _trace(
 def _reordered(builder: Builder, kernel: Tensor, transposed: Tensor) -> Tensor:
     assert isinstance(transposed.node.op, ops.Transpose)
     order, sizes = transposed.node.op.order[1:], builder.sizes(kernel)
-    spread = builder.reshape(kernel, [*(size or 0 for size in transposed.shape[1:]), sizes[1]])
+    spread = builder.reshape(kernel, [*transposed.known_shape[1:], sizes[1]])
     return builder.reshape(builder.transpose(spread, [*map(order.index, sorted(order)), len(order)]), sizes)

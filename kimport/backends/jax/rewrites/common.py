@@ -39,11 +39,11 @@ class Convolution(NamedTuple):
 
     @property
     def channels(self) -> int:
-        return static_shape(self.x)[-1]
+        return self.x.known_shape[-1]
 
     @property
     def filters(self) -> int:
-        return static_shape(self.kernel)[0]
+        return self.kernel.known_shape[0]
 
     def routine(self, function: Function, *settings: Hashable) -> Routine:
         """A form that ends in a sum of views."""
@@ -58,14 +58,10 @@ def convolution_rule(rule: Callable[[Builder, Convolution], Tensor | None]) -> R
         if not isinstance(op, ops.Conv) or not op.channels_last:
             return None
         x, kernel, bias = inputs
-        window = Window(static_shape(kernel)[2:], op.strides, op.dilations, op.pads(x, kernel) or ())
+        window = Window(kernel.known_shape[2:], op.strides, op.dilations, op.pads(x, kernel) or ())
         return rule(builder, Convolution(op, x, kernel, bias, window, node.outputs[0]))
 
     return filtered
-
-
-def static_shape(x: Tensor) -> tuple[int, ...]:
-    return tuple(n or 0 for n in x.shape)
 
 
 def channels_last(builder: Builder, kernel: Tensor) -> Tensor:

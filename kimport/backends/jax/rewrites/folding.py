@@ -1,6 +1,5 @@
 """Merge a BatchNormalization into the layer before it, which saves a pass over the activations."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -28,7 +27,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
         ):
             return None
         x, kernel, bias = y.node.inputs
-        if math.prod(n or 0 for n in kernel.shape) > _MOST_WEIGHTS:
+        if kernel.known_size > _MOST_WEIGHTS:
             return None
         scale = (1 if gamma is None else gamma) / builder.math("sqrt", variance + op.epsilon)
         shift = (-mean if bias is None else bias - mean) * scale

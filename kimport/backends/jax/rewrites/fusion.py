@@ -1,11 +1,10 @@
 """Where a loop ends and writes its result. XLA fuses all it can, also into loops that it cannot vectorize."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import Window, barrier, static_shape, written
+from kimport.backends.jax.rewrites.common import Window, barrier, written
 from kimport.graph import Builder, Graph, Node, Tensor, ops, passes
 
 _LEAST_VALUES = 2048  # with fewer, a scalar loop takes no longer than a further kernel
@@ -16,7 +15,7 @@ def end_loops(graph: Graph) -> Graph:
 
     def rule(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | None:
         y = node.outputs[0]
-        if node not in outside_loops or not _is_large(y):
+        if node not in outside_loops or y.known_size < _LEAST_VALUES:
             return None
         if isinstance(node.op, ops.Linear) and y.rank == 2 and y.shape[0] != 1:
             x, kernel, bias = inputs
@@ -25,10 +24,6 @@ def end_loops(graph: Graph) -> Graph:
         return written(builder, builder.apply(node.op, *inputs)) if y in ends else None
 
     return passes.rewrite(graph, rule)
-
-
-def _is_large(x: Tensor) -> bool:
-    return math.prod(static_shape(x)) >= _LEAST_VALUES
 
 
 def _ends(graph: Graph) -> set[Tensor]:
@@ -41,7 +36,7 @@ def _ends(graph: Graph) -> set[Tensor]:
             continue
         varying.update(node.outputs)
         op, y = node.op, node.outputs[0]
-        if not _is_large(y):
+        if y.known_size < _LEAST_VALUES:
             continue
         own_readers = readers.get(y, [])
         if isinstance(op, Routine) and op.sums_views:
@@ -73,6 +68,6 @@ def _needs_memory(x: Tensor, readers: Sequence[Node]) -> bool:
         match reader.op:
             case Routine(function=function) if function is barrier:
                 return True
-            case ops.Reshape() if static_shape(reader.outputs[0])[-1:] > static_shape(x)[-1:]:
+            case ops.Reshape() if reader.outputs[0].known_shape[-1:] > x.known_shape[-1:]:
                 return True
     return False

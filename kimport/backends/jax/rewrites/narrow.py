@@ -24,7 +24,6 @@ from kimport.backends.jax.rewrites.common import (
     channels_last,
     convolution_rule,
     pad_space,
-    static_shape,
     window_views,
 )
 from kimport.backends.jax.rewrites.convolution import convolve_directly
@@ -58,14 +57,14 @@ class Merger(NamedTuple):
 def covered_axis(builder: Builder, conv: Convolution) -> Tensor | None:
     """An axis that the window covers whole, such as one of size 1, joins the channels."""
     sizes, strides, dilations, pads = conv.window
-    space = static_shape(conv.x)[1:-1]
+    space = conv.x.known_shape[1:-1]
     covered = [axis for axis, n in enumerate(space) if n == sizes[axis] and not any(pads[axis])]
     if not covered or len(sizes) == 1 or conv.op.groups != 1:
         return None
     axis = covered[-1]
     kept = [other for other in range(len(sizes)) if other != axis]
     x = builder.move_axis(conv.x, axis + 1, len(sizes))
-    x = builder.reshape(x, [*static_shape(x)[:-2], sizes[axis] * conv.channels])
+    x = builder.reshape(x, [*x.known_shape[:-2], sizes[axis] * conv.channels])
     kernel = builder.move_axis(conv.kernel, axis + 2, 1)
     kernel = builder.reshape(kernel, [conv.filters, -1, *(sizes[i] for i in kept)])
     op = ops.Conv(
@@ -97,12 +96,12 @@ def merge_positions(builder: Builder, conv: Convolution) -> Tensor | None:
     if merger is None or costs[merger] >= _WORTHWHILE * _direct_cost(conv):
         return None
     _, strides, dilations, pads = conv.window
-    *outer, width, filters = static_shape(conv.result)
+    *outer, width, filters = conv.result.known_shape
     stride = merger.outputs * strides[-1] // merger.inputs
     positions = (math.ceil(width / merger.outputs) - 1) * stride + merger.cells(conv.window)
 
     axis = conv.x.rank - 2
-    shape = (*static_shape(conv.x)[:axis], positions, merger.inputs * conv.channels)
+    shape = (*conv.x.known_shape[:axis], positions, merger.inputs * conv.channels)
     x = builder.apply(Routine(_merge, (pads[-1][0], shape), (TensorType(shape, conv.x.dtype),)), conv.x)
     op = ops.Conv((*strides[:-1], stride), dilations, (*pads[:-1], (0, 0)), channels_last=True)
     y = convolve_directly(builder, op, x, channels_last(builder, _band(builder, conv, merger)), None)
@@ -127,7 +126,7 @@ def _band(builder: Builder, conv: Convolution, merger: Merger) -> Tensor:
     spare, unpadded = cells * merger.inputs - size, [(0, 0)] * (conv.kernel.rank - 1)
     shifts = range(0, merger.outputs * stride, stride)
     band = builder.concat([builder.pad(conv.kernel, [*unpadded, (n, spare - n)]) for n in shifts], 0)
-    band = builder.reshape(band, [*static_shape(band)[:-1], cells, merger.inputs])
+    band = builder.reshape(band, [*band.known_shape[:-1], cells, merger.inputs])
     band = builder.move_axis(band, band.rank - 1, 1)
     return builder.reshape(band, [merger.outputs * conv.filters, -1, *others, cells])
 
@@ -142,18 +141,18 @@ def _direct_cost(conv: Convolution) -> float:
 
 
 def _positions(conv: Convolution) -> int:
-    return max(math.prod(static_shape(conv.result)[:-1]), 1)
+    return max(math.prod(conv.result.known_shape[:-1]), 1)
 
 
 def _products_cost(conv: Convolution) -> float:
-    batch, *space, channels = static_shape(conv.x)
+    batch, *space, channels = conv.x.known_shape
     padded = batch * math.prod(n + sum(pair) for n, pair in zip(space, conv.window.pads, strict=True))
     each = channels * _GATHER_COST + conv.window.cells * conv.filters * (channels + _PASS_COST)
     return (padded * each + _FIXED_COST) / _positions(conv)
 
 
 def _merger_costs(conv: Convolution) -> dict[Merger, float]:
-    window, width = conv.window, static_shape(conv.result)[-2]
+    window, width = conv.window, conv.result.known_shape[-2]
     if conv.op.groups != 1 or window.dilations[-1] != 1 or not width:
         return {}
 

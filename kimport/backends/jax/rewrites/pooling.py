@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from kimport.backends.jax.operations import Routine
-from kimport.backends.jax.rewrites.common import Window, barrier, shifted_views, static_shape
+from kimport.backends.jax.rewrites.common import Window, barrier, shifted_views
 from kimport.graph import FLOATS, Builder, Node, Tensor, ops
 
 _MOST_CELLS = 27
@@ -72,7 +72,7 @@ def _pooled_positions(op: ops.Reduce, x: Tensor) -> int:
     """Zero unless it reduces floats over all axes between the batch and the channels."""
     if x.rank < 3 or op.axes != tuple(range(1, x.rank - 1)) or x.dtype not in FLOATS or 0 in x.shape:
         return 0
-    return math.prod(static_shape(x)[1:-1])
+    return math.prod(x.known_shape[1:-1])
 
 
 def _largest_position(x: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -10,7 +10,7 @@ from jax import lax
 
 from kimport.backends.jax.operations import Routine, Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import static_shape, written
+from kimport.backends.jax.rewrites.common import written
 from kimport.backends.jax.rewrites.spare_columns import widened
 from kimport.backends.jax.windows import add_bias
 from kimport.graph import Builder, Node, Tensor, ops
@@ -24,7 +24,7 @@ _LEAST_ROWS = 16  # with fewer, packing the kernel at each step costs more than 
 def project_in_loop(builder: Builder, node: Node, inputs: list[Any]) -> list[Tensor] | None:
     """For a batch, the gates' inputs of all steps would leave the cache, and be transposed as well."""
     op = node.op
-    if not isinstance(op, ops.Recurrent) or static_shape(inputs[0])[0] < _LEAST_ROWS:
+    if not isinstance(op, ops.Recurrent) or inputs[0].known_shape[0] < _LEAST_ROWS:
         return None
     activate, gate = (partial(builder.apply, function) for function in (op.activation, op.gate_activation))
 
@@ -43,7 +43,7 @@ def lstm_gates(builder: Builder, node: Node, inputs: list[Any]) -> tuple[Tensor,
     x, kernel, recurrent_kernel, bias, mask, hidden, memory = inputs
     if (op.activation.function, op.gate_activation.function) != ("tanh", "sigmoid") or x.dtype != "float32":
         return None
-    batch, units = static_shape(node.outputs[1])
+    batch, units = node.outputs[1].known_shape
     halves = np.repeat([0.5, 0.5, 1, 0.5], units)
     weights = [
         widened(builder, kernel * halves),

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kimport.backends.jax.operations import Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import Convolution, convolution_rule, static_shape
+from kimport.backends.jax.rewrites.common import Convolution, convolution_rule
 from kimport.graph import Builder, Tensor, ops
 
 _GROUP_CHANNELS = 16  # from here on, a group is fast enough on its own
@@ -17,13 +17,13 @@ def volume_as_images(builder: Builder, conv: Convolution) -> Tensor | None:
     sizes, strides, dilations, pads = conv.window
     if len(sizes) != 3 or conv.op.groups != 1 or conv.window.cells == 1:
         return None
-    batch, depth, *_ = shape = static_shape(conv.result)
+    batch, depth, *_ = shape = conv.result.known_shape
     x = builder.pad(conv.x, [(0, 0), pads[0], *[(0, 0)] * 3])
     starts = range(0, sizes[0] * dilations[0], dilations[0])
     planes = [
         builder.slice(x, 1, start, start + (depth - 1) * strides[0] + 1, strides[0]) for start in starts
     ]
-    images = builder.reshape(builder.concat(planes, -1), [batch * depth, *static_shape(x)[2:4], -1])
+    images = builder.reshape(builder.concat(planes, -1), [batch * depth, *x.known_shape[2:4], -1])
     kernel = builder.reshape(builder.move_axis(conv.kernel, 2, 1), [conv.filters, -1, *sizes[1:]])
     flat = ops.Conv(strides[1:], dilations[1:], pads[1:], channels_last=True)
     return builder.reshape(builder.apply(flat, images, kernel, conv.bias), shape)

@@ -11,7 +11,6 @@ from kimport.backends.jax.rewrites.common import (
     Convolution,
     channels_last,
     convolution_rule,
-    static_shape,
     written,
 )
 from kimport.backends.jax.rewrites.convolution import convolve_directly
@@ -26,8 +25,8 @@ _MOST_WEIGHTS = 1 << 23  # for a moment, the wider kernel is a second copy
 
 def widened(builder: Builder, kernel: Tensor) -> Tensor:
     """With zeros after its last axis, if that is of use."""
-    shape = static_shape(kernel)
-    if shape[-1] % _CLASHING_COLUMNS or not 0 < math.prod(shape) <= _MOST_WEIGHTS or not is_fixed(kernel):
+    clashes = kernel.known_shape[-1] % _CLASHING_COLUMNS == 0
+    if not (clashes and 0 < kernel.known_size <= _MOST_WEIGHTS and is_fixed(kernel)):
         return kernel
     return builder.pad(kernel, [*[(0, 0)] * (kernel.rank - 1), (0, _SPARE_COLUMNS)])
 
@@ -36,7 +35,7 @@ def spare_columns(builder: Builder, node: Node, inputs: list[Any]) -> Result:
     if not isinstance(node.op, ops.Linear):
         return _in_convolution(builder, node, inputs)
     x, kernel, bias = inputs
-    if math.prod(static_shape(x)[:-1]) < 2 or (wide := widened(builder, kernel)) is kernel:
+    if math.prod(x.known_shape[:-1]) < 2 or (wide := widened(builder, kernel)) is kernel:
         return None
     return _narrowed(builder, written(builder, builder.linear(x, wide)), bias)
 
@@ -50,5 +49,5 @@ def _in_convolution(builder: Builder, conv: Convolution) -> Tensor | None:
 
 
 def _narrowed(builder: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
-    y = builder.slice(y, y.rank - 1, 0, static_shape(y)[-1] - _SPARE_COLUMNS)
+    y = builder.slice(y, y.rank - 1, 0, y.known_shape[-1] - _SPARE_COLUMNS)
     return y if bias is None else y + bias

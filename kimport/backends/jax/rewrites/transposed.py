@@ -5,7 +5,6 @@ from typing import Any
 
 from kimport.backends.jax.operations import Watch
 from kimport.backends.jax.rewrites import extremes
-from kimport.backends.jax.rewrites.common import static_shape
 from kimport.graph import Builder, Node, Tensor, ops
 
 
@@ -19,14 +18,14 @@ def as_convolution(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | 
         if rank == 2:
             return None  # XLA has a good kernel for images, which does not multiply by the phases' padding
         x = builder.apply(Watch(extremes.not_finite), x)
-    batch, *wanted, filters = static_shape(node.outputs[0])
+    batch, *wanted, filters = node.outputs[0].known_shape
     phased = _phase_kernel(builder, kernel, op.strides)
     spans = [(before, before + n) for (before, _), n in zip(op.crops, wanted, strict=True)]
-    axes = zip(static_shape(phased)[2:], static_shape(x)[1:-1], op.strides, spans, strict=True)
+    axes = zip(phased.known_shape[2:], x.known_shape[1:-1], op.strides, spans, strict=True)
     pads = tuple((taps - 1, max(math.ceil(stop / stride) - n, 0)) for taps, n, stride, (_, stop) in axes)
     y = builder.apply(ops.Conv(ones, ones, pads, channels_last=True), x, phased, None)
 
-    coarse = static_shape(y)[1:-1]
+    coarse = y.known_shape[1:-1]
     y = builder.reshape(y, [batch, *coarse, *op.strides, filters])
     y = builder.transpose(y, [0, *(axis + skip for axis in range(1, rank + 1) for skip in (0, rank)), -1])
     y = builder.reshape(
@@ -39,7 +38,7 @@ def as_convolution(builder: Builder, node: Node, inputs: list[Any]) -> Tensor | 
 
 def _phase_kernel(builder: Builder, kernel: Tensor, strides: tuple[int, ...]) -> Tensor:
     """(in, out, *window) as (phases * out, in, *taps). Phase r has the cells r, r + stride and so on."""
-    channels, filters, *window = static_shape(kernel)
+    channels, filters, *window = kernel.known_shape
     pairs = [(math.ceil(size / stride), stride) for size, stride in zip(window, strides, strict=True)]
     missing = [(0, -size % stride) for size, stride in zip(window, strides, strict=True)]
     kernel = builder.pad(kernel, [(0, 0), (0, 0), *missing])

@@ -20,7 +20,6 @@ from kimport.backends.jax.rewrites.common import (
     Convolution,
     barrier,
     convolution_rule,
-    static_shape,
     written,
 )
 from kimport.backends.jax.rewrites.spare_columns import widened
@@ -74,7 +73,7 @@ def best_tile(batch: int, space: Sequence[int], inputs: int, outputs: int) -> in
 def winograd(builder: Builder, conv: Convolution) -> Tensor | None:
     if conv.op.groups != 1 or conv.window[:3] != ((3, 3), (1, 1), (1, 1)) or conv.x.dtype != "float32":
         return None
-    batch, *space, _ = static_shape(conv.result)
+    batch, *space, _ = conv.result.known_shape
     tile = best_tile(batch, space, conv.channels, conv.filters)
     if tile is None or conv.channels * conv.filters > _MOST_CHANNEL_PAIRS:
         return None
