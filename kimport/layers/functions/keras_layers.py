@@ -114,7 +114,14 @@ class _Constructor(Callee):
             fields["padding"] = context.backend_conventions().same_pooling
         if fields.get("interpolation") == "bilinear":
             context.depend_on("upsampling_grid")
-        of_era = {"grid": semantics.upsampling_grid, "squared_floor": semantics.l2_floor}
+        if fields.get("interpolation") == "bicubic":
+            context.depend_on("bicubic", "torch_bicubic")
+        of_era = {
+            "grid": semantics.upsampling_grid,
+            "library": semantics.resizing,
+            "squared_floor": semantics.l2_floor,
+            "by_matmul": semantics.batch_dot == "matmul",
+        }
         return fields | {name: value for name, value in of_era.items() if name in known}
 
 
