@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import Sharding
 
-from kimport.backends.jax.pure import look_up
 from kimport.backends.jax.tracing import exact_types
 from kimport.graph import Array, Graph, Params, Tensor, ops
-from kimport.graph.ops.base import fold
+from kimport.graph.ops.sources import computed
 
 # Not sums, which NumPy would take in 16 bits for such weights, nor broadcasts, which cost XLA nothing.
 _PREPARED = (
@@ -91,11 +90,6 @@ class WeightStore:
             self._params[op.path][op.name] = view
 
     def compute(self, x: Tensor) -> Array:
-        op = x.node.op
-        if isinstance(op, ops.Weight):
-            return np.asarray(look_up(self._params, op), x.dtype)
-        if x.value is not None:
-            return x.value
-        value = fold(op, [y if y is None else self.compute(y) for y in x.node.inputs], x.type)
+        value = computed(x, self._params)
         assert value is not None
         return value

@@ -17,6 +17,7 @@ from kimport.backends.torch.code import (
     parse,
 )
 from kimport.graph import FLOATS, Array, Node, Params, Scope, Tensor, ops
+from kimport.graph.ops.sources import computed
 from kimport.graph.passes.size_origins import SizeOrigins
 
 _CASTS = {
@@ -142,11 +143,10 @@ class Writer:
     def stored(self, x: Tensor, form: str = "") -> Stored:
         """A weight's entry. A caller that rearranges the array says so with `form`."""
         op = weight_of(x)
-        array = np.asarray(self.params[op.path][op.name]).astype(x.dtype, copy=False)
+        array = computed(x, self.params)
+        assert array is not None
         source, *steps = _history(x)
         is_frozen = not op.trainable or any(frame.is_frozen for frame in source.scope)
-        for node in steps:
-            array = np.asarray(node.op.fold(array, *(size.value for size in node.operands[1:])))
         return Stored(array, (op, form, *((node.op, node.types) for node in steps)), is_frozen)
 
     def module(self, role: str, constructor: str, stored: dict[str, Stored] | None = None) -> str:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kimport.graph.ops.base import Labels, Op, aligned_labels
-from kimport.graph.values import Array, Graph, Shape, ShapeError, Tensor, TensorType
+from kimport.graph.ops.base import Labels, Op, aligned_labels, fold
+from kimport.graph.values import Array, Graph, Params, Shape, ShapeError, Tensor, TensorType
 
 
 class Input(Op, frozen=True):
@@ -61,6 +61,19 @@ class Weight(Op, frozen=True):
 
     def infer(self) -> TensorType:
         return self.type
+
+
+def computed(x: Tensor, params: Params, depth: float = math.inf) -> Array | None:
+    """The value of a tensor that NumPy can make of weights and constants, in at most `depth` steps."""
+    op = x.node.op
+    if isinstance(op, Weight):
+        return np.asarray(params[op.path][op.name], x.dtype)
+    if x.value is not None or not depth or not x.node.operands:
+        return x.value
+    values = {y: computed(y, params, depth - 1) for y in x.node.operands}
+    if any(value is None for value in values.values()):
+        return None
+    return fold(op, [y if y is None else values[y] for y in x.node.inputs], x.type)
 
 
 class Constant(Op, frozen=True):

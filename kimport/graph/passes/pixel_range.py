@@ -1,8 +1,8 @@
 """Whether a graph shows that an input takes pixels from 0 to 255."""
 
 from kimport.graph import ops
-from kimport.graph.ops.base import fold
-from kimport.graph.values import Array, Graph, Node, Params, Tensor
+from kimport.graph.ops.sources import computed
+from kimport.graph.values import Graph, Node, Params, Tensor
 
 _PIXEL_SIZED = 32  # a mean or a divisor this large suits values up to 255, and none up to 1
 _DEEPEST_CONSTANT = 8
@@ -33,20 +33,10 @@ def _shrinks(node: Node, params: Params) -> bool:
     if function not in ("add", "subtract", "multiply", "divide") and not isinstance(node.op, ops.BatchNorm):
         return False
     operands = node.operands if function in ("add", "multiply") else node.operands[1:2]
-    values = [value for x in operands if (value := _constant(x, params, _DEEPEST_CONSTANT)) is not None]
+    values = [value for x in operands if (value := computed(x, params, _DEEPEST_CONSTANT)) is not None]
     if not values or not values[0].size:
         return False
     typical = float(values[0].astype(float).mean())
     if function == "multiply":
         return 0 < abs(typical) <= 1 / _PIXEL_SIZED
     return (-typical if function == "add" else typical) >= _PIXEL_SIZED
-
-
-def _constant(x: Tensor, params: Params, depth: int) -> Array | None:
-    """The value of a tensor that a few operations make of constants and weights."""
-    if isinstance(x.node.op, ops.Weight):
-        return params[x.node.op.path][x.node.op.name]
-    if x.value is not None or not depth or not x.node.operands:
-        return x.value
-    values = [_constant(operand, params, depth - 1) for operand in x.node.operands]
-    return None if any(value is None for value in values) else fold(x.node.op, values, x.type)
