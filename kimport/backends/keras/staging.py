@@ -12,7 +12,7 @@ from kimport.backends.keras.nodes import Inexpressible
 from kimport.backends.keras.stage import Job, Stage
 from kimport.backends.keras.stock_calls import as_stock
 from kimport.graph import Scope, Tensor, ops
-from kimport.layers.base import Layer
+from kimport.layers.base import Layer, walk
 from kimport.layers.nests import leaves, refill
 from kimport.layers.recurrent import RNN
 from kimport.layers.wrappers import TimeDistributed
@@ -32,7 +32,8 @@ class Staging(Stage):
         self.states = states
         self.erased_masks += [twin for x in self.erased_masks[erased:] for twin in self._twins.get(x, ())]
         wanted = leaves(outputs, Tensor)
-        if isinstance(layer, RNN) and any(map(any, layer.stored_states)):
+        loops = [] if layer.is_model else [inner for _, inner in walk(layer) if isinstance(inner, RNN)]
+        if any(any(state) for loop in loops for state in loop.stored_states):  # the proof does not see it
             raise Inexpressible(
                 self.scope, "goes on from a stored state, and a .keras file has no room for one"
             )

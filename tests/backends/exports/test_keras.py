@@ -215,7 +215,7 @@ def test_compile_settings_are_restated_or_left_out():
     ("case", "reason"),
     [
         ("tfk_integer_hashes", "64 bits"),
-        ("tf23_resumed_state", "'rnn' .* stored state"),
+        ("tf23_resumed_state", "'bidirectional' .* stored state"),
         ("tf28_string_features", "'dense_features' .* strings"),
     ],
 )
