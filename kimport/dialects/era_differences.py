@@ -189,11 +189,18 @@ def _conv_lstm(context: Context, fields: Fields) -> Fields:
 def _pooling(context: Context, fields: Fields) -> Fields:
     if fields.get("padding") != "same" or not context.on_theano():
         return {}
-    era = context.era
     if np.size(fields.get("pool_size", 2)) == 3:
-        return {"padding": "theano_uncut" if era.before("keras2", 2, 1, 6) else "theano"}
-    counts_padding = era.since("keras2", 2, 0, 4) and era.before("keras2", 2, 1, 5)
-    return {"padding": "theano", "counts_padding": counts_padding and fields["reduction"] == "average"}
+        return {"padding": "theano" if cuts_volumes(context.era) else "theano_uncut"}
+    is_average = fields["reduction"] == "average"
+    return {"padding": "theano", "counts_padding": is_average and counts_padding(context.era)}
+
+
+def cuts_volumes(era: Era) -> bool:
+    return not era.before("keras2", 2, 1, 6)
+
+
+def counts_padding(era: Era) -> bool:
+    return era.backend == "theano" and era.since("keras2", 2, 0, 4) and era.before("keras2", 2, 1, 5)
 
 
 def resizing_library(context: Context, method: str, antialias: bool = False) -> Library:

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 
 from kimport.dialects.context import Context
-from kimport.dialects.era_differences import bilinear_grid, dots_by_matmul, resizing_library, squared_floor
+from kimport.dialects.era_differences import (
+    bilinear_grid,
+    counts_padding,
+    cuts_volumes,
+    dots_by_matmul,
+    resizing_library,
+    squared_floor,
+)
 from kimport.layers.functions.context import Semantics
 from kimport.layers.functions.conventions import Library
 from kimport.layers.functions.doubts import Doubt
@@ -24,6 +31,9 @@ def semantics_of(context: Context) -> Semantics:
         on_jax=context.on_jax(),
         marks_shapes=era.is_standalone,
         flatten_transposes=not era.predates(keras2=(2, 2)),
+        softmax_spans_rows=era.lineage == "keras2",
+        counts_padding=counts_padding(era),
+        cuts_volumes=cuts_volumes(era),
         doubts=tuple(_doubts(context)),
     )
 

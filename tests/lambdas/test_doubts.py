@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kimport
-from tests.lambdas.building import lambda_file, load_lambda
+from tests.lambdas.building import lambda_file, load_lambda, model_file
 
 IMAGE = (None, 2, 2, 1)
 X = np.array([[1, 2.5, 0, 2]], "float32")
@@ -89,3 +89,53 @@ def test_code_whose_result_the_file_does_not_decide_is_refused(source, version, 
     file = lambda_file(source, version=version, backend="jax" if version[0] == "3" else "tensorflow")
     with pytest.raises(kimport.UnsupportedError, match=cause):
         kimport.load(file)
+
+
+POOL = {"pool_size": 3, "strides": 1, "padding": "same"}
+
+
+@pytest.mark.parametrize(
+    ("source", "class_name", "config", "shape", "version", "backend"),
+    [
+        ("keras.layers.Softmax(axis=0)(x)", "Softmax", {"axis": 0}, (4,), "2.2.4", "tensorflow"),
+        ("keras.activations.softmax(x, axis=0)", "Softmax", {"axis": 0}, (4,), "2.2.4", "tensorflow"),
+        ("keras.activations.softmax(x, axis=0)", "Softmax", {"axis": 0}, (4,), "2.8.0", "tensorflow"),
+        ("keras.layers.AvgPool2D(3, 1, 'same')(x)", "AveragePooling2D", POOL, (4, 5, 1), "2.0.8", "theano"),
+        (
+            "K.pool2d(x, (3, 3), (1, 1), 'same', None, 'avg')",
+            "AveragePooling2D",
+            POOL,
+            (4, 5, 1),
+            "2.0.8",
+            "theano",
+        ),
+        (
+            "K.pool3d(x, (2, 2, 2), (1, 1, 1), 'same')",
+            "MaxPooling3D",
+            POOL | {"pool_size": [2, 2, 2]},
+            (3, 3, 3, 1),
+            "2.0.8",
+            "theano",
+        ),
+    ],
+)
+def test_a_function_has_the_era_of_the_layer_that_calls_it(
+    source, class_name, config, shape, version, backend
+):
+    """The cases of these layers hold them to Keras's own numbers."""
+    x = np.random.default_rng(0).normal(size=(3, *shape)).astype("float32")
+    files = [
+        lambda_file(f"lambda x: {source}", (None, *shape), version=version, backend=backend),
+        model_file(config, (None, *shape), class_name, version, backend),
+    ]
+    inside, outside = (kimport.load(file, engine="onnxruntime").predict(x) for file in files)
+    np.testing.assert_allclose(inside, outside, atol=1e-6, strict=True)
+
+
+def test_a_dot_inside_a_function_has_the_floor_of_keras_3():
+    source = "lambda x: keras.layers.Dot(1, normalize=True)([x, x])"
+    tiny = np.array([[3e-7, 4e-7, 0, 0]], "float32")  # its squared norm lies between the two floors
+    for version, expected in (("3.8.0", 1), ("2.8.0", 0.25)):
+        np.testing.assert_allclose(
+            load_lambda(source, version=version).predict(tiny), [[expected]], rtol=1e-5
+        )

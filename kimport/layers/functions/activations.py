@@ -112,10 +112,16 @@ def numpy_softmax(graph: Builder, x: Tensor, axis: list[int] | None, *, log: boo
     return softmax(graph, x, list(axes_of(x, axis)), log=log)
 
 
-@offer("{K,tf,T,activations}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
+@offer("{K,tf,T}.softmax raw.Softmax", f"{_INPUT}, axis|dim", log=False)
 @offer("{tf,activations}.log_softmax T.logsoftmax raw.LogSoftmax", f"{_INPUT}, axis|dim", log=True)
 def softmax(graph: Builder, x: Tensor, axis: list[int] | None = None, *, log: bool) -> Tensor:
     return graph.softmax(graph.as_floats(x), axis or -1, log=log)
+
+
+@offer("activations.softmax", f"{_INPUT}, axis|dim")
+def softmax_activation(context: Context, x: Tensor, axis: list[int] | None = None) -> Tensor:
+    spans_rows = context.semantics.softmax_spans_rows and x.rank == 2
+    return softmax(context.graph, x, None if spans_rows else axis, log=False)
 
 
 @offer("tf.batch_normalization", "x, mean, variance, offset, scale, variance_epsilon")

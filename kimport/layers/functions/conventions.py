@@ -38,6 +38,7 @@ class Conventions:
     hard_sigmoid: Literal["hard_sigmoid_fifth", "hard_sigmoid_sixth"] = "hard_sigmoid_fifth"
     negates_cosine: bool = True
     same_pooling: Literal["same", "theano"] = "same"
+    dot_floor: float | None = None  # under the root in `Dot`, where it is not that of K.l2_normalize
     flatten_reads_data_format: bool = False  # the global one; the layers over time go with it
 
     # Where the library has maths of its own, or its releases or back ends disagree
@@ -90,6 +91,7 @@ CONVENTIONS: dict[Library, Conventions] = {
         floors_quotient=False,
         gathers_from_end=True,
         hard_sigmoid="hard_sigmoid_sixth",
+        dot_floor=1e-14,
         flatten_reads_data_format=True,
         merged_mask_varies=True,
         entropy_clipping_varies=True,

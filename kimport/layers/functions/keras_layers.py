@@ -12,7 +12,7 @@ from kimport.layers.constructors import config_in_any_release, short_name
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Untranslatable
 from kimport.layers.functions.names import Partial, call, invoke
-from kimport.layers.functions.spatial import data_format
+from kimport.layers.functions.spatial import data_format, same_pooling
 from kimport.layers.functions.table import Function, Table, choose
 from kimport.layers.merging import Concatenate, Dot, Merge
 from kimport.layers.pooling import GlobalPooling, Pooling
@@ -111,7 +111,7 @@ class _Constructor(Callee):
             layout = fields.get("data_format", "channels_last" if fixed else "default")
             fields["data_format"] = data_format(context, to.text(context, layout))
         if fields.get("padding") == "same":
-            fields["padding"] = context.backend_conventions().same_pooling
+            fields |= same_pooling(context, "3D" in self.keras_class, fields["reduction"])
         if fields.get("interpolation") == "bilinear":
             context.depend_on("upsampling_grid")
         if fields.get("interpolation") == "bicubic":
@@ -119,7 +119,8 @@ class _Constructor(Callee):
         of_era = {
             "grid": semantics.upsampling_grid,
             "library": semantics.resizing,
-            "squared_floor": semantics.l2_floor,
+            "squared_floor": context.conventions.dot_floor or semantics.l2_floor,
+            "spans_matrix_rows": semantics.softmax_spans_rows,
             "by_matmul": semantics.batch_dot == "matmul",
         }
         return fields | {name: value for name, value in of_era.items() if name in known}

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from kimport.graph import Builder, Extent, Tensor
 from kimport.layers.base import DataFormat
@@ -93,10 +93,20 @@ def pool(
         "reduction": choose(mode.lower(), _REDUCTIONS, "the pooling mode"),
         "pool_size": spatial_sizes(x, window, form),
         "strides": spatial_sizes(x, strides or (window if tiles else None), form),
-        "padding": context.backend_conventions().same_pooling if edges == "same" else edges,
+        "padding": edges,
         "data_format": form,
     }
+    if edges == "same":
+        fields |= same_pooling(context, x.rank == 5, fields["reduction"])
     return build(Pooling, fields).lower(context.graph, context.graph.as_floats(x))
+
+
+def same_pooling(context: Context, is_volume: bool, reduction: object) -> dict[str, Any]:
+    """The fields of a Pooling for `same` padding."""
+    padding, semantics = context.backend_conventions().same_pooling, context.semantics
+    if padding == "theano" and is_volume:
+        return {"padding": "theano" if semantics.cuts_volumes else "theano_uncut"}
+    return {"padding": padding, "counts_padding": semantics.counts_padding and reduction == "average"}
 
 
 @offer(
