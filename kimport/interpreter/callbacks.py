@@ -8,16 +8,56 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kimport.interpreter.effects import items_of
 from kimport.interpreter.frames import Cell, Closure
-from kimport.interpreter.objects import Class, Instance, Method
-from kimport.interpreter.unknowns import Raised, Unknown
+from kimport.interpreter.objects import Class, Instance, Method, Namespace
+from kimport.interpreter.unknowns import PLAIN, Journal, Raised, Unknown
 from kimport.layers.functions.names import Partial
 
 if TYPE_CHECKING:
     from kimport.interpreter.machine import Machine
 
 Values = Sequence[object]
+
+
+class Followed:
+    """What a callback has called or handed over. The pages of a menu lead to one another in every order."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.start = journal, journal.tick()
+        self._results: dict[tuple[frozenset[int], ...], list[object]] = {}
+        self._kept: list[object] = []  # so that their ids stay theirs
+
+    def results_of(self, values: Values) -> list[object]:
+        """Of a function and its arguments. The list is the same for all that can change the same objects."""
+        return self._results.setdefault(tuple(map(self._reach, values)), [])
+
+    def _reach(self, root: object) -> frozenset[int]:
+        """The code, and the objects from before the start, that a value leads to."""
+        found, seen, pending = set(), set(), [root]
+        while pending:
+            if isinstance(value := pending.pop(), PLAIN) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            self.journal.spend(1)
+            match value:
+                case Closure(program, _, cells):
+                    found.add(id(program))
+                    pending += [*(cell.value for cell in cells.values()), *value.default_values().values()]
+                case Method(function, owner):
+                    pending += [function, owner]
+                case Partial(function, first, named):
+                    pending += [function, *first, *named.values()]
+                case Namespace() if value.born > self.start:
+                    pending += value.values().values()
+                case Namespace() | list() | dict() | np.ndarray() if self.journal.birth(value) < self.start:
+                    found.add(id(value))
+                    self._kept.append(value)
+                case _:
+                    pending += items_of([value])
+        return frozenset(found)
 
 
 def hand_over(
@@ -27,18 +67,17 @@ def hand_over(
     found, keywords = [], keywords or {}
     for value in machine.flattened([*arguments, *keywords.values()]):
         is_target = value is keywords.get("target")  # of a thread: it may be any kind of callable
-        for callback in [value] if is_target else _callbacks_of(value):
+        if is_target or is_callback(value):
             ordered, anywhere = _passed_on(value, arguments, keywords)
-            call_back(machine, cause, callback, ordered, machine.flattened(anywhere))
-            found.append(callback)
+            call_back(machine, cause, value, ordered, machine.flattened(anywhere))
+            found.append(value)
     return tuple(found)
 
 
-def _callbacks_of(value: object) -> Values:
+def is_callback(value: object) -> bool:
     if isinstance(value, Instance) and value.kind.make is None:
-        methods = dict(value.kind.functions())
-        return [value.find(name) for name in methods if name.startswith(("__call__", "on_"))]
-    return [value] if isinstance(value, Closure | Method | Partial) else []
+        value = value.kind.member("__call__")
+    return isinstance(value, Closure | Method | Partial)
 
 
 def _passed_on(callback: object, arguments: Values, keywords: Mapping[str, object]) -> tuple[Values, Values]:
@@ -54,16 +93,25 @@ def _passed_on(callback: object, arguments: Values, keywords: Mapping[str, objec
 
 def call_back(
     machine: "Machine", cause: Unknown, callback: object, ordered: Values = (), anywhere: Values = ()
-) -> None:
+) -> Values:
+    """Follow it until nothing more becomes unknown. Returns what it may return."""
+    is_outermost, uses = machine.library_call is None, [callback, *ordered, tuple(anywhere)]
+    results = [] if is_outermost else machine.followed.results_of(uses)
+    if results:
+        return results
+    results.append(None)
     assigned: dict[Cell, None] = {}
 
     def once() -> None:
+        if is_outermost:
+            machine.followed = Followed(machine)
         with suppress(Raised):
-            hand_over(machine, cause, _call(machine, callback, ordered, anywhere))
+            results.extend(returned := _call(machine, callback, ordered, anywhere))
+            hand_over(machine, cause, returned)
         assigned.update(dict.fromkeys(machine.branches[-1].before))
 
     outer, latest = (machine.library_call, machine.first_call), machine.latest
-    if machine.library_call is None:
+    if is_outermost:
         machine.library_call, machine.first_call = cause, len(machine.calls)
     try:
         machine.until_settled(lambda: machine.either(lambda: cause, [once, lambda: None]))
@@ -73,6 +121,7 @@ def call_back(
         lost = cell.value if isinstance(cell.value, Unknown) else machine.derived(cause, [cell.value])
         machine.write(cell, machine.assigned(cell.name, lost))
     machine.latest = latest
+    return results
 
 
 def _call(machine: "Machine", callback: object, ordered: Values, anywhere: Values) -> Values:

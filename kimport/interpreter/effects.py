@@ -83,11 +83,11 @@ def operands_read(
 
 
 def changed_by(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
-    """The collection that an action changes in place, if any."""
+    """The collection, or the unknown, that an action changes in place, if any."""
     target = keywords.get("out", arguments[0] if arguments else None)
     if isinstance(target, Members):
         target = target.items
-    if not isinstance(target, list | dict | np.ndarray):
+    if not isinstance(target, list | dict | np.ndarray | Unknown):
         return None
     if action.kind == "operator":
         return target if action.name.endswith("=") and action.name not in ("==", "!=", "<=", ">=") else None

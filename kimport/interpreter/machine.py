@@ -14,10 +14,11 @@ from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
 from kimport.interpreter.actions import Action, act
 from kimport.interpreter.builtins import resolve
-from kimport.interpreter.callbacks import call_back, hand_over
+from kimport.interpreter.callbacks import Followed, call_back, hand_over
 from kimport.interpreter.collections import Members, delete_item, set_item
 from kimport.interpreter.effects import (
     CHANGING,
+    CHANGING_FUNCTIONS,
     INERT_ATTRIBUTES,
     PICKING,
     READING,
@@ -28,8 +29,17 @@ from kimport.interpreter.effects import (
     operands_read,
 )
 from kimport.interpreter.frames import EMPTY, Closure
-from kimport.interpreter.objects import Class, Decorated, Instance, Method, Namespace, Native, Super
-from kimport.interpreter.unknowns import PLAIN, Journal, Unknown
+from kimport.interpreter.objects import (
+    Class,
+    Decorated,
+    Instance,
+    Method,
+    Namespace,
+    Native,
+    Super,
+    closure_of,
+)
+from kimport.interpreter.unknowns import PLAIN, Journal, Unknown, may_be
 from kimport.layers.failures import MALFORMED, LayerFailures
 from kimport.layers.functions import conversion as to
 from kimport.layers.functions.context import Callee, Context, Fields, Semantics
@@ -64,13 +74,29 @@ class Machine(Journal):
         self.has_met_python2 = False
         # By a program's id, while it calls itself: the steps when that began, and how many it is allowed.
         self.recursions: dict[int, tuple[int, Callable[[], int]]] = {}
-        # While a callback is followed: the library's call that it was handed to, and where its `calls` start.
-        self.library_call: Unknown | None = None
-        self.first_call = 0
+        self.first_call = 0  # where the `calls` of a callback start
+        self.followed = Followed(self)  # the functions inside it
+        self.is_in_fit = False  # whether it is one that Keras calls at once, while it trains
         self.views: dict[int, tuple[object, Namespace]] = {}  # what `vars` has returned, with its owner
 
     def context(self) -> Context:
         return Context(self.graph, self.semantics, array_values=ARRAY_VALUES)
+
+    @property
+    def later_call(self) -> Unknown | None:
+        """The library's call, for a callback that may run when the script has moved on."""
+        return None if self.is_in_fit else self.library_call
+
+    def when_called(self, value: object) -> object:
+        """A key or a count that a callback reads may be another by then."""
+        if isinstance(value, int | str) and (cause := self.later_call) is not None:
+            return self.derived(cause)
+        return value
+
+    def keep_callback(self, value: object) -> None:
+        """A callback may leave another with a library: as an attribute, an item, or through a decorator."""
+        if self.library_call is not None:
+            hand_over(self, self.library_call, [value])
 
     def spend(self, steps: int) -> None:
         self.steps += steps
@@ -193,7 +219,7 @@ class Machine(Journal):
             elif isinstance(result, Unknown) and result is self.latest:
                 result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         if isinstance(result, Unknown) and result is self.latest is not latest:
-            result.wraps = hand_over(self, result, [*shallow, *deep])
+            result.wraps = hand_over(self, result, [(*shallow, *deep)])  # in no known order
         if changed is not None and isinstance(result, Unknown):
             self.forget(changed, result, arguments[1:])
         elif isinstance(result, list | dict | np.ndarray) and is_new_result(action, arguments, result):
@@ -305,7 +331,9 @@ class Machine(Journal):
     def missing(self, owner: Namespace, name: str) -> object:
         kind = owner.kind if isinstance(owner, Instance) else owner
         if isinstance(kind, Class) and kind.unknown_base is not None:
-            found = self.derived(kind.unknown_base, [owner], name)
+            # In a callback it may also be one that the script has yet to assign.
+            is_part = self.library_call is None or CHANGING.fullmatch(name)
+            found = self.derived(kind.unknown_base, [owner] if is_part else [], name)
             found.member = "" if found.is_harmless and not CHANGING.fullmatch(name) else name
             if name == "start":  # a thread or a process calls its `run`
                 hand_over(self, found, [owner.find("run")])
@@ -329,7 +357,11 @@ class Machine(Journal):
             case Unknown():
                 owner.members.pop(name, None)
                 self._keep_in(owner, name, value)
-                if name not in INERT_ATTRIBUTES:
+                if self.is_in_fit:
+                    for held in owner.holds:
+                        if isinstance(held, Namespace) and name in held.cells:
+                            self.set_attribute(held, name, self.derived(owner, [value]))
+                elif name not in INERT_ATTRIBUTES:
                     self.spoil(owner.holds, owner)
             case np.ndarray():
                 self.forget(owner, self.unknown(f"kimport does not follow an assignment to {name!r}"))
@@ -340,6 +372,7 @@ class Machine(Journal):
 
     def _keep_in(self, container: Unknown, key: object, value: object) -> None:
         """What is read back from there may be this object, so that a change to it counts."""
+        self.keep_callback(value)
         if isinstance(key, int | str) and isinstance(value, Namespace | list | dict):
             container.members[key] = self.derived(container, [value], key)
 
@@ -370,7 +403,8 @@ class Machine(Journal):
             return  # Python would raise an error
         if cause is None and self.is_older(container):
             cause = self.unknown("it is changed only under a condition that is unknown")
-            if isinstance(container, dict) and isinstance(key, PLAIN) and value is not EMPTY:
+            is_entry = isinstance(key, PLAIN) and value is not EMPTY and self.later_call is None
+            if isinstance(container, dict) and is_entry:
                 if not isinstance(container.get(key), Unknown):
                     self.losses.append(self.birth(container))
                 container[key] = self.assigned(str(key), self.derived(cause, [container.get(key), value]))
@@ -412,16 +446,18 @@ class Machine(Journal):
         if not callee.is_harmless and not (is_reading and callee.holds):
             reason = f"it is handed to unknown code ({callee.reason})"
             self.spoil(given, self.unknown(reason, is_harmless=False, lacks_module=callee.lacks_module))
-        elif CHANGING.fullmatch(callee.member):
+        elif self._changes_first(callee):
             self.spoil(
                 [x for x in given[:1] if callee.member == "setattr" or not isinstance(x, Namespace)], callee
             )
-        if callee.member and not is_reading:
+        held = [*(items_of(given) if callee.member in PICKING else callee.holds)]
+        if self.library_call is not None:
+            held += self._call_each(callee, given)
+        elif callee.member and not is_reading:
             self.spoil(callee.holds, callee)
         elif not callee.member:  # it may be any of the functions that it holds
             functions = [x for x in self.flattened(callee.holds) if isinstance(x, Closure | Method)]
             self.spoil([*functions, *given] if functions else [], callee)
-        held = items_of(given) if callee.member in PICKING else callee.holds
         result = self.derived(callee, held if callee.member not in ("predict", "fit") else ())
         result.used_as_code()
         result.is_in_model |= any(
@@ -430,8 +466,28 @@ class Machine(Journal):
         result.ending, result.wraps = _ending(arguments), callbacks
         return result
 
+    def _changes_first(self, callee: Unknown) -> bool:
+        """As `shuffle(x)` and `list.sort(x)` do. In a callback, a library's `log.add(x)` does not."""
+        is_foreign = self.library_call is not None and callee.owner is not None and not callee.holds
+        return (CHANGING_FUNCTIONS if is_foreign else CHANGING).fullmatch(callee.member) is not None
+
+    def _call_each(self, callee: Unknown, given: Sequence[object]) -> list[object]:
+        """In a callback, little is certain. So all that the callee may be is followed, for its results."""
+        targets, name = self.flattened(callee.holds), callee.member
+        if CHANGING.fullmatch(name) or (name and not name.isidentifier()):
+            self.spoil(callee.holds, callee)
+        if name:
+            methods = (x.find(name) for x in targets if isinstance(x, Namespace))
+            targets = [method for method in methods if closure_of(method)]
+        anywhere = self.flattened(may_be(given))
+        functions = [x for x in targets if isinstance(x, Closure | Method | Partial) or closure_of(x)]
+        results = [result for x in functions for result in call_back(self, callee, x, (), anywhere)]
+        return may_be([*results, *given[1:]] if name in ("get", "pop", "setdefault") else results)
+
     def spoil(self, values: Iterable[object], cause: Unknown) -> None:
         """Everything that can be reached from these values may have been changed."""
+        if self.is_in_fit:  # Keras's callbacks pass the model around to score it: only a seen change counts
+            return
         seen, pending = set(), list(values)
         while pending:
             value = pending.pop()

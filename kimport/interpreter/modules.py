@@ -12,11 +12,14 @@ from kimport.interpreter.builtins import is_builtin
 from kimport.interpreter.frames import EMPTY, MAX_CALL_DEPTH, Cell, Closure, Frame, Items, World, is_known
 from kimport.interpreter.machine import Machine
 from kimport.interpreter.objects import Class, Instance, Namespace
-from kimport.interpreter.unknowns import Raised, Unknown
+from kimport.interpreter.unknowns import Raised, Unknown, may_be
 from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 
 _MANY_ROUNDS = 1_000  # then one round shows what the loop is about
+_LIKE_CALLS = (
+    16  # a callback's branches multiply its calls; more that reach the same objects show nothing new
+)
 _SAMPLED_ROUNDS = 3  # from so many, the cost of a whole loop is foreseen
 
 
@@ -49,12 +52,18 @@ class Module(Namespace, World):
 
     def run(self, context: Context, function: Closure, values: dict[str, object]) -> object:
         machine = self.machine
+        if (cause := machine.library_call) is None:
+            return self.frame(function, values)[1]
         for caller, earlier, _ in machine.calls[machine.first_call :]:
-            if caller is function and (cause := machine.library_call) is not None:
+            if caller is function:
                 # All its ways are being followed already, though not for other arguments.
                 machine.spoil([value for name, value in values.items() if value is not earlier[name]], cause)
                 return machine.derived(cause, values.values())
-        return self.frame(function, values)[1]
+        results = machine.followed.results_of([function, *values.values()])
+        if len(results) >= _LIKE_CALLS and not machine.is_in_fit:
+            return machine.derived(cause, may_be(results))
+        results.append(result := self.frame(function, values)[1])
+        return result
 
     def frame(self, function: Closure, values: dict[str, object]) -> tuple["_Frame", object]:
         machine = self.machine
@@ -109,10 +118,16 @@ class Module(Namespace, World):
         if takes_aliases and is_known(name):
             return machine.symbol(name)
         missing = next((each for each in reversed(self.starred) if isinstance(each, Unknown)), None)
-        if missing is None:
+        if missing is not None:
+            found: object = machine.unknown(
+                missing.reason, is_harmless=False, lacks_module=missing.lacks_module
+            )
+        elif machine.library_call is None:
             found = machine.undefined(name)
         else:
-            found = machine.unknown(missing.reason, is_harmless=False, lacks_module=missing.lacks_module)
+            found = machine.unknown(f"{name!r} is not yet defined")
+        if machine.library_call is not None:
+            return found
         self.cells.setdefault(name, Cell()).value = value = machine.assigned(name, found, is_global=True)
         return value
 
@@ -165,7 +180,7 @@ class _Frame(Frame):
         self.context.budget.spent = 0  # the machine counts
         for position, step in enumerate(steps):
             if type(step) is p.Load:
-                stack.append(self.load(step))
+                stack.append(machine.when_called(self.load(step)))
             elif type(step) is p.Constant:
                 stack.append(step.value)
             elif type(step) is p.Line:
@@ -182,14 +197,14 @@ class _Frame(Frame):
         match step:
             case p.If(then, otherwise, gives):
                 verdict = self.machine.truth(self.stack.pop())
-                cause = verdict if isinstance(verdict, Unknown) else self.machine.library_call
+                cause = verdict if isinstance(verdict, Unknown) else self.machine.later_call
                 if cause is not None:
                     return self.either(cause, [then, otherwise], gives)
                 return self.block(then if verdict else otherwise)
             case p.Loop():
                 return self.loop(step)
             case p.Try():
-                return self.attempt(step)
+                return self.finished(self.attempt(step), self.block(step.final))
             case p.Return():
                 return _Outcome(frozenset({"return"}), self.stack.pop())
             case p.Raise(count) if self.machine.library_call is not None:  # the library may catch it
@@ -225,6 +240,9 @@ class _Frame(Frame):
     def attempt(self, step: p.Try) -> _Outcome:
         """A body that meets an unknown may have failed at any point."""
         machine, depth, before = self.machine, len(self.stack), self.machine.latest
+        is_callback = machine.library_call is not None
+        if not (handlers := step.handlers + step.exiting if is_callback else step.handlers):
+            return self.block(step.body)
 
         def body() -> _Outcome:
             try:
@@ -236,7 +254,7 @@ class _Frame(Frame):
 
         def ways() -> Iterator[Callable[[], _Outcome]]:
             yield body
-            if machine.latest is not before:
+            if machine.latest is not before or is_callback:
                 yield lambda: _NEXT
 
         def cause() -> Unknown:
@@ -246,9 +264,13 @@ class _Frame(Frame):
         outcomes = machine.either(cause, ways())
         if len(outcomes) == 1:
             return outcomes[0]
-        return self.joined(
-            [outcomes[0], self.either(cause(), [*step.handlers, _Outcome(frozenset())])], cause()
-        )
+        return self.joined([outcomes[0], self.either(cause(), [*handlers, _Outcome(frozenset())])], cause())
+
+    def finished(self, outcome: _Outcome, final: _Outcome) -> _Outcome:
+        """If a `finally` leaves, that counts instead."""
+        if final.ways == _NEXT.ways:
+            return outcome
+        return final if final.cause is None else self.joined([outcome, final], final.cause)
 
     def loop(self, step: p.Loop) -> _Outcome:
         machine = self.machine
@@ -337,7 +359,7 @@ class _Frame(Frame):
             case p.Call():
                 return [self.call(step, operands)]
             case p.Attribute(name):
-                return [machine.attribute(operands[0], name)]
+                return [machine.when_called(machine.attribute(operands[0], name))]
             case p.Operator(symbol):
                 symbol = symbol if machine.is_python2 else symbol.removeprefix("classic")
                 return [machine.operator(symbol, *operands)]
@@ -387,6 +409,7 @@ class _Frame(Frame):
             case p.MakeClass():
                 return machine.attempt(lambda _: self.make_class(*operands))
             case p.Decorate() if isinstance(operands[0], Unknown) and operands[0].is_harmless:
+                machine.keep_callback(operands[1])
                 return operands[1]  # a well-known library's only registers, caches or compiles it
             case p.Decorate():
                 return machine.call(operands[0], operands[1:])
@@ -411,7 +434,7 @@ class _Frame(Frame):
         ]
         made = Class(self.machine, body.program.name, listed, members)
         frame.cell("__class__").value = made
-        if self.closure.program.name != "<module>":
+        if self.closure.program.name != "<module>" and self.machine.library_call is None:
             self.machine.inner_classes[made.name].append((made, body))
         return made
 

@@ -229,6 +229,8 @@ class Leave(Instruction, frozen=True):
 class Try(Instruction, frozen=True):
     body: Block
     handlers: tuple[Block, ...]
+    exiting: tuple[Block, ...]  # the handlers that end with a raise or an exit
+    final: Block
 
 
 class Place(NamedTuple):

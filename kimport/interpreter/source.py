@@ -139,8 +139,10 @@ class _Scope:
                 return [step for alias in names for step in self.import_module(alias)]
             case ast.ImportFrom():
                 return self.import_names(node)
-            case ast.Pass() | ast.Assert() | ast.Global() | ast.Nonlocal():
-                return []  # the author's run has passed each assertion
+            case ast.Assert(test):  # the author's run has passed it, so only a callback's is followed
+                return [p.Constant(False), p.If((*self.value(test), p.Pop()))]
+            case ast.Pass() | ast.Global() | ast.Nonlocal():
+                return []
         return self.control(node)
 
     def control(self, node: ast.stmt) -> Steps:
@@ -170,12 +172,12 @@ class _Scope:
 
     def attempt(self, node: ast.Try | ast.TryStar) -> Steps:
         body = self.block([*node.body, *node.orelse])
-        handlers = tuple(
-            (p.Opaque("an exception"), self.store(each.name or self.hidden()), *self.block(each.body))
-            for each in node.handlers
-            if not exits(each.body[-1])
-        )
-        return [*([p.Try(body, handlers)] if handlers else body), *self.block(node.finalbody)]
+        handlers: list[p.Block] = []
+        exiting: list[p.Block] = []
+        for each in node.handlers:
+            steps = (p.Opaque("an exception"), self.store(each.name or self.hidden()), *self.block(each.body))
+            (exiting if exits(each.body[-1]) else handlers).append(steps)
+        return [p.Try(body, tuple(handlers), tuple(exiting), self.block(node.finalbody))]
 
     def cases(self, subject: str, cases: Sequence[ast.match_case]) -> p.Block:
         if not cases:
@@ -376,6 +378,8 @@ class _Scope:
                 return [*self.values([value, specification]), p.Operator("format")]
             case ast.ListComp() | ast.GeneratorExp() | ast.DictComp():
                 return self.comprehension(node)
+            case ast.SetComp(item, clauses):
+                return [*self.comprehension(ast.ListComp(item, clauses)), p.Pop(), p.Opaque("a set")]
         return self.opaque(node) if isinstance(node, ast.Await) else [p.Opaque("a set")]
 
     def gathered(self, kind: Literal["tuple", "list"], parts: Sequence[ast.expr]) -> Steps:

@@ -87,6 +87,7 @@ class Journal:
         self.lost_cells = False  # whether the latest `either` left less known than it found
         self._births: dict[int, tuple[object, int]] = {}  # of the collections that were made in a branch
         self.branches: list[_Branch] = []
+        self.library_call: Unknown | None = None  # while a callback is followed: the call that was handed it
         self._spoiled: dict[int, tuple[object, Unknown]] = {}
         self._repeats: Counter[int] = Counter()
 
@@ -115,7 +116,7 @@ class Journal:
         return self.latest
 
     def _key(self, detail: Hashable) -> int:
-        site = hash((self.place, detail))
+        site = hash((self.place, detail, self.library_call is None))  # a callback's rounds may vary
         self._repeats[site] += 1
         return hash((site, self._repeats[site]))
 
@@ -144,8 +145,13 @@ class Journal:
         """Whether it outlives the current branch, so that a change to it may or may not have happened."""
         return bool(self.branches) and self.birth(collection) < self.branches[-1].start
 
-    def forget(self, collection: object, cause: Unknown, added: Iterable[object] = ()) -> None:
-        if id(memory := _memory(collection)) not in self._spoiled:
+    def forget(self, collection: object, cause: Unknown, added: Sequence[object] = ()) -> None:
+        if isinstance(collection, Unknown):
+            may_be_each = self.library_call is not None and not collection.is_collection  # as a parameter
+            for held in collection.holds if may_be_each else ():
+                if isinstance(held, list | dict | np.ndarray):
+                    self.forget(held, cause, added)
+        elif id(memory := _memory(collection)) not in self._spoiled:
             content = list(memory.values()) if isinstance(memory, dict) else memory
             held = [*content, *added] if isinstance(content, list) else ()
             self._spoiled[id(memory)] = memory, (lost := self.derived(cause, held))
@@ -191,6 +197,8 @@ class Journal:
             cell.may_be_empty |= any(value is EMPTY for value in values)
             value = self.merged(values, cause)
             self.lost_cells |= cell.value is not EMPTY and self._known(value) < self._known(cell.value)
+            if self.library_call is not None:  # the next call may change what this one has kept
+                self.lost_cells |= _has_objects(value) and not _has_objects(cell.value)
             self.write(cell, value)
         return results
 
@@ -221,6 +229,10 @@ class Journal:
 def may_be(values: Iterable[object]) -> list[object]:
     """The values, with what each unknown holds in its place."""
     return [part for value in values for part in (value.holds if isinstance(value, Unknown) else [value])]
+
+
+def _has_objects(value: object) -> bool:
+    return any(each is not EMPTY and not isinstance(each, PLAIN) for each in may_be([value]))
 
 
 def is_same(first: object, second: object) -> bool:

@@ -74,17 +74,12 @@ class KerasApi:
             "Input": self.input,
             "Variable variable": partial(make_variable, session),
             "ModelCheckpoint": lambda filepath, *_, **__: Saver(filepath),
-            "set_image_data_format set_image_dim_ordering": self.set_data_format,
             "image_data_format": lambda: session.data_format.value,
             "image_dim_ordering": self.dim_ordering,
             "floatx": lambda: DType(self.floatx),
-            "set_epsilon": lambda value: session.write(self.epsilon, value),
             "epsilon": lambda: self.epsilon.value,
             "Policy DTypePolicy": lambda name, *_, **__: name,
             "set_value": self.set_value,
-            "get_custom_objects": lambda: session.made(self.custom_objects),
-            "load_model": self.load_model,
-            "CustomObjectScope custom_object_scope": self.custom_objects.update,
             "save_model": save,
             "Checkpoint": self.checkpoint,
             "multi_gpu_model": lambda model, *_, **__: model,
@@ -97,6 +92,11 @@ class KerasApi:
             "get_source_inputs": session.wiring.source_inputs,
         }
         setters: dict[str, Any] = {
+            "set_image_data_format set_image_dim_ordering": self.set_data_format,
+            "set_epsilon": lambda value: session.write(self.epsilon, value),
+            "get_custom_objects": lambda: session.made(self.custom_objects),
+            "load_model": self.load_model,
+            "CustomObjectScope custom_object_scope": self.custom_objects.update,
             "set_floatx": self.set_floatx,
             "set_global_policy set_policy set_dtype_policy": self.set_policy,
             "clear_session": lambda **_: self.name_counts.clear(),
@@ -106,8 +106,10 @@ class KerasApi:
         self._names |= natives(functions) | self._setters
 
     def makes_or_sets(self, callee: object) -> bool:
-        """Whether it makes a layer, or changes a setting that no branch can put back."""
+        """Whether it makes or calls a layer, or changes one of Keras's settings."""
         match callee:
+            case LayerObject():
+                return True
             case Method(Native(), Instance() as owner):  # of what stands for a layer that was not made
                 return owner.kind.make is not None and not isinstance(owner, LayerObject)
             case Closure(program):
@@ -146,6 +148,8 @@ class KerasApi:
             return Native(self.deserialize)
         if name in self._names and (name != "function" or modules[-1] != "backend"):
             return self._names[name]
+        if name in ("LambdaCallback", "LearningRateScheduler"):  # its functions, for `fit` to call
+            return Symbol(path, Native(lambda *functions, **named: (*functions, *named.values())))
         if "layers" in within and name in (*_MERGES, "merge"):
             # `keras.layers.merge` is a function in Keras 1, and a module later.
             return Symbol(path, Native(partial(self.merge, name)))

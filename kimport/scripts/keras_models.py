@@ -1,13 +1,14 @@
 """The methods of Keras's `Model` and `Sequential`, as a script sees them."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kimport.interpreter.callbacks import hand_over
+from kimport.interpreter.callbacks import call_back, is_callback
 from kimport.interpreter.frames import Cell
 from kimport.interpreter.objects import Instance
-from kimport.interpreter.unknowns import Unknown
+from kimport.interpreter.unknowns import Unknown, may_be
 from kimport.layers.functions.context import Untranslatable
 from kimport.scripts.keras_layers import build, start
 from kimport.scripts.keras_objects import LayerObject, ModelObject, as_shapes, direct_layers
@@ -102,14 +103,27 @@ def train(model: ModelObject, /, *arguments: object, **keywords: object) -> Unkn
     session, history = model.session, predict(model, *arguments, **keywords)
     session.trained.append(model)
     given = session.flattened([arguments, keywords])
-    for value in given:  # each alone, since Keras passes none of them to another
-        if isinstance(value, Instance | Unknown):
-            hand_over(session, history, value.wraps if isinstance(value, Unknown) else [value])
+    _call_back(model, session.flattened(may_be(given)))
     session.draft(model, 1)
     for saver in given:
         if isinstance(saver, Saver):
             session.draft(model, 2, saver.path)
     return history
+
+
+def _call_back(model: ModelObject, given: Sequence[object]) -> None:
+    """Follow the callbacks among what `fit` is given."""
+    session, callbacks = model.session, list(filter(is_callback, given))
+    for value in given:
+        if isinstance(value, Instance) and value.kind.make is None:
+            callbacks += [value.find(name) for name, _ in value.kind.functions() if name.startswith("on_")]
+    cause = session.unknown("a callback changes it during training")
+    outer, session.is_in_fit = session.is_in_fit, True
+    try:
+        for callback in callbacks * 2:  # one may wait for what a later one does
+            call_back(session, cause, callback)
+    finally:
+        session.is_in_fit = outer
 
 
 def predict(model: ModelObject, /, *arguments: object, **keywords: object) -> Unknown:

@@ -122,6 +122,8 @@ class Session(Machine):
         return self.request.project.programs(path)
 
     def _imported_file(self, path: Path) -> object:
+        if self.library_call is not None and path not in self.modules:  # it may never be run
+            return self.unknown(f"only a callback imports {path.name}")
         try:
             return self.run(path, path.stem)
         except LimitError:
@@ -349,7 +351,7 @@ class Session(Machine):
         return found
 
     def missing(self, owner: Namespace, name: str) -> object:
-        if name == "model" and self.library_call is not None and self.trained:
+        if name == "model" and self.is_in_fit:
             return self.trained[-1]  # Keras gives it to its callbacks
         found = super().missing(owner, name)
         if isinstance(found, Unknown) and isinstance(owner, LayerObject) and owner.kind.unknown_base is None:

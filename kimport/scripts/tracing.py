@@ -18,6 +18,7 @@ from kimport.dialects.era_detection import listed_names
 from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
+from kimport.interpreter.effects import contents
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import (
@@ -187,16 +188,18 @@ class Tracer:
 
     def _outline(self, value: object, depth: int = 0) -> object:
         """What shows a change to a setting, in place or not. Tensors of a call and layers are no settings."""
-        self.session.spend(1)
+        if isinstance(value, PLAIN):
+            return value
+        if isinstance(value, Instance) and not isinstance(value, LayerObject):
+            value = value.settings()
+        self.session.spend(1 + len(contents(value)) // 16)
         array = value.value if isinstance(value, Tensor) else value
         if isinstance(array, np.ndarray):
             return zlib.crc32(array.tobytes()), array.shape
-        if isinstance(value, Instance) and not isinstance(value, LayerObject):
-            value = value.settings()
         if isinstance(value, list | tuple | dict) and depth < _STATE_DEPTH:
             items = value.values() if isinstance(value, dict) else value
             return [self._outline(item, depth + 1) for item in items]
-        return value if isinstance(value, PLAIN) else None
+        return None
 
     def _check(self, tape: Tape, result: object) -> None:
         if (cause := self.session.first_unknown(result)) is not None:

@@ -91,7 +91,7 @@ class Wiring:
 
     def note_inputs(self, model: ModelObject, args: Sequence[object], is_declared: bool = False) -> None:
         shapes = [shape_of(value) for value in listed(list(args)) if not isinstance(value, bool | None)]
-        if shapes and all(shapes):
+        if shapes and all(shapes) and self.session.library_call is None:
             known = [(None, *known_sizes(shape[1:])) for shape in shapes if shape]
             model.seen.append((known, is_declared))
 

@@ -67,6 +67,21 @@ UNKNOWN_SETTINGS = [
             "def tune(row):\n" + "    if row: return\n" * 400 + "    c.pop(0)",
             "class A:\n    def go(self, x): x.pop(0)\nclass B(A):\n    def go(self, x): super().go(x)\n"
             "def tune(): B().go(c)",
+            "def fail(): raise KeyError\ndef tune():\n    try: fail()\n    except KeyError: c.pop(0)",
+            "def tune():\n    try: data.check()\n    except KeyError: c.pop(0); raise",
+            "def tune():\n    try: return 1\n    finally: c.pop(0)",
+            "def tune(): assert c.pop(0)",
+            "def tune(): data.get('acts', c).pop(0)",
+            "def tune(): return {c.pop(0) for _ in data}",
+            "def tune(window): window.on_click = lambda: c.pop(0)",
+            "def tune(app):\n    @app.route('/')\n    def page(): c.pop(0)",
+            "class T:\n    def run(self): c.pop(0)\ndef tune(given=None): (given or T()).run()",
+            "class T:\n    def __init__(self, *every): c.pop(0)\ndef tune(*every): T(*every)",
+            "def acts(*every): return c\ndef tune(*every): acts(*every).pop(0)",
+            "class T:\n    def go(self, row):\n        if row: self.kept.pop(0)\n"
+            "        else: self.kept = c\ntune = T().go",
+            "class T:\n    def __init__(self, x): self.x = x\n    def go(self): self.x.pop(0)\n"
+            "def tune(): [data.apply(T(x).go) for x in [[0]] * 20 + [c]]",
         ]
     ),
     *(
@@ -83,6 +98,11 @@ UNKNOWN_SETTINGS = [
             "data.agg([lambda column: c.pop(0)])",
             "class T(Thread):\n    def run(self): c.pop(0)\nT().start()",
             "class T:\n    def __call__(self, row): c.pop(0)\ndata.apply(T())",
+            "from functools import reduce\nreduce(lambda kept, row: kept.insert(0, row), data, c)",
+            "data.pool.map(lambda items: np.random.shuffle(items), [c])",
+            "def flip(items): items *= 0\ndata.pool.map(flip, [c])",
+            "each, at = [[0], c], 0\ndata.register(lambda: each[at].pop(0))\nat = 1",
+            "from keras.callbacks import LambdaCallback as Do\ndata.fit(callbacks=[Do(lambda: c.pop(0))])",
         ]
     ),
     CLASS + "    def tune(self): self.act = 'relu'\nc = C()\ndata.apply(c.tune)\nnet(c.act)",
@@ -92,6 +112,9 @@ UNKNOWN_SETTINGS = [
     "net(c.act)",
     CLASS + "def tune(): setattr(C, 'act', 'relu')\nmystery.run(tune)\nnet(C.act)",
     "c = np.zeros(1)\nmystery.run(lambda: np.add(c, 1, out=c))\nact = 'relu' if c[0] else 'tanh'\nnet(act)",
+    "c = {}\ndef see(row): c['seen'] = 1\ndata.apply(see)\nact = 'relu' if len(c) else 'tanh'\nnet(act)",
+    "c = {'act': 'tanh'}\ndef see(row): c['act'] = row\ndata.apply(see)\n"
+    "Sequential([Dense(3, c['act'], input_dim=4), Dense(2)])",
     "c = ['tanh', 'relu']\neval('c.sort()')\nnet(c[0])",
     "act = 'tanh'\ndef see(row):\n    global act\n    act = row\ndata.apply(see)\nnet(act)",
     "act = new = 'tanh'\ndef see(row):\n    global act\n    act = new\ndata.register(see)\nnew = 'relu'\n"
@@ -139,6 +162,10 @@ def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load,
             for definitions in [
                 "class Swap(Callback):\n    def on_epoch_end(self, epoch, logs=None):\n"
                 "        if epoch == 3: self.model.layers[0].activation = None\nswap = Swap()",
+                "class Swap(Callback):\n    steps = 0\n    def on_epoch_end(self, epoch, logs):\n"
+                "        if self.steps: self.model.layers[epoch].activation = None\n"
+                "    def on_batch_end(self, batch, logs): self.steps += 1\n"
+                "swap = [Swap()]\nif data.empty: swap.append(1)",
                 "swap = LambdaCallback(on_train_end=lambda logs: last.add(ReLU()))\nlast = m",
             ]
         ),
@@ -188,6 +215,82 @@ def test_a_model_that_may_have_been_changed_is_refused(load, change):
     ],
 )
 def test_the_script_is_followed(load, source):
+    assert activation_of(load(source)) == ["relu"]
+
+
+def test_what_a_finally_does_after_a_return_counts(load):
+    source = "c = ['tanh', 'relu']\ndef f():\n    try: return 0\n    finally: c.pop(0)\nat = f()\nnet(c[at])"
+    assert activation_of(load(source)) == ["relu"]
+
+
+def test_the_usual_callbacks_of_keras_leave_the_model_alone(load):
+    source = """
+        from tensorflow.keras.callbacks import LambdaCallback, TensorBoard
+        def freeze(layer):
+            for inner in getattr(layer, 'layers', []): freeze(inner)
+        class Report(TensorBoard):
+            def __init__(self, model): self.kept = model
+            def on_epoch_end(self, epoch, logs):
+                self.scores.append(self.model.evaluate(*self.validation_data))
+                self.writer.add_summary(mystery.score(self.kept), layers.names)
+                self.model.layers[epoch].get_weights()[0].flatten()
+                self.model.predict(np.zeros((1, 7, 4)))
+                for layer in self.model.layers:
+                    if isinstance(layer, Dropout): layer.units = epoch
+                freeze(self.model)
+        m = Sequential([Dense(3, 'relu'), Dense(2)])
+        show = LambdaCallback(on_epoch_end=lambda epoch, logs: mystery.show(m))
+        m.fit(data, callbacks=[Report(m), show])
+    """
+    model = load(source)
+    assert model.input_shapes == [(None, 4)]
+    assert activation_of(model) == ["relu"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import tkinter\nclass App(tkinter.Tk):\n    def show(self): self.label.configure(text=self.act)\n"
+        "    def on_reset(self): self.act = 'tanh'\n"
+        "app = App()\napp.act = 'relu'\ntkinter.Button(app, command=app.show).pack()\nnet(app.act)",
+        "c = ['relu']\ndata.map(lambda row: later(c))\ndef later(items): pass\nnet(c[0])",
+        "c = {'a': ['relu']}\ndata.map(lambda row: [c[row][0].lower(), data.config.update(c)])\nnet(*c['a'])",
+        "c = ['relu']\nmax(data, key=c.count)\nnet(c[0])",
+        "import threading\ndef timed(f): return lambda *given: f(*given)\nm = net('relu')\n"
+        "threading.Thread(target=timed(lambda model: model.fit(data)), args=(m,))\nm.save_weights('w.h5')",
+        "def train():\n    import other\ndata.on_click(train)\nnet('relu')",
+        "import keras, tensorflow as tf\nknown = keras.utils.get_custom_objects\n"
+        "known()['mine'] = tf.nn.relu\n"
+        "data.on_click(lambda: known().update(mine=tf.nn.tanh))\nnet('mine')",
+        "drop = Dropout(data.rate)\ndata.map(lambda x: drop(x, training=True))\nnet('relu').add(drop)",
+    ],
+)
+def test_a_callback_leaves_no_trace_of_being_followed(load, tmp_path, source):
+    (tmp_path / "other.py").write_text(START + "net().save('other.h5')")
+    assert activation_of(load(source)) == ["relu"]
+
+
+def test_a_name_that_a_callback_has_read_can_still_be_given(load):
+    source = "data.map(lambda row: ACT)\nSequential([Dense(3, ACT, input_dim=4), Dense(2)])"
+    assert activation_of(load(source, arguments={"ACT": "relu"})) == ["relu"]
+
+
+@pytest.mark.parametrize("link", ["data.Button(command=page{}).pack()", "if input(): page{}()"])
+def test_pages_that_lead_to_one_another_are_not_followed_in_every_order(load, link):
+    links = "".join(f"    {link.format(number)}\n" for number in range(8))
+    pages = "".join(f"def page{number}():\n{links}" for number in range(8))
+    model = load(f"{pages}data.run(page0)\nnet('relu')", limits=kimport.Limits(script_steps=50_000))
+    assert activation_of(model) == ["relu"]
+
+
+def test_a_size_is_solved_although_a_callback_goes_by_it(load):
+    source = """
+        from tensorflow.keras.callbacks import LambdaCallback
+        def size(): return len(pd.read_csv('a.csv'))
+        hidden = size()
+        net(units=7).fit(data, callbacks=[LambdaCallback(lambda *_: [size() for _ in range(hidden)])])
+        Sequential([Dense(hidden, 'relu', input_dim=4), Dense(size())]).save_weights('best.h5')
+    """
     assert activation_of(load(source)) == ["relu"]
 
 
@@ -365,3 +468,8 @@ def test_a_whole_file_takes_the_class_that_it_was_saved_with(tmp_path):
     assert activation_of(load("Sequential([Mine()]).save('best.h5')\n")) == ["relu"]
     with pytest.warns(KimportWarning, match="defines 'Mine' in several ways"):
         load("")
+
+    inside = "def build(k=1):\n    class Mine(Layer):\n        def call(self, x): return k * ReLU()(x)\n"
+    (tmp_path / "a.py").write_text(START + inside + "    return Mine()\ndata.Classifier(build)")
+    model = kimport.load(tmp_path / "best.h5", script=tmp_path / "a.py", engine="onnxruntime")
+    assert activation_of(model) == ["relu"]
