@@ -22,7 +22,6 @@ from kimport.interpreter.effects import contents
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import (
-    Instance,
     Method,
     Namespace,
     closure_of,
@@ -190,7 +189,7 @@ class Tracer:
         """What shows a change to a setting, in place or not. Tensors of a call and layers are no settings."""
         if isinstance(value, PLAIN):
             return value
-        if isinstance(value, Instance) and not isinstance(value, LayerObject):
+        if isinstance(value, Namespace) and not isinstance(value, LayerObject):
             value = value.settings()
         self.session.spend(1 + len(contents(value)) // 16)
         array = value.value if isinstance(value, Tensor) else value

@@ -345,6 +345,7 @@ def test_options_of_run_are_not_taken_for_defaults(load, tmp_path):
 
 LAYER = """
 COUNT, SCALE = [0], 1.0
+class Tally: calls = 0
 def bump(counts): counts[0] += 1
 def bump_count(): bump(COUNT)
 def double():
@@ -372,6 +373,7 @@ m.add(Mine())
         "bump_count(); return x * COUNT[0]",
         "global SCALE; SCALE *= 2; return x * SCALE",
         "double(); return x * SCALE",
+        "Tally.calls += 1; return x * Tally.calls",
     ],
 )
 def test_a_call_that_depends_on_those_before_it_is_refused(load, line):
