@@ -13,7 +13,7 @@ import numpy as np
 from kimport.interpreter.effects import items_of
 from kimport.interpreter.frames import Cell, Closure
 from kimport.interpreter.objects import Class, Instance, Method, Namespace
-from kimport.interpreter.unknowns import PLAIN, Journal, Raised, Unknown
+from kimport.interpreter.unknowns import Raised, Unknown
 from kimport.layers.functions.names import Partial
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ Values = Sequence[object]
 class Followed:
     """What a callback has called or handed over. The pages of a menu lead to one another in every order."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal, self.start = journal, journal.tick()
+    def __init__(self, machine: "Machine") -> None:
+        self.machine, self.start = machine, machine.tick()
         self._results: dict[tuple[frozenset[int], ...], list[object]] = {}
         self._kept: list[object] = []  # so that their ids stay theirs
 
@@ -36,12 +36,8 @@ class Followed:
 
     def _reach(self, root: object) -> frozenset[int]:
         """The code, and the objects from before the start, that a value leads to."""
-        found, seen, pending = set(), set(), [root]
-        while pending:
-            if isinstance(value := pending.pop(), PLAIN) or id(value) in seen:
-                continue
-            seen.add(id(value))
-            self.journal.spend(1)
+        found, pending = set(), [root]
+        for value in self.machine.distinct(pending):
             match value:
                 case Closure(program, _, cells):
                     found.add(id(program))
@@ -52,7 +48,7 @@ class Followed:
                     pending += [function, *first, *named.values()]
                 case Namespace() if value.born > self.start:
                     pending += value.values().values()
-                case Namespace() | list() | dict() | np.ndarray() if self.journal.birth(value) < self.start:
+                case Namespace() | list() | dict() | np.ndarray() if self.machine.birth(value) < self.start:
                     found.add(id(value))
                     self._kept.append(value)
                 case _:
@@ -69,7 +65,7 @@ def hand_over(
         is_target = value is keywords.get("target")  # of a thread: it may be any kind of callable
         if is_target or is_callback(value):
             ordered, anywhere = _passed_on(value, arguments, keywords)
-            call_back(machine, cause, value, ordered, machine.flattened(anywhere))
+            call_back(machine, cause, value, ordered, machine.within(anywhere))
             found.append(value)
     return tuple(found)
 

@@ -4,7 +4,7 @@ Whatever an unknown or a failed step could have changed becomes unknown with it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -193,6 +193,22 @@ class Machine(Journal):
             pending += (inner := [part for part in reversed(parts) if not isinstance(part, PLAIN)])
             self.spend(len(parts) // 16 + sum(isinstance(part, list | tuple | dict) for part in inner))
         return list(found.values())
+
+    def distinct(self, pending: list[object]) -> Iterator[object]:
+        """Each object once, of a list that the caller may extend meanwhile."""
+        seen: dict[int, object] = {}
+        while pending:
+            if not isinstance(value := pending.pop(), PLAIN) and id(value) not in seen:
+                self.spend(1)
+                yield seen.setdefault(id(value), value)
+
+    def within(self, values: Iterable[object]) -> list[object]:
+        """These values and all that they may hold, also as unknowns."""
+        found, pending = [], list(values)
+        for value in self.distinct(pending):
+            found.append(value)
+            pending += items_of([value])
+        return found[::-1]
 
     def first_unknown(self, *values: object) -> Unknown | None:
         return next((value for value in self.flattened(values) if isinstance(value, Unknown)), None)
@@ -438,7 +454,7 @@ class Machine(Journal):
         given = [*arguments, *keywords.values()]
         callbacks = hand_over(self, callee, arguments, keywords)
         for wrapped in (callee if callee.owner is None else callee.owner).wraps:
-            call_back(self, callee, wrapped, arguments, self.flattened(items_of(arguments)))
+            call_back(self, callee, wrapped, arguments, self.within(items_of(arguments)))
         if callee.owner is not None and callee.owner.is_collection and CHANGING.fullmatch(callee.member):
             self.add_to(callee.owner, given)
             return self.derived(callee, callee.owner.holds)
@@ -473,13 +489,13 @@ class Machine(Journal):
 
     def _call_each(self, callee: Unknown, given: Sequence[object]) -> list[object]:
         """In a callback, little is certain. So all that the callee may be is followed, for its results."""
-        targets, name = self.flattened(callee.holds), callee.member
+        targets, name = self.within(callee.holds), callee.member
         if CHANGING.fullmatch(name) or (name and not name.isidentifier()):
             self.spoil(callee.holds, callee)
         if name:
             methods = (x.find(name) for x in targets if isinstance(x, Namespace))
             targets = [method for method in methods if closure_of(method)]
-        anywhere = self.flattened(may_be(given))
+        anywhere = self.within(may_be(given))
         functions = [x for x in targets if isinstance(x, Closure | Method | Partial) or closure_of(x)]
         results = [result for x in functions for result in call_back(self, callee, x, (), anywhere)]
         return may_be([*results, *given[1:]] if name in ("get", "pop", "setdefault") else results)
@@ -488,13 +504,8 @@ class Machine(Journal):
         """Everything that can be reached from these values may have been changed."""
         if self.is_in_fit:  # Keras's callbacks pass the model around to score it: only a seen change counts
             return
-        seen, pending = set(), list(values)
-        while pending:
-            value = pending.pop()
-            if isinstance(value, PLAIN) or id(value) in seen:
-                continue
-            seen.add(id(value))
-            self.spend(1)
+        pending = list(values)
+        for value in self.distinct(pending):
             pending += items_of([value])
             match value:
                 case list() | dict() | np.ndarray():

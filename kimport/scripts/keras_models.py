@@ -8,7 +8,7 @@ from typing import Any
 from kimport.interpreter.callbacks import call_back, is_callback
 from kimport.interpreter.frames import Cell
 from kimport.interpreter.objects import Instance
-from kimport.interpreter.unknowns import Unknown, may_be
+from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions.context import Untranslatable
 from kimport.scripts.keras_layers import build, start
 from kimport.scripts.keras_objects import LayerObject, ModelObject, as_shapes, direct_layers
@@ -103,7 +103,7 @@ def train(model: ModelObject, /, *arguments: object, **keywords: object) -> Unkn
     session, history = model.session, predict(model, *arguments, **keywords)
     session.trained.append(model)
     given = session.flattened([arguments, keywords])
-    _call_back(model, session.flattened(may_be(given)))
+    _call_back(model, session.within(given))
     session.draft(model, 1)
     for saver in given:
         if isinstance(saver, Saver):

@@ -283,6 +283,17 @@ def test_pages_that_lead_to_one_another_are_not_followed_in_every_order(load, li
     assert activation_of(model) == ["relu"]
 
 
+def test_what_unknown_data_holds_many_times_is_looked_at_once(load):
+    source = """
+        rows = [1]
+        for _ in range(30): rows = [rows, rows]
+        x = rows if data.empty else data
+        data.apply(lambda row: x.mean())
+        net('relu').fit(x)
+    """
+    assert activation_of(load(source, limits=kimport.Limits(script_steps=50_000))) == ["relu"]
+
+
 def test_a_size_is_solved_although_a_callback_goes_by_it(load):
     source = """
         from tensorflow.keras.callbacks import LambdaCallback
