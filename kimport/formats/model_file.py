@@ -58,6 +58,7 @@ class ObjectTree:
     children: dict[str, "ObjectTree"] = field(default_factory=dict)
     assets: dict[str, bytes] = field(default_factory=dict)  # by file name, such as vocabulary.txt
     name: str | None = None  # the layer's name, where the file records it
+    has_empty_groups: bool = True  # said of a whole file: whether a layer without arrays has one
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "ObjectTree"]]:
         """This object and all below it, parents first, each with the attributes that lead to it."""

@@ -9,6 +9,7 @@ import kimport
 from kimport.errors import InvalidFileError, UnsupportedError
 from kimport.formats.open_model import open_model
 from tests.formats.support import CASES, contents, copy_case, stored_arrays
+from tests.models import layer, sequential
 
 
 @pytest.fixture
@@ -135,3 +136,26 @@ def test_depthwise_kernel_under_its_keras_3_name(tmp_path):
     assert renamed != text
     (folder / "model.json").write_text(renamed)
     np.testing.assert_equal(kimport.load(folder).params, expected)
+
+
+@pytest.mark.parametrize(
+    ("version", "listed", "numbers"),
+    [("3.8.0", "layers", (1, 3)), ("2.13.1", "_layer_checkpoint_dependencies", (1, 4))],
+)
+def test_a_function_finds_its_arrays_after_layers_that_left_no_group(tmp_path, version, listed, numbers):
+    """The converter keeps only the arrays of a `.keras` file, under their paths."""
+    inner = [layer("Activation", "tanh", activation="tanh"), layer("Gain", "gain")] * 2
+    wrappers = [layer("TimeDistributed", f"step_{n}", layer=each) for n, each in enumerate(inner)]
+    weights = [
+        {"name": f"{listed}/time_distributed_{n}/layer/vars/0", "shape": shape, "dtype": "float32"}
+        for n, shape in zip(numbers, ([1, 1], [1, 2]), strict=True)
+    ]
+    model = {
+        "modelTopology": {"keras_version": version, "model_config": sequential([None, 1, 2], *wrappers)},
+        "weightsManifest": [{"paths": ["shard.bin"], "weights": weights}],
+    }
+    (tmp_path / "model.json").write_text(json.dumps(model))
+    np.array([2, 3, 4], "<f4").tofile(tmp_path / "shard.bin")
+    loaded = kimport.load(tmp_path, custom_objects={"Gain": lambda config, weights, x: x * weights[0]})
+    x = np.array([[[0.1, -0.2]]], "float32")
+    np.testing.assert_allclose(loaded.predict(x), np.tanh(np.tanh(x) * 2) * [[[3, 4]]], rtol=1e-5)

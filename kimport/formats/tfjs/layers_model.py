@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 import msgspec
@@ -96,7 +97,7 @@ def _weights(arrays: list[StoredArray], source: Blob) -> Weights:
         if named.setdefault(array.name, array) is not array:
             raise damaged(source.name, f"it lists the weight {array.name!r} twice")
     if arrays and all(name.split("/")[-2:-1] == ["vars"] for name in named):  # converted from .keras
-        return object_tree_of(arrays, source.name)
+        return replace(object_tree_of(arrays, source.name), has_empty_groups=False)
     return NamedArrays(named)
 
 

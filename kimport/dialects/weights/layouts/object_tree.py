@@ -27,8 +27,9 @@ from kimport.layers.quantization import Quantizable
 from kimport.layers.recurrent import Bidirectional
 from kimport.layers.rescaling import SpectralNormalization
 
+_LISTS_WEIGHTED_TWICE = "_layer_checkpoint_dependencies"
 # Where a model's list of layers went in one release or another.
-_LAYER_LISTS = ("layers", "_layer_checkpoint_dependencies", "_layers", "_operations", "_functional")
+_LAYER_LISTS = ("layers", _LISTS_WEIGHTED_TWICE, "_layers", "_operations", "_functional")
 _VOCABULARY = "vocabulary.txt"
 _TRAINING_STATE = re.compile(r"optimizer|.*metric.*|_*loss.*|_*compile.*")
 
@@ -55,11 +56,12 @@ class ObjectTreeLayout(WeightLayout[ObjectTree]):
                 yield from _subtrees(node.children[name])
 
     def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
-        """Which layers have arrays is not known yet. But each has a group, so whole classes are paired."""
+        """Which layers have arrays is not known yet. So whole classes are paired."""
         stems = {path: class_stem(layer.kind) for path, layer in walk(self.network)}
         on_the_way = {stems[path[:length]] for path in layers for length in range(1, len(path) + 1)}
         alike = {path for path, stem in stems.items() if stem in on_the_way}
-        nodes = _locate(self, alike, set(_subtrees(self.stored)).__contains__)
+        places = {} if self.stored.has_empty_groups else dict(_places(self.stored))
+        nodes = _locate(self, alike, set(_subtrees(self.stored)).__contains__, places)
         return {path: dict(_variables(nodes.get(path, ObjectTree()))) for path in layers}
 
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
@@ -100,6 +102,17 @@ def _variables(node: ObjectTree) -> Iterator[tuple[str, StoredArray]]:
         yield from (("/".join([*path, str(number)]), array) for number, array in enumerate(inner.variables))
 
 
+def _places(root: ObjectTree) -> Iterator[tuple[ObjectTree, int]]:
+    """How many layers of its class come before each group, if only those with arrays have one."""
+    for node in _subtrees(root):
+        for name in node.children.keys() & _LAYER_LISTS:
+            groups = {stem_and_number(key): group for key, group in node.children[name].children.items()}
+            counted_twice: Counter[str] = Counter()
+            for stem, number in sorted(groups):
+                yield groups[stem, number], number - counted_twice[stem]
+                counted_twice[stem] += name == _LISTS_WEIGHTED_TWICE
+
+
 def _tokens(text: bytes, layer: Layer) -> list[Token]:
     """Keras writes one token a line, in text mode: on Windows, with carriage returns."""
     lines = text.decode(errors="surrogateescape").replace("\r\n", "\n").split("\n")
@@ -110,11 +123,13 @@ def _locate(
     layout: ObjectTreeLayout,
     wanted: Collection[Path],
     has_content: Callable[[ObjectTree], object] = lambda node: node.variables,
+    places: Mapping[ObjectTree, int] | None = None,
 ) -> dict[Path, ObjectTree]:
     """The group of each `wanted` layer, given that just their groups, or groups in those, have content.
 
     Releases number a list's groups in different ways, but all count up within a class. So the groups with
-    content are matched, in that order, to the wanted layers of their class.
+    content are matched, in that order, to the wanted layers of their class. `places` tells which of those
+    have no group.
     """
     context, network = layout.context, layout.network
     found: dict[Path, ObjectTree] = {}
@@ -192,13 +207,19 @@ def _locate(
         children = [child for child in children if (*path, child.name) not in idle]
         counts = Counter(class_stem(child.kind) for child in children)
         lacking = {stem: count - len(groups[stem]) for stem, count in counts.items()}
+        passed: Counter[str] = Counter()
         for child in children:
             stem = class_stem(child.kind)
+            is_absent = places and (not groups[stem] or places.get(groups[stem][-1], 0) > passed[stem])
             if lacking[stem] > 0 and (earlier := first_visits((*path, child.name))):
                 lacking[stem] -= 1
                 found.update(earlier)
+            elif lacking[stem] > 0 and is_absent:
+                lacking[stem] -= 1
+                visit(child, (*path, child.name), ObjectTree())  # it may hold a shared layer
             elif groups[stem]:
                 visit(child, (*path, child.name), groups[stem].pop())
+            passed[stem] += 1
 
     visit(network, (), layout.stored)
     return found
