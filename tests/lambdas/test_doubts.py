@@ -100,6 +100,8 @@ POOL = {"pool_size": 3, "strides": 1, "padding": "same"}
         ("keras.layers.Softmax(axis=0)(x)", "Softmax", {"axis": 0}, (4,), "2.2.4", "tensorflow"),
         ("keras.activations.softmax(x, axis=0)", "Softmax", {"axis": 0}, (4,), "2.2.4", "tensorflow"),
         ("keras.activations.softmax(x, axis=0)", "Softmax", {"axis": 0}, (4,), "2.8.0", "tensorflow"),
+        ("keras.activations.softmax(x, axis=0)", "Softmax", {"axis": 1}, (4,), "2.4.0", "tensorflow"),
+        ("keras.layers.Softmax(axis=0)(x)", "Softmax", {"axis": 0}, (4,), "2.4.0", "tensorflow"),
         ("keras.layers.AvgPool2D(3, 1, 'same')(x)", "AveragePooling2D", POOL, (4, 5, 1), "2.0.8", "theano"),
         (
             "K.pool2d(x, (3, 3), (1, 1), 'same', None, 'avg')",

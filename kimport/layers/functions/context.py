@@ -38,6 +38,7 @@ class Semantics(Record, frozen=True):
     doubts: tuple[Doubt, ...] = ()  # what the file leaves open; see `Context.depend_on`
     flatten_transposes: bool = False  # under the global channels_first, as from Keras 2.2 on
     softmax_spans_rows: bool = False  # of a matrix in `activations.softmax`, whatever the axis
+    softmax_layer_spans_rows: bool = False  # the same of the layer, where it calls that function
     counts_padding: bool = False  # in Theano's `same` average over one or two axes
     cuts_volumes: bool = True  # whether Theano's `same` pool over three axes is cut to size
 

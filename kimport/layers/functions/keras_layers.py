@@ -110,7 +110,7 @@ class _Constructor(Callee):
                 fixed = False
             layout = fields.get("data_format", "channels_last" if fixed else "default")
             fields["data_format"] = data_format(context, to.text(context, layout))
-        if fields.get("padding") == "same":
+        if self.record is Pooling and fields.get("padding") == "same":
             fields |= same_pooling(context, "3D" in self.keras_class, fields["reduction"])
         if fields.get("interpolation") == "bilinear":
             context.depend_on("upsampling_grid")
@@ -120,7 +120,7 @@ class _Constructor(Callee):
             "grid": semantics.upsampling_grid,
             "library": semantics.resizing,
             "squared_floor": context.conventions.dot_floor or semantics.l2_floor,
-            "spans_matrix_rows": semantics.softmax_spans_rows,
+            "spans_matrix_rows": semantics.softmax_layer_spans_rows,
             "by_matmul": semantics.batch_dot == "matmul",
         }
         return fields | {name: value for name, value in of_era.items() if name in known}
