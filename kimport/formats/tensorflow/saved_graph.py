@@ -16,7 +16,7 @@ from kimport.formats.tensorflow.messages import DTYPES, Message, parse, shape_of
 from kimport.graph.values import numpy_dtype
 
 GRAPH = "saved_model.pb"
-_LAYER_CALL = re.compile(r"([^/]+)/(?:Stateful)?PartitionedCall(?:_\d+)?")
+_LAYER_CALL = re.compile(r"(.+)/(?:Stateful)?PartitionedCall(?:_\d+)?")
 _SECOND_CALLS = (b"/PartitionedCall_1", b"/StatefulPartitionedCall_1")
 
 
