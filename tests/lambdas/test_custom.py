@@ -12,6 +12,7 @@ import pytest
 import kimport
 from tests.lambdas.building import load_lambda, model_file
 from tests.lambdas.compiled import FIXTURES
+from tests.models import layer, sequential
 
 CASES = FIXTURES / "cases"
 X = np.array([[1, -2, 3, 0.5], [0, 4, -1, 2]], "float32")
@@ -25,6 +26,11 @@ def gate(config, weights, inputs):
 def block(config, weights, inputs):
     kernel, bias = weights
     return inputs - (inputs @ kernel + bias[None, None])
+
+
+def dense(config, weights, inputs):
+    kernel, bias = weights
+    return inputs @ kernel + bias[(None,) * (inputs.ndim - 1)]
 
 
 def bent(x):
@@ -66,12 +72,23 @@ def test_jax_functions_get_their_weights_in_every_format(case):
 
 
 def test_a_function_gets_its_own_weights_where_an_earlier_wrapper_has_some_too():
-    def dense(config, weights, inputs):
-        kernel, bias = weights
-        return inputs @ kernel + bias[(None,) * (inputs.ndim - 1)]
-
     arrays = [CASES / "k3_time_distributed" / name for name in ("input.npy", "predictions.npz")]
     assert kimport.verify(load("k3_time_distributed", {"Dense": dense}), *arrays).ok
+
+
+@pytest.mark.parametrize("case", ["k22tf_weights_of_two_gpus", "k22tf_config_of_two_gpus"])
+def test_a_function_gets_its_weights_from_a_file_that_nests_them_otherwise(case):
+    model = load(case, {"Dense": dense}, weights=CASES / case / "weights.h5")
+    assert kimport.verify(model, CASES / case / "input.npy", CASES / case / "predictions.npy").ok
+
+
+def test_a_function_gets_its_weights_from_numbered_groups(tmp_path):
+    (tmp_path / "model.json").write_text(json.dumps(sequential([None, 4], layer("Mine", "mine"))))
+    with h5py.File(tmp_path / "weights.h5", "w") as file:
+        file.update({"layer_0/param_0": X.T, "layer_0/param_1": X[0, :2]})
+        file.attrs["nb_layers"], file["layer_0"].attrs["nb_params"] = 1, 2
+    model = kimport.load(tmp_path / "model.json", tmp_path / "weights.h5", custom_objects={"Mine": dense})
+    np.testing.assert_allclose(model.predict(X), X @ X.T + X[:1, :2])
 
 
 @pytest.mark.parametrize("via", ["predict", "onnx", "torch"])

@@ -81,17 +81,22 @@ class LayerListsLayout(WeightLayout[LayerLists]):
         return bound | _bind_layers(self.context, model, path, inner, groups)
 
     def own_arrays(self, layers: Collection[Path]) -> dict[Path, Named]:
-        """A layer whose group cannot be found is left out."""
-        groups = _renamed(self.stored.layers, [layer.name for layer in self.network.layers])
+        """A layer whose arrays cannot be found is left out."""
+        stored, names = self.stored.layers, [layer.name for layer in self.network.layers]
+        groups = _renamed(stored, names[1:] if self.stored.numbered else names)  # those have no input
+        filled = {name: arrays for name, arrays in stored if arrays}
         models = {path for path, layer in walk(self.network) if layer.is_model and path}
         found = {}
-        for path in (path for path in layers if path[0] in groups):
-            owner, arrays = own_name(path), groups[path[0]]
+        for path in layers:
+            arrays = groups.get(path[0], [])
+            # After `multi_gpu_model`, architecture and weights may be a level apart.
+            apart = filled if self.context.file.weights_are_separate and path[0] not in filled else {}
             if any(path[:length] in models for length in range(len(path))):  # the group is a nested model's
-                arrays = [
-                    a for a in arrays if re.search(rf"(^|/){re.escape(owner)}(/|_[A-Za-z]+(:\d+)?$)", a.name)
-                ]
-            found[path] = _by_short_names(arrays, owner)
+                arrays = _named_after(path, arrays) or _named_after(path, apart.get(path[1], []))
+            elif len(apart) == 1:
+                arrays = _named_after(path, *apart.values()) or arrays
+            if arrays or path[0] in groups:
+                found[path] = _by_short_names(arrays, own_name(path))
         return found
 
     def wrapper_roles(self, holders: Holders, wrappers: Sequence[Wrapper]) -> dict[Path, Roles]:
@@ -123,6 +128,12 @@ def _renamed(groups: Groups, names: Sequence[str]) -> dict[str, list[StoredArray
     if len(groups) == len(names) and not dict(groups).keys() >= set(names):
         return {name: arrays for name, (_, arrays) in zip(names, groups, strict=True)}
     return dict(groups)
+
+
+def _named_after(path: Path, arrays: Sequence[StoredArray]) -> list[StoredArray]:
+    """A layer's arrays, among those of a whole model."""
+    pattern = re.compile(rf"(^|/){re.escape(own_name(path))}(/|_[A-Za-z]+(:\d+)?$)")
+    return [array for array in arrays if pattern.search(array.name)]
 
 
 def _by_short_names(arrays: Sequence[StoredArray], owner: str) -> Named:
