@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ from kimport.dialects.era_differences import era_fields
 from kimport.dialects.models.nodes import parse_links
 from kimport.dialects.options import ReadOptions
 from kimport.errors import UnsupportedError
-from kimport.formats.configs.keras_config import objects
+from kimport.formats.configs.keras_config import entry_name, objects
 from kimport.formats.model_file import ModelFile
 from kimport.layers.activations import ActivationField
 from kimport.layers.base import Layer, Path, Penalty
@@ -61,6 +62,19 @@ class SavedLayer:
     @property
     def name(self) -> str:
         return self.path[-1] if self.path else str(self.config.get("name") or "model")
+
+    @cached_property
+    def places(self) -> dict[str | None, int]:
+        """For the name of each of a model's layers, how many of its class come before it."""
+        places: dict[str | None, int] = {}
+        counts: Counter[str] = Counter()
+        entries = self.config.get("layers")
+        for entry in entries if isinstance(entries, list) else ():
+            if isinstance(entry, dict):
+                kind = str(entry.get("class_name"))
+                places.setdefault(entry_name(entry), counts[kind])
+                counts[kind] += 1
+        return places
 
 
 @dataclass

@@ -10,10 +10,10 @@ from kimport.dialects.models.calls import as_meant
 from kimport.dialects.models.carried_training import refuse_carried_training
 from kimport.dialects.models.nodes import Link, parse_links, parse_node, stored_constant, unwrapped
 from kimport.dialects.models.run_order import parents_first
-from kimport.dialects.models.sequential import as_functional, entry_name, is_sequential, starts_with_input
+from kimport.dialects.models.sequential import as_functional, is_sequential, starts_with_input
 from kimport.dialects.models.unsaved import with_output_paddings
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.configs.keras_config import config_of
+from kimport.formats.configs.keras_config import config_of, entry_name
 from kimport.graph import FLOATS
 from kimport.layers.base import Layer
 from kimport.layers.nests import leaves, map_leaves

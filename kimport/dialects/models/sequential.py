@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from kimport.dialects.context import Context, SavedLayer
@@ -9,14 +10,13 @@ from kimport.dialects.models import nodes
 from kimport.dialects.readers.feature_columns import implied_inputs
 from kimport.dialects.weights.layouts.object_tree import class_stem, stem_and_number
 from kimport.errors import InvalidFileError, UnsupportedError
-from kimport.formats.configs.keras_config import config_of
+from kimport.formats.configs.keras_config import config_of, entry_name
 from kimport.formats.model_file import ObjectTree
-from kimport.layers.base import Path
+from kimport.layers.base import Path, snake_case
 from kimport.layers.nests import leaves, refill
 
 Entry = dict[str, Any]
 Link = list[Any]  # [layer name, node, tensor]
-Groups = dict[tuple[str, int], ObjectTree]  # by class and number
 
 _KEEP_SHAPE = {"Activation", "Dropout", "GaussianNoise", "Masking", "Flatten"}
 _RECURRENT = {"SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", "Bidirectional", "RNN", "TimeDistributed"}
@@ -58,27 +58,23 @@ def as_functional(context: Context, source: SavedLayer) -> Entry:
     return {"layers": list(chain.entries.values()), "input_layers": inputs, "output_layers": end}
 
 
-def _stored_groups(context: Context, path: Path) -> Groups:
+def _stored_groups(context: Context, path: Path) -> dict[str, ObjectTree]:
     """Those of the layers of the model at `path`, as Keras 3 numbers them."""
     node = None if path else context.file.weights
-    if path and (parent := context.sources.get(path[:-1])) and isinstance(parent.config.get("layers"), list):
-        kind, name = context.sources[path].class_name, entry_name(context.sources[path].entry)
-        alike = [
-            entry_name(entry)
-            for entry in parent.config["layers"]
-            if isinstance(entry, dict) and entry.get("class_name") == kind
-        ]
-        if name in alike:
-            node = _stored_groups(context, path[:-1]).get((class_stem(kind), alike.index(name)))
+    if path and (parent := context.sources.get(path[:-1])):
+        source = context.sources[path]
+        if (place := parent.places.get(entry_name(source.entry))) is not None:
+            key = snake_case(source.class_name) + (f"_{place}" if place else "")
+            node = _stored_groups(context, path[:-1]).get(key)
     if not isinstance(node, ObjectTree) or "layers" not in node.children:
         return {}
-    return {stem_and_number(key): group for key, group in node.children["layers"].children.items()}
+    return node.children["layers"].children
 
 
-def _refuse_lost_calls(groups: Groups, layers: list[Entry]) -> None:
+def _refuse_lost_calls(groups: Iterable[str], layers: list[Entry]) -> None:
     """A config lists a layer once, however often it was added. Keras 3's weights count each time."""
     numbers = defaultdict(list)
-    for stem, number in groups:
+    for stem, number in map(stem_and_number, groups):
         numbers[stem].append(number)
     kinds = {class_stem(entry["class_name"]): entry["class_name"] for entry in layers}
     for stem, count in Counter(class_stem(entry["class_name"]) for entry in layers).items():
@@ -99,11 +95,6 @@ def _layers(model: Entry) -> list[Entry]:
     if not layers:
         raise InvalidFileError("it holds no layers")
     return layers
-
-
-def entry_name(entry: Entry) -> str | None:
-    name = entry.get("name") or config_of(entry).get("name")
-    return None if name is None else str(name)
 
 
 class _Chain:

@@ -21,6 +21,11 @@ def objects(data: Any) -> Iterator[dict[str, Any]]:
         pending += [part for part in reversed(item) if isinstance(part, dict | list)]
 
 
+def entry_name(entry: dict[str, Any]) -> str | None:
+    name = entry.get("name") or config_of(entry).get("name")
+    return None if name is None else str(name)
+
+
 def config_of(entry: dict[str, Any]) -> dict[str, Any]:
     """A layer's or a model's, as a dict. That of a Sequential model was once just the list of its layers."""
     config = entry.get("config")
