@@ -28,6 +28,7 @@ class Followed:
     def __init__(self, machine: "Machine") -> None:
         self.machine, self.start = machine, machine.tick()
         self._results: dict[tuple[frozenset[int], ...], list[object]] = {}
+        self.recursive: list[Closure] = []  # those that have called themselves
         self._kept: list[object] = []  # so that their ids stay theirs
 
     def results_of(self, values: Values) -> list[object]:
@@ -67,6 +68,10 @@ def hand_over(
             ordered, anywhere = _passed_on(value, arguments, keywords)
             call_back(machine, cause, value, ordered, machine.within(anywhere))
             found.append(value)
+        elif isinstance(value, Class) and value.make is None:  # as a server makes its handler, and calls it
+            made = Instance(value)
+            for name, _ in value.functions():
+                call_back(machine, cause, made.find(name), (), machine.within(arguments))
     return tuple(found)
 
 

@@ -17,9 +17,8 @@ from kimport.layers.functions.context import Context, Untranslatable
 from kimport.layers.functions.conversion import Symbol
 
 _MANY_ROUNDS = 1_000  # then one round shows what the loop is about
-_LIKE_CALLS = (
-    16  # a callback's branches multiply its calls; more that reach the same objects show nothing new
-)
+# A callback's branches multiply its calls. More that reach the same objects show nothing new.
+_LIKE_CALLS = 16
 _SAMPLED_ROUNDS = 3  # from so many, the cost of a whole loop is foreseen
 
 
@@ -58,11 +57,14 @@ class Module(Namespace, World):
             if caller is function:
                 # All its ways are being followed already, though not for other arguments.
                 machine.spoil([value for name, value in values.items() if value is not earlier[name]], cause)
+                machine.followed.recursive.append(function)
                 return machine.derived(cause, values.values())
         results = machine.followed.results_of([function, *values.values()])
         if len(results) >= _LIKE_CALLS and not machine.is_in_fit:
             return machine.derived(cause, may_be(results))
         results.append(result := self.frame(function, values)[1])
+        if any(each is function for each in machine.followed.recursive):
+            machine.spoil([result], cause)  # it has used this result before that was known
         return result
 
     def frame(self, function: Closure, values: dict[str, object]) -> tuple["_Frame", object]:

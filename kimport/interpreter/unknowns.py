@@ -147,8 +147,7 @@ class Journal:
 
     def forget(self, collection: object, cause: Unknown, added: Sequence[object] = ()) -> None:
         if isinstance(collection, Unknown):
-            may_be_each = self.library_call is not None and not collection.is_collection  # as a parameter
-            for held in collection.holds if may_be_each else ():
+            for held in () if collection.is_collection else collection.holds:  # it may be any of them
                 if isinstance(held, list | dict | np.ndarray):
                     self.forget(held, cause, added)
         elif id(memory := _memory(collection)) not in self._spoiled:

@@ -69,7 +69,8 @@ class StandardLibrary:
             RUN: self.run,
             UNREAD: self.unread,
             REORDERED: lambda: session.unknown("the notebook's cells were run in another order"),
-            "copy.{copy,deepcopy}": self.copy,
+            "copy.copy": self.copy,
+            "copy.deepcopy": self.deep_copy,
             "collections.namedtuple": _named_tuple,
             "dataclasses.dataclass": self.dataclass,
             "dataclasses.field": self.field,
@@ -203,18 +204,20 @@ class StandardLibrary:
         return cause
 
     def copy(self, value: object) -> object:
-        """Always a deep copy, so it is given up where that would differ from a shallow one."""
         session = self.session
-        inside = session.flattened([value])
-        if any(isinstance(each, Namespace | Unknown | list | dict | np.ndarray) for each in inside[1:]):
-            return session.unknown("kimport does not follow a copy of nested objects")
         if isinstance(value, list | dict | np.ndarray):
             return session.made(type(value)(value) if not isinstance(value, np.ndarray) else value.copy())
-        return (
-            session.unknown("kimport does not follow a copy of an object")
-            if isinstance(value, Namespace)
-            else value
-        )
+        if not isinstance(value, Instance):
+            return value
+        shared = [value] if value.kind.make else value.settings().values()  # a model's copy has its layers
+        return session.derived(session.unknown("kimport does not follow a copy of an object"), shared)
+
+    def deep_copy(self, value: object) -> object:
+        inside = self.session.flattened([value])[1:]
+        is_nested = any(isinstance(each, Namespace | Unknown | list | dict | np.ndarray) for each in inside)
+        if is_nested or isinstance(value, Namespace):
+            return self.session.unknown("kimport does not follow a deep copy of objects")
+        return self.copy(value)
 
     def dotted(self, entries: object = (), /, **named: object) -> object:
         given = self.session.apply(Action("function", "dict"), [entries], named)

@@ -82,6 +82,9 @@ UNKNOWN_SETTINGS = [
             "        else: self.kept = c\ntune = T().go",
             "class T:\n    def __init__(self, x): self.x = x\n    def go(self): self.x.pop(0)\n"
             "def tune(): [data.apply(T(x).go) for x in [[0]] * 20 + [c]]",
+            "import copy\ndef tune(): copy.copy([c])[0].pop(0)",
+            "def tune(n):\n    if n: tune(n - 1).pop(0)\n    return c",
+            "def tune(app):\n    class Handler:\n        def handle(self): c.pop(0)\n    app.serve(Handler)",
         ]
     ),
     *(
@@ -94,6 +97,10 @@ UNKNOWN_SETTINGS = [
             "data.pool.submit(drop, 0, c)",
             "np.vectorize(drop)(0, c)",
             "random.choice([c, []]).pop(0)",
+            "x = c if data.empty else []\nx *= 0",
+            "class Handler:\n    def __init__(self): self.x = c\n    def get(self): self.x.pop(0)\n"
+            "data.serve(Handler)",
+            "import copy\nclass T: pass\nt = T()\nt.x = c\ncopy.copy(t).x.pop(0)",
             "t = Thread(target=lambda: later.pop(0))\nlater = c\nt.start()",
             "data.agg([lambda column: c.pop(0)])",
             "class T(Thread):\n    def run(self): c.pop(0)\nT().start()",
@@ -147,6 +154,7 @@ def test_a_setting_that_may_have_been_changed_is_refused_until_it_is_given(load,
         "setattr(m.layers[0], data.key, None)",
         "m.layers[0].__setattr__('activation', None)",
         "list(map(m.add, data))",
+        "import copy\ncopy.copy(m).layers[0].activation = None",
         "eval('m.add(%s)' % data.layer)",
         "def grow(model):\n    exec('model.add(Activation(\"relu\"))')\ngrow(m)",
         "def grow(): m.add(Activation('relu'))\nmystery.run(grow)",
@@ -183,6 +191,7 @@ def test_a_model_that_may_have_been_changed_is_refused(load, change):
     "source",
     [
         "TRAIN = False\nif TRAIN:\n    net('relu')",
+        LIST + "import copy\ncopy.copy([c])[0].pop(0)\ncopy.deepcopy([c])[0].pop(0)\nnet(c[0])",
         "def relu_net(act='relu'): return net(act)\nmystery.Classifier(relu_net, epochs=3)",
         "sys.argv = ['']\n" + PARSER.replace("tanh", "relu") + "net(p.parse_args(sys.argv[1:]).act)",
         LIST + "log = []\nmystery.run(lambda: [log.append(c), len(c), np.sort(c), drop(c, log)])\nnet(c[1])",
