@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kimport.interpreter.effects import items_of
+from kimport.interpreter.actions import items_of
 from kimport.interpreter.frames import Cell, Closure
 from kimport.interpreter.objects import Class, Instance, Method, Namespace
 from kimport.interpreter.unknowns import Raised, Unknown

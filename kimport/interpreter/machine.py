@@ -12,22 +12,20 @@ import numpy as np
 
 from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
-from kimport.interpreter.actions import Action, act
-from kimport.interpreter.builtins import resolve
-from kimport.interpreter.callbacks import Followed, call_back, hand_over
-from kimport.interpreter.collections import Members, delete_item, set_item
-from kimport.interpreter.effects import (
+from kimport.interpreter.actions import (
     CHANGING,
     CHANGING_FUNCTIONS,
     INERT_ATTRIBUTES,
     PICKING,
     READING,
-    changed_by,
+    Action,
+    Kind,
     contents,
-    is_new_result,
     items_of,
-    operands_read,
 )
+from kimport.interpreter.builtins import resolve
+from kimport.interpreter.callbacks import Followed, call_back, hand_over
+from kimport.interpreter.collections import Members, delete_item, set_item
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.objects import (
     Class,
@@ -137,12 +135,9 @@ class Machine(Journal):
         """For a loop that starts now: how many steps it is followed for, by what it has done so far."""
         raise NotImplementedError
 
-    def compute(
-        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
-        read: Sequence[object],
-    ) -> object:  # fmt: skip
+    def compute(self, context: Context, action: Action, read: Sequence[object]) -> object:
         """Do an action whose operands are known. `read` lists the values in them that it looks at."""
-        return act(context, action, arguments, keywords)
+        return action.perform(context)
 
     def symbol(self, path: str) -> object:
         """A name in a library. All calls of it come back here."""
@@ -152,12 +147,12 @@ class Machine(Journal):
         return Symbol(path, Native(partial(self._call_named, path))) if isinstance(found, Symbol) else found
 
     def _call_named(self, path: str, /, *arguments: object, **keywords: object) -> object:
-        action = Action("function of Python 2" if self.is_python2 else "function", path)
-        return self.apply(action, arguments, keywords)
+        kind: Kind = "function of Python 2" if self.is_python2 else "function"
+        return self.apply(Action(kind, path, arguments, keywords))
 
     def _method(self, owner: object, name: str) -> Method:
         """Of a collection or a tensor."""
-        return Method(Native(lambda *x, **named: self.apply(Action("method", name), x, named)), owner, name)
+        return Method(Native(lambda *x, **named: self.apply(Action("method", name, x, named))), owner, name)
 
     def attempt(self, work: Callable[[Context], T]) -> T | Unknown:
         context = self.context()
@@ -213,23 +208,20 @@ class Machine(Journal):
     def first_unknown(self, *values: object) -> Unknown | None:
         return next((value for value in self.flattened(values) if isinstance(value, Unknown)), None)
 
-    def apply(
-        self, action: Action, arguments: Sequence[object], keywords: Mapping[str, object] | None = None
-    ) -> object:
-        keywords = keywords or {}
-        arguments = list(map(self.current, arguments))
-        shallow, deep = operands_read(action, arguments, keywords)
+    def apply(self, action: Action) -> object:
+        action = action._replace(arguments=(arguments := list(map(self.current, action.arguments))))
+        shallow, deep = action.operands_read()
         read = [*shallow, *self.flattened(deep)]
-        self._changing(changed := changed_by(action, arguments, keywords))
+        self._changing(changed := action.changed())
         cause, latest = next((value for value in read if isinstance(value, Unknown)), None), self.latest
         if cause is not None:
-            result: object = self._through(cause, action, arguments, read)
+            result: object = self._through(cause, action, read)
         elif changed is not None and self.is_older(changed):
             result = self.unknown("it is changed only under a condition that is unknown")
         elif any(isinstance(value, Instance) and _overloads(value) for value in shallow or arguments):
-            result = self._overloaded(action, arguments)
+            result = self._overloaded(action)
         else:
-            result = self.attempt(lambda context: self.compute(context, action, arguments, keywords, read))
+            result = self.attempt(lambda context: self.compute(context, action, read))
             if self.latest is latest:
                 changed = None
             elif isinstance(result, Unknown) and result is self.latest:
@@ -238,7 +230,7 @@ class Machine(Journal):
             result.wraps = hand_over(self, result, [(*shallow, *deep)])  # in no known order
         if changed is not None and isinstance(result, Unknown):
             self.forget(changed, result, arguments[1:])
-        elif isinstance(result, list | dict | np.ndarray) and is_new_result(action, arguments, result):
+        elif isinstance(result, list | dict | np.ndarray) and action.makes_anew(result):
             self.made(result)
         array = result.value if isinstance(result, Tensor) else result
         if isinstance(array, np.ndarray) and array.base is None:
@@ -250,17 +242,16 @@ class Machine(Journal):
             cause = self.unknown("kimport does not follow a change through `vars` or `globals`")
             self.views[id(collection)][1].lose(cause)
 
-    def _through(
-        self, cause: Unknown, action: Action, arguments: Sequence[object], read: Sequence[object]
-    ) -> Unknown:
+    def _through(self, cause: Unknown, action: Action, read: Sequence[object]) -> Unknown:
         """The result of an action on an unknown."""
+        kind, name, arguments, _ = action
         plain = tuple(value for value in arguments if isinstance(value, PLAIN))
-        hands_on = action.kind != "operator" or action.name in ("[]", "+", "*")
-        result = self.derived(cause, items_of(arguments) if hands_on else (), (action, plain))
+        hands_on = kind != "operator" or name in ("[]", "+", "*")
+        result = self.derived(cause, items_of(arguments) if hands_on else (), (kind, name, plain))
         result.is_in_model |= any(isinstance(value, Tensor) for value in read)
         result.ending = _ending(arguments)
         other, factor, offset = cause.multiple or (cause, 1, 0)
-        match action.name.removesuffix("="), arguments:
+        match name.removesuffix("="), arguments:
             case "+", [int(n), Unknown()] | [Unknown(), int(n)]:
                 result.multiple = other, factor, offset + n
             case "-", [Unknown(), int(n)]:
@@ -269,14 +260,16 @@ class Machine(Journal):
                 result.multiple = other, factor * n, offset * n
         return result
 
-    def _overloaded(self, action: Action, arguments: Sequence[object]) -> object:
-        owner = arguments[0]
+    def _overloaded(self, action: Action) -> object:
+        owner, *others = action.arguments
         special = {"[]": "__getitem__", "len": "__len__"}.get(action.name)
         if special and isinstance(owner, Instance):
-            return self.call(self.attribute(owner, special), arguments[1:])
+            return self.call(self.attribute(owner, special), others)
         if action.name in ("is", "is not"):
-            return (arguments[0] is arguments[1]) == (action.name == "is")
-        return self.derived(self.unknown("kimport does not follow the operators of a class"), arguments)
+            return (owner is others[0]) == (action.name == "is")
+        return self.derived(
+            self.unknown("kimport does not follow the operators of a class"), action.arguments
+        )
 
     def operator(self, symbol: str, *operands: object) -> object:
         owner = self.current(operands[0])
@@ -289,7 +282,7 @@ class Machine(Journal):
             if isinstance(owner, PLAIN) and isinstance(entries.get(owner), Unknown):  # it may be absent
                 return self.derived(entries[owner])
             operands = owner, dict.fromkeys(entries)
-        return self.apply(Action("operator", symbol), operands)
+        return self.apply(Action("operator", symbol, operands))
 
     def member(self, owner: Unknown, name: int | str) -> object:
         if name not in owner.members:
@@ -314,7 +307,7 @@ class Machine(Journal):
         value = self.current(value)
         if type(value) in (list, tuple, range):
             return value  # type: ignore[return-value]
-        found = value if isinstance(value, Unknown) else self.apply(Action("items"), [value])
+        found = value if isinstance(value, Unknown) else self.apply(Action("items", "", [value]))
         assert isinstance(found, list | Unknown)
         return found
 
@@ -340,7 +333,7 @@ class Machine(Journal):
                 return self.current(owner[name])
             case np.ndarray() | dict() if CHANGING.fullmatch(name) or isinstance(owner, dict):
                 return self._method(owner, name)
-        found = self.apply(Action("attribute", name), [owner])
+        found = self.apply(Action("attribute", name, [owner]))
         is_method = isinstance(found, Callee) and not isinstance(owner, Fields)
         return self._method(owner, name) if is_method else found
 

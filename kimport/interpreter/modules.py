@@ -385,10 +385,10 @@ class _Frame(Frame):
         machine, is_source = self.machine, self.closure.program.is_source
         match step:
             case p.Build("text") if operands and isinstance(operands[-1], str):  # an unknown keeps its ending
-                start = machine.apply(Action("method", "join"), ["", operands[:-1]])
+                start = machine.apply(Action("method", "join", ["", operands[:-1]]))
                 return machine.operator("+", start, operands[-1])
             case p.Build("text"):
-                return machine.apply(Action("method", "join"), ["", operands])
+                return machine.apply(Action("method", "join", ["", operands]))
             case p.Build("dict" | "set") if (
                 cause := machine.first_unknown(operands[:: 1 + (step.kind == "dict")])
             ) is not None:
@@ -396,13 +396,13 @@ class _Frame(Frame):
             case p.Build() | p.Keyed():
                 return machine.made(machine.attempt(lambda _: super(_Frame, self).evaluate(step, operands)))
             case p.Freeze():
-                return machine.apply(Action("function", "tuple"), operands)
+                return machine.apply(Action("function", "tuple", operands))
             case p.Iterate() if is_source:
-                return machine.apply(Action("function", "iter"), operands)
+                return machine.apply(Action("function", "iter", operands))
             case p.Iterate() if not isinstance(operands[0], list | Items):
                 return self.iterate(machine.items(operands[0]))
             case p.Yield():
-                return machine.apply(Action("method", "append"), [self.yielded, *operands])
+                return machine.apply(Action("method", "append", [self.yielded, *operands]))
             case p.Import(name):
                 level, names = operands
                 return machine.imported(
@@ -459,7 +459,7 @@ class _Frame(Frame):
             self.machine.set_item(container, *operands)
         elif not isinstance(container := self.machine.current(container), Unknown):
             name = "append" if what == "item" else "update" if isinstance(container, dict) else "extend"
-            self.machine.apply(Action("method", name), [container, *operands])
+            self.machine.apply(Action("method", name, [container, *operands]))
 
     def call(self, step: p.Call, operands: list[object]) -> object:
         machine = self.machine

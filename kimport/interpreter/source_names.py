@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from kimport.interpreter.effects import CHANGING
+from kimport.interpreter.actions import CHANGING
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _CHANGE = re.compile(

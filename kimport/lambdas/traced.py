@@ -13,9 +13,8 @@ import numpy as np
 
 from kimport.errors import UnsupportedError, format_shape
 from kimport.graph import DTYPES, FLOATS, Frame, Shape, ShapeError, Tensor, fits
-from kimport.interpreter.actions import Action, Kind, act
+from kimport.interpreter.actions import Action, Kind, contents
 from kimport.interpreter.builtins import resolve
-from kimport.interpreter.effects import contents
 from kimport.layers.base import Count, Layer, Path, Record
 from kimport.layers.cells import Cell, States
 from kimport.layers.composite import Composite
@@ -245,7 +244,7 @@ class Replay:
                 mask = None if args[1] is None else graph.cast(to.tensor(context, args[1]), "bool")
                 result = args[0].with_mask(mask)
             case kind:
-                result = act(context, Action(cast(Kind, kind), step.name), args, kwargs)
+                result = Action(cast(Kind, kind), step.name, args, kwargs).perform(context)
         self.slots[step.slot] = parts(result)
         return result
 

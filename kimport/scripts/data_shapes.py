@@ -1,7 +1,8 @@
 """The shapes of a script's data. Its values are unknown, but `x.reshape(-1, 48, 48, 1)` tells its sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from kimport.interpreter.actions import Action
 from kimport.interpreter.unknowns import Journal, Unknown
 
 _DATASETS = {"mnist": (28, 28), "fashion_mnist": (28, 28), "cifar10": (32, 32, 3), "cifar100": (32, 32, 3)}
@@ -26,15 +27,10 @@ def with_shape(journal: Journal, array: Unknown, sizes: Sequence[object] | None)
     return array
 
 
-def note_shape(
-    journal: Journal,
-    result: Unknown,
-    function: str,
-    arguments: Sequence[object],
-    keywords: Mapping[str, object],
-) -> None:
+def note_shape(journal: Journal, result: Unknown, action: Action) -> None:
     """Give an unknown result its shape, where the function's name tells it. A method's owner comes first."""
-    *modules, name = function.split(".")
+    *modules, name = action.name.split(".")
+    arguments, keywords = action.arguments, action.keywords
     first, *others = [*arguments] or [None]
     shape = shape_of(first)
     match name, others:

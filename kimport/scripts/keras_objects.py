@@ -59,8 +59,6 @@ class Deferred:
     """A tensor that `build` computes from variables. It is computed again in each call."""
 
     action: Action
-    arguments: Sequence[object]
-    keywords: Mapping[str, object]
     place: int  # among the parts of the result
     sample: Tensor
 

@@ -14,8 +14,7 @@ from kimport.dialects.script_eras import ScriptRules
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
 from kimport.graph import Tensor
-from kimport.interpreter.actions import Action, act
-from kimport.interpreter.effects import INERT_ATTRIBUTES
+from kimport.interpreter.actions import INERT_ATTRIBUTES, Action
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
@@ -313,24 +312,19 @@ class Session(Machine):
     def _progress(self) -> tuple[int, int]:
         return len(self.layers), len(self.wiring.origins)
 
-    def compute(
-        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
-        read: Sequence[object],
-    ) -> object:  # fmt: skip
+    def compute(self, context: Context, action: Action, read: Sequence[object]) -> object:
         is_library = action.kind.startswith("function") and action.name.partition(".")[0] in _TENSOR_PACKAGES
         if not is_library and not any(isinstance(value, SYMBOLIC) for value in read):
-            return act(context, action, arguments, keywords)
-        if self.has_open_input and _squeezes_open_size(action, arguments, keywords):
+            return action.perform(context)
+        if self.has_open_input and _squeezes_open_size(action):
             raise Untranslatable("which axes it squeezes depends on the sizes of the input")
-        self.flattened(arguments)  # counts their size, before they are copied
-        return (self.tape or self.wiring).compute(context, action, arguments, keywords, read)
+        self.flattened(action.arguments)  # counts their size, before they are copied
+        return (self.tape or self.wiring).compute(context, action, read)
 
-    def apply(
-        self, action: Action, arguments: Sequence[object], keywords: Mapping[str, object] | None = None
-    ) -> object:
-        result = super().apply(action, arguments, keywords)
+    def apply(self, action: Action) -> object:
+        result = super().apply(action)
         if isinstance(result, Unknown) and result is self.latest:
-            note_shape(self, result, action.name, arguments, keywords or {})
+            note_shape(self, result, action)
         return result
 
     def attribute(self, owner: object, name: str) -> object:
@@ -399,9 +393,8 @@ class Session(Machine):
         result = super().call_unknown(callee, arguments, keywords)
         assert isinstance(result, Unknown)
         is_function = callee.member in ("train_test_split", "pad_sequences")
-        note_shape(
-            self, result, callee.member, arguments if is_function else [callee.owner, *arguments], keywords
-        )
+        operands = arguments if is_function else [callee.owner, *arguments]
+        note_shape(self, result, Action("function", callee.member, operands, keywords))
         return result
 
     def size(self, value: object, layer: LayerObject, what: str, stand_in: int | None = None) -> Any:
@@ -483,9 +476,9 @@ class Session(Machine):
         self.assumptions.append(Assumption(text, changes_numbers=True))
 
 
-def _squeezes_open_size(action: Action, arguments: Sequence[object], keywords: Mapping[str, object]) -> bool:
-    match action.name.rpartition(".")[2], arguments:
-        case "squeeze", [Tensor() as x] if keywords.get("axis") is None:
+def _squeezes_open_size(action: Action) -> bool:
+    match action.word, action.arguments:
+        case "squeeze", [Tensor() as x] if action.keywords.get("axis") is None:
             return not all(isinstance(size, int) for size in x.shape[1:])
     return False
 

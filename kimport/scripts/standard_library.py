@@ -112,7 +112,7 @@ class StandardLibrary:
         symbols = [Symbol("type") if isinstance(x, Native) else x for x in listed if not isinstance(x, Class)]
         if isinstance(value, Instance) and value.kind.unknown_base is not None:
             return session.derived(value.kind.unknown_base)
-        return session.apply(Action("function", "isinstance"), [_outline(value), tuple(symbols)])
+        return session.apply(Action("function", "isinstance", [_outline(value), tuple(symbols)]))
 
     def class_of(self, value: object) -> object:
         if isinstance(value, Instance):
@@ -139,7 +139,7 @@ class StandardLibrary:
             return session.derived(cause) if isinstance(cause, Unknown) else False
         if name in ("__len__", "__iter__") and isinstance(owner, (*PLAIN, list, tuple, dict)):
             return isinstance(owner, list | tuple | dict | str)
-        return session.apply(Action("function", "hasattr"), [owner, name])
+        return session.apply(Action("function", "hasattr", [owner, name]))
 
     def get_attribute(self, owner: object, name: object, default: object = EMPTY) -> object:
         session = self.session
@@ -177,7 +177,7 @@ class StandardLibrary:
 
     def view(self, owner: object) -> object:
         if not isinstance(owner, Namespace):
-            return self.session.apply(Action("function", "vars"), [owner])
+            return self.session.apply(Action("function", "vars", [owner]))
         values = owner.values()
         self.session.views[id(values)] = values, owner
         return values
@@ -220,7 +220,7 @@ class StandardLibrary:
         return self.copy(value)
 
     def dotted(self, entries: object = (), /, **named: object) -> object:
-        given = self.session.apply(Action("function", "dict"), [entries], named)
+        given = self.session.apply(Action("function", "dict", [entries], named))
         if not isinstance(given, dict):
             return given
         return self.session.made(
@@ -231,7 +231,7 @@ class StandardLibrary:
         if all(isinstance(name, str) for name in names):
             self.session.spend(sum(map(len, names)) // 16)
             return posixpath.join(*names)
-        return self.session.apply(Action("function", "os.path.join"), names)
+        return self.session.apply(Action("function", "os.path.join", names))
 
     def field(self, default: object = EMPTY, default_factory: object = None, **_: object) -> object:
         return default if default_factory is None else Decorated("factory", default_factory)

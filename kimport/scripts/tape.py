@@ -11,7 +11,7 @@ import numpy as np
 from kimport.dialects.models.calls import as_meant
 from kimport.dialects.models.carried_training import TrainingFlow, training_flow
 from kimport.graph import Tensor
-from kimport.interpreter.actions import Action, act
+from kimport.interpreter.actions import Action
 from kimport.interpreter.frames import Closure
 from kimport.interpreter.objects import Instance, Method
 from kimport.interpreter.unknowns import PLAIN, Unknown
@@ -117,7 +117,7 @@ class Tape:
 
         def local(value: Any) -> object:
             if isinstance(value, Deferred):
-                return parts(self.session.apply(value.action, value.arguments, value.keywords))[value.place]
+                return parts(self.session.apply(value.action))[value.place]
             if isinstance(value, Variable):
                 return self._weight(value)
             return self.replay.graph.constant(value.value) if is_constant(value) else value
@@ -186,15 +186,12 @@ class Tape:
         if problem := flow.add(layer.name, given, inner, self.replay.graph.training):
             self.refuse(problem)
 
-    def compute(
-        self, context: Context, action: Action, arguments: Sequence[object], keywords: Mapping[str, object],
-        read: Sequence[object],
-    ) -> object:  # fmt: skip
+    def compute(self, context: Context, action: Action, read: Sequence[object]) -> object:
         for value in read:
             if isinstance(value, _VALUES) and not is_constant(value):
                 self.frozen(value)  # refuses a tensor of another call
         if any(isinstance(value, SYMBOLIC) for value in read):
-            arguments, keywords = self.local((tuple(arguments), dict(keywords)))
+            action = action.mapped(self.local)
         callbacks: list[_Callback] = []
         if "." in action.name and action.name.partition(".")[0] not in ("functools", "itertools", "operator"):
 
@@ -202,16 +199,15 @@ class Tape:
                 callbacks.append(_Callback(self, function))
                 return callbacks[-1]
 
-            arguments, keywords = map_leaves((tuple(arguments), dict(keywords)), _FUNCTIONS, watched)
-        result = act(context, action, arguments, keywords)
+            action = action.mapped(lambda nest: map_leaves(nest, _FUNCTIONS, watched))
+        result = action.perform(context)
         is_new = any(
             isinstance(x, _VALUES) and not is_constant(x) and id(x) not in self._refs for x in parts(result)
         )
         if is_new or any(callback.bodies for callback in callbacks):
-            named = {key: value for key, value in keywords.items() if key != "name"}
-            self.steps.append(
-                TracedStep(next(self._slots), *action, self.frozen(tuple(arguments)), self.frozen(named))
-            )
+            named = {key: value for key, value in action.keywords.items() if key != "name"}
+            operands = self.frozen((tuple(action.arguments), named))
+            self.steps.append(TracedStep(next(self._slots), action.kind, action.name, *operands))
             self.register(result, self.steps[-1].slot)
         return result
 

@@ -18,7 +18,7 @@ from kimport.dialects.era_detection import listed_names
 from kimport.dialects.models.carried_training import TrainingFlow
 from kimport.errors import UnsupportedError
 from kimport.graph import Tensor
-from kimport.interpreter.effects import contents
+from kimport.interpreter.actions import contents
 from kimport.interpreter.frames import EMPTY, Closure
 from kimport.interpreter.modules import Module
 from kimport.interpreter.objects import (

@@ -4,13 +4,13 @@ Each call is lowered into a scratch graph at once, so that the script sees the s
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from kimport.dialects.models.nodes import unwrapped
 from kimport.dialects.models.run_order import call_depths, parents_first
 from kimport.graph import Tensor
-from kimport.interpreter.actions import Action, act
+from kimport.interpreter.actions import Action
 from kimport.interpreter.objects import Native
 from kimport.interpreter.unknowns import Unknown
 from kimport.lambdas.traced import parts
@@ -125,21 +125,12 @@ class Wiring:
 
         return map_leaves(nest, SYMBOLIC, local)
 
-    def compute(
-        self,
-        context: Context,
-        action: Action,
-        arguments: Sequence[object],
-        keywords: Mapping[str, object],
-        read: Sequence[object],
-    ) -> object:
+    def compute(self, context: Context, action: Action, read: Sequence[object]) -> object:
         sources = [value for value in read if isinstance(value, _OUTPUTS) and not is_constant(value)]
         if any(id(value) not in self.origins for value in sources):
             raise Untranslatable("it uses a tensor from inside a layer's call")
         has_symbols = any(isinstance(value, SYMBOLIC) for value in read)
-        result = act(
-            context, action, *(self._local((arguments, keywords)) if has_symbols else (arguments, keywords))
-        )
+        result = (action.mapped(self._local) if has_symbols else action).perform(context)
         new = [
             x
             for x in parts(result)
@@ -148,11 +139,11 @@ class Wiring:
         if not new:
             return self.with_plain_sizes(result)
         if sources:
-            return self._operation(action, arguments, keywords, sources, result)
+            return self._operation(action, sources, result)
         made: list[object]
         if any(isinstance(value, Variable | Deferred) for value in read) and self.session.keras.builds_graphs:
             made = [
-                Deferred(action, arguments, keywords, place, x) if isinstance(x, Tensor) else x
+                Deferred(action, place, x) if isinstance(x, Tensor) else x
                 for place, x in enumerate(parts(result))
             ]
             return made if isinstance(result, list | tuple) else made[0]
@@ -161,24 +152,18 @@ class Wiring:
         )
         return with_shape(self.session, unknown, shape_of(result))
 
-    def _operation(
-        self,
-        action: Action,
-        arguments: Sequence[object],
-        keywords: Mapping[str, object],
-        sources: list[object],
-        result: object,
-    ) -> object:
+    def _operation(self, action: Action, sources: list[object], result: object) -> object:
         """Keras makes a layer of a function that is called on symbolic tensors."""
         session = self.session
-        template = session.resolved((tuple(arguments), dict(keywords)))
+        template = action.mapped(session.resolved)
 
         def repeat(*tensors: object) -> object:
             given = dict(zip(map(id, sources), tensors, strict=True))
-            return session.apply(action, *map_leaves(template, _OUTPUTS, lambda x: given.get(id(x), x)))
+            fed = template.mapped(lambda nest: map_leaves(nest, _OUTPUTS, lambda x: given.get(id(x), x)))
+            return session.apply(fed)
 
-        word = action.name.rpartition(".")[2]
-        layer = session.keras.function_layer(Native(repeat), word if word.isidentifier() else "operator")
+        name = action.word if action.word.isidentifier() else "operator"
+        layer = session.keras.function_layer(Native(repeat), name)
         layer.is_operation = True
         return self._finish(Node(layer, tuple(sources)), result)
 
