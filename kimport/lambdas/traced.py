@@ -5,7 +5,6 @@ Python's own work, such as loops and attributes, was done once, when `scripts/tr
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -100,7 +99,7 @@ class Traced(Composite, frozen=True, kw_only=True):
     takes_spectra = True
 
     def lower(self, graph: Lowering, *args: Any, **kwargs: Any) -> Any:
-        with _training(graph, kwargs.pop("training", None)):
+        with graph.with_training(kwargs.pop("training", None)):
             args, kwargs = with_spectra(graph, (args, kwargs))
             if graph.float_dtype in ("float32", "float64"):  # 16 bits would round token numbers
                 args = map_leaves(args, Tensor, lambda x: graph.to_float(x) if x.dtype in FLOATS else x)
@@ -160,19 +159,6 @@ class Stepping(Cell, frozen=True):
 
 class TracedCell(Traced, Stepping, frozen=True, kw_only=True):
     pass
-
-
-@contextmanager
-def _training(graph: Lowering, given: object) -> Iterator[None]:
-    outer = graph.training, graph.never_trains
-    if isinstance(given, Tensor):
-        raise UnsupportedError("its `training` argument is a tensor")
-    if given is not None:
-        graph.training, graph.never_trains = bool(given), not given
-    try:
-        yield
-    finally:
-        graph.training, graph.never_trains = outer
 
 
 def parts(value: object) -> list[object]:

@@ -135,17 +135,25 @@ class Lowering(Builder):
             except (KimportError, *MALFORMED) as error:
                 raise LayerFailures([in_layer(describe_scope(self.scope), error)]) from error
 
+    @contextmanager
+    def with_training(self, given: object) -> Iterator[None]:
+        """Inside a call that has this `training` argument. None leaves it to the calls around."""
+        outer = self.training, self.never_trains
+        if isinstance(given, Tensor):
+            raise UnsupportedError("its `training` argument is a tensor")
+        if given is not None:
+            self.training, self.never_trains = bool(given), not given
+        try:
+            yield
+        finally:
+            self.training, self.never_trains = outer
+
     def call(self, layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
         """Lower one call of a layer, with Keras's rules for `mask=`, `training=` and masks."""
-        training, never_trains = self.training, self.never_trains
         with self.enter(layer):
             if not layer.takes_raw_call:
                 args, kwargs = resolve_arguments(self, args, kwargs)
-                is_given, wanted = "training" in kwargs, kwargs.pop("training", training)
-                if isinstance(wanted, Tensor):
-                    raise UnsupportedError("its `training` argument is a tensor")
-                self.training = bool(wanted)
-                self.never_trains = not wanted if is_given else never_trains
+            training = None if layer.takes_raw_call else kwargs.pop("training", None)
             inputs = leaves([args, kwargs], Tensor)
             if not (layer.takes_spectra or layer.is_model) and any(x in self.spectra for x in inputs):
                 raise UnsupportedError("it is given complex numbers, which only code and operations can take")
@@ -153,11 +161,9 @@ class Lowering(Builder):
                 args = map_leaves(args, Tensor, lambda x: self._truncated(x, layer.integer_dtype))
             elif layer.casts_inputs:
                 args = map_leaves(args, Tensor, self.to_float)
-            try:
+            with self.with_training(training):
                 kwargs = keywords_for(layer, args, kwargs, self.training)
                 outputs = _with_masks(layer, inputs, self.lower(layer, args, kwargs))
-            finally:
-                self.training, self.never_trains = training, never_trains
             self.calls.append(LoweredCall(self.scope, layer, inputs, outputs))
         return outputs
 

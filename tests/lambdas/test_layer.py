@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import kimport
+from kimport.graph import ops
 from kimport.interpreter.builtins import BUILTINS
 from kimport.interpreter.methods import METHODS
 from kimport.layers.functions.table import FUNCTIONS, Function
@@ -102,6 +103,12 @@ def test_code_that_changes_its_arguments_gives_the_same_result_each_time():
 def test_only_tf_keras_fills_in_a_training_parameter(version, factor):
     function = stored("lambda x, training=True: K.in_train_phase(2 * x, x, training)", defaults=[True])
     np.testing.assert_array_equal(load_lambda(function, version=version).predict(X), factor * X)
+
+
+@pytest.mark.parametrize(("keyword", "drops"), [("", True), (", training=False", False)])
+def test_a_dropout_inside_a_function_stays_off_in_training_if_it_is_told_so(keyword, drops):
+    model = load_lambda(f"lambda x: keras.layers.Dropout(0.5)(x{keyword})")
+    assert model.lowered.graph.holds(ops.Dropout) == drops
 
 
 def test_a_sampler_is_random_and_repeats_with_a_seed():

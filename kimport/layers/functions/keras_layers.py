@@ -57,12 +57,9 @@ class _Instance(Callee):
         if many == isinstance(arguments[0], Tensor):
             raise to.refuse(arguments[0], "a list of tensors" if many else "one tensor")
         inputs = list(map(graph.to_float, inputs)) if self.layer.casts_inputs else inputs
-        outer, wanted = graph.training, keywords.get("training")
-        graph.training = outer if wanted is None else to.flag(context, wanted)
-        try:
+        wanted = keywords.get("training")
+        with graph.with_training(None if wanted is None else to.flag(context, wanted)):
             y: Tensor = self.layer.lower(graph, inputs if many else inputs[0])
-        finally:
-            graph.training = outer
         return y.with_mask({"own": y.mask, "keep": inputs[0].mask}.get(self.layer.masks))
 
 
