@@ -1,6 +1,5 @@
 """The smallest things that code does to values: how each is done, what it reads, and what it changes."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from kimport.interpreter.builtins import attribute, in_python2, resolve
 from kimport.interpreter.collections import Members
+from kimport.interpreter.mutation import CHANGING, COPYING
 from kimport.interpreter.operators import binary, unary
 from kimport.interpreter.unknowns import Unknown
 from kimport.layers.functions import conversion as to
@@ -33,23 +33,6 @@ _MOVING_METHODS = {
     "append": 1, "copy": 1, "items": 1, "iteritems": 1, "keys": 1, "values": 1, "reverse": 1, "as_list": 1,
     "extend": 2, "insert": 2, "get": 2, "pop": 2, "setdefault": 2, "update": 2,
 }  # fmt: skip
-# These change their first argument, where a method changes its owner.
-CHANGING_FUNCTIONS = re.compile(
-    r"shuffle|copyto|fill_diagonal|place|put|putmask|setattr|setitem|heap\w*|insort\w*"
-)
-CHANGING = re.compile(
-    "append|extend|insert|pop|popitem|remove|reverse|sort|clear|update|setdefault|add|discard|fill|resize"
-    f"|__setitem__|{CHANGING_FUNCTIONS.pattern}"
-)
-# The methods of layers, models and collections that leave the architecture alone.
-READING = re.compile(
-    "__call__|call|compile|summary|count_params|(fit|predict|evaluate|save|load|export|reset|get|to|compute)(_.*)?"
-    "|(train|test)_on_batch|set_weights|adapt|add_(loss|metric)|_?make_.*_function|items|keys|values|copy|index"
-)
-PICKING = ("choice", "choices", "sample")  # a library's functions that hand back items of their arguments
-# The attributes of layers and models that predictions do not depend on.
-INERT_ATTRIBUTES = ("trainable", "stop_training", "_name", "name", "optimizer")
-_COPYING = ("append", "insert", "sort", "add", "resize", "reverse")  # as functions of NumPy or TensorFlow
 
 
 class Action(NamedTuple):
@@ -111,7 +94,7 @@ class Action(NamedTuple):
             return None
         if self.kind == "operator":
             return target if self.name.endswith("=") and self.name not in ("==", "!=", "<=", ">=") else None
-        is_changing = CHANGING.fullmatch(self.word) and (self.kind == "method" or self.word not in _COPYING)
+        is_changing = CHANGING.fullmatch(self.word) and (self.kind == "method" or self.word not in COPYING)
         return target if is_changing or "out" in self.keywords else None
 
     def makes_anew(self, result: object) -> bool:

@@ -12,21 +12,12 @@ import numpy as np
 
 from kimport.errors import KimportError, plain_cause
 from kimport.graph import Tensor
-from kimport.interpreter.actions import (
-    CHANGING,
-    CHANGING_FUNCTIONS,
-    INERT_ATTRIBUTES,
-    PICKING,
-    READING,
-    Action,
-    Kind,
-    contents,
-    items_of,
-)
+from kimport.interpreter.actions import Action, Kind, contents, items_of
 from kimport.interpreter.builtins import resolve
 from kimport.interpreter.callbacks import Followed, call_back, hand_over
 from kimport.interpreter.collections import Members, delete_item, set_item
 from kimport.interpreter.frames import EMPTY, Closure
+from kimport.interpreter.mutation import CHANGING, CHANGING_FUNCTIONS, INERT_ATTRIBUTES, PICKING, READING
 from kimport.interpreter.objects import (
     Class,
     Decorated,

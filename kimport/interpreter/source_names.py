@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from kimport.interpreter.actions import CHANGING
+from kimport.interpreter.mutation import CHANGING
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _CHANGE = re.compile(

@@ -14,10 +14,11 @@ from kimport.dialects.script_eras import ScriptRules
 from kimport.dialects.semantics import semantics_of
 from kimport.errors import InvalidFileError
 from kimport.graph import Tensor
-from kimport.interpreter.actions import INERT_ATTRIBUTES, Action
+from kimport.interpreter.actions import Action
 from kimport.interpreter.frames import EMPTY, Cell, Closure
 from kimport.interpreter.machine import ARRAY_VALUES, Machine
 from kimport.interpreter.modules import Module
+from kimport.interpreter.mutation import INERT_ATTRIBUTES
 from kimport.interpreter.objects import Class, Instance, Namespace, Native, closure_of
 from kimport.interpreter.program import Program
 from kimport.interpreter.unknowns import Unknown, is_same, may_be
