@@ -16,11 +16,12 @@ from hypothesis import strategies as st
 
 from kimport import InputError
 from kimport.backends.forking import jax_is_running
-from kimport.backends.jax import devices, options, runner, weights
+from kimport.backends.jax import devices, options, runner
 from kimport.backends.jax.batching import Split, choose_split, run_in_chunks
 from kimport.backends.jax.footprint import Footprint
 from kimport.backends.jax.options import compile_with, cpu_options
 from kimport.graph import ops
+from kimport.graph.ops import sources
 from tests.backends.jax.support import Sketch
 
 
@@ -87,8 +88,8 @@ def test_threads_share_one_compilation():
 
 
 def test_weights_are_arguments_and_prepared_once_for_all_sizes(monkeypatch):
-    folds, fold = [], weights.fold
-    monkeypatch.setattr(weights, "fold", lambda op, *others: folds.append(op) or fold(op, *others))
+    folds, fold = [], sources.fold
+    monkeypatch.setattr(sources, "fold", lambda op, *others: folds.append(op) or fold(op, *others))
     run, x, expected = dense(8)
     for rows in (1, 8):
         assert_runs(run, x[:rows], expected[:rows])
